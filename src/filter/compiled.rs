@@ -1,0 +1,91 @@
+//! One filter, compiled.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+
+use nostr::filter::Filter;
+
+use super::Probe;
+use crate::event::VerifiedEvent;
+use crate::json;
+
+/// A [`Filter`] as sorted arrays, which match an event's canonical bytes without decoding them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CompiledFilter {
+    pub(crate) ids: Option<Box<[[u8; 32]]>>,
+    pub(crate) authors: Option<Box<[[u8; 32]]>>,
+    pub(crate) kinds: Option<Box<[u16]>>,
+    pub(crate) tags: Box<[TagCondition]>,
+    /// In ASCII lowercase.
+    pub(crate) search: Option<Box<str>>,
+    pub(crate) since: u64,
+    pub(crate) until: u64,
+    pub(crate) limit: Option<usize>,
+}
+
+/// One `#x` list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TagCondition {
+    pub(crate) letter: u8,
+    /// Escaped as in canonical JSON, and sorted in that form.
+    pub(crate) values: Box<[Box<str>]>,
+}
+
+const COST_PER_FILTER: usize = 4;
+/// A search reads the whole content of every event, which no index can spare.
+const COST_PER_SEARCH: usize = 2_048;
+
+impl CompiledFilter {
+    /// Compiles a filter.
+    pub fn new(filter: &Filter) -> Self {
+        let tags = filter.generic_tags.iter().map(|(letter, values)| TagCondition {
+            letter: letter.as_byte(),
+            values: sorted(values, |value| json::escape(value).into()),
+        });
+        Self {
+            ids: filter.ids.as_ref().map(|ids| sorted(ids, |id| id.to_bytes())),
+            authors: filter.authors.as_ref().map(|keys| sorted(keys, |key| key.to_bytes())),
+            kinds: filter.kinds.as_ref().map(|kinds| sorted(kinds, |kind| kind.as_u16())),
+            tags: tags.collect(),
+            search: filter.search.as_ref().map(|text| text.to_ascii_lowercase().into()),
+            since: filter.since.map_or(0, |time| time.as_secs()),
+            until: filter.until.map_or(u64::MAX, |time| time.as_secs()),
+            limit: filter.limit,
+        }
+    }
+
+    /// Whether the event meets every condition.
+    pub fn matches(&self, event: &VerifiedEvent) -> bool {
+        Probe::new(event).matches(self)
+    }
+
+    /// Whether an empty list or an empty span of time rules out every event.
+    ///
+    /// Other software may read an empty list as "anything", so such a filter is never sent.
+    pub fn matches_nothing(&self) -> bool {
+        self.since > self.until
+            || self.ids.as_deref().is_some_and(<[_]>::is_empty)
+            || self.authors.as_deref().is_some_and(<[_]>::is_empty)
+            || self.kinds.as_deref().is_some_and(<[_]>::is_empty)
+            || self.tags.iter().any(|tag| tag.values.is_empty())
+    }
+
+    /// What keeping and matching the filter costs: 4, plus 1 for each listed value and for each
+    /// whole 32 bytes of text, plus 2,048 for a `search`.
+    pub fn cost(&self) -> usize {
+        let text_cost = |text: &str| 1 + text.len() / 32;
+        let tag_values = self.tags.iter().flat_map(|tag| &tag.values);
+        COST_PER_FILTER
+            + self.ids.as_deref().map_or(0, <[_]>::len)
+            + self.authors.as_deref().map_or(0, <[_]>::len)
+            + self.kinds.as_deref().map_or(0, <[_]>::len)
+            + tag_values.map(|value| text_cost(value)).sum::<usize>()
+            + self.search.as_deref().map_or(0, |text| COST_PER_SEARCH + text.len() / 32)
+    }
+}
+
+fn sorted<I: IntoIterator, T: Ord>(items: I, convert: impl FnMut(I::Item) -> T) -> Box<[T]> {
+    let mut items: Vec<T> = items.into_iter().map(convert).collect();
+    items.sort_unstable();
+    items.into()
+}

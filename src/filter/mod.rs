@@ -1,0 +1,21 @@
+//! Filters in a form that is quick to match, and the index that finds who wants an event.
+//!
+//! Matching follows NIP-01. The conditions of one filter must all hold, `since` and `until` are
+//! inclusive, only a tag's first value counts, and `limit` plays no part. An empty list matches
+//! nothing. `search` is a substring test on the content that ignores ASCII case.
+
+mod compiled;
+mod index;
+mod json;
+mod policy;
+mod probe;
+mod subscriptions;
+
+pub use self::compiled::CompiledFilter;
+pub(crate) use self::json::write_filter;
+pub use self::json::{FilterError, parse_filter};
+pub use self::policy::*;
+pub(crate) use self::probe::Probe;
+pub use self::subscriptions::{
+    Interest, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,
+};

@@ -1,0 +1,72 @@
+//! Matches one event against many filters.
+
+use alloc::string::String;
+use core::cell::OnceCell;
+
+use smallvec::SmallVec;
+
+use super::compiled::{CompiledFilter, TagCondition};
+use crate::event::VerifiedEvent;
+
+/// An event, with its tags and content prepared on first use. A large event is then read once,
+/// however many filters it meets.
+pub(crate) struct Probe<'a> {
+    event: &'a VerifiedEvent,
+    tags: OnceCell<SmallVec<[(u8, &'a str); 8]>>,
+    lowercase_content: OnceCell<String>,
+}
+
+impl<'a> Probe<'a> {
+    pub(crate) fn new(event: &'a VerifiedEvent) -> Self {
+        Self { event, tags: OnceCell::new(), lowercase_content: OnceCell::new() }
+    }
+
+    pub(crate) fn event(&self) -> &'a VerifiedEvent {
+        self.event
+    }
+
+    pub(crate) fn matches_any(&self, filters: &[CompiledFilter]) -> bool {
+        filters.iter().any(|filter| self.matches(filter))
+    }
+
+    pub(crate) fn matches(&self, filter: &CompiledFilter) -> bool {
+        let event = self.event;
+        (filter.since..=filter.until).contains(&event.created_at().as_secs())
+            && allows(filter.kinds.as_deref(), &event.kind().as_u16())
+            && allows(filter.authors.as_deref(), event.author().as_bytes())
+            && allows(filter.ids.as_deref(), event.id().as_bytes())
+            && filter.tags.iter().all(|condition| self.has_tag(condition))
+            && filter.search.as_deref().is_none_or(|text| self.contains(text))
+    }
+
+    /// The single-letter tags with their escaped first values, sorted and without repeats.
+    pub(crate) fn tags(&self) -> &[(u8, &'a str)] {
+        self.tags.get_or_init(|| {
+            let mut tags: SmallVec<_> = self.event.tags().filter_map(|tag| tag.indexed()).collect();
+            tags.sort_unstable();
+            tags.dedup();
+            tags
+        })
+    }
+
+    /// Walks the shorter list and searches the longer.
+    fn has_tag(&self, TagCondition { letter, values }: &TagCondition) -> bool {
+        let tags = self.tags();
+        if tags.len() <= values.len() {
+            let is_listed = |value| values.binary_search_by(|v| (**v).cmp(value)).is_ok();
+            tags.iter().any(|&(name, value)| name == *letter && is_listed(value))
+        } else {
+            values.iter().any(|value| tags.binary_search(&(*letter, value)).is_ok())
+        }
+    }
+
+    fn contains(&self, lowercase: &str) -> bool {
+        let content =
+            self.lowercase_content.get_or_init(|| self.event.content().to_ascii_lowercase());
+        memchr::memmem::find(content.as_bytes(), lowercase.as_bytes()).is_some()
+    }
+}
+
+fn allows<T: Ord>(list: Option<&[T]>, value: &T) -> bool {
+    list.is_none_or(|list| list.binary_search(value).is_ok())
+}

@@ -1,0 +1,293 @@
+//! Who has asked for what.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use nostr::filter::Filter;
+use nostr::message::SubscriptionId;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::index::{Index, Slot};
+use super::{CompiledFilter, Probe};
+use crate::error::ConfigError;
+use crate::event::VerifiedEvent;
+use crate::id::PeerId;
+use crate::seed::Seed;
+
+/// The caps of a [`SubscriptionStore`]. Whatever exceeds one is refused, and nothing is evicted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[non_exhaustive]
+pub struct SubscriptionLimits {
+    /// Peers that hold a subscription. Default: 1,024.
+    pub max_peers: usize,
+    /// Subscriptions of one peer. Default: 64.
+    pub max_subscriptions_per_peer: usize,
+    /// Filters in one subscription. Default: 16.
+    pub max_filters_per_subscription: usize,
+    /// The summed [`CompiledFilter::cost`] of one peer's filters. Default: 16,384.
+    pub max_cost_per_peer: usize,
+    /// The length of a subscription ID. Default: 256, which holds NIP-01's 64 characters.
+    pub max_id_bytes: usize,
+}
+
+impl Default for SubscriptionLimits {
+    fn default() -> Self {
+        Self {
+            max_peers: 1_024,
+            max_subscriptions_per_peer: 64,
+            max_filters_per_subscription: 16,
+            max_cost_per_peer: 16_384,
+            max_id_bytes: 256,
+        }
+    }
+}
+
+/// Which of the [`SubscriptionLimits`] a subscription would exceed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum SubscribeError {
+    /// `max_peers`.
+    #[error("no room for another subscriber")]
+    TooManyPeers,
+    /// `max_subscriptions_per_peer`.
+    #[error("too many subscriptions")]
+    TooManySubscriptions,
+    /// `max_filters_per_subscription`.
+    #[error("too many filters in one subscription")]
+    TooManyFilters,
+    /// `max_cost_per_peer`.
+    #[error("the filters list too many values or searches")]
+    TooCostly,
+    /// `max_id_bytes`.
+    #[error("the subscription ID is too long")]
+    IdTooLong,
+}
+
+/// What a peer's subscriptions say about an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// One of them matches.
+    Subscribed,
+    /// It has some, and none matches.
+    Unsubscribed,
+    /// It has none.
+    Unknown,
+}
+
+/// How much a [`SubscriptionStore`] holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct SubscriptionStats {
+    /// Peers with at least one subscription.
+    pub peers: usize,
+    /// Subscriptions of all peers.
+    pub subscriptions: usize,
+    /// Filters of all subscriptions.
+    pub filters: usize,
+    /// The summed [`CompiledFilter::cost`] of those filters.
+    pub cost: usize,
+}
+
+/// Peers' subscriptions on an inverted index: matching an event costs in proportion to the filters
+/// that name something about it, not to the number of peers.
+///
+/// Every listing runs by peer ID and then by subscription ID.
+#[derive(Clone, Debug)]
+pub struct SubscriptionStore {
+    limits: SubscriptionLimits,
+    subscriptions: Slab<Subscription>,
+    /// Each peer's keys into `subscriptions`, sorted by subscription ID.
+    peers: BTreeMap<PeerId, SmallVec<[u32; 4]>>,
+    index: Index,
+    filters: usize,
+    cost: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Subscription {
+    peer: PeerId,
+    id: SubscriptionId,
+    filters: Box<[CompiledFilter]>,
+    cost: usize,
+}
+
+impl SubscriptionStore {
+    /// An empty store.
+    pub fn new(limits: SubscriptionLimits, seed: Seed) -> Result<Self, ConfigError> {
+        ConfigError::refuse_zeros(&[
+            ("max_peers", limits.max_peers == 0),
+            ("max_subscriptions_per_peer", limits.max_subscriptions_per_peer == 0),
+            ("max_filters_per_subscription", limits.max_filters_per_subscription == 0),
+            ("max_cost_per_peer", limits.max_cost_per_peer == 0),
+            ("max_id_bytes", limits.max_id_bytes == 0),
+        ])?;
+        Ok(Self {
+            limits,
+            subscriptions: Slab::new(),
+            peers: BTreeMap::new(),
+            index: Index::new(seed.salt("subscription index")),
+            filters: 0,
+            cost: 0,
+        })
+    }
+
+    /// Opens a subscription, or replaces the peer's one with the same ID. An error changes nothing.
+    pub fn subscribe(
+        &mut self,
+        peer: PeerId,
+        id: SubscriptionId,
+        filters: &[Filter],
+    ) -> Result<(), SubscribeError> {
+        let subscription = self.admit(peer, id, filters)?;
+        self.unsubscribe(peer, &subscription.id);
+        let (Ok(position) | Err(position)) = self.position(peer, subscription.id.as_str());
+        let key = self.subscriptions.vacant_key() as u32;
+        for (filter, compiled) in (0..).zip(&subscription.filters) {
+            self.index.insert(Slot { subscription: key, filter }, compiled);
+        }
+        self.filters += subscription.filters.len();
+        self.cost += subscription.cost;
+        self.subscriptions.insert(subscription);
+        self.peers.entry(peer).or_default().insert(position, key);
+        Ok(())
+    }
+
+    /// Closes a subscription, and returns whether it was open.
+    pub fn unsubscribe(&mut self, peer: PeerId, id: &SubscriptionId) -> bool {
+        let position = self.position(peer, id.as_str());
+        let (Ok(position), Some(keys)) = (position, self.peers.get_mut(&peer)) else {
+            return false;
+        };
+        let key = keys.remove(position);
+        if keys.is_empty() {
+            self.peers.remove(&peer);
+        }
+        self.discard(key);
+        true
+    }
+
+    /// Closes all of a peer's subscriptions.
+    pub fn remove_peer(&mut self, peer: PeerId) {
+        for key in self.peers.remove(&peer).unwrap_or_default() {
+            self.discard(key);
+        }
+    }
+
+    /// The filters of one subscription.
+    pub fn get(&self, peer: PeerId, id: &str) -> Option<&[CompiledFilter]> {
+        let key = self.keys(peer)[self.position(peer, id).ok()?];
+        Some(&self.subscriptions[key as usize].filters)
+    }
+
+    /// A peer's subscriptions.
+    pub fn subscriptions(
+        &self,
+        peer: PeerId,
+    ) -> impl ExactSizeIterator<Item = (&SubscriptionId, &[CompiledFilter])> {
+        self.of_peer(peer).map(|subscription| (&subscription.id, &*subscription.filters))
+    }
+
+    /// Every subscription that matches the event, once each.
+    pub fn matches(&self, event: &VerifiedEvent) -> Vec<(PeerId, &SubscriptionId)> {
+        let probe = Probe::new(event);
+        let mut candidates = SmallVec::<[Slot; 32]>::new();
+        self.index.candidates(&probe, |slot| candidates.push(slot));
+        candidates.sort_unstable();
+        candidates.dedup();
+        let mut found = Vec::with_capacity(candidates.len());
+        for slots in candidates.chunk_by(|a, b| a.subscription == b.subscription) {
+            let subscription = &self.subscriptions[slots[0].subscription as usize];
+            if slots.iter().any(|slot| probe.matches(&subscription.filters[slot.filter as usize])) {
+                found.push((subscription.peer, &subscription.id));
+            }
+        }
+        found.sort_unstable();
+        found
+    }
+
+    /// One peer's subscriptions that match the event.
+    pub fn peer_matches<'s>(
+        &'s self,
+        peer: PeerId,
+        event: &VerifiedEvent,
+    ) -> impl Iterator<Item = &'s SubscriptionId> {
+        let probe = Probe::new(event);
+        self.of_peer(peer).filter(move |s| probe.matches_any(&s.filters)).map(|s| &s.id)
+    }
+
+    /// Whether a peer wants the event.
+    pub fn interest(&self, peer: PeerId, event: &VerifiedEvent) -> Interest {
+        match self.peer_matches(peer, event).next() {
+            Some(_) => Interest::Subscribed,
+            None if self.peers.contains_key(&peer) => Interest::Unsubscribed,
+            None => Interest::Unknown,
+        }
+    }
+
+    /// How much the store holds.
+    pub fn stats(&self) -> SubscriptionStats {
+        SubscriptionStats {
+            peers: self.peers.len(),
+            subscriptions: self.subscriptions.len(),
+            filters: self.filters,
+            cost: self.cost,
+        }
+    }
+
+    /// Checks every limit, counting a subscription that is about to be replaced as gone.
+    fn admit(
+        &self,
+        peer: PeerId,
+        id: SubscriptionId,
+        filters: &[Filter],
+    ) -> Result<Subscription, SubscribeError> {
+        let limits = &self.limits;
+        let others = || self.of_peer(peer).filter(|other| other.id != id);
+        if id.as_str().len() > limits.max_id_bytes {
+            return Err(SubscribeError::IdTooLong);
+        } else if filters.len() > limits.max_filters_per_subscription {
+            return Err(SubscribeError::TooManyFilters);
+        } else if !self.peers.contains_key(&peer) && self.peers.len() >= limits.max_peers {
+            return Err(SubscribeError::TooManyPeers);
+        } else if others().count() >= limits.max_subscriptions_per_peer {
+            return Err(SubscribeError::TooManySubscriptions);
+        }
+        let filters: Box<[_]> = filters.iter().map(CompiledFilter::new).collect();
+        let cost = filters.iter().map(CompiledFilter::cost).sum();
+        if others().map(|other| other.cost).sum::<usize>() + cost > limits.max_cost_per_peer {
+            return Err(SubscribeError::TooCostly);
+        }
+        Ok(Subscription { peer, id, filters, cost })
+    }
+
+    fn discard(&mut self, key: u32) {
+        let subscription = self.subscriptions.remove(key as usize);
+        for (filter, compiled) in (0..).zip(&subscription.filters) {
+            self.index.remove(Slot { subscription: key, filter }, compiled);
+        }
+        self.filters -= subscription.filters.len();
+        self.cost -= subscription.cost;
+        if self.subscriptions.is_empty() {
+            self.subscriptions = Slab::new();
+        }
+    }
+
+    fn keys(&self, peer: PeerId) -> &[u32] {
+        self.peers.get(&peer).map_or(&[], |keys| keys)
+    }
+
+    fn of_peer(&self, peer: PeerId) -> impl ExactSizeIterator<Item = &Subscription> {
+        self.keys(peer).iter().map(|&key| &self.subscriptions[key as usize])
+    }
+
+    fn position(&self, peer: PeerId, id: &str) -> Result<usize, usize> {
+        self.keys(peer)
+            .binary_search_by(|&key| self.subscriptions[key as usize].id.as_str().cmp(id))
+    }
+}

@@ -1,0 +1,47 @@
+//! Sans-IO state machines for Nostr.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+extern crate alloc;
+#[cfg(any(test, feature = "std"))]
+extern crate std;
+
+mod error;
+mod id;
+mod json;
+mod machine;
+mod seed;
+#[cfg(feature = "serde")]
+mod serde_bytes;
+mod time;
+
+mod bounded;
+
+pub mod event;
+
+pub mod filter;
+
+pub mod wire;
+
+pub mod relay;
+pub mod replay;
+pub mod router;
+pub mod store;
+
+pub use bytes::Bytes;
+pub use nostr;
+pub use nostr::event::{Event, EventId, Kind};
+pub use nostr::filter::Filter;
+pub use nostr::key::PublicKey;
+pub use nostr::message::{ClientMessage, RelayMessage, SubscriptionId};
+pub use nostr::types::Timestamp;
+
+pub use self::bounded::Rate;
+pub use self::error::{ConfigError, Excerpt};
+pub use self::event::VerifiedEvent;
+pub use self::id::{LinkId, PeerId, RequestId, SourceId};
+pub use self::machine::Machine;
+pub use self::seed::Seed;
+pub use self::time::{Instant, Now};

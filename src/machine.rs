@@ -1,0 +1,31 @@
+//! The contract that every machine keeps.
+
+use alloc::vec::Vec;
+
+use crate::time::{Instant, Now};
+
+/// A state machine without I/O: time and an input go in, and every resulting action comes out.
+///
+/// The same config, seed and inputs give the same actions on every platform. A driver's whole job
+/// is to turn what happens into inputs, carry out the actions in order, and send the machine's
+/// `Tick` input at [`next_deadline`](Self::next_deadline).
+pub trait Machine {
+    /// What can happen to the machine.
+    type Input;
+    /// What the machine asks its driver to do, or tells it.
+    type Action;
+
+    /// Handles one input and appends its actions to `out`, which lets a driver reuse one buffer.
+    fn handle_input_into(&mut self, now: Now, input: Self::Input, out: &mut Vec<Self::Action>);
+
+    /// When the machine next needs a tick. After a tick this is `None` or in the future.
+    fn next_deadline(&self) -> Option<Instant>;
+
+    /// Handles one input and returns its actions.
+    #[must_use = "the driver must carry out the actions"]
+    fn handle_input(&mut self, now: Now, input: Self::Input) -> Vec<Self::Action> {
+        let mut out = Vec::new();
+        self.handle_input_into(now, input, &mut out);
+        out
+    }
+}

@@ -1,0 +1,3 @@
+//! Record framing and the codecs.
+
+pub mod nip01;
