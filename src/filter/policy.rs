@@ -1,1 +1,12 @@
-//! Event policy.
+//! Which events count: the rules of the protocol, and the embedder's own.
+
+mod deletions;
+mod lifecycle;
+mod rules;
+
+pub use self::deletions::deletes;
+pub(crate) use self::deletions::{Deletions, Target, is_deletion};
+pub(crate) use self::lifecycle::Position;
+pub use self::lifecycle::{Address, is_ephemeral, standard_order, supersedes};
+pub(crate) use self::rules::CompiledPolicy;
+pub use self::rules::{Decision, EventPolicy, EventRule};

@@ -1,1 +1,38 @@
-//! The store machine.
+//! A bounded, indexed event store in memory.
+//!
+//! [`EventStore`] answers at once, so it is a plain data structure whose methods take the time. It
+//! keeps only the newest version of a replaceable or addressable event, carries out deletion
+//! requests (NIP-09), forgets expired events (NIP-40), and never keeps ephemeral ones.
+//!
+//! ```
+//! use nostr_sansio::store::{Config, EventStore, RetentionPolicy};
+//! use nostr_sansio::{Filter, Kind, Seed, Timestamp};
+//!
+//! // Profiles have room of their own, so a flood of notes cannot push them out.
+//! let mut config = Config::default();
+//! config.retention = vec![
+//!     RetentionPolicy::new([Filter::new().kind(Kind::Metadata)], 10_000),
+//!     RetentionPolicy::new([], 50_000),
+//! ];
+//! let mut store = EventStore::new(config, Seed::insecure(1))?;
+//!
+//! let now = Timestamp::from_secs(1_790_000_000);
+//! store.restore(now, r#"{"version":1,"events":[]}"#)?;
+//! let answer = store.query(now, &[Filter::new().kind(Kind::TextNote).limit(20)], None);
+//! assert!(answer.events.is_empty() && answer.is_complete);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod config;
+mod events;
+mod index;
+mod insert;
+mod pool;
+mod query;
+mod snapshot;
+
+pub use self::config::{Config, RetentionPolicy};
+pub use self::events::{EventStore, RetainedState};
+pub use self::insert::{Insertion, Refusal};
+pub use self::query::Answer;
+pub use self::snapshot::{RestoreError, Restored};

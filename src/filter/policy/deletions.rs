@@ -1,0 +1,88 @@
+//! Deletion requests (NIP-09).
+
+use alloc::collections::BTreeSet;
+
+use nostr::event::{EventId, Kind};
+use nostr::key::PublicKey;
+
+use super::{Address, Position};
+use crate::event::VerifiedEvent;
+use crate::json;
+
+/// Whether `request` is a deletion request (NIP-09) that removes `event`.
+///
+/// Both must have one author. An `e` tag removes that event, and an `a` tag every version dated up
+/// to the request's own second. A deletion request cannot be deleted.
+pub fn deletes(request: &VerifiedEvent, event: &VerifiedEvent) -> bool {
+    let mut deletions = Deletions::default();
+    deletions.add(request);
+    deletions.covers(event)
+}
+
+pub(crate) fn is_deletion(event: &VerifiedEvent) -> bool {
+    event.kind() == Kind::EventDeletion
+}
+
+/// Something that a request asks to delete.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Target {
+    /// The event with this ID, if this is its author.
+    Event(EventId, PublicKey),
+    Address(Address),
+}
+
+impl Target {
+    /// Nothing for an event of another kind. Malformed tags and others' addresses are skipped.
+    pub(crate) fn all(request: &VerifiedEvent) -> impl Iterator<Item = Self> {
+        let author = request.author();
+        let tags = is_deletion(request).then(|| request.tags()).into_iter().flatten();
+        tags.filter_map(move |tag| match tag.indexed()? {
+            (b'e', id) => json::decode_hex(id.as_bytes())
+                .map(|id| Self::Event(EventId::from_byte_array(id), author)),
+            (b'a', address) => {
+                Address::parse(address).filter(|a| a.author == author).map(Self::Address)
+            }
+            _ => None,
+        })
+    }
+}
+
+/// What a set of requests deletes. The owner bounds it by bounding the requests.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Deletions {
+    /// With the position of the request, so that a target's newest request comes first.
+    targets: BTreeSet<(Target, Position)>,
+}
+
+impl Deletions {
+    pub(crate) fn len(&self) -> usize {
+        self.targets.len()
+    }
+
+    pub(crate) fn add(&mut self, request: &VerifiedEvent) {
+        self.targets.extend(Target::all(request).map(|target| (target, Position::of(request))));
+    }
+
+    pub(crate) fn remove(&mut self, request: &VerifiedEvent) {
+        for target in Target::all(request) {
+            self.targets.remove(&(target, Position::of(request)));
+        }
+    }
+
+    pub(crate) fn covers(&self, event: &VerifiedEvent) -> bool {
+        if self.targets.is_empty() || is_deletion(event) {
+            return false;
+        }
+        self.latest(Target::Event(event.id(), event.author())).is_some()
+            || Address::of(event)
+                .and_then(|address| self.latest(Target::Address(address)))
+                .is_some_and(|second| event.created_at().as_secs() <= second)
+    }
+
+    /// The date of the newest request that names the target.
+    fn latest(&self, target: Target) -> Option<u64> {
+        let from = (target, Position::first_at(u64::MAX));
+        let (found, position) = self.targets.range(&from..).next()?;
+        (*found == from.0).then(|| position.second())
+    }
+}
