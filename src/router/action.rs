@@ -1,0 +1,167 @@
+//! What a router asks of sources, and what it tells the application.
+
+use alloc::vec::Vec;
+
+use nostr::filter::Filter;
+use nostr::types::Timestamp;
+
+use super::{AttemptId, DeliveryStatus, Provenance, PublishOutcome, PublishReport, QueryReport};
+use crate::error::Excerpt;
+use crate::event::VerifiedEvent;
+use crate::id::{RequestId, SourceId};
+use crate::time::Instant;
+
+/// The first four are for a source, and the rest for the application.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Action {
+    /// Look up stored events. Answer with any number of [`Events`](super::Input::Events), and then
+    /// [`Fetched`](super::Input::Fetched).
+    #[non_exhaustive]
+    Fetch {
+        /// To repeat in the answers.
+        attempt: AttemptId,
+        /// Who is asked.
+        source: SourceId,
+        /// At least one. None has an empty list or a limit of 0.
+        filters: Vec<Filter>,
+        /// When the router stops waiting.
+        deadline: Instant,
+    },
+    /// Start passing on new events. Answer with [`Subscribed`](super::Input::Subscribed).
+    #[non_exhaustive]
+    Subscribe {
+        /// To repeat in the answers.
+        attempt: AttemptId,
+        /// Who is asked.
+        source: SourceId,
+        /// At least one. None has an empty list, and each has a limit of 0, which is how NIP-01
+        /// says "no stored events".
+        filters: Vec<Filter>,
+    },
+    /// Store or send an event. Answer with [`Published`](super::Input::Published).
+    #[non_exhaustive]
+    Publish {
+        /// To repeat in the answer.
+        attempt: AttemptId,
+        /// Who is asked.
+        source: SourceId,
+        /// What to take.
+        event: VerifiedEvent,
+    },
+    /// The router has given up an attempt that the source had not ended. It needs no answer.
+    #[non_exhaustive]
+    Cancel {
+        /// Which one.
+        attempt: AttemptId,
+        /// Who was asked.
+        source: SourceId,
+    },
+    /// A query, or a subscription's history, is over.
+    #[non_exhaustive]
+    QueryDone {
+        /// Which one.
+        request: RequestId,
+        /// The events, and what may be missing.
+        report: QueryReport,
+    },
+    /// A subscription has a new event.
+    #[non_exhaustive]
+    Deliver {
+        /// Which subscription.
+        request: RequestId,
+        /// The event.
+        event: VerifiedEvent,
+        /// The source that had it first.
+        from: Provenance,
+    },
+    /// One source of a subscription has been confirmed, has lagged or has failed.
+    #[non_exhaustive]
+    Status {
+        /// Which subscription.
+        request: RequestId,
+        /// Which source.
+        source: SourceId,
+        /// How that source stands.
+        status: DeliveryStatus,
+        /// How all the subscription's sources stand together.
+        overall: DeliveryStatus,
+        /// Why the source is closed, if it is.
+        reason: Option<Excerpt>,
+    },
+    /// A subscription may have missed events of one source, which a query can now recover.
+    #[non_exhaustive]
+    Gap {
+        /// Which subscription.
+        request: RequestId,
+        /// Which source.
+        source: SourceId,
+        /// When the source was last known to deliver. Events can be dated earlier than they arrive.
+        since: Timestamp,
+    },
+    /// One source's part in a publish is over. Others may still be pending.
+    #[non_exhaustive]
+    PublishProgress {
+        /// Which publish.
+        request: RequestId,
+        /// Which source.
+        source: SourceId,
+        /// What became of the event there.
+        outcome: PublishOutcome,
+    },
+    /// Every source's part in a publish is over.
+    #[non_exhaustive]
+    PublishDone {
+        /// Which publish.
+        request: RequestId,
+        /// Each source's outcome.
+        report: PublishReport,
+    },
+    /// A request was not started.
+    #[non_exhaustive]
+    Refused {
+        /// Which one.
+        request: RequestId,
+        /// Why.
+        reason: Refusal,
+    },
+    /// There is room again after [`Refusal::Busy`].
+    Ready,
+    /// [`SetRoutes`](super::Input::SetRoutes) was not valid, and changed nothing.
+    #[non_exhaustive]
+    RoutesRefused {
+        /// What is wrong.
+        reason: Excerpt,
+    },
+}
+
+/// Why a request was not started. Each message starts with a NIP-01 prefix.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Refusal {
+    /// An open request has this ID. That one goes on.
+    #[error("duplicate: the request ID is in use")]
+    InUse,
+    /// `max_requests` are open. [`Action::Ready`] will follow.
+    #[error("rate-limited: too many open requests")]
+    Busy,
+    /// It exceeds `max_filters`.
+    #[error("invalid: too many filters")]
+    TooManyFilters,
+    /// It exceeds `max_filter_cost`.
+    #[error("invalid: the filters list too many values or searches")]
+    TooCostly,
+    /// The event's expiration time has come (NIP-40).
+    #[error("invalid: the event has expired")]
+    Expired,
+    /// The event is of kind 22242, which only ever answers one relay's challenge (NIP-42).
+    #[error("invalid: an authentication event cannot be published")]
+    Authentication,
+    /// Event policy drops the event, for this reason.
+    #[error("blocked: {0}")]
+    Policy(Excerpt),
+}

@@ -1,0 +1,110 @@
+//! The router's settings.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::{Policy, Route};
+use crate::error::ConfigError;
+
+/// The settings of a [`Router`](super::Router).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[non_exhaustive]
+pub struct Config {
+    /// The sources. No other is ever used. Default: none.
+    pub routes: Vec<Route>,
+    /// Default: allow everything.
+    pub policy: Policy,
+    /// How long a source has to end a fetch, answer a publish or confirm a subscription.
+    /// Default: 5 s.
+    pub attempt_timeout: Duration,
+    /// How long a query may take in all, unless it names its own time. Default: 10 s.
+    pub query_timeout: Duration,
+    /// The longest wait before a live source that failed is tried again. It doubles with each
+    /// failure in a row, and the wait is between half and all of it. Default: 1 s.
+    pub retry_delay: Duration,
+    /// Where that doubling stops. A source that stays up this long starts afresh. Default: 60 s.
+    pub max_retry_delay: Duration,
+    /// Whether protected events (NIP-70) are published beyond local indexes. Set it only where
+    /// this node publishes as their author. Default: false.
+    pub forward_protected: bool,
+    /// Open queries and subscriptions together, where a subscription that waits for its history
+    /// is one of each. More are refused as busy. Default: 65,536.
+    pub max_requests: usize,
+    /// Publishes that await an outcome. One more ends the oldest early, so that a source that
+    /// hangs never stops the others from being written to. Default: 16,384.
+    pub max_publishes: usize,
+    /// Filters in one request. Default: 16.
+    pub max_filters: usize,
+    /// Their summed [`cost`](crate::filter::CompiledFilter::cost). Default: 16,384.
+    pub max_filter_cost: usize,
+    /// Events kept from one fetch. Past it the oldest go, and the fetch counts as cut short.
+    /// Default: 10,000.
+    pub max_fetch_events: usize,
+    /// Their summed size, with the same rule. Default: 16 MiB.
+    pub max_fetch_bytes: usize,
+    /// How many IDs each subscription remembers so as not to repeat them, oldest out.
+    /// Default: 4,096.
+    pub dedup_window: usize,
+    /// Live events that wait for a subscription's history. With this many, the history ends early
+    /// and they are delivered. Default: 1,024.
+    pub max_held_events: usize,
+    /// ID and signature pairs remembered, so that an unverified event which several sources send
+    /// is checked once. Default: 4,096.
+    pub verification_cache: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            routes: Vec::new(),
+            policy: Policy::default(),
+            attempt_timeout: Duration::from_secs(5),
+            query_timeout: Duration::from_secs(10),
+            retry_delay: Duration::from_secs(1),
+            max_retry_delay: Duration::from_secs(60),
+            forward_protected: false,
+            max_requests: 65_536,
+            max_publishes: 16_384,
+            max_filters: 16,
+            max_filter_cost: 16_384,
+            max_fetch_events: 10_000,
+            max_fetch_bytes: 16 << 20,
+            dedup_window: 4_096,
+            max_held_events: 1_024,
+            verification_cache: 4_096,
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+        ConfigError::refuse_zeros(&[
+            ("attempt_timeout", self.attempt_timeout.is_zero()),
+            ("query_timeout", self.query_timeout.is_zero()),
+            ("retry_delay", self.retry_delay.is_zero()),
+            ("max_publishes", self.max_publishes == 0),
+            ("max_filters", self.max_filters == 0),
+            ("max_filter_cost", self.max_filter_cost == 0),
+            ("max_fetch_events", self.max_fetch_events == 0),
+            ("max_fetch_bytes", self.max_fetch_bytes == 0),
+            ("dedup_window", self.dedup_window == 0),
+            ("max_held_events", self.max_held_events == 0),
+        ])?;
+        ConfigError::require(self.max_requests >= 2, "max_requests", "must be at least 2")?;
+        let is_ordered = self.retry_delay <= self.max_retry_delay;
+        ConfigError::require(is_ordered, "max_retry_delay", "must not be under `retry_delay`")?;
+        validate_routes(&self.routes)
+    }
+}
+
+pub(super) fn validate_routes(routes: &[Route]) -> Result<(), ConfigError> {
+    let require = |holds, requirement| ConfigError::require(holds, "routes", requirement);
+    let mut sources = BTreeSet::new();
+    routes.iter().try_for_each(|route| {
+        require(sources.insert(route.source), "must not name a source twice")?;
+        require(route.dataset.as_deref() != Some(""), "must not have an empty dataset name")?;
+        require(route.timeout != Some(Duration::ZERO), "must not have a timeout of zero")
+    })
+}

@@ -1,0 +1,116 @@
+//! What one source returns for one query.
+
+use alloc::collections::BTreeMap;
+
+use nostr::types::Timestamp;
+
+use super::policy::Choice;
+use super::{AttemptId, Config, Dropped, FetchOutcome, FetchReport};
+use crate::event::VerifiedEvent;
+use crate::filter::{CompiledFilter, Position, Probe};
+
+#[derive(Clone, Debug)]
+pub(super) struct Fetch {
+    pub(super) choice: Choice,
+    pub(super) state: State,
+    /// The factor by which the filters' limits were raised for it.
+    pub(super) scale: usize,
+    /// Each fetch has its own room, so one source's flood never displaces another's events.
+    pub(super) events: BTreeMap<Position, VerifiedEvent>,
+    pub(super) dropped: Dropped,
+    bytes: usize,
+    /// The newest event that had no room. Nothing older is kept, so there is no hole.
+    overflow: Option<Position>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Open(AttemptId),
+    Ended(FetchOutcome),
+}
+
+impl Fetch {
+    pub(super) fn new(choice: Choice, state: State, scale: usize) -> Self {
+        let (events, dropped) = Default::default();
+        Self { choice, state, scale, events, dropped, bytes: 0, overflow: None }
+    }
+
+    pub(super) fn attempt(&self) -> Option<AttemptId> {
+        match self.state {
+            State::Open(attempt) => Some(attempt),
+            State::Ended(_) => None,
+        }
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.state == State::Ended(FetchOutcome::Complete)
+    }
+
+    pub(super) fn add(
+        &mut self,
+        event: VerifiedEvent,
+        filters: &[CompiledFilter],
+        config: &Config,
+    ) {
+        if !Probe::new(&event).matches_any(filters) {
+            self.dropped.unmatched += 1;
+            return;
+        }
+        let (position, size) = (Position::of(&event), event.size());
+        if self.overflow.is_none_or(|overflow| position < overflow)
+            && self.events.insert(position, event).is_none()
+        {
+            self.bytes += size;
+        }
+        while !self.fits(config) {
+            let Some((position, oldest)) = self.events.pop_last() else { break };
+            self.bytes -= oldest.size();
+            self.overflow = Some(position);
+        }
+    }
+
+    pub(super) fn end(&mut self, outcome: FetchOutcome, filters: &[CompiledFilter]) {
+        let is_full = || filters.iter().all(|filter| self.frontier(filter).is_some());
+        self.state = State::Ended(match outcome {
+            FetchOutcome::Complete if self.overflow.is_some() && !is_full() => {
+                FetchOutcome::CutShort
+            }
+            // "There is more" is no loss once the limit is met. With several filters, one could
+            // seem to be met by older events that were sent for another.
+            FetchOutcome::CutShort if filters.len() == 1 && is_full() => FetchOutcome::Complete,
+            outcome => outcome,
+        });
+    }
+
+    /// If the source met a filter's limit, the last event within it. More may lie beyond.
+    pub(super) fn frontier(&self, filter: &CompiledFilter) -> Option<Position> {
+        let asked = filter.limit?.saturating_mul(self.scale);
+        let mut matches = self.events.iter().filter(|(_, event)| filter.matches(event));
+        matches.nth(asked - 1).map(|(position, _)| *position)
+    }
+
+    /// A fetch that is still open counts as interrupted.
+    pub(super) fn into_report(self, dropped: Dropped) -> FetchReport {
+        let oldest = self.events.last_key_value().map(|(position, _)| position.second());
+        FetchReport {
+            source: self.choice.source,
+            decision: self.choice.decision,
+            outcome: match self.state {
+                State::Open(_) => FetchOutcome::Interrupted,
+                State::Ended(outcome) => outcome,
+            },
+            received: self.events.len(),
+            oldest: oldest.map(Timestamp::from_secs),
+            dropped,
+        }
+    }
+
+    pub(super) fn check_invariants(&self, config: &Config) {
+        assert_eq!(self.bytes, self.events.values().map(VerifiedEvent::size).sum::<usize>());
+        assert!(self.fits(config));
+    }
+
+    fn fits(&self, config: &Config) -> bool {
+        self.events.len() <= config.max_fetch_events && self.bytes <= config.max_fetch_bytes
+    }
+}

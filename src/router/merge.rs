@@ -1,0 +1,121 @@
+//! Making one answer of several.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+
+use nostr::types::Timestamp;
+
+use super::fetch::Fetch;
+use super::{Dropped, Found, Provenance};
+use crate::filter::{Address, CompiledFilter, CompiledPolicy, Deletions, Position, Probe};
+
+/// The answer that some fetches give together.
+pub(super) struct Merged {
+    pub(super) events: Vec<Found>,
+    /// For each fetch, in the order given.
+    pub(super) dropped: Vec<Dropped>,
+    /// For each filter whose limit, or the overall one, is met: the event that met it.
+    cutoffs: Vec<Option<Position>>,
+}
+
+impl Merged {
+    /// No limit may be zero.
+    pub(super) fn new(
+        fetches: &[&Fetch],
+        filters: &[CompiledFilter],
+        limit: Option<usize>,
+        policy: &CompiledPolicy,
+        now: Timestamp,
+    ) -> Self {
+        let mut dropped: Vec<_> = fetches.iter().map(|fetch| fetch.dropped).collect();
+        let mut found = admit(fetches, policy, now, &mut dropped);
+        for position in obsolete(&found) {
+            found.remove(&position);
+            for (fetch, dropped) in fetches.iter().zip(&mut dropped) {
+                let is_admitted =
+                    |e| policy.judge(e, Some(fetch.choice.source)).priority().is_some();
+                dropped.obsolete += u64::from(fetch.events.get(&position).is_some_and(is_admitted));
+            }
+        }
+        let mut merged = Self { events: Vec::new(), dropped, cutoffs: Vec::new() };
+        merged.apply_limits(found, filters, limit);
+        merged
+    }
+
+    /// Whether events that belong in the answer may lie beyond where a source met a limit. That
+    /// happens when some of those that it counted were dropped here.
+    pub(super) fn needs_more_from(&self, fetch: &Fetch, filters: &[CompiledFilter]) -> bool {
+        filters.iter().zip(&self.cutoffs).any(|(filter, cutoff)| {
+            fetch.frontier(filter).is_some_and(|frontier| cutoff.is_none_or(|at| at > frontier))
+        })
+    }
+
+    fn apply_limits(
+        &mut self,
+        found: BTreeMap<Position, Found>,
+        filters: &[CompiledFilter],
+        limit: Option<usize>,
+    ) {
+        let mut taken = alloc::vec![0; filters.len()];
+        self.cutoffs = alloc::vec![None; filters.len()];
+        for (position, found) in found {
+            let probe = Probe::new(&found.event);
+            let mut is_wanted = false;
+            for ((filter, taken), cutoff) in filters.iter().zip(&mut taken).zip(&mut self.cutoffs) {
+                if cutoff.is_none() && probe.matches(filter) {
+                    is_wanted = true;
+                    *taken += 1;
+                    *cutoff = (Some(*taken) == filter.limit).then_some(position);
+                }
+            }
+            drop(probe);
+            if is_wanted {
+                self.events.push(found);
+            }
+            if Some(self.events.len()) == limit {
+                self.cutoffs.iter_mut().for_each(|cutoff| *cutoff = cutoff.or(Some(position)));
+                break;
+            }
+        }
+    }
+}
+
+/// Unites the events that policy allows and that have not expired.
+fn admit(
+    fetches: &[&Fetch],
+    policy: &CompiledPolicy,
+    now: Timestamp,
+    dropped: &mut [Dropped],
+) -> BTreeMap<Position, Found> {
+    let mut found = BTreeMap::new();
+    for (fetch, dropped) in fetches.iter().zip(dropped) {
+        let source = fetch.choice.source;
+        for (position, event) in &fetch.events {
+            match policy.judge(event, Some(source)).priority() {
+                None => dropped.by_policy += 1,
+                Some(_) if event.is_expired(now) => dropped.obsolete += 1,
+                Some(priority) => {
+                    let new = || Found { event: event.clone(), provenance: Vec::new() };
+                    let provenance = &mut found.entry(*position).or_insert_with(new).provenance;
+                    if provenance.iter().all(|known| known.source != source) {
+                        let priority = fetch.choice.priority.saturating_add(priority);
+                        provenance.push(Provenance { source, priority });
+                    }
+                }
+            }
+        }
+    }
+    found
+}
+
+/// The events that others among them delete or replace.
+fn obsolete(found: &BTreeMap<Position, Found>) -> Vec<Position> {
+    let mut deletions = Deletions::default();
+    found.values().for_each(|found| deletions.add(&found.event));
+    // In standard order, the first version of an address is the one that wins.
+    let mut addresses = BTreeSet::new();
+    let obsolete = found.iter().filter(|(_, Found { event, .. })| {
+        deletions.covers(event) || Address::of(event).is_some_and(|at| !addresses.insert(at))
+    });
+    obsolete.map(|(position, _)| *position).collect()
+}

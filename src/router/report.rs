@@ -1,0 +1,229 @@
+//! How queries and publishes ended.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt;
+
+use nostr::types::Timestamp;
+
+use crate::error::Excerpt;
+use crate::event::VerifiedEvent;
+use crate::filter::Decision;
+use crate::id::SourceId;
+
+/// The result of a query.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct QueryReport {
+    /// In [`standard_order`](crate::filter::standard_order), each once.
+    pub events: Vec<Found>,
+    /// Ordered by their best routes.
+    pub datasets: Vec<DatasetReport>,
+}
+
+impl QueryReport {
+    /// Whether every dataset answered in full. It did if there is none.
+    pub fn is_complete(&self) -> bool {
+        self.datasets.iter().all(DatasetReport::is_complete)
+    }
+
+    /// Every fetch, dataset by dataset.
+    pub fn fetches(&self) -> impl Iterator<Item = &FetchReport> {
+        self.datasets.iter().flat_map(|dataset| &dataset.fetches)
+    }
+
+    /// The fetches that are why the report is not complete.
+    pub fn missing(&self) -> impl Iterator<Item = &FetchReport> {
+        let incomplete = self.datasets.iter().filter(|dataset| !dataset.is_complete());
+        incomplete.flat_map(|d| &d.fetches).filter(|f| f.outcome != FetchOutcome::Complete)
+    }
+}
+
+/// An event, and where it was.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Found {
+    /// The event.
+    pub event: VerifiedEvent,
+    /// Each source that returned it, in the order of [`QueryReport::fetches`].
+    pub provenance: Vec<Provenance>,
+}
+
+/// A source that had an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Provenance {
+    /// The source.
+    pub source: SourceId,
+    /// Its route's priority, plus what policy adds for the source and for the event.
+    pub priority: i32,
+}
+
+/// One dataset's part in a query.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct DatasetReport {
+    /// `None` for a route that names no dataset.
+    pub name: Option<String>,
+    /// In the order that they were made. A source appears again if it was asked for more, to make
+    /// up for events that were dropped.
+    pub fetches: Vec<FetchReport>,
+}
+
+impl DatasetReport {
+    /// Whether its last fetch was complete.
+    pub fn is_complete(&self) -> bool {
+        self.fetches.last().is_some_and(|fetch| fetch.outcome == FetchOutcome::Complete)
+    }
+}
+
+/// One attempt to fetch from one source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct FetchReport {
+    /// Who was asked.
+    pub source: SourceId,
+    /// What policy said about the source.
+    pub decision: Decision,
+    /// How it ended. Events that came before a failure still count.
+    pub outcome: FetchOutcome,
+    /// The distinct matching events that it returned, before policy and limits.
+    pub received: usize,
+    /// The date of the oldest of those.
+    pub oldest: Option<Timestamp>,
+    /// What it returned that is not in the report, apart from what limits cut off.
+    pub dropped: Dropped,
+}
+
+/// How a fetch ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum FetchOutcome {
+    /// The source returned all that it has, up to the filters' limits.
+    Complete,
+    /// It stopped at a cap, and may have more.
+    CutShort,
+    /// It cannot tell when it is done, like a mesh peer that sends no `EOSE`, so it was given a
+    /// window of time.
+    WindowEnded,
+    /// It reported an error.
+    Failed(Excerpt),
+    /// It had not finished by the deadline.
+    TimedOut,
+    /// The router stopped waiting early: the route went away, or `max_held_events` were waiting.
+    Interrupted,
+}
+
+impl fmt::Display for FetchOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Complete => f.write_str("complete"),
+            Self::CutShort => f.write_str("cut short"),
+            Self::WindowEnded => f.write_str("ended on a time window"),
+            Self::Failed(reason) => write!(f, "failed: {reason}"),
+            Self::TimedOut => f.write_str("timed out"),
+            Self::Interrupted => f.write_str("interrupted"),
+        }
+    }
+}
+
+/// Events of one source that were not passed on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Dropped {
+    /// The ID or the signature was wrong.
+    pub invalid: u64,
+    /// No filter asked for them.
+    pub unmatched: u64,
+    /// Event policy dropped them.
+    pub by_policy: u64,
+    /// They had expired or, in a query, were replaced or deleted.
+    pub obsolete: u64,
+}
+
+/// The result of a publish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct PublishReport {
+    /// What event policy said about the event.
+    pub decision: Decision,
+    /// In configured order. It is empty if no route was selected.
+    pub sources: Vec<SourceOutcome>,
+}
+
+impl PublishReport {
+    /// Whether any source accepted the event.
+    pub fn is_accepted(&self) -> bool {
+        self.priority().is_some()
+    }
+
+    /// The highest priority among the sources that accepted.
+    pub fn priority(&self) -> Option<i32> {
+        let accepted = self.sources.iter().filter(|s| s.outcome == PublishOutcome::Accepted);
+        accepted.map(|source| source.priority).max()
+    }
+}
+
+/// One line, such as `1: accepted; 2: refused: blocked: not a member`.
+impl fmt::Display for PublishReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.sources.is_empty() {
+            return f.write_str("no route was selected");
+        }
+        self.sources.iter().enumerate().try_for_each(|(at, each)| {
+            write!(f, "{}{}: {}", if at == 0 { "" } else { "; " }, each.source, each.outcome)
+        })
+    }
+}
+
+/// One source's part in a publish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct SourceOutcome {
+    /// The source.
+    pub source: SourceId,
+    /// Its route's priority, plus what policy adds for the source and for the event.
+    pub priority: i32,
+    /// What became of the event there.
+    pub outcome: PublishOutcome,
+}
+
+/// What became of a published event at one source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum PublishOutcome {
+    /// The source took it, or had it already.
+    Accepted,
+    /// The source said no.
+    Refused(Excerpt),
+    /// The source could not be asked, or broke.
+    Failed(Excerpt),
+    /// No answer came in time. The source may have the event or not.
+    Unknown,
+    /// It was not sent, because it is protected (NIP-70) and the source is not local.
+    Withheld,
+}
+
+impl fmt::Display for PublishOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Accepted => f.write_str("accepted"),
+            Self::Refused(reason) => write!(f, "refused: {reason}"),
+            Self::Failed(reason) => write!(f, "failed: {reason}"),
+            Self::Unknown => f.write_str("unknown"),
+            Self::Withheld => f.write_str("withheld"),
+        }
+    }
+}
