@@ -7,6 +7,7 @@ use alloc::borrow::Cow;
 use alloc::string::String;
 use core::fmt;
 
+use bytes::Bytes;
 use serde::de::{self, Deserializer as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -173,6 +174,13 @@ pub(crate) fn escape(text: &str) -> Cow<'_, str> {
 /// The text of a canonical JSON string, given with its quotes.
 pub(crate) fn unquote(canonical: &str) -> Cow<'_, str> {
     Raw(canonical).string().expect("canonical JSON strings are valid")
+}
+
+/// Builds a record. With an exact `capacity` that takes one allocation.
+pub(crate) fn record(capacity: usize, write: impl FnOnce(&mut String) -> &mut String) -> Bytes {
+    let mut out = String::with_capacity(capacity);
+    write(&mut out);
+    out.into()
 }
 
 /// Appends canonical JSON to a buffer.

@@ -19,12 +19,14 @@ mod time;
 
 mod bounded;
 
+pub mod content;
 pub mod event;
 
 pub mod filter;
 
 pub mod wire;
 
+pub mod mesh;
 pub mod relay;
 pub mod replay;
 pub mod router;

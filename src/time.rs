@@ -70,6 +70,10 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
+    pub(crate) fn latest(&self) -> Instant {
+        self.latest
+    }
+
     /// Takes a reading, and returns it clamped.
     pub(crate) fn advance(&mut self, now: Now) -> Now {
         // The last instant is never reached, so a deadline that saturates stays in the future.

@@ -65,12 +65,15 @@ impl<K: Hash + Eq, V> QueueMap<K, V> {
             self.link_as_newest(at);
             return Some(core::mem::replace(&mut self.nodes[at as usize].value, value));
         }
-        let at = u32::try_from(self.nodes.len()).expect("tables are capped far below 2^32");
-        self.nodes.push(Node { key, value, hash, older: NONE, newer: NONE });
-        self.link_as_newest(at);
-        let nodes = &self.nodes;
-        self.index.insert_unique(widen(hash), at, |&at| widen(nodes[at as usize].hash));
+        self.append(hash, key, value);
         None
+    }
+
+    /// The value of `key`, which is added as the newest entry if it is absent.
+    pub(crate) fn get_or_push(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
+        let hash = self.hash(&key);
+        let at = self.find(hash, &key).unwrap_or_else(|| self.append(hash, key, make()));
+        &mut self.nodes[at as usize].value
     }
 
     pub(crate) fn remove(&mut self, key: &K) -> Option<V> {
@@ -91,6 +94,15 @@ impl<K: Hash + Eq, V> QueueMap<K, V> {
 
     fn find(&self, hash: u32, key: &K) -> Option<u32> {
         self.index.find(widen(hash), |&at| self.nodes[at as usize].key == *key).copied()
+    }
+
+    fn append(&mut self, hash: u32, key: K, value: V) -> u32 {
+        let at = u32::try_from(self.nodes.len()).expect("tables are capped far below 2^32");
+        self.nodes.push(Node { key, value, hash, older: NONE, newer: NONE });
+        self.link_as_newest(at);
+        let nodes = &self.nodes;
+        self.index.insert_unique(widen(hash), at, |&at| widen(nodes[at as usize].hash));
+        at
     }
 
     fn remove_at(&mut self, at: u32) -> (K, V) {

@@ -45,6 +45,20 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.entries.remove(key).map(|(_, value)| value)
     }
 
+    pub(crate) fn clear(&mut self) {
+        while self.entries.pop_oldest().is_some() {}
+    }
+
+    /// How far back the map is sure to remember: its TTL, or less while it is full.
+    pub(crate) fn window(&self, now: Instant) -> Duration {
+        match self.entries.oldest() {
+            Some((_, (added, _))) if self.len() >= self.capacity => {
+                now.duration_since(*added).min(self.ttl)
+            }
+            _ => self.ttl,
+        }
+    }
+
     /// Forgets every entry whose time is up.
     pub(crate) fn expire(&mut self, now: Instant) {
         while self.next_expiry().is_some_and(|expiry| expiry <= now) {

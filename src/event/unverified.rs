@@ -25,10 +25,10 @@ pub(crate) struct Header {
 #[derive(Clone, Debug)]
 pub(crate) struct UnverifiedEvent {
     json: Box<str>,
-    pub(super) id: EventId,
-    pub(super) author: [u8; 32],
+    pub(crate) id: EventId,
+    pub(crate) author: [u8; 32],
     pub(super) created_at: u64,
-    pub(super) kind: u16,
+    pub(crate) kind: u16,
     /// Where the values of these fields start. The others stand at fixed offsets.
     kind_at: u8,
     tags_at: u8,
@@ -125,7 +125,7 @@ impl UnverifiedEvent {
         Ok(VerifiedEvent::checked(self))
     }
 
-    pub(super) fn check_id(&self) -> Result<(), EventError> {
+    pub(crate) fn check_id(&self) -> Result<(), EventError> {
         let mut hash = Sha256::new_with_prefix("[0");
         for field in [Field::Pubkey, Field::CreatedAt, Field::Kind, Field::Tags, Field::Content] {
             hash.update(",");

@@ -107,6 +107,7 @@ pub struct SubscriptionStore {
     index: Index,
     filters: usize,
     cost: usize,
+    ever_opened: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -115,6 +116,8 @@ struct Subscription {
     id: SubscriptionId,
     filters: Box<[CompiledFilter]>,
     cost: usize,
+    /// Its place in the order of opening.
+    serial: u64,
 }
 
 impl SubscriptionStore {
@@ -134,6 +137,7 @@ impl SubscriptionStore {
             index: Index::new(seed.salt("subscription index")),
             filters: 0,
             cost: 0,
+            ever_opened: 0,
         })
     }
 
@@ -153,6 +157,7 @@ impl SubscriptionStore {
         }
         self.filters += subscription.filters.len();
         self.cost += subscription.cost;
+        self.ever_opened += 1;
         self.subscriptions.insert(subscription);
         self.peers.entry(peer).or_default().insert(position, key);
         Ok(())
@@ -221,6 +226,13 @@ impl SubscriptionStore {
         self.of_peer(peer).filter(move |s| probe.matches_any(&s.filters)).map(|s| &s.id)
     }
 
+    /// The match that has been open longest, which every offer of the event so far has named.
+    pub(crate) fn oldest_match(&self, peer: PeerId, event: &VerifiedEvent) -> Option<&str> {
+        let probe = Probe::new(event);
+        let matching = self.of_peer(peer).filter(|s| probe.matches_any(&s.filters));
+        matching.min_by_key(|s| s.serial).map(|s| s.id.as_str())
+    }
+
     /// Whether a peer wants the event.
     pub fn interest(&self, peer: PeerId, event: &VerifiedEvent) -> Interest {
         match self.peer_matches(peer, event).next() {
@@ -263,7 +275,7 @@ impl SubscriptionStore {
         if others().map(|other| other.cost).sum::<usize>() + cost > limits.max_cost_per_peer {
             return Err(SubscribeError::TooCostly);
         }
-        Ok(Subscription { peer, id, filters, cost })
+        Ok(Subscription { peer, id, filters, cost, serial: self.ever_opened })
     }
 
     fn discard(&mut self, key: u32) {

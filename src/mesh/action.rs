@@ -1,0 +1,218 @@
+//! What the mesh asks of its driver, and tells it.
+
+use bytes::Bytes;
+use nostr::event::{EventId, Kind};
+use nostr::key::PublicKey;
+
+use crate::event::VerifiedEvent;
+use crate::filter::SubscribeError;
+use crate::id::{LinkId, PeerId, RequestId};
+use crate::wire::WireError;
+
+/// An action of the [`Mesh`](super::Mesh). A driver has to carry out `Send` and `Disconnect`, and
+/// `Admit` if it asked for that. The others are news.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Action {
+    /// Write one record.
+    #[non_exhaustive]
+    Send {
+        /// Where to.
+        link: LinkId,
+        /// Its bytes, without the length prefix.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        record: Bytes,
+    },
+    /// Close this connection. The mesh has forgotten it already.
+    #[non_exhaustive]
+    Disconnect {
+        /// The connection.
+        link: LinkId,
+        /// Why.
+        reason: DisconnectReason,
+    },
+    /// Decide on a frame, and answer with [`Input::Verdict`](super::Input::Verdict).
+    ///
+    /// Its ID has been checked, so everything but the signature is what that ID stands for.
+    #[non_exhaustive]
+    Admit {
+        /// The token to repeat.
+        request: RequestId,
+        /// Who sent it.
+        peer: PeerId,
+        /// Its ID.
+        event_id: EventId,
+        /// Whose signature it claims to bear.
+        author: PublicKey,
+        /// Its kind.
+        kind: Kind,
+        /// What to pass to [`VerifiedEvent::from_json`].
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        json: Bytes,
+    },
+
+    /// A new event that matches one of this node's subscriptions.
+    #[non_exhaustive]
+    Deliver {
+        /// Who sent it.
+        peer: PeerId,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// The outcome of a `Publish` or `Replay`. Success means cached and on its way, not received.
+    #[non_exhaustive]
+    Published {
+        /// The input's token.
+        request: RequestId,
+        /// Whether the mesh took the event.
+        result: Result<(), PublishError>,
+    },
+    /// Publishing, refused earlier as [`PublishError::Busy`], will work again.
+    Ready,
+    /// The outcome of a `Subscribe`. A refusal changes nothing.
+    #[non_exhaustive]
+    Subscribed {
+        /// The input's token.
+        request: RequestId,
+        /// Whether the subscription is open.
+        result: Result<(), SubscribeError>,
+    },
+    /// A peer has subscribed, or was refused. The dialects cannot tell it of a refusal.
+    #[non_exhaustive]
+    PeerSubscribed {
+        /// The peer.
+        peer: PeerId,
+        /// Whether it will now hear of matching events.
+        result: Result<(), SubscribeError>,
+    },
+    /// A request went unanswered for too long, and the mesh has moved on. A late answer counts.
+    #[non_exhaustive]
+    TimedOut {
+        /// Who was asked.
+        peer: PeerId,
+        /// For what.
+        event_id: EventId,
+    },
+    /// A peer has been charged. Whether to drop it is the embedder's decision.
+    #[non_exhaustive]
+    Misbehaved {
+        /// The peer.
+        peer: PeerId,
+        /// The event concerned, if the record got far enough to name one.
+        event_id: Option<EventId>,
+        /// What it did.
+        offence: Offence,
+    },
+    /// Events will not cross the link to this peer, in one direction or the other.
+    #[non_exhaustive]
+    Gap {
+        /// The peer.
+        peer: PeerId,
+        /// How many events.
+        events: usize,
+        /// Why, and in which direction.
+        cause: GapCause,
+    },
+}
+
+/// Why the mesh gave up a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum DisconnectReason {
+    /// `max_peers` are connected. Newcomers never push out a peer.
+    #[error("too many peers")]
+    TooManyPeers,
+    /// A newer link to the same peer came up.
+    #[error("replaced by a newer link")]
+    Replaced,
+}
+
+/// Why an event was not published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum PublishError {
+    /// Peers have yet to fetch what fills the cache. Try again after [`Action::Ready`].
+    #[error("busy: peers have yet to fetch earlier events")]
+    Busy,
+    /// Its `expiration` time has come.
+    #[error("expired")]
+    Expired,
+    /// It is larger than `max_event_bytes`.
+    #[error("too large: {bytes} bytes, and the limit is {limit}")]
+    TooLarge {
+        /// The size of its canonical JSON.
+        bytes: usize,
+        /// The largest allowed.
+        limit: usize,
+    },
+    /// Its kind is not among `allowed_kinds`.
+    #[error("its kind is not allowed")]
+    KindNotAllowed,
+}
+
+/// What a peer was charged with. All but `Unserved` count as an invalid message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Offence {
+    /// It sent a record that does not decode, or an event that does not verify.
+    #[error(transparent)]
+    BadRecord(#[from] WireError),
+    /// It offered or pushed a kind that is not among `allowed_kinds`.
+    #[error("an event of a kind that is not allowed")]
+    KindNotAllowed,
+    /// It offered or pushed an event larger than `max_event_bytes`.
+    #[error("an event that is too large")]
+    EventTooLarge,
+    /// It sent an event that nobody asked for, in a dialect without pushes.
+    #[error("an event that was not asked for")]
+    Unsolicited,
+    /// It pushed an event that matches none of our subscriptions.
+    #[error("an event outside our subscriptions")]
+    OutsideSubscriptions,
+    /// The event has another kind or size than this peer announced.
+    #[error("an event that differs from its offer")]
+    NotAsAnnounced,
+    /// It offered an event, was asked, and never sent it.
+    #[error("an offer that was never served")]
+    Unserved,
+}
+
+/// Why events did not cross a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum GapCause {
+    /// To the peer: the event does not fit a record of its dialect.
+    #[error("withheld: too large for the link's dialect")]
+    TooLargeToSend,
+    /// To the peer: more than `max_backlog` events were waiting for the link.
+    #[error("not sent: the link's backlog is full")]
+    BacklogFull,
+    /// To the peer: the event left the cache before the link could take it.
+    #[error("not sent: no longer cached")]
+    Evicted,
+    /// To the peer: the link ended with a backlog. A reconnect replays what is still cached.
+    #[error("not sent: the link ended")]
+    LinkDown,
+    /// From the peer: it offered an event that does not fit a record of its dialect.
+    #[error("not fetched: too large for the link's dialect")]
+    TooLargeToFetch,
+    /// From the peer: its offers exceeded its quota, and the oldest was dropped.
+    #[error("not fetched: too many offers")]
+    OfferOverflow,
+    /// From the peer: its offer was not asked within `route_ttl`.
+    #[error("not fetched: the offer expired")]
+    OfferExpired,
+    /// From the peer: the embedder gave no verdict within `verdict_timeout`.
+    #[error("not admitted: no verdict in time")]
+    NoVerdict,
+}

@@ -1,0 +1,174 @@
+//! What can happen to the mesh.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+use nostr::event::EventId;
+use nostr::filter::Filter;
+
+use super::Snapshot;
+use crate::event::{EventError, VerifiedEvent};
+use crate::id::{LinkId, PeerId, RequestId};
+use crate::wire::WireError;
+
+/// An input to the [`Mesh`](super::Mesh). One that names an unknown link or request is ignored.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Input {
+    /// The deadline has come.
+    Tick,
+
+    /// A connection is ready. It replaces any other link to the same peer.
+    LinkUp {
+        /// The new connection.
+        link: LinkId,
+        /// Who is at its other end, as far as the transport can tell.
+        peer: PeerId,
+        /// What that peer speaks.
+        dialect: Dialect,
+        /// How to treat it.
+        policy: LinkPolicy,
+    },
+    /// A connection has ended.
+    LinkDown(LinkId),
+    /// The link's send queue is long enough. Report it before the next record is handled, and keep
+    /// reading: the answers that we wait for share the stream.
+    Congested(LinkId),
+    /// The link's send queue has room again.
+    Drained(LinkId),
+    /// Replaces a link's policy.
+    SetPolicy {
+        /// The connection.
+        link: LinkId,
+        /// Its new policy.
+        policy: LinkPolicy,
+    },
+
+    /// One record arrived.
+    Record {
+        /// Where it arrived.
+        link: LinkId,
+        /// Its bytes, without the length prefix.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        record: Bytes,
+    },
+    /// The transport refused a record. That counts as an invalid message from the peer.
+    BadRecord {
+        /// Where it arrived.
+        link: LinkId,
+        /// What was wrong with it.
+        error: WireError,
+    },
+    /// An event arrived in a record that the embedder has decoded and verified itself. Every rule
+    /// for frames applies, but no signature is checked again.
+    Frame {
+        /// Where it arrived.
+        link: LinkId,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// The local transport may have lost our request for an event, or the answer. The mesh moves
+    /// on at once and excuses that one attempt. Never send this on a peer's word.
+    Disrupted {
+        /// Who was asked.
+        peer: PeerId,
+        /// For what.
+        event_id: EventId,
+    },
+    /// The answer to an [`Action::Admit`](super::Action::Admit).
+    Verdict {
+        /// The action's token.
+        request: RequestId,
+        /// The decision.
+        verdict: Verdict,
+    },
+
+    /// Caches an event and spreads it. It is not delivered locally.
+    Publish {
+        /// Repeated by [`Action::Published`](super::Action::Published).
+        request: RequestId,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// Like `Publish`, but tells one peer only: for instance a stored event that it has asked for.
+    Replay {
+        /// Repeated by [`Action::Published`](super::Action::Published).
+        request: RequestId,
+        /// Who is to hear of it, if it is subscribed.
+        peer: PeerId,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// Fills the cache and the delivered IDs without telling anyone. Their TTLs start again.
+    Seed(Snapshot),
+    /// Opens or replaces a subscription of this node, beside [`Config::filters`](super::Config).
+    Subscribe {
+        /// Names the subscription.
+        request: RequestId,
+        /// What to fetch. A filter that matches nothing is left out.
+        filters: Vec<Filter>,
+    },
+    /// Ends a subscription of this node.
+    Unsubscribe(RequestId),
+    /// Stops asking for events, for when the application is behind. Offers go on being kept.
+    PauseFetching,
+    /// Ends the pause.
+    ResumeFetching,
+}
+
+/// The wire format that a link starts in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Dialect {
+    /// [`wire::array`](crate::wire::array).
+    #[default]
+    Array,
+    /// [`wire::envelope`](crate::wire::envelope).
+    Envelope,
+}
+
+/// The embedder's view of one link.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[non_exhaustive]
+pub struct LinkPolicy {
+    /// Peers with a higher priority hear of an event first. Default: 0.
+    pub priority: i32,
+    /// A score from outside, added to the mesh's own. It makes the peer known. Default: none.
+    pub score: Option<i32>,
+    /// Sends new events at once instead of offering them, where the dialect allows. Default: no.
+    pub push: bool,
+    /// What an envelope peer hears of, since it cannot subscribe. Default: everything.
+    pub filters: Vec<Filter>,
+}
+
+impl Default for LinkPolicy {
+    fn default() -> Self {
+        Self { priority: 0, score: None, push: false, filters: vec![Filter::new()] }
+    }
+}
+
+/// The embedder's decision on a delegated frame.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It verified. A verdict that carries another event than the one asked about is ignored.
+    Verified(VerifiedEvent),
+    /// It did not. The peer is charged and the next one is asked.
+    Invalid(EventError),
+    /// Local policy does not want it. Nobody is credited or charged, and it is not fetched again.
+    Dismissed,
+}
+
+impl From<Result<VerifiedEvent, EventError>> for Verdict {
+    fn from(result: Result<VerifiedEvent, EventError>) -> Self {
+        result.map_or_else(Self::Invalid, Self::Verified)
+    }
+}

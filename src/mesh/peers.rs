@@ -1,0 +1,196 @@
+//! The table of peers, connected and lately departed, with one timer for each.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+
+use super::evidence::Evidence;
+use super::fetch::{Intake, Ledger};
+use super::flow::{Pace, Stalls};
+use super::send::Outbox;
+use super::{Config, Dialect, earliest};
+use crate::bounded::{QueueMap, Timers};
+use crate::id::{LinkId, PeerId};
+use crate::seed::Salt;
+use crate::time::Instant;
+
+/// What is kept about an identity. All but `link` outlives a reconnect, so hanging up clears nothing.
+#[derive(Clone, Debug)]
+pub(super) struct Peer {
+    pub(super) link: Option<Box<Link>>,
+    pub(super) evidence: Evidence,
+    pub(super) ledger: Ledger,
+    pub(super) stalls: Stalls,
+    wake_at: Option<Instant>,
+    is_touched: bool,
+}
+
+/// What is kept about one connection.
+#[derive(Clone, Debug)]
+pub(super) struct Link {
+    pub(super) id: LinkId,
+    pub(super) dialect: Dialect,
+    pub(super) priority: i32,
+    pub(super) outside_score: Option<i32>,
+    pub(super) push: bool,
+    pub(super) is_congested: bool,
+    pub(super) intake: Intake,
+    pub(super) outbox: Outbox,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Peers {
+    all: BTreeMap<PeerId, Box<Peer>>,
+    by_link: BTreeMap<LinkId, PeerId>,
+    departed: QueueMap<PeerId, ()>,
+    timers: Timers<PeerId>,
+    /// Peers that the current input has changed, and that have yet to get their turn.
+    touched: VecDeque<PeerId>,
+    salt: Salt,
+}
+
+impl Peers {
+    pub(super) fn new(salt: Salt) -> Self {
+        Self {
+            all: BTreeMap::new(),
+            by_link: BTreeMap::new(),
+            departed: QueueMap::new(salt),
+            timers: Timers::default(),
+            touched: VecDeque::new(),
+            salt,
+        }
+    }
+
+    pub(super) fn connected(&self) -> usize {
+        self.by_link.len()
+    }
+
+    pub(super) fn departed(&self) -> usize {
+        self.departed.len()
+    }
+
+    pub(super) fn on_link(&self, link: LinkId) -> Option<PeerId> {
+        self.by_link.get(&link).copied()
+    }
+
+    pub(super) fn get(&self, id: PeerId) -> Option<&Peer> {
+        self.all.get(&id).map(|peer| &**peer)
+    }
+
+    pub(super) fn link(&self, id: PeerId) -> Option<&Link> {
+        self.get(id)?.link.as_deref()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer)> {
+        self.all.iter().map(|(id, peer)| (*id, &**peer))
+    }
+
+    pub(super) fn links(&self) -> impl Iterator<Item = (PeerId, &Link)> {
+        self.by_link.values().filter_map(|&id| Some((id, self.link(id)?)))
+    }
+
+    /// Lends a peer for changing, and books it a turn at the end of the input.
+    pub(super) fn touch(&mut self, id: PeerId) -> Option<&mut Peer> {
+        let peer = self.all.get_mut(&id)?;
+        if !core::mem::replace(&mut peer.is_touched, true) {
+            self.touched.push_back(id);
+        }
+        Some(peer)
+    }
+
+    pub(super) fn touch_link(&mut self, id: PeerId) -> Option<&mut Link> {
+        self.touch(id)?.link.as_deref_mut()
+    }
+
+    pub(super) fn touch_all_links(&mut self) {
+        for id in self.by_link.values().copied().collect::<alloc::vec::Vec<_>>() {
+            self.touch(id);
+        }
+    }
+
+    pub(super) fn next_touched(&mut self) -> Option<PeerId> {
+        self.touched.pop_front()
+    }
+
+    /// Ends a peer's turn by making sure that its timer fires no later than it has to. A timer that
+    /// is too early stays, since one idle tick is cheaper than moving it for every record.
+    pub(super) fn finish_turn(&mut self, id: PeerId, now: Instant, config: &Config, pace: Pace) {
+        let Some(peer) = self.all.get_mut(&id) else { return };
+        peer.is_touched = false;
+        let link = peer.link.as_deref();
+        let deadline = earliest([
+            peer.wake_at,
+            peer.ledger.next_expiry(config),
+            link.and_then(|link| link.intake.next_deadline(now, config, pace)),
+            link.and_then(|link| link.outbox.next_deadline(now, config, link.is_congested)),
+        ]);
+        self.timers.reset(&mut peer.wake_at, deadline, id);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    pub(super) fn pop_due(&mut self, now: Instant) -> Option<PeerId> {
+        let id = self.timers.pop_due(now)?;
+        self.touch(id)?.wake_at = None;
+        Some(id)
+    }
+
+    /// Attaches a new link to a peer that has none.
+    pub(super) fn connect(&mut self, id: PeerId, link: LinkId, dialect: Dialect, now: Instant) {
+        self.departed.remove(&id);
+        self.by_link.insert(link, id);
+        let peer = self.all.entry(id).or_insert_with(|| {
+            Box::new(Peer {
+                link: None,
+                evidence: Evidence::default(),
+                ledger: Ledger::new(self.salt),
+                stalls: Stalls::default(),
+                wake_at: None,
+                is_touched: false,
+            })
+        });
+        peer.link = Some(Box::new(Link {
+            id: link,
+            dialect,
+            priority: 0,
+            outside_score: None,
+            push: false,
+            is_congested: false,
+            intake: Intake::new(self.salt),
+            outbox: Outbox::new(dialect, peer.stalls.may_pin(now)),
+        }));
+    }
+
+    pub(super) fn disconnect(&mut self, id: PeerId) -> Option<Box<Link>> {
+        let link = self.touch(id)?.link.take()?;
+        self.by_link.remove(&link.id);
+        self.departed.push(id, ());
+        Some(link)
+    }
+
+    /// The peer that left longest ago, if more than `limit` have left.
+    pub(super) fn surplus_departed(&self, limit: usize) -> Option<PeerId> {
+        self.departed.oldest().filter(|_| self.departed.len() > limit).map(|(id, ())| *id)
+    }
+
+    pub(super) fn forget(&mut self, id: PeerId) {
+        self.departed.remove(&id);
+        if let Some(mut peer) = self.all.remove(&id) {
+            self.timers.reset(&mut peer.wake_at, None, id);
+        }
+    }
+
+    pub(super) fn check_invariants(&self) {
+        assert!(self.touched.is_empty());
+        assert_eq!(self.all.len(), self.connected() + self.departed());
+        assert_eq!(self.timers.len(), self.iter().filter(|(_, p)| p.wake_at.is_some()).count());
+        for (id, peer) in self.iter() {
+            assert!(!peer.is_touched);
+            match &peer.link {
+                Some(link) => assert_eq!(self.on_link(link.id), Some(id)),
+                None => assert!(self.departed.contains(&id)),
+            }
+        }
+    }
+}

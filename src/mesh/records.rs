@@ -1,0 +1,182 @@
+//! Where the dialects meet the rules: records in, and records out.
+
+use bytes::Bytes;
+use nostr::event::EventId;
+
+use super::fetch::Payload;
+use super::{Action, Config, Dialect, GapCause, Mesh, Offence, Step};
+use crate::event::{RawEvent, VerifiedEvent};
+use crate::id::{LinkId, PeerId};
+use crate::wire::{Inventory, WireError, array, envelope};
+
+impl Mesh {
+    /// The longest record that a link of this dialect may carry: the limit for its
+    /// [`RecordReader`](crate::wire::RecordReader).
+    pub fn max_record_bytes(&self, dialect: Dialect) -> usize {
+        match dialect {
+            Dialect::Array => array::MAX_RECORD_BYTES,
+            Dialect::Envelope => self.config.envelope.max_record_bytes(),
+        }
+    }
+
+    pub(super) fn on_record(&mut self, step: &mut Step<'_>, link: LinkId, record: &[u8]) {
+        let Some(peer) = self.peers.on_link(link) else { return };
+        let outcome = match self.peers.link(peer).map(|link| link.dialect) {
+            Some(Dialect::Array) => self.on_array_record(step, peer, record),
+            Some(Dialect::Envelope) => self.on_envelope_record(step, peer, record),
+            None => Ok(()),
+        };
+        if let Err(error) = outcome {
+            self.charge(step, peer, None, error.into());
+        }
+    }
+
+    pub(super) fn on_bad_record(&mut self, step: &mut Step<'_>, link: LinkId, error: WireError) {
+        if let Some(peer) = self.peers.on_link(link) {
+            self.charge(step, peer, None, error.into());
+        }
+    }
+
+    pub(super) fn on_verified_frame(
+        &mut self,
+        step: &mut Step<'_>,
+        link: LinkId,
+        event: VerifiedEvent,
+    ) {
+        if let Some(peer) = self.peers.on_link(link) {
+            self.on_frame(step, peer, event.id(), Payload::Verified(event));
+        }
+    }
+
+    fn on_array_record(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: PeerId,
+        record: &[u8],
+    ) -> Result<(), WireError> {
+        match array::Codec::default().parse(record)? {
+            array::Parsed::Inv(names, offer) => {
+                let size = offer.payload_bytes as usize;
+                match names.iter().find(|name| self.interests.is_open(name)) {
+                    // It may have crossed our CLOSE on the way.
+                    None => {}
+                    // Deployed clients announce events that they cannot send.
+                    Some(name) if !Dialect::Array.fits(&self.config, name, size) => {
+                        step.gap(peer, 1, GapCause::TooLargeToFetch);
+                    }
+                    Some(_) => self.on_offer(step, peer, offer),
+                }
+            }
+            array::Parsed::Want(id) => self.on_want(step, peer, id),
+            array::Parsed::Event(_, json) => {
+                let event = RawEvent::parse(json)?;
+                self.on_frame(step, peer, event.claimed_id(), Payload::Split(event));
+            }
+            array::Parsed::Req(id, filters) => self.on_req(step, peer, &id, &filters),
+            array::Parsed::Close(id) => self.on_close(peer, &id),
+            // We never send one either: older peers charge for it.
+            array::Parsed::Ok(..) => {}
+        }
+        Ok(())
+    }
+
+    fn on_envelope_record(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: PeerId,
+        record: &[u8],
+    ) -> Result<(), WireError> {
+        match self.config.envelope.parse(record)? {
+            envelope::Parsed::Inventory(offer) => self.on_offer(step, peer, offer),
+            envelope::Parsed::Want(id) => self.on_want(step, peer, id),
+            envelope::Parsed::Frame(id, json) => {
+                self.on_frame(step, peer, id, Payload::Framed(json))
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn charge(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: PeerId,
+        event_id: Option<EventId>,
+        offence: Offence,
+    ) {
+        if let Some(state) = self.peers.touch(peer) {
+            state.evidence.charge(step.now, &offence);
+        }
+        step.emit(Action::Misbehaved { peer, event_id, offence });
+    }
+}
+
+impl Dialect {
+    /// Whether an event of this size can be served under this subscription.
+    pub(super) fn fits(self, config: &Config, subscription: &str, event_bytes: usize) -> bool {
+        match self {
+            Self::Array => {
+                array::event_record_bytes(Some(subscription), event_bytes)
+                    <= array::MAX_RECORD_BYTES
+            }
+            Self::Envelope => {
+                config.envelope.frame_bytes(event_bytes) <= config.envelope.max_record_bytes()
+            }
+        }
+    }
+
+    /// `None` if the subscriptions' names alone overflow a record.
+    pub(super) fn offer<'a>(
+        self,
+        config: &Config,
+        subscriptions: impl Iterator<Item = &'a str>,
+        offer: &Inventory,
+    ) -> Option<Bytes> {
+        match self {
+            Self::Array => Some(array::inv(subscriptions, offer))
+                .filter(|record| record.len() <= array::MAX_RECORD_BYTES),
+            Self::Envelope => Some(config.envelope.inventory(offer)),
+        }
+    }
+
+    pub(super) fn want(self, config: &Config, id: &EventId) -> Bytes {
+        match self {
+            Self::Array => array::want(id),
+            Self::Envelope => config.envelope.want(id),
+        }
+    }
+
+    pub(super) fn answer(
+        self,
+        config: &Config,
+        subscription: &str,
+        event: &VerifiedEvent,
+    ) -> Bytes {
+        match self {
+            Self::Array => array::event(Some(subscription), event),
+            Self::Envelope => config.envelope.frame(event),
+        }
+    }
+
+    /// `None` where a push is not allowed, or would stretch the hop budget.
+    pub(super) fn push(self, event: &VerifiedEvent, hops: u8) -> Option<Bytes> {
+        // Unaddressed, because the TypeScript client drops an addressed event that it did not ask for.
+        self.hops_of_push().filter(|&implied| hops >= implied).map(|_| array::event(None, event))
+    }
+
+    /// The budget that a push stands for. It has no hop count, so it is passed on once.
+    pub(super) fn hops_of_push(self) -> Option<u8> {
+        match self {
+            Self::Array => Some(2),
+            Self::Envelope => None,
+        }
+    }
+
+    /// How many unanswered offers a deployed peer bears. The array client's send queue holds 74
+    /// WANTs, and the envelope mesh takes a frame as unsolicited once 4,096 newer offers have come.
+    pub(super) fn offer_window(self) -> usize {
+        match self {
+            Self::Array => 64,
+            Self::Envelope => 1_024,
+        }
+    }
+}

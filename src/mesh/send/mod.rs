@@ -1,0 +1,161 @@
+//! Giving events to peers: who hears of one, how fast, and who is served.
+
+mod fanout;
+mod marks;
+mod outbox;
+mod replay;
+mod sender;
+
+use alloc::vec::Vec;
+
+use nostr::event::EventId;
+use nostr::message::SubscriptionId;
+
+pub use self::fanout::{Candidate, select_peers};
+use self::marks::Mark;
+pub(super) use self::outbox::Outbox;
+use self::sender::Sender;
+use super::cache::{Cache, Entry, Seq};
+use super::evidence::MAX_SCORE;
+use super::peers::Peers;
+use super::{Config, GapCause, Mesh, Step};
+use crate::filter::SubscriptionStore;
+use crate::id::PeerId;
+use crate::seed::Salt;
+
+/// The parts of the mesh that sending needs, borrowed apart from the rest.
+pub(super) struct Sending<'a, 's> {
+    config: &'a Config,
+    subscriptions: &'a SubscriptionStore,
+    cache: &'a mut Cache,
+    peers: &'a mut Peers,
+    step: &'a mut Step<'s>,
+}
+
+/// One peer's subscriptions that match an event.
+type Matches<'a> = &'a [(PeerId, &'a SubscriptionId)];
+
+impl Mesh {
+    pub(super) fn sending<'a, 's>(&'a mut self, step: &'a mut Step<'s>) -> Sending<'a, 's> {
+        let Self { config, subscriptions, cache, peers, .. } = self;
+        Sending { config, subscriptions, cache, peers, step }
+    }
+
+    pub(super) fn on_want(&mut self, step: &mut Step<'_>, peer: PeerId, id: EventId) {
+        match self.cache.find(&id) {
+            Some(seq) => self.sending(step).serve(peer, seq),
+            None if self.delivered.contains(&id) => step.gap(peer, 1, GapCause::Evicted),
+            None => self.add_reverse_want(peer, id),
+        }
+    }
+}
+
+impl<'s> Sending<'_, 's> {
+    /// Tells the best `fanout` of the interested peers, and returns whether any are left.
+    pub(super) fn tell_fanout(&mut self, seq: Seq, salt: Salt) -> bool {
+        let Some(entry) = self.offerable(seq) else { return false };
+        let matches = self.subscriptions.matches(&entry.event);
+        let by_peer = || matches.chunk_by(|a, b| a.0 == b.0);
+        if by_peer().count() <= self.config.fanout {
+            by_peer().for_each(|matches| self.tell(seq, &entry, matches));
+            return false;
+        }
+        let luck = salt.mix(0, entry.event.id().as_bytes());
+        let mut candidates: Vec<_> = by_peer()
+            .filter_map(|matches| {
+                self.candidate(matches[0].0, seq, salt.mix(luck ^ matches[0].0.0, &[]))
+            })
+            .collect();
+        let interested = candidates.len();
+        let chosen =
+            select_peers(&mut candidates, self.config.fanout, self.config.unknown_peer_reserve);
+        for &Candidate { peer, .. } in chosen {
+            let from = matches.partition_point(|other| other.0 < peer);
+            let count = matches[from..].partition_point(|other| other.0 == peer);
+            self.tell(seq, &entry, &matches[from..][..count]);
+        }
+        interested > chosen.len()
+    }
+
+    /// Tells every interested peer that has not heard of the event.
+    pub(super) fn tell_everyone(&mut self, seq: Seq) {
+        let Some(entry) = self.offerable(seq) else { return };
+        let matches = self.subscriptions.matches(&entry.event);
+        matches.chunk_by(|a, b| a.0 == b.0).for_each(|matches| self.tell(seq, &entry, matches));
+    }
+
+    /// Tells one peer if it is interested, even if it has heard of the event before.
+    pub(super) fn tell_again(&mut self, peer: PeerId, seq: Seq) {
+        if let Some(mut sender) = self.to(peer) {
+            sender.tell_again(seq);
+        }
+    }
+
+    /// Notes that the peer has the event, so that it is not offered there.
+    pub(super) fn note_has(&mut self, peer: PeerId, seq: Seq) {
+        if let Some(link) = self.peers.touch_link(peer) {
+            link.outbox.note_has(self.cache, self.step.now, seq);
+        }
+    }
+
+    pub(super) fn serve(&mut self, peer: PeerId, seq: Seq) {
+        if let Some(mut sender) = self.to(peer) {
+            sender.serve(seq);
+        }
+    }
+
+    pub(super) fn start_replay(&mut self, peer: PeerId, subscription: &str) {
+        if let Some(link) = self.peers.touch_link(peer) {
+            link.outbox.start_replay(self.cache, subscription);
+        }
+    }
+
+    pub(super) fn flush(&mut self, peer: PeerId) {
+        if let Some(mut sender) = self.to(peer) {
+            sender.flush();
+        }
+    }
+
+    pub(super) fn expire_pins(&mut self, peer: PeerId) {
+        if let Some(link) = self.peers.touch_link(peer) {
+            link.outbox.expire_pins(self.cache, self.step.now, self.config);
+        }
+    }
+
+    fn offerable(&self, seq: Seq) -> Option<Entry> {
+        self.cache.get(seq).filter(|entry| entry.is_offerable(self.step.unix)).cloned()
+    }
+
+    fn candidate(&self, id: PeerId, seq: Seq, tie_break: u64) -> Option<Candidate> {
+        let peer = self.peers.get(id)?;
+        let link =
+            peer.link.as_ref().filter(|link| !link.outbox.marks(seq).intersects(Mark::INFORMED))?;
+        let observation = peer.evidence.observation(self.step.now);
+        let score = match (observation.is_known().then_some(observation.score), link.outside_score)
+        {
+            (Some(ours), Some(theirs)) => Some(ours.saturating_add(theirs)),
+            (ours, theirs) => ours.or(theirs),
+        };
+        let score = score.map(|score| score.clamp(-MAX_SCORE, MAX_SCORE));
+        Some(Candidate { peer: id, priority: link.priority, score, tie_break })
+    }
+
+    fn tell(&mut self, seq: Seq, entry: &Entry, matches: Matches<'_>) {
+        if let Some(mut sender) = self.to(matches[0].0) {
+            sender.tell(seq, entry, matches.iter().map(|(_, id)| id.as_str()));
+        }
+    }
+
+    fn to(&mut self, id: PeerId) -> Option<Sender<'_, 's>> {
+        let peer = self.peers.touch(id)?;
+        Some(Sender {
+            peer: id,
+            may_pin: peer.stalls.may_pin(self.step.now),
+            link: peer.link.as_mut()?,
+            config: self.config,
+            subscriptions: self.subscriptions,
+            cache: self.cache,
+            step: self.step,
+        })
+    }
+}

@@ -1,0 +1,248 @@
+//! The sending half of one link: what waits for it, what it may yet ask for, and the pins that follow.
+//!
+//! The old dialects have no acknowledgement. An offer counts as answered when the peer asks for it,
+//! announces the event itself, or asks for a later offer.
+
+use alloc::collections::VecDeque;
+use core::time::Duration;
+
+use super::marks::{Mark, Marks};
+use super::replay::Replays;
+use crate::bounded::Budget;
+use crate::mesh::cache::{Cache, Seq};
+use crate::mesh::{Config, Dialect, RetainedState, earliest};
+use crate::time::Instant;
+
+/// A peer that leaves a whole window of offers unanswered this long most likely has those events,
+/// so the window doubles. Its next WANT resets it.
+const WINDOW_PATIENCE: Duration = Duration::from_millis(500);
+/// The pause between two slices of a long flush, in which the driver can report congestion.
+const SLICE_INTERVAL: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Debug)]
+pub(in crate::mesh) struct Outbox {
+    marks: Marks,
+    /// Frames, and then offers, that wait for the link.
+    pub(super) owed: VecDeque<Seq>,
+    pub(super) unsent: VecDeque<Seq>,
+    pub(super) replays: Replays,
+    pub(super) repeat_budget: Budget,
+    /// Offers in the order sent. One that has lost its `AWAITED` mark stays until it is the oldest.
+    offered: VecDeque<(Seq, Instant)>,
+    base_window: usize,
+    window: usize,
+    /// Whether the marks that hold an event also pin it.
+    is_pinning: bool,
+    /// Since when we have been holding events for the peer with no sign of progress.
+    waiting_since: Instant,
+}
+
+impl Outbox {
+    pub(in crate::mesh) fn new(dialect: Dialect, is_pinning: bool) -> Self {
+        Self {
+            marks: Marks::default(),
+            owed: VecDeque::new(),
+            unsent: VecDeque::new(),
+            replays: Replays::default(),
+            repeat_budget: Budget::default(),
+            offered: VecDeque::new(),
+            base_window: dialect.offer_window(),
+            window: dialect.offer_window(),
+            is_pinning,
+            waiting_since: Instant::ZERO,
+        }
+    }
+
+    /// Releases every pin, and returns how many events were still to be sent.
+    pub(in crate::mesh) fn close(mut self, cache: &mut Cache) -> usize {
+        self.set_pinning(cache, false);
+        self.owed.len() + self.unsent.len()
+    }
+
+    /// About how many events it pins.
+    pub(in crate::mesh) fn pins(&self) -> usize {
+        if self.is_pinning { self.held() } else { 0 }
+    }
+
+    pub(super) fn marks(&self, seq: Seq) -> Mark {
+        self.marks.get(seq)
+    }
+
+    /// Changes an event's marks and keeps its pin in step. Returns the marks that it had.
+    pub(super) fn mark(&mut self, cache: &mut Cache, seq: Seq, add: Mark, remove: Mark) -> Mark {
+        let mark = self.marks.get_mut(cache, seq);
+        let before = *mark;
+        *mark = before.difference(remove).union(add);
+        match (before.intersects(Mark::HELD), mark.intersects(Mark::HELD)) {
+            (false, true) if self.is_pinning => cache.pin(seq),
+            (true, false) if self.is_pinning => cache.unpin(seq),
+            _ => {}
+        }
+        before
+    }
+
+    /// To be called before anything is added to a queue.
+    pub(super) fn start_holding(&mut self, now: Instant) {
+        if self.held() == 0 {
+            (self.waiting_since, self.window) = (now, self.base_window);
+        }
+    }
+
+    pub(super) fn note_progress(&mut self, now: Instant) {
+        self.waiting_since = now;
+    }
+
+    /// Whether another offer may go out.
+    pub(super) fn window_is_open(&mut self, now: Instant) -> bool {
+        while let Some(opens_at) = self.window_opens_at() {
+            if now < opens_at {
+                return false;
+            }
+            self.window *= 2;
+        }
+        true
+    }
+
+    pub(super) fn note_offered(
+        &mut self,
+        cache: &mut Cache,
+        now: Instant,
+        config: &Config,
+        seq: Seq,
+    ) {
+        while let Some(&(_, offered_at)) = self.offered.front()
+            && (self.offered.len() >= config.max_backlog
+                || !self.is_pinning && offered_at + config.pin_timeout <= now)
+        {
+            self.pop_offered(cache);
+        }
+        self.start_holding(now);
+        if !self.mark(cache, seq, Mark::TOLD | Mark::AWAITED, Mark::UNSENT).contains(Mark::AWAITED)
+        {
+            self.offered.push_back((seq, now));
+        }
+    }
+
+    /// The peer has asked for `seq`, so it needs none of the offers before that one.
+    pub(super) fn note_wanted(&mut self, cache: &mut Cache, now: Instant, seq: Seq, may_pin: bool) {
+        if self.marks(seq).contains(Mark::AWAITED) {
+            while self.pop_offered(cache).is_some_and(|popped| popped != seq) {}
+            self.drop_answered(cache);
+            (self.waiting_since, self.window) = (now, self.base_window);
+        }
+        if may_pin && !self.is_pinning {
+            self.set_pinning(cache, true);
+            self.waiting_since = now;
+        }
+    }
+
+    pub(super) fn note_has(&mut self, cache: &mut Cache, now: Instant, seq: Seq) {
+        let before = self.mark(cache, seq, Mark::HAS, Mark::AWAITED | Mark::UNSENT);
+        if before.contains(Mark::AWAITED) && self.drop_answered(cache) {
+            self.waiting_since = now;
+        }
+    }
+
+    /// A new subscription is offered the cache, whatever the peer heard under its other ones.
+    pub(super) fn start_replay(&mut self, cache: &Cache, subscription: &str) {
+        self.marks.forget_told();
+        self.replays.start(subscription, cache);
+    }
+
+    pub(in crate::mesh) fn cancel_replay(&mut self, subscription: &str) {
+        self.replays.cancel(subscription);
+    }
+
+    pub(super) fn expire_pins(&mut self, cache: &mut Cache, now: Instant, config: &Config) {
+        if self.pin_deadline(config).is_some_and(|deadline| deadline <= now) {
+            self.stop_pinning(cache);
+        }
+        while !self.is_pinning
+            && self.offered.front().is_some_and(|(_, at)| *at + config.pin_timeout <= now)
+        {
+            self.pop_offered(cache);
+        }
+    }
+
+    pub(in crate::mesh) fn stop_pinning(&mut self, cache: &mut Cache) {
+        self.set_pinning(cache, false);
+    }
+
+    pub(in crate::mesh) fn next_deadline(
+        &self,
+        now: Instant,
+        config: &Config,
+        is_congested: bool,
+    ) -> Option<Instant> {
+        let next_slice = now + SLICE_INTERVAL;
+        let offers_due = if self.unsent.is_empty() { self.replays.due() } else { Some(now) };
+        let sending = match offers_due {
+            _ if is_congested => None,
+            _ if !self.owed.is_empty() => Some(next_slice),
+            due => due.map(|due| due.max(next_slice).max(self.window_opens_at().unwrap_or(now))),
+        };
+        let stale = self.offered.back().filter(|_| !self.is_pinning);
+        let stale = stale.map(|(_, at)| (*at + config.pin_timeout).max(next_slice));
+        earliest([sending, self.pin_deadline(config), stale])
+    }
+
+    fn pin_deadline(&self, config: &Config) -> Option<Instant> {
+        (self.pins() > 0).then(|| self.waiting_since + config.pin_timeout)
+    }
+
+    fn held(&self) -> usize {
+        self.owed.len() + self.unsent.len() + self.offered.len()
+    }
+
+    /// `None` if it is open.
+    fn window_opens_at(&self) -> Option<Instant> {
+        let oldest_in_window = self.offered.len().checked_sub(self.window)?;
+        Some(self.offered[oldest_in_window].1 + WINDOW_PATIENCE)
+    }
+
+    fn set_pinning(&mut self, cache: &mut Cache, is_pinning: bool) {
+        if core::mem::replace(&mut self.is_pinning, is_pinning) != is_pinning {
+            let change = if is_pinning { Cache::pin } else { Cache::unpin };
+            self.marks.held().for_each(|seq| change(cache, seq));
+        }
+    }
+
+    fn pop_offered(&mut self, cache: &mut Cache) -> Option<Seq> {
+        let (seq, _) = self.offered.pop_front()?;
+        self.mark(cache, seq, Mark::empty(), Mark::AWAITED);
+        Some(seq)
+    }
+
+    /// Drops the answered offers at the front, and returns whether there were any.
+    fn drop_answered(&mut self, cache: &mut Cache) -> bool {
+        let before = self.offered.len();
+        while self.offered.front().is_some_and(|&(seq, _)| !self.marks(seq).contains(Mark::AWAITED))
+        {
+            self.pop_offered(cache);
+        }
+        self.offered.len() < before
+    }
+
+    pub(in crate::mesh) fn count(&self, state: &mut RetainedState) {
+        state.unanswered_offers += self.offered.len();
+        state.backlog += self.owed.len() + self.unsent.len();
+        state.replays += self.replays.len();
+    }
+
+    /// Calls `pin` for each event that this link should be pinning.
+    pub(in crate::mesh) fn check_invariants(&self, config: &Config, pin: &mut impl FnMut(Seq)) {
+        let offered = self.offered.iter().map(|(seq, _)| seq);
+        let queued: alloc::collections::BTreeSet<_> =
+            offered.chain(&self.owed).chain(&self.unsent).collect();
+        for seq in self.marks.held() {
+            assert!(queued.contains(&seq), "an event is held by no queue");
+            if self.is_pinning {
+                pin(seq);
+            }
+        }
+        assert!(
+            self.offered.len().max(self.owed.len()).max(self.unsent.len()) <= config.max_backlog
+        );
+        assert!(self.replays.len() <= config.subscriptions.max_subscriptions_per_peer);
+    }
+}
