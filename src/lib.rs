@@ -32,6 +32,14 @@ pub mod replay;
 pub mod router;
 pub mod store;
 
+pub mod provider;
+
+#[cfg(feature = "trace")]
+pub mod trace;
+
+#[cfg(feature = "sim")]
+pub mod sim;
+
 pub use bytes::Bytes;
 pub use nostr;
 pub use nostr::event::{Event, EventId, Kind};

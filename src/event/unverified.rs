@@ -4,10 +4,12 @@ use alloc::boxed::Box;
 use alloc::string::String;
 
 use nostr::event::{Event, EventId};
+use nostr::key::PublicKey;
 use once_cell::race::OnceBox;
 use secp256k1::{Secp256k1, VerifyOnly, XOnlyPublicKey, schnorr};
 use sha2::{Digest, Sha256};
 
+use super::tags::{self, TagRef};
 use super::{EventError, Field, VerifiedEvent};
 use crate::json::{self, WriteJson};
 
@@ -25,10 +27,10 @@ pub(crate) struct Header {
 #[derive(Clone, Debug)]
 pub(crate) struct UnverifiedEvent {
     json: Box<str>,
-    pub(crate) id: EventId,
-    pub(crate) author: [u8; 32],
+    pub(super) id: EventId,
+    pub(super) author: [u8; 32],
     pub(super) created_at: u64,
-    pub(crate) kind: u16,
+    pub(super) kind: u16,
     /// Where the values of these fields start. The others stand at fixed offsets.
     kind_at: u8,
     tags_at: u8,
@@ -99,6 +101,18 @@ impl UnverifiedEvent {
         &self.json
     }
 
+    pub(crate) fn kind(&self) -> u16 {
+        self.kind
+    }
+
+    pub(crate) fn created_at(&self) -> u64 {
+        self.created_at
+    }
+
+    pub(crate) fn tags(&self) -> impl Iterator<Item = TagRef<'_>> + Clone {
+        tags::iter(self.field(Field::Tags))
+    }
+
     /// The JSON of one field's value, with its quotes or brackets.
     pub(crate) fn field(&self, field: Field) -> &str {
         let (kind_at, tags_at) = (usize::from(self.kind_at), usize::from(self.tags_at));
@@ -112,6 +126,10 @@ impl UnverifiedEvent {
             Field::Content => self.content_at..sig_at - r#","sig":"#.len(),
             Field::Sig => sig_at..sig_at + 130,
         }]
+    }
+
+    pub(crate) fn author(&self) -> PublicKey {
+        PublicKey::from_byte_array(self.author)
     }
 
     pub(super) fn signature(&self) -> [u8; 64] {

@@ -65,7 +65,7 @@ impl VerifiedEvent {
 
     /// Who signed it.
     pub fn author(&self) -> PublicKey {
-        PublicKey::from_byte_array(self.0.event.author)
+        self.0.event.author()
     }
 
     /// When its author says that it was made.

@@ -4,7 +4,6 @@
 //! the embedder's speed.
 
 use bytes::Bytes;
-use nostr::key::PublicKey;
 
 use super::frames::Arrival;
 use super::route::Fetch;
@@ -57,8 +56,8 @@ impl Mesh {
             request,
             peer: arrival.peer,
             event_id: arrival.id,
-            author: PublicKey::from_byte_array(event.author),
-            kind: event.kind.into(),
+            author: event.author(),
+            kind: event.kind().into(),
             json: Bytes::copy_from_slice(event.json().as_bytes()),
         });
     }

@@ -34,7 +34,7 @@ impl Payload<'_> {
                 return Ok((Claim::new(event.kind(), event.size()), Body::Verified(event)));
             }
         };
-        Ok((Claim::new(event.kind.into(), event.json().len()), Body::Unverified(event)))
+        Ok((Claim::new(event.kind().into(), event.json().len()), Body::Unverified(event)))
     }
 }
 

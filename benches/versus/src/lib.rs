@@ -1,0 +1,1 @@
+//! Measures this crate beside `nostr-pubsub`.
