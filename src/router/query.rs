@@ -86,6 +86,12 @@ impl PendingQuery {
         self.datasets.iter().flat_map(|dataset| &dataset.fetches)
     }
 
+    fn has_met_a_limit(&self) -> bool {
+        let latest = self.datasets.iter().filter_map(|dataset| dataset.fetches.last());
+        let mut complete = latest.filter(|fetch| fetch.is_complete());
+        complete.any(|fetch| self.compiled.iter().any(|filter| fetch.frontier(filter).is_some()))
+    }
+
     fn open_fetch(&mut self, attempt: AttemptId) -> Option<(&mut Fetch, &[CompiledFilter])> {
         let dataset = self.datasets.iter_mut().find(|d| d.attempt() == Some(attempt))?;
         Some((dataset.fetches.last_mut()?, &self.compiled))
@@ -284,7 +290,8 @@ impl Router {
     fn advance_query(&mut self, now: Now, request: RequestId, out: &mut Vec<Action>) {
         let Some(query) = self.queries.get_mut(&request) else { return };
         query.fail_over(now.monotonic, &mut self.attempts, &self.config, out);
-        if query.attempts().next().is_some() {
+        // A refill does not wait for the other datasets, since one that hangs may use up the time.
+        if query.attempts().next().is_some() && !query.has_met_a_limit() {
             return;
         }
         let merged = query.merge(now, &self.event_policy);

@@ -1,0 +1,13 @@
+//! The router and the history cursor, through their public API.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../store/naive.rs"]
+mod naive;
+
+mod cursor;
+mod harness;
+mod live;
+mod model;
+mod publish;
+mod query;

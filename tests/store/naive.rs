@@ -1,0 +1,122 @@
+//! A small universe of events that collide often, and the rules written the slow, plain way on
+//! the `nostr` crate's types. The router's tests use it too.
+
+use std::cmp::Reverse;
+use std::sync::LazyLock;
+
+use nostr_sansio::nostr::filter::{MatchEventOptions, SingleLetterTag};
+use nostr_sansio::{Event, Filter, Kind, Timestamp, VerifiedEvent};
+use proptest::collection::vec;
+use proptest::option::weighted;
+use proptest::prelude::*;
+
+use crate::common::{EPOCH, public_key, sign};
+
+const KINDS: [u16; 6] = [1, 7, 0, 30_000, 20_000, 5];
+const TOPICS: [&str; 3] = ["a", "b", "c:d"];
+
+/// Dated within 12 seconds after `EPOCH`. Each deletion is later than what it deletes.
+pub static UNIVERSE: LazyLock<Vec<Event>> = LazyLock::new(|| {
+    let mut events: Vec<Event> = (0..90_u64)
+        .map(|n| {
+            let topic = |divisor| TOPICS[(n / divisor % 3) as usize];
+            let expiration = (EPOCH + n / 2).to_string();
+            let all: [&[&str]; 4] = [
+                &["d", topic(15)],
+                &["t", topic(2)],
+                &["t", topic(7)],
+                &["expiration", &expiration],
+            ];
+            let tags = &all[..if n % 8 == 0 { 4 } else { (n % 4) as usize }];
+            let content = format!("{n}{}", "x".repeat((n * 37 % 300) as usize));
+            sign(n % 3, KINDS[(n % 5) as usize], EPOCH + n * 7 % 11, tags, &content)
+        })
+        .collect();
+    for n in 0..12_u64 {
+        let target = &events[(n * 7) as usize];
+        let address = format!("30000:{}:{}", public_key(n / 2 % 3), TOPICS[(n / 4) as usize]);
+        let tags: [&[&str]; 2] = [&["e", &target.id.to_hex()], &["a", &address]];
+        events.push(sign(n % 2, 5, target.created_at.as_secs() + 1, &tags, ""));
+    }
+    events
+});
+
+pub static VERIFIED: LazyLock<Vec<VerifiedEvent>> =
+    LazyLock::new(|| UNIVERSE.iter().map(|event| event.try_into().unwrap()).collect());
+
+pub fn any_filter() -> impl Strategy<Value = Filter> {
+    let list = |chance, values: usize, most: usize| weighted(chance, vec(0..values, 1..=most));
+    let time = || weighted(0.25, (0..13_u64).prop_map(|n| Timestamp::from_secs(EPOCH + n)));
+    let lists = (list(0.1, UNIVERSE.len(), 30), list(0.4, 4, 2), list(0.5, KINDS.len(), 4));
+    let tags = (list(0.3, 3, 2), list(0.2, 3, 2));
+    let rest = (time(), time(), weighted(0.6, 0..8_usize), weighted(0.1, "[1-3]"));
+    (lists, tags, rest).prop_map(
+        |((ids, authors, kinds), (t, d), (since, until, limit, search))| {
+            let mut filter = Filter { since, until, limit, search, ..Filter::new() };
+            filter.ids = ids.map(|list| list.iter().map(|&n| UNIVERSE[n].id).collect());
+            filter.authors =
+                authors.map(|list| list.iter().map(|&n| public_key(n as u64)).collect());
+            filter.kinds = kinds.map(|list| list.iter().map(|&n| Kind::from(KINDS[n])).collect());
+            for (letter, list) in [(b't', t), (b'd', d)] {
+                let letter = SingleLetterTag::from_byte(letter).unwrap();
+                let values = list.map(|list| list.iter().map(|&n| TOPICS[n].to_owned()).collect());
+                filter.generic_tags.extend(values.map(|values| (letter, values)));
+            }
+            filter
+        },
+    )
+}
+
+pub fn rank(event: &Event) -> impl Ord + use<> {
+    (Reverse(event.created_at), event.id.to_hex())
+}
+
+fn values<'a>(event: &'a Event, name: &'a str) -> impl Iterator<Item = &'a str> {
+    let named = event.tags.iter().map(|tag| tag.as_slice()).filter(move |tag| tag[0] == name);
+    named.map(|tag| tag.get(1).map_or("", String::as_str))
+}
+
+pub fn address(event: &Event) -> Option<String> {
+    let identifier = match event.kind.as_u16() {
+        0 | 3 | 10_000..20_000 => "",
+        30_000..40_000 => values(event, "d").next().unwrap_or(""),
+        _ => return None,
+    };
+    Some(format!("{}:{}:{identifier}", event.kind, event.pubkey))
+}
+
+pub fn is_expired(event: &Event, now: u64) -> bool {
+    values(event, "expiration").next().is_some_and(|at| at.parse::<u64>().unwrap() <= now)
+}
+
+pub fn replaces(new: &Event, old: &Event) -> bool {
+    (new.kind, new.pubkey) == (old.kind, old.pubkey)
+        && rank(new) < rank(old)
+        && address(new).is_some_and(|at| Some(at) == address(old))
+}
+
+pub fn deletes(request: &Event, event: &Event) -> bool {
+    (request.kind.as_u16() == 5 && event.kind.as_u16() != 5 && request.pubkey == event.pubkey)
+        && (values(request, "e").any(|id| id == event.id.to_hex())
+            || event.created_at <= request.created_at
+                && values(request, "a").any(|named| Some(named) == address(event).as_deref()))
+}
+
+pub fn matches(filter: &Filter, event: &Event) -> bool {
+    filter.match_event(event, MatchEventOptions::new())
+}
+
+/// Each filter's newest matches, and of those the newest `limit`.
+pub fn scan<'a>(events: &[&'a Event], filters: &[Filter], limit: Option<usize>) -> Vec<&'a Event> {
+    let mut found = Vec::new();
+    for filter in filters {
+        let mut matching: Vec<_> = events.iter().filter(|e| matches(filter, e)).copied().collect();
+        matching.sort_by_cached_key(|event| rank(event));
+        matching.dedup_by_key(|event| event.id);
+        found.extend(matching.into_iter().take(filter.limit.unwrap_or(usize::MAX)));
+    }
+    found.sort_by_cached_key(|event| rank(event));
+    found.dedup_by_key(|event| event.id);
+    found.truncate(limit.unwrap_or(usize::MAX));
+    found
+}

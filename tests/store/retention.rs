@@ -1,0 +1,122 @@
+//! Bounds, the cost of queries, and export.
+
+use nostr_sansio::store::{Config, EventStore, Insertion, Refusal, RestoreError, RetentionPolicy};
+use nostr_sansio::{Seed, VerifiedEvent};
+use serde_json::Value;
+
+use crate::common::{self, event, filter, public_key};
+use crate::{NOW, find, store_of, store_under, store_with};
+
+fn note_at(time: u64) -> VerifiedEvent {
+    event(1, 1, time, &[], "")
+}
+
+#[test]
+fn the_retention_vectors_hold() {
+    let Some(text) = common::shared_text("interop-vectors.json") else { return };
+    let vectors: Value = serde_json::from_str(&text).unwrap();
+    let cases = vectors["retentionCases"].as_array().unwrap();
+    assert!(!cases.is_empty());
+    for case in cases {
+        let filters = case["policy"]["filters"].as_array().unwrap().iter();
+        let max_events = case["policy"]["maxEvents"].as_u64().unwrap() as usize;
+        let policy = RetentionPolicy::new(filters.map(|f| filter(&f.to_string())), max_events);
+        let json = vectors["events"][case["event"].as_str().unwrap()].to_string();
+        let event = VerifiedEvent::from_json(json).unwrap();
+        assert_eq!(case["accepts"], policy.accepts(&event), "{}", case["name"]);
+        assert_eq!(case["accepts"], store_under([policy]).insert(NOW, event).is_ok());
+    }
+}
+
+#[test]
+fn each_policy_has_room_of_its_own() {
+    let policy = |json, max_events| RetentionPolicy::new([filter(json)], max_events);
+    let mut store = store_under([policy(r#"{"kinds":[0]}"#, 1), policy(r#"{"kinds":[0,1]}"#, 2)]);
+    let profile = event(1, 0, 1, &[], "");
+    for event in [profile.clone(), note_at(10), note_at(12), note_at(11)] {
+        assert_eq!(store.insert(NOW, event), Ok(Insertion::Stored));
+    }
+    assert_eq!(store.insert(NOW, note_at(10)), Err(Refusal::NoRoom));
+    assert_eq!(store.insert(NOW, event(1, 7, 20, &[], "")), Err(Refusal::NotRetained));
+    assert_eq!(find(&store, "{}"), [note_at(12), note_at(11), profile]);
+}
+
+#[test]
+fn a_version_that_does_not_fit_leaves_the_old_one() {
+    let (old, note) = (event(1, 0, 10, &[], ""), note_at(30));
+    let mut store =
+        store_under([RetentionPolicy::default().with_max_bytes(old.size() + note.size())]);
+    store.insert(NOW, old.clone()).unwrap();
+    store.insert(NOW, note.clone()).unwrap();
+    assert_eq!(store.insert(NOW, event(1, 0, 20, &[], "x")), Err(Refusal::NoRoom));
+    assert_eq!(find(&store, "{}"), [note, old]);
+}
+
+#[test]
+fn a_deletion_outlasts_filters_and_floods() {
+    let deletion = event(1, 5, 21, &[&["e", &note_at(20).id().to_hex()]], "");
+    let mut store = store_under([RetentionPolicy::new([filter(r#"{"kinds":[1]}"#)], 3)]);
+    store.insert(NOW, deletion.clone()).unwrap();
+    (30..40).for_each(|time| assert!(store.insert(NOW, note_at(time)).is_ok()));
+    assert_eq!(store.insert(NOW, note_at(20)), Err(Refusal::Deleted));
+
+    let mut store = store_with(|config| config.deletions.max_events = 0);
+    store.insert(NOW, note_at(20)).unwrap();
+    assert_eq!(store.insert(NOW, deletion), Ok(Insertion::Applied));
+    assert_eq!(find(&store, "{}"), []);
+}
+
+#[test]
+fn indexed_queries_pass_over_other_events_and_a_search_is_cut_short() {
+    let mut store = store_with(|config| config.max_misses_per_query = 4);
+    let needle = event(2, 7, 1, &[&["t", "rare"], &["t", "common"]], "needle");
+    store.insert(NOW, needle.clone()).unwrap();
+    for time in 2..100 {
+        store.insert(NOW, event(1, 1, time, &[&["t", "common"]], "hay")).unwrap();
+    }
+    let by_author = format!(r##"{{"authors":["{}"],"#t":["common"]}}"##, public_key(2));
+    let by_id = format!(r#"{{"ids":["{}"]}}"#, needle.id());
+    let rare_last = r##"{"#t":["common"],"kinds":[7]}"##;
+    for json in [&by_author, &by_id, rare_last, r##"{"#t":["rare"]}"##, r#"{"until":1}"#] {
+        assert!(find(&store, json).iter().eq([&needle]), "{json}");
+    }
+    let answer = store.query(NOW, &[filter(r#"{"search":"needle"}"#)], None);
+    assert_eq!((answer.events, answer.is_complete), (vec![], false));
+}
+
+#[test]
+fn restoring_skips_only_the_bad_events() {
+    let events = [event(1, 1, 30, &[], "first"), note_at(20), note_at(10)];
+    let export = store_of(events.iter().rev()).export();
+    let listed = events.each_ref().map(VerifiedEvent::as_json).join(",");
+    assert_eq!(export, format!(r#"{{"version":1,"events":[{listed}]}}"#));
+
+    let mut store = store_of([&events[2]]);
+    let damaged = export.replace("first", "forged").replace(r#""events":["#, r#""events":[7,"#);
+    let restored = store.restore(NOW, damaged).unwrap();
+    assert_eq!((restored.stored, restored.skipped, restored.invalid), (1, 1, 2));
+
+    let future = r#"{"version":2,"events":{}}"#;
+    assert_eq!(store.restore(NOW, future), Err(RestoreError::UnknownVersion(2)));
+    for broken in ["", r#"{"events":[]}"#, r#"{"version":1}"#, &export[..export.len() - 2]] {
+        assert!(matches!(store.restore(NOW, broken), Err(RestoreError::Syntax(_))), "{broken}");
+    }
+    assert_eq!(find(&store, "{}"), events[1..]);
+}
+
+#[test]
+fn real_events_survive_export_and_restore() {
+    let Some(events) = common::real_events() else { return };
+    let (store, mut copy) = (store_of(&events), store_with(|_| {}));
+    assert!(store.retained_state().events > events.len() / 2);
+    copy.restore(NOW, store.export()).unwrap();
+    assert_eq!(copy.retained_state(), store.retained_state());
+    assert_eq!(find(&copy, "{}"), find(&store, "{}"));
+}
+
+#[test]
+fn bad_config_names_the_field() {
+    let mut config = Config::default();
+    config.retention.clear();
+    assert_eq!(EventStore::new(config, Seed::insecure(1)).unwrap_err().field(), "retention");
+}
