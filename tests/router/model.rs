@@ -27,7 +27,8 @@ fn run(masks: &[u8], query: Query) -> Result<(), TestCaseError> {
     };
     let number = |id| UNIVERSE.iter().position(|event| event.id == id).unwrap();
     let mut harness = Harness::with([0, 1, 2, 3].map(relay), |config| {
-        config.query_timeout = config.attempt_timeout;
+        // The source that hangs uses up all of this, and no event expires within it.
+        config.query_timeout = std::time::Duration::from_millis(500);
         config.policy.events.rules = vec![EventRule::new(unwanted(), dropping())];
     });
     harness.ms = START_SECS * 1_000;
