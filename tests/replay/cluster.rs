@@ -1,0 +1,77 @@
+//! Pods on a Redis Cluster of three primaries.
+
+use crate::faults::{BRIEF_OUTAGE, assert_survives_reset};
+use crate::servers::*;
+
+const NODE: &str = "--cluster-enabled yes";
+
+fn introduce(node: &Redis, to: &Redis) {
+    node.run(&format!("CLUSTER MEET 127.0.0.1 {} {}", to.port, to.bus_port));
+}
+
+fn cluster() -> [Redis; 3] {
+    let nodes = [(); 3].map(|()| Redis::start(NODE));
+    for (n, slots) in ["0 5460", "5461 10922", "10923 16383"].into_iter().enumerate() {
+        nodes[n].run(&format!("CLUSTER SET-CONFIG-EPOCH {}", n + 1));
+        nodes[n].run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+    }
+    (0..3).for_each(|n| introduce(&nodes[n], &nodes[(n + 1) % 3]));
+    nodes.iter().for_each(|node| node.wait_for("CLUSTER INFO", "cluster_state:ok"));
+    nodes
+}
+
+/// Uses tokens until every node holds one.
+fn use_every_node(pod: &Pod, nodes: &[Redis]) -> Vec<String> {
+    let mut used = Vec::new();
+    while nodes.iter().any(|node| node.query::<u64>("DBSIZE") == 0) {
+        used.push(pod.wait_for_service());
+    }
+    used
+}
+
+#[test]
+#[ignore = "needs redis-server; tests/run runs it"]
+fn a_token_is_admitted_once_on_a_cluster() {
+    let nodes = cluster();
+    let pods = [Pod::on(&nodes[0], PATIENT), Pod::on(&nodes[2], PATIENT)];
+    assert_admitted_once(&pods);
+    for header in use_every_node(&pods[0], &nodes) {
+        pods[1].get(&header).assert(401, "already used");
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; tests/run runs it"]
+fn one_node_restarted_empty_is_a_reset() {
+    let mut nodes = cluster();
+    let pods = [Pod::on(&nodes[0], BRIEF_OUTAGE)];
+    let used = use_every_node(&pods[0], &nodes);
+    nodes[1].kill();
+    nodes[1].restart();
+    nodes[1].wait_for("CLUSTER INFO", "cluster_state:ok");
+    assert_survives_reset(&pods, &used);
+}
+
+#[test]
+#[ignore = "needs redis-server; tests/run runs it"]
+fn a_failover_of_the_node_in_the_url_is_a_reset() {
+    let (mut nodes, replica) = (cluster(), Redis::start(NODE));
+    let primary_id: String = nodes[0].query("CLUSTER MYID");
+    nodes.iter().for_each(|node| introduce(&replica, node));
+    replica.wait_for("CLUSTER NODES", &primary_id);
+    replica.run(&format!("CLUSTER REPLICATE {primary_id}"));
+    replica.wait_for("INFO replication", "master_link_status:up");
+    let replica_id: String = replica.query("CLUSTER MYID");
+    nodes.iter().for_each(|node| node.wait_for("CLUSTER NODES", &replica_id));
+    replica.wait_for("CLUSTER INFO", "cluster_current_epoch:3");
+
+    // The replica is cut off, so that it lacks the keys when it takes over.
+    replica.run("CONFIG SET masterauth wrong masteruser nobody");
+    replica.run("CLIENT KILL TYPE master");
+    let pods = [Pod::on(&nodes[0], BRIEF_OUTAGE)];
+    let used = use_every_node(&pods[0], &nodes);
+    nodes[0].kill();
+    assert_eq!(replica.query::<u64>("DBSIZE"), 0);
+    replica.run("CLUSTER FAILOVER TAKEOVER");
+    assert_survives_reset(&pods, &used);
+}
