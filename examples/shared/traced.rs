@@ -1,0 +1,80 @@
+//! `--trace FILE` for any driver: a machine that records its inputs for the `step` example.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Deref;
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use nostr_sansio::trace::{self, Traceable};
+use nostr_sansio::{Instant, Machine, Now, Seed};
+
+/// An `M`, and the file that it is recorded in, if any. It derefs to the `M` for reading.
+#[derive(Debug)]
+pub struct Traced<M> {
+    machine: M,
+    /// Unbuffered, so that a process that is killed loses at most part of one line.
+    file: Option<File>,
+}
+
+impl<M: Traceable> Traced<M> {
+    /// Builds the machine. A file at `path` is overwritten.
+    pub fn new(config: M::Config, seed: Seed, path: Option<&Path>) -> anyhow::Result<Self> {
+        let header = trace::header::<M>(&config, seed)?;
+        let machine = M::build(config, seed).map_err(|error| anyhow!(error))?;
+        let start = |path: &Path| {
+            let file = create_private(path)
+                .and_then(|mut file| file.write_all(header.as_bytes()).map(|()| file));
+            file.with_context(|| format!("cannot write the trace {path:?}"))
+        };
+        Ok(Self { machine, file: path.map(start).transpose()? })
+    }
+}
+
+impl<M: Traceable> Machine for Traced<M> {
+    type Input = M::Input;
+    type Action = M::Action;
+
+    fn handle_input_into(&mut self, now: Now, input: M::Input, out: &mut Vec<M::Action>) {
+        let Some(file) = &mut self.file else {
+            return self.machine.handle_input_into(now, input, out);
+        };
+        let mut written = Ok(());
+        let recorded = trace::record(&mut self.machine, now, input, out, |line| {
+            if written.is_ok() {
+                written = file.write_all(line.as_bytes());
+            }
+        });
+        // A full disk ends the trace, not the service.
+        if let Err(error) = written.and(recorded.map_err(io::Error::other)) {
+            eprintln!("the trace ends here: {error}");
+            self.file = None;
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.machine.next_deadline()
+    }
+}
+
+impl<M> Deref for Traced<M> {
+    type Target = M;
+
+    fn deref(&self) -> &M {
+        &self.machine
+    }
+}
+
+/// Creates or empties a file that only its owner can read, since traces hold secrets.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let file = options.write(true).create(true).truncate(true).open(path)?;
+    // A file that was there already has kept its mode. A pipe or device is not ours to change.
+    #[cfg(unix)]
+    if file.metadata()?.is_file() {
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    }
+    Ok(file)
+}
