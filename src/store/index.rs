@@ -105,13 +105,14 @@ impl<'a> Iterator for Intersection<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         let (first, others) = self.conditions.split_first_mut()?;
         let (position, event) = first.head()?;
+        let mut furthest = position;
         for other in others {
-            other.seek(position);
-            let (ahead, _) = other.head()?;
-            if ahead != position {
-                first.seek(ahead);
-                return Some(None);
-            }
+            other.seek(furthest);
+            (furthest, _) = other.head()?;
+        }
+        if furthest != position {
+            first.seek(furthest);
+            return Some(None);
         }
         first.step_past(position);
         Some(Some(event))

@@ -85,6 +85,20 @@ fn indexed_queries_pass_over_other_events_and_a_search_is_cut_short() {
 }
 
 #[test]
+fn the_rarest_condition_bounds_the_work() {
+    let mut store = store_with(|config| config.max_misses_per_query = 4);
+    let needle = event(1, 7, 1, &[&["t", "x"]], "");
+    store.insert(NOW, needle.clone()).unwrap();
+    // The author and the tag alternate and never meet, so only the kind can make the leap.
+    for time in 2..50 {
+        let topic = ["x", "y"][time as usize % 2];
+        store.insert(NOW, event(time % 2, 1, time, &[&["t", topic]], "")).unwrap();
+    }
+    let json = format!(r##"{{"authors":["{}"],"#t":["x"],"kinds":[7]}}"##, public_key(1));
+    assert_eq!(find(&store, &json), [needle]);
+}
+
+#[test]
 fn restoring_skips_only_the_bad_events() {
     let events = [event(1, 1, 30, &[], "first"), note_at(20), note_at(10)];
     let export = store_of(events.iter().rev()).export();
