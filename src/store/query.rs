@@ -5,15 +5,10 @@ use alloc::vec::Vec;
 use nostr::event::EventId;
 use nostr::filter::Filter;
 use nostr::types::Timestamp;
-use smallvec::SmallVec;
 
 use super::EventStore;
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, standard_order};
-
-/// Candidates are first touched this many at a time, in a loop so short that the processor fetches
-/// them from memory side by side. In a large store, that waiting is most of a query's cost.
-const BATCH: usize = 32;
 
 /// The result of [`EventStore::query`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,19 +69,13 @@ impl<'a> Scan<'a> {
     ) {
         let mut wanted = filter.limit.unwrap_or(usize::MAX);
         while wanted > 0 {
-            let mut batch: SmallVec<[_; BATCH]> =
-                candidates.by_ref().take(wanted.min(BATCH)).collect();
-            if batch.is_empty() {
-                return;
-            }
-            for candidate in &mut batch {
-                *candidate = candidate.filter(|event| !event.is_expired(self.now));
-            }
-            for candidate in batch {
-                if let Some(event) = candidate.filter(|event| filter.matches(event)) {
+            let Some(candidate) = candidates.next() else { return };
+            match candidate.filter(|event| !event.is_expired(self.now) && filter.matches(event)) {
+                Some(event) => {
                     self.events.push(event);
                     wanted -= 1;
-                } else {
+                }
+                None => {
                     self.misses_left = self.misses_left.and_then(|left| left.checked_sub(1));
                     if self.misses_left.is_none() {
                         return;
