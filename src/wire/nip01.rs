@@ -1,1 +1,37 @@
-//! NIP-01 client and relay messages.
+//! The messages between a Nostr client and a relay: NIP-01, with NIP-42's `AUTH` and NIP-67's hints.
+//!
+//! Decoding refuses an oversized message unread, and returns an event only once it has verified.
+//! Elements past the ones that a message needs are ignored, since that is how NIPs extend them.
+//!
+//! ```
+//! use nostr_sansio::wire::nip01::{Codec, Hint, ToClient};
+//!
+//! let codec = Codec::new(64 * 1024);
+//! let message = codec.decode_to_client(br#"["EOSE", "feed", ["new-hint", "more"]]"#)?;
+//! assert!(matches!(message, ToClient::Eose { hint: Some(Hint::More), .. }));
+//! assert_eq!(codec.encode_to_client(&message)?, r#"["EOSE","feed",["more"]]"#);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod decode;
+mod encode;
+mod message;
+mod reason;
+
+pub use self::decode::DecodeError;
+pub use self::encode::EncodeError;
+pub use self::message::{Hint, ToClient, ToRelay};
+pub use self::reason::{Prefix, Reason};
+
+/// Reads and writes one WebSocket message at a time, within a size limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Codec {
+    max_message_bytes: usize,
+}
+
+impl Codec {
+    /// A codec for messages of up to this many bytes, counted from `[` to `]`.
+    pub const fn new(max_message_bytes: usize) -> Self {
+        Self { max_message_bytes }
+    }
+}

@@ -1,0 +1,320 @@
+//! What goes into the client and what comes out.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+use nostr::filter::Filter;
+use nostr::types::RelayUrl;
+
+use super::Challenge;
+use crate::error::Excerpt;
+use crate::event::VerifiedEvent;
+use crate::id::{LinkId, RequestId, SourceId};
+use crate::wire::nip01::{DecodeError, Reason};
+
+/// What can happen to a [`Client`](super::Client).
+///
+/// A request is named by its relay and its token together. Using a name that is still in use cancels
+/// the earlier request. Input for a link that has ended is ignored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Input {
+    /// The deadline has come.
+    Tick,
+    /// The connection of an [`Action::Connect`] is open.
+    Connected {
+        /// The connection.
+        link: LinkId,
+    },
+    /// A relay has sent a WebSocket message.
+    Received {
+        /// The connection.
+        link: LinkId,
+        /// The whole message.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        message: Bytes,
+    },
+    /// A connection has ended, or could not be opened.
+    Disconnected {
+        /// The connection.
+        link: LinkId,
+    },
+    /// Asks for stored events, page after page, until each filter has its `limit` or the relay has
+    /// no more. Any number of [`Action::Event`] and one [`Action::Fetched`] follow.
+    Fetch {
+        /// Whom to ask.
+        relay: SourceId,
+        /// The request's token.
+        request: RequestId,
+        /// An event must match one of these.
+        filters: Vec<Filter>,
+    },
+    /// Asks for new events from now on, across reconnects. `limit` plays no part: for history, fetch.
+    Subscribe {
+        /// Whom to ask.
+        relay: SourceId,
+        /// The request's token.
+        request: RequestId,
+        /// An event must match one of these.
+        filters: Vec<Filter>,
+    },
+    /// Publishes an event, as soon as there is a connection. One [`Action::Published`] follows.
+    Publish {
+        /// Where to.
+        relay: SourceId,
+        /// The request's token.
+        request: RequestId,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// Ends a request. Nothing more is said about it.
+    Cancel {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+    },
+    /// Answers [`Action::Sign`].
+    Signed {
+        /// The relay that sent the challenge.
+        relay: SourceId,
+        /// The token of the action.
+        request: RequestId,
+        /// The signed [`Challenge::to_unsigned`]. `None`, or any other event, declines.
+        event: Option<VerifiedEvent>,
+    },
+}
+
+/// What a [`Client`](super::Client) asks of its driver or its owner, or tells them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Action {
+    /// Open a WebSocket, and answer with [`Input::Connected`] or [`Input::Disconnected`].
+    #[non_exhaustive]
+    Connect {
+        /// The relay.
+        relay: SourceId,
+        /// The client's name for the connection, unique among its own.
+        link: LinkId,
+        /// The relay's address.
+        url: RelayUrl,
+    },
+    /// Send a WebSocket text message.
+    #[non_exhaustive]
+    Send {
+        /// The connection.
+        link: LinkId,
+        /// The whole message.
+        message: String,
+    },
+    /// Close a connection, or stop opening it. The client has forgotten it already.
+    #[non_exhaustive]
+    Close {
+        /// The connection.
+        link: LinkId,
+        /// Why.
+        reason: CloseReason,
+    },
+    /// Answer with [`Input::Signed`]. It comes only for a relay that has `authenticate` set.
+    #[non_exhaustive]
+    Sign {
+        /// The relay that demands it.
+        relay: SourceId,
+        /// The token to repeat, which the client picks.
+        request: RequestId,
+        /// What to sign.
+        challenge: Challenge,
+    },
+    /// An event that matches a fetch or a subscription, and has not expired. It comes once.
+    #[non_exhaustive]
+    Event {
+        /// The relay that sent it.
+        relay: SourceId,
+        /// The request that it matches.
+        request: RequestId,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// A fetch has ended. Its events stand, whatever the outcome.
+    #[non_exhaustive]
+    Fetched {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+        /// How it ended.
+        outcome: FetchOutcome,
+    },
+    /// A subscription is up to date, for the first time or after [`Action::Interrupted`].
+    #[non_exhaustive]
+    CaughtUp {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+        /// Whether events from the time without a connection may be missing.
+        has_gap: bool,
+    },
+    /// A subscription has no connection. The client keeps trying.
+    #[non_exhaustive]
+    Interrupted {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+    },
+    /// A subscription has ended for good.
+    #[non_exhaustive]
+    Ended {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+        /// `None` if there is nothing left that could match.
+        failure: Option<Failure>,
+    },
+    /// A publish has ended.
+    #[non_exhaustive]
+    Published {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+        /// How it ended.
+        outcome: PublishOutcome,
+    },
+    /// A relay that was [`Failure::Busy`] has finished a request since.
+    #[non_exhaustive]
+    Ready {
+        /// The relay.
+        relay: SourceId,
+    },
+    /// A relay has sent a `NOTICE`.
+    #[non_exhaustive]
+    Notice {
+        /// The relay.
+        relay: SourceId,
+        /// Its text.
+        text: Excerpt,
+    },
+    /// A relay's message was dropped. The connection stays up.
+    #[non_exhaustive]
+    BadMessage {
+        /// The relay.
+        relay: SourceId,
+        /// What was wrong.
+        fault: Fault,
+    },
+}
+
+/// How a fetch ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum FetchOutcome {
+    /// Each filter got its `limit`, or all that the relay has.
+    Complete,
+    /// The relay may hold events that were asked for, and paging cannot reach them.
+    MoreMayExist,
+    /// It was cut short.
+    Failed(Failure),
+}
+
+/// How a publish ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum PublishOutcome {
+    /// The relay has the event. The reason is usually empty, or says `duplicate:`.
+    Accepted(Reason),
+    /// The relay refused the event, or was never sent it.
+    Failed(Failure),
+    /// The event was sent, and no `OK` came by the deadline.
+    Unknown,
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Failure {
+    /// The relay said no, to the request or to our `AUTH`.
+    #[error("the relay refused: {0}")]
+    Refused(Reason),
+    /// There is no connection to the relay.
+    #[error("the relay cannot be reached")]
+    Unreachable,
+    /// `request_timeout` has passed.
+    #[error("the relay did not answer in time")]
+    TimedOut,
+    /// `max_requests` or `max_publish_bytes` is used up. [`Action::Ready`] follows.
+    #[error("too many requests are under way")]
+    Busy,
+    /// It exceeds `max_message_bytes` or `max_filters`.
+    #[error("the request is too large")]
+    TooLarge,
+    /// The event has expired, has kind 22242 (NIP-42) or is protected (NIP-70).
+    #[error("the event must not be forwarded")]
+    NotForwardable,
+    /// The config does not name this relay.
+    #[error("no such relay")]
+    UnknownRelay,
+}
+
+/// What was wrong with a relay's message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Fault {
+    /// It could not be read, or its event did not verify.
+    #[error(transparent)]
+    Invalid(DecodeError),
+    /// Its event does not match the filters that it was sent for.
+    #[error("the event was not asked for")]
+    OutsideFilter,
+    /// Its `AUTH` challenge is over 1,024 bytes.
+    #[error("the challenge is too long")]
+    LongChallenge,
+}
+
+/// Why the client closes a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// It did not open, or answer a probe, within `connect_timeout`.
+    #[error("the relay does not answer")]
+    Unresponsive,
+    /// Nothing needs it. The next request opens another.
+    #[error("the connection is not in use")]
+    Unused,
+}
+
+/// The size of everything that a [`Client`](super::Client) holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct RetainedState {
+    /// Connections that are open or opening.
+    pub links: usize,
+    /// Fetches, subscriptions and publishes under way.
+    pub requests: usize,
+    /// `REQ`s that are open at relays.
+    pub open_reqs: usize,
+    /// The size of the published events that await an `OK`.
+    pub publish_bytes: usize,
+    /// IDs that requests keep so as not to repeat an event.
+    pub remembered_events: usize,
+    /// Running timers.
+    pub timers: usize,
+}

@@ -1,0 +1,125 @@
+//! The client's relays and limits.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use nostr::types::RelayUrl;
+
+use crate::error::ConfigError;
+use crate::id::SourceId;
+
+/// A relay that a [`Client`](super::Client) may use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct RelayConfig {
+    /// Its name in inputs and actions.
+    pub id: SourceId,
+    /// Its `ws://` or `wss://` address.
+    pub url: RelayUrl,
+    /// Whether to authenticate if it demands that. The embedder must then answer
+    /// [`Action::Sign`](super::Action::Sign), and the relay learns its key. Default: false.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub authenticate: bool,
+}
+
+impl RelayConfig {
+    /// A relay to which the client does not authenticate.
+    pub fn new(id: SourceId, url: RelayUrl) -> Self {
+        Self { id, url, authenticate: false }
+    }
+}
+
+/// The settings of a [`Client`](super::Client). Every cap is for one relay.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[non_exhaustive]
+pub struct Config {
+    /// The only relays that it will ever connect to. Default: none.
+    pub relays: Vec<RelayConfig>,
+    /// The length of a message in either direction. Default: 1 MiB and 1 KiB.
+    pub max_message_bytes: usize,
+    /// Fetches, subscriptions and publishes under way. One more is "busy". Default: 4,096.
+    pub max_requests: usize,
+    /// The size of the published events that await an `OK`. More is "busy". Default: 16 MiB.
+    pub max_publish_bytes: usize,
+    /// Filters in one request. Default: 16.
+    pub max_filters: usize,
+    /// New events to ask for in one `REQ`. Default: 500.
+    pub page_size: usize,
+    /// Pages under way at once, since relays limit subscriptions. Others wait. Default: 8.
+    pub max_open_pages: usize,
+    /// Where paging stops for one filter, with the report that more may exist. Default: 10,000.
+    pub max_events_per_filter: usize,
+    /// How long before an outage an event may be dated and still be recovered. Default: 600 s.
+    pub look_back: Duration,
+    /// IDs that a subscription keeps from within the look-back. With more, recovery reaches less far
+    /// and says so. Default: 16,384.
+    pub max_remembered_events: usize,
+    /// Signatures remembered, for all relays together, so that each is checked once. Default: 16,384.
+    pub verification_cache: usize,
+    /// The time for a whole fetch or publish, for each `REQ` of a subscription, and for a round of
+    /// `AUTH`. Default: 10 s.
+    pub request_timeout: Duration,
+    /// The time for a connection to open, or to answer a probe. Default: 10 s.
+    pub connect_timeout: Duration,
+    /// The silence after which a connection is probed, or closed if nothing needs it. Default: 60 s.
+    pub idle_timeout: Duration,
+    /// The first delay before reconnecting. It doubles each time, and a random part of up to half is
+    /// taken off. Default: 500 ms.
+    pub min_backoff: Duration,
+    /// The longest delay, and how long a connection must last to reset the delay. Default: 30 s.
+    pub max_backoff: Duration,
+    /// How often a request is sent again after `auth-required:` on one connection. Default: 2.
+    pub max_auth_retries: u8,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            relays: Vec::new(),
+            max_message_bytes: (1 << 20) + 1_024,
+            max_requests: 4_096,
+            max_publish_bytes: 16 << 20,
+            max_filters: 16,
+            page_size: 500,
+            max_open_pages: 8,
+            max_events_per_filter: 10_000,
+            look_back: Duration::from_secs(600),
+            max_remembered_events: 16_384,
+            verification_cache: 16_384,
+            request_timeout: Duration::from_secs(10),
+            connect_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(60),
+            min_backoff: Duration::from_millis(500),
+            max_backoff: Duration::from_secs(30),
+            max_auth_retries: 2,
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+        ConfigError::refuse_zeros(&[
+            ("max_requests", self.max_requests == 0),
+            ("max_filters", self.max_filters == 0),
+            ("page_size", self.page_size == 0),
+            ("max_open_pages", self.max_open_pages == 0),
+            ("max_events_per_filter", self.max_events_per_filter == 0),
+            ("max_remembered_events", self.max_remembered_events == 0),
+            ("request_timeout", self.request_timeout.is_zero()),
+            ("connect_timeout", self.connect_timeout.is_zero()),
+            ("idle_timeout", self.idle_timeout.is_zero()),
+            ("min_backoff", self.min_backoff.is_zero()),
+        ])?;
+        let require = ConfigError::require;
+        let ids: BTreeSet<SourceId> = self.relays.iter().map(|relay| relay.id).collect();
+        require(ids.len() == self.relays.len(), "relays", "must not repeat an ID")?;
+        require(self.max_message_bytes >= 1_024, "max_message_bytes", "must be at least 1,024")?;
+        let holds = self.max_publish_bytes >= self.max_message_bytes;
+        require(holds, "max_publish_bytes", "must be at least `max_message_bytes`")?;
+        let holds = self.max_backoff >= self.min_backoff;
+        require(holds, "max_backoff", "must be at least `min_backoff`")
+    }
+}

@@ -1,0 +1,186 @@
+//! What goes into the server and what comes out.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+use nostr::filter::Filter;
+
+use crate::event::VerifiedEvent;
+use crate::id::{LinkId, RequestId};
+use crate::wire::nip01::{DecodeError, Hint, Reason};
+
+/// What can happen to a [`Server`](super::Server). An unknown link or request is ignored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Input {
+    /// The deadline has come.
+    Tick,
+    /// A client has connected.
+    Connected {
+        /// The driver's name for the connection.
+        link: LinkId,
+    },
+    /// A client has sent a WebSocket message.
+    Received {
+        /// The connection.
+        link: LinkId,
+        /// The whole message.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        message: Bytes,
+    },
+    /// The driver's queue for a client is full. Nothing is sent to it until [`Input::Drained`].
+    Congested {
+        /// The connection.
+        link: LinkId,
+    },
+    /// The driver's queue for a client has room again.
+    Drained {
+        /// The connection.
+        link: LinkId,
+    },
+    /// A connection has ended.
+    Disconnected {
+        /// The connection.
+        link: LinkId,
+    },
+    /// Answers [`Action::Query`].
+    Stored {
+        /// The query's token.
+        request: RequestId,
+        /// In any order. The server applies the filters and their limits again.
+        events: Vec<VerifiedEvent>,
+        /// Whether these are all that match, if the owner knows.
+        hint: Option<Hint>,
+    },
+    /// Refuses or ends a subscription, before or after its query is answered.
+    End {
+        /// The subscription's token.
+        request: RequestId,
+        /// What the `CLOSED` says.
+        reason: Reason,
+    },
+    /// Answers [`Action::Publish`]. Subscribers get the event only through [`Input::Live`].
+    Verdict {
+        /// The token of the publish.
+        request: RequestId,
+        /// Whether the event was taken.
+        accepted: bool,
+        /// What the `OK` says.
+        reason: Reason,
+    },
+    /// A new event, for every subscription that it matches.
+    Live {
+        /// The event.
+        event: VerifiedEvent,
+    },
+}
+
+/// What a [`Server`](super::Server) asks of its driver or its owner, or tells them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Action {
+    /// Send a WebSocket text message.
+    #[non_exhaustive]
+    Send {
+        /// The connection.
+        link: LinkId,
+        /// The whole message.
+        message: String,
+    },
+    /// Close a connection and drop its queue. The server has forgotten it already.
+    #[non_exhaustive]
+    Close {
+        /// The connection.
+        link: LinkId,
+        /// Why.
+        reason: CloseReason,
+    },
+    /// A subscription has opened, and wants matching events through [`Input::Live`].
+    #[non_exhaustive]
+    Subscribed {
+        /// Its token.
+        request: RequestId,
+        /// The client.
+        link: LinkId,
+        /// At least one. Each can match something, and has a `limit`.
+        filters: Vec<Filter>,
+    },
+    /// Answer with [`Input::Stored`] or [`Input::End`]. It follows [`Action::Subscribed`], unless
+    /// every `limit` is zero.
+    #[non_exhaustive]
+    Query {
+        /// The subscription's token.
+        request: RequestId,
+        /// The subscription's filters whose `limit` is not zero.
+        filters: Vec<Filter>,
+    },
+    /// A subscription has ended, and with it any unanswered query. It comes once for each
+    /// [`Action::Subscribed`], whoever ended it.
+    #[non_exhaustive]
+    Unsubscribed {
+        /// Its token.
+        request: RequestId,
+    },
+    /// A client has published an event. Answer with [`Input::Verdict`].
+    #[non_exhaustive]
+    Publish {
+        /// The token of the publish.
+        request: RequestId,
+        /// The client.
+        link: LinkId,
+        /// The event, which has not expired and may be forwarded.
+        event: VerifiedEvent,
+    },
+    /// A client has sent something invalid. It has been told, and keeps its connection.
+    #[non_exhaustive]
+    BadMessage {
+        /// The client.
+        link: LinkId,
+        /// What was wrong.
+        error: DecodeError,
+    },
+}
+
+/// Why the server closes a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// `max_clients` are connected already.
+    #[error("too many clients")]
+    TooManyClients,
+    /// The client has exceeded `max_backlog_bytes` or `congestion_timeout`.
+    #[error("the client does not read fast enough")]
+    TooSlow,
+}
+
+/// The size of everything that a [`Server`](super::Server) holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct RetainedState {
+    /// Connections.
+    pub clients: usize,
+    /// Open subscriptions.
+    pub subscriptions: usize,
+    /// Their filters.
+    pub filters: usize,
+    /// Events that await a verdict.
+    pub pending_publishes: usize,
+    /// Output that waits for clients to read.
+    pub backlog_bytes: usize,
+    /// Live events that wait for a query's answer.
+    pub held_bytes: usize,
+    /// Stored events whose live copy would be recognised.
+    pub overlap_ids: usize,
+    /// Live events that would be recognised.
+    pub remembered_events: usize,
+    /// Running timers.
+    pub timers: usize,
+}

@@ -1,0 +1,144 @@
+//! The server's limits.
+
+use core::time::Duration;
+
+use crate::bounded::Rate;
+use crate::error::ConfigError;
+use crate::filter::SubscriptionLimits;
+use crate::wire::nip01::Codec;
+
+/// NIP-01's limit on a subscription ID.
+pub(super) const MAX_ID_CHARS: usize = 64;
+
+/// The limits of a [`Server`](super::Server). One client's load never evicts another's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[non_exhaustive]
+pub struct Config {
+    /// Connections. One more is closed at once. Default: 16,384.
+    pub max_clients: usize,
+    /// The length of a client's message. Default: 1 MiB.
+    pub max_message_bytes: usize,
+    /// One client's subscriptions. Default: 64.
+    pub max_subscriptions: usize,
+    /// Filters in one subscription, up to [`Codec::MAX_FILTERS`]. Default: 16.
+    pub max_filters: usize,
+    /// The summed [cost](crate::filter::CompiledFilter::cost) of one client's filters.
+    /// Default: 16,384.
+    pub max_filter_cost: usize,
+    /// The `limit` of a filter that has none. Default: 500.
+    pub default_limit: usize,
+    /// What a larger `limit` is lowered to. Default: 5,000.
+    pub max_limit: usize,
+    /// One client's events that await a verdict. Default: 4,096.
+    pub max_pending_publishes: usize,
+    /// One client's `EVENT` and `REQ` messages. Default: 4,096 at once, and 1,000 a second.
+    pub request_rate: Rate,
+    /// The stored events sent for one `REQ`. Older ones are left out, with the hint `more`. It also
+    /// bounds the live events that wait for all of a client's queries. Default: 4 MiB.
+    pub max_answer_bytes: usize,
+    /// Output that waits for one client, which is closed if there is more. Events in it are shared,
+    /// not copied. Default: 16 MiB.
+    pub max_backlog_bytes: usize,
+    /// How much of a backlog is sent before the driver gets a millisecond to report congestion.
+    /// Default: 256 KiB.
+    pub burst_bytes: usize,
+    /// How long a client may stay congested before it is closed. Default: 30 s.
+    pub congestion_timeout: Duration,
+    /// How long the owner has to answer a query or to judge an event. Default: 30 s.
+    pub answer_timeout: Duration,
+    /// How long after `EOSE` a live copy of a stored event is recognised. Default: 30 s.
+    pub overlap_window: Duration,
+    /// How many of the latest live events are recognised if they come again. Default: 65,536.
+    pub remembered_events: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            max_clients: 16_384,
+            max_message_bytes: 1 << 20,
+            max_subscriptions: 64,
+            max_filters: 16,
+            max_filter_cost: 16_384,
+            default_limit: 500,
+            max_limit: 5_000,
+            max_pending_publishes: 4_096,
+            request_rate: Rate { burst: 4_096, per_second: 1_000 },
+            max_answer_bytes: 4 << 20,
+            max_backlog_bytes: 16 << 20,
+            burst_bytes: 256 << 10,
+            congestion_timeout: Duration::from_secs(30),
+            answer_timeout: Duration::from_secs(30),
+            overlap_window: Duration::from_secs(30),
+            remembered_events: 65_536,
+        }
+    }
+}
+
+impl Config {
+    /// These limits, as the `limitation` member of a NIP-11 document.
+    pub fn limitation(&self) -> Limitation {
+        Limitation {
+            max_message_length: self.max_message_bytes,
+            max_subscriptions: self.max_subscriptions,
+            max_filters: self.max_filters,
+            max_limit: self.max_limit,
+            default_limit: self.default_limit,
+            max_subid_length: MAX_ID_CHARS,
+            auth_required: false,
+            payment_required: false,
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+        ConfigError::refuse_zeros(&[
+            ("max_clients", self.max_clients == 0),
+            ("max_message_bytes", self.max_message_bytes == 0),
+            ("max_subscriptions", self.max_subscriptions == 0),
+            ("max_filters", self.max_filters == 0),
+            ("max_filter_cost", self.max_filter_cost == 0),
+            ("default_limit", self.default_limit == 0),
+            ("max_pending_publishes", self.max_pending_publishes == 0),
+            ("request_rate", self.request_rate.burst == 0 || self.request_rate.per_second == 0),
+            ("burst_bytes", self.burst_bytes == 0),
+            ("congestion_timeout", self.congestion_timeout.is_zero()),
+            ("answer_timeout", self.answer_timeout.is_zero()),
+            ("overlap_window", self.overlap_window.is_zero()),
+            ("remembered_events", self.remembered_events == 0),
+        ])?;
+        let require = ConfigError::require;
+        require(self.max_filters <= Codec::MAX_FILTERS, "max_filters", "must be at most 256")?;
+        let holds = self.max_limit >= self.default_limit;
+        require(holds, "max_limit", "must be at least `default_limit`")?;
+        let holds = self.max_answer_bytes >= self.max_message_bytes;
+        require(holds, "max_answer_bytes", "must be at least `max_message_bytes`")?;
+        let holds = self.max_backlog_bytes / 2 >= self.max_answer_bytes;
+        require(holds, "max_backlog_bytes", "must be at least twice `max_answer_bytes`")
+    }
+
+    pub(super) fn subscription_limits(&self) -> SubscriptionLimits {
+        SubscriptionLimits {
+            max_peers: self.max_clients,
+            max_subscriptions_per_peer: self.max_subscriptions,
+            max_filters_per_subscription: self.max_filters,
+            max_cost_per_peer: self.max_filter_cost,
+            max_id_bytes: 4 * MAX_ID_CHARS,
+        }
+    }
+}
+
+/// The `limitation` member of a NIP-11 document. It serialises with or without the `serde` feature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "NIP-11 defines each field")]
+pub struct Limitation {
+    pub max_message_length: usize,
+    pub max_subscriptions: usize,
+    pub max_filters: usize,
+    pub max_limit: usize,
+    pub default_limit: usize,
+    pub max_subid_length: usize,
+    pub auth_required: bool,
+    pub payment_required: bool,
+}

@@ -1,0 +1,206 @@
+//! Reading messages. The machines stop before the signature, so that cheap checks come first.
+
+use alloc::borrow::Cow;
+
+use nostr::event::EventId;
+use nostr::message::SubscriptionId;
+use smallvec::SmallVec;
+
+use super::{Codec, Hint, Reason, ToClient, ToRelay};
+use crate::error::Excerpt;
+use crate::event::{EventError, RawEvent, VerifiedEvent};
+use crate::filter::{FilterError, parse_filter};
+use crate::json::{self, Raw, Stop};
+
+/// Why some bytes are not a message that we can act on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum DecodeError {
+    /// It exceeds the codec's limit.
+    #[error("the message is {size} bytes, and the limit is {limit}")]
+    TooLarge {
+        /// Its length.
+        size: usize,
+        /// The codec's limit.
+        limit: usize,
+    },
+    /// It is not a JSON array in UTF-8.
+    #[error("not a JSON array: {0}")]
+    Syntax(Excerpt),
+    /// Its first element names no message that this end receives.
+    #[error("unknown message type `{0}`")]
+    UnknownType(Excerpt),
+    /// The element at this position is missing or has the wrong type.
+    #[error("element {0} of the message is missing or has the wrong type")]
+    Element(usize),
+    /// Its event is not valid.
+    #[error("{error}")]
+    Event {
+        /// The ID that the event claims, if that is readable, so that an `OK` can name it.
+        id: Option<EventId>,
+        /// What is wrong with it.
+        error: EventError,
+    },
+    /// A filter of a `REQ` is not valid.
+    #[error("{error}")]
+    Filter {
+        /// The subscription, so that a `CLOSED` can name it.
+        subscription: SubscriptionId,
+        /// What is wrong with the filter.
+        error: FilterError,
+    },
+    /// This `REQ` has more than [`Codec::MAX_FILTERS`].
+    #[error("too many filters in one subscription")]
+    TooManyFilters(SubscriptionId),
+    /// It is a `COUNT` (NIP-45) with this ID, which a relay that does not count answers with `CLOSED`.
+    #[error("COUNT is not implemented")]
+    Count(SubscriptionId),
+}
+
+impl Codec {
+    /// The most filters that a `REQ` can have, since a parsed one is far larger than `{}`.
+    pub const MAX_FILTERS: usize = 256;
+
+    /// Reads a client's message, and verifies its event if it has one.
+    pub fn decode_to_relay(&self, bytes: &[u8]) -> Result<ToRelay, DecodeError> {
+        Ok(match self.split_to_relay(bytes)? {
+            ToRelay::Event(event) => ToRelay::Event(verify(&event)?),
+            ToRelay::Auth(event) => ToRelay::Auth(verify(&event)?),
+            ToRelay::Req { subscription, filters } => ToRelay::Req { subscription, filters },
+            ToRelay::Close(subscription) => ToRelay::Close(subscription),
+        })
+    }
+
+    /// Reads a relay's message, and verifies its event if it has one.
+    pub fn decode_to_client(&self, bytes: &[u8]) -> Result<ToClient, DecodeError> {
+        Ok(match self.split_to_client(bytes)? {
+            ToClient::Event { subscription, event } => {
+                ToClient::Event { subscription, event: verify(&raw_event(event)?)? }
+            }
+            ToClient::Ok { id, accepted, reason } => ToClient::Ok { id, accepted, reason },
+            ToClient::Eose { subscription, hint } => ToClient::Eose { subscription, hint },
+            ToClient::Closed { subscription, reason } => ToClient::Closed { subscription, reason },
+            ToClient::Notice(text) => ToClient::Notice(text),
+            ToClient::Auth(challenge) => ToClient::Auth(challenge),
+        })
+    }
+
+    pub(crate) fn split_to_relay<'a>(
+        &self,
+        bytes: &'a [u8],
+    ) -> Result<ToRelay<RawEvent<'a>>, DecodeError> {
+        let parts = self.split(bytes)?;
+        match &*parts.string(0)? {
+            "EVENT" => raw_event(parts.read(1, Some)?).map(ToRelay::Event),
+            "AUTH" => raw_event(parts.read(1, Some)?).map(ToRelay::Auth),
+            "CLOSE" => parts.subscription().map(ToRelay::Close),
+            "COUNT" => Err(DecodeError::Count(parts.subscription()?)),
+            "REQ" => {
+                let (subscription, filters) = (parts.subscription()?, &parts.0[2..]);
+                if filters.len() > Self::MAX_FILTERS {
+                    return Err(DecodeError::TooManyFilters(subscription));
+                }
+                match filters.iter().map(|filter| parse_filter(filter.text())).collect() {
+                    Ok(filters) => Ok(ToRelay::Req { subscription, filters }),
+                    Err(error) => Err(DecodeError::Filter { subscription, error }),
+                }
+            }
+            other => Err(DecodeError::UnknownType(Excerpt::new(other))),
+        }
+    }
+
+    /// Leaves an event unread, since nobody may be waiting for it.
+    pub(crate) fn split_to_client<'a>(
+        &self,
+        bytes: &'a [u8],
+    ) -> Result<ToClient<Raw<'a>>, DecodeError> {
+        let parts = self.split(bytes)?;
+        Ok(match &*parts.string(0)? {
+            "EVENT" => {
+                ToClient::Event { subscription: parts.subscription()?, event: parts.read(2, Some)? }
+            }
+            "OK" => ToClient::Ok {
+                id: EventId::from_byte_array(parts.read(1, Raw::hex)?),
+                accepted: parts.read(2, Raw::scalar)?,
+                reason: parts.reason(3),
+            },
+            "EOSE" => ToClient::Eose { subscription: parts.subscription()?, hint: parts.hint(2) },
+            "CLOSED" => {
+                ToClient::Closed { subscription: parts.subscription()?, reason: parts.reason(2) }
+            }
+            "NOTICE" => ToClient::Notice(Excerpt::new(parts.string(1)?)),
+            "AUTH" => ToClient::Auth(parts.string(1)?.into_owned()),
+            other => return Err(DecodeError::UnknownType(Excerpt::new(other))),
+        })
+    }
+
+    fn split<'a>(&self, bytes: &'a [u8]) -> Result<Parts<'a>, DecodeError> {
+        let (size, limit) = (bytes.len(), self.max_message_bytes);
+        if size > limit {
+            return Err(DecodeError::TooLarge { size, limit });
+        }
+        let text = str::from_utf8(bytes).map_err(|e| DecodeError::Syntax(Excerpt::new(e)))?;
+        let mut parts = SmallVec::new();
+        let keep = |part| {
+            // One filter too many is enough to refuse a `REQ`.
+            if parts.len() <= 2 + Self::MAX_FILTERS {
+                parts.push(part);
+            }
+            Ok::<_, core::convert::Infallible>(())
+        };
+        json::for_each_element(text, keep)
+            .map_err(|Stop::Syntax(detail)| DecodeError::Syntax(detail))?;
+        Ok(Parts(parts))
+    }
+}
+
+/// The elements of a message.
+struct Parts<'a>(SmallVec<[Raw<'a>; 4]>);
+
+impl<'a> Parts<'a> {
+    fn read<T>(&self, at: usize, read: fn(Raw<'a>) -> Option<T>) -> Result<T, DecodeError> {
+        self.0.get(at).copied().and_then(read).ok_or(DecodeError::Element(at))
+    }
+
+    fn string(&self, at: usize) -> Result<Cow<'a, str>, DecodeError> {
+        self.read(at, Raw::string)
+    }
+
+    fn subscription(&self) -> Result<SubscriptionId, DecodeError> {
+        self.string(1).map(SubscriptionId::new)
+    }
+
+    /// A verdict stands even if its reason is missing.
+    fn reason(&self, at: usize) -> Reason {
+        Reason::quote(&self.string(at).unwrap_or_default())
+    }
+
+    /// Unknown hints are ignored. If both known ones are there, the cautious one wins.
+    fn hint(&self, at: usize) -> Option<Hint> {
+        let mut hint = None;
+        json::for_each_element(self.0.get(at)?.text(), |word| {
+            match word.string().as_deref() {
+                Some("more") => hint = Some(Hint::More),
+                Some("finish") => hint = hint.or(Some(Hint::Finish)),
+                _ => {}
+            }
+            Ok::<_, ()>(())
+        })
+        .ok()?;
+        hint
+    }
+}
+
+fn raw_event(event: Raw<'_>) -> Result<RawEvent<'_>, DecodeError> {
+    RawEvent::parse(event.text()).map_err(|error| {
+        let id = json::members(event.text(), ["id"]).ok().and_then(|[id]| id?.hex());
+        DecodeError::Event { id: id.map(EventId::from_byte_array), error }
+    })
+}
+
+fn verify(event: &RawEvent<'_>) -> Result<VerifiedEvent, DecodeError> {
+    (event.canonicalize().and_then(|event| event.verify()))
+        .map_err(|error| DecodeError::Event { id: Some(event.claimed_id()), error })
+}

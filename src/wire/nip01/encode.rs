@@ -1,0 +1,97 @@
+//! Writing messages. An event's canonical bytes are spliced in, never serialised again.
+
+use alloc::string::String;
+
+use super::{Codec, Hint, ToClient, ToRelay};
+use crate::filter::{CompiledFilter, write_filter};
+use crate::json::WriteJson;
+
+/// Why a message cannot be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EncodeError {
+    /// It would exceed the codec's limit.
+    #[error("the message would be {size} bytes, and the limit is {limit}")]
+    TooLarge {
+        /// Its length.
+        size: usize,
+        /// The codec's limit.
+        limit: usize,
+    },
+    /// No filter of a `REQ` can match an event.
+    #[error("no filter can match an event")]
+    MatchesNothing,
+}
+
+/// Room for what surrounds an event, apart from a subscription ID.
+const EVENT_FRAMING_BYTES: usize = r#"["EVENT","",]"#.len();
+
+impl Codec {
+    /// Writes a client's message. Filters that match nothing are left out, because some relays read
+    /// an empty list as "anything".
+    pub fn encode_to_relay(&self, message: &ToRelay) -> Result<String, EncodeError> {
+        let mut out = String::new();
+        match message {
+            ToRelay::Event(event) => {
+                out.reserve_exact(EVENT_FRAMING_BYTES + event.size());
+                out.raw(r#"["EVENT","#).raw(event.as_json())
+            }
+            ToRelay::Auth(event) => out.raw(r#"["AUTH","#).raw(event.as_json()),
+            ToRelay::Close(subscription) => out.raw(r#"["CLOSE","#).string(subscription.as_str()),
+            ToRelay::Req { subscription, filters } => {
+                let bare = out.raw(r#"["REQ","#).string(subscription.as_str()).len();
+                for filter in filters.iter().filter(|f| !CompiledFilter::new(f).matches_nothing()) {
+                    write_filter(out.raw(","), filter);
+                }
+                if out.len() == bare {
+                    return Err(EncodeError::MatchesNothing);
+                }
+                &mut out
+            }
+        }
+        .raw("]");
+        self.within_limit(out)
+    }
+
+    /// Writes a relay's message.
+    pub fn encode_to_client(&self, message: &ToClient) -> Result<String, EncodeError> {
+        self.within_limit(message.to_json())
+    }
+
+    fn within_limit(&self, message: String) -> Result<String, EncodeError> {
+        let (size, limit) = (message.len(), self.max_message_bytes);
+        if size <= limit { Ok(message) } else { Err(EncodeError::TooLarge { size, limit }) }
+    }
+}
+
+impl ToClient {
+    pub(crate) fn to_json(&self) -> String {
+        let mut out = String::new();
+        match self {
+            Self::Event { subscription, event } => {
+                let subscription = subscription.as_str();
+                out.reserve_exact(EVENT_FRAMING_BYTES + subscription.len() + event.size());
+                out.raw(r#"["EVENT","#).string(subscription).raw(",").raw(event.as_json())
+            }
+            Self::Ok { id, accepted, reason } => {
+                let accepted = if *accepted { ",true," } else { ",false," };
+                out.raw(r#"["OK","#).hex(id.as_bytes()).raw(accepted).string(reason.as_str())
+            }
+            Self::Eose { subscription, hint } => {
+                out.raw(r#"["EOSE","#).string(subscription.as_str()).raw(match hint {
+                    Some(Hint::Finish) => r#",["finish"]"#,
+                    Some(Hint::More) => r#",["more"]"#,
+                    None => "",
+                })
+            }
+            Self::Closed { subscription, reason } => {
+                out.raw(r#"["CLOSED","#).string(subscription.as_str());
+                out.raw(",").string(reason.as_str())
+            }
+            Self::Notice(text) => out.raw(r#"["NOTICE","#).string(text.as_str()),
+            Self::Auth(challenge) => out.raw(r#"["AUTH","#).string(challenge),
+        }
+        .raw("]");
+        out
+    }
+}

@@ -1,0 +1,83 @@
+//! What each end can say.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use nostr::event::EventId;
+use nostr::filter::Filter;
+use nostr::message::SubscriptionId;
+
+use super::Reason;
+use crate::error::Excerpt;
+use crate::event::VerifiedEvent;
+
+/// A message from a client to a relay. Outside this crate, `E` is always [`VerifiedEvent`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToRelay<E = VerifiedEvent> {
+    /// `EVENT`: publishes an event.
+    Event(E),
+    /// `REQ`: asks for stored events, and then for new ones.
+    Req {
+        /// The client's name for the subscription. Using it again replaces the subscription.
+        subscription: SubscriptionId,
+        /// An event must match one of these.
+        filters: Vec<Filter>,
+    },
+    /// `CLOSE`: ends a subscription.
+    Close(SubscriptionId),
+    /// `AUTH`: answers a challenge (NIP-42).
+    Auth(E),
+}
+
+/// A message from a relay to a client. Outside this crate, `E` is always [`VerifiedEvent`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToClient<E = VerifiedEvent> {
+    /// `EVENT`: an event for a subscription.
+    Event {
+        /// The subscription that asked for it.
+        subscription: SubscriptionId,
+        /// The event.
+        event: E,
+    },
+    /// `OK`: the verdict on an `EVENT` or an `AUTH`.
+    Ok {
+        /// The event that was judged.
+        id: EventId,
+        /// Whether the relay took it.
+        accepted: bool,
+        /// Why. It may be empty.
+        reason: Reason,
+    },
+    /// `EOSE`: the end of the stored events.
+    Eose {
+        /// The subscription, which stays open.
+        subscription: SubscriptionId,
+        /// Whether those were all, if the relay says.
+        hint: Option<Hint>,
+    },
+    /// `CLOSED`: the relay has refused or ended a subscription.
+    Closed {
+        /// The subscription.
+        subscription: SubscriptionId,
+        /// Why. It may be empty.
+        reason: Reason,
+    },
+    /// `NOTICE`: text for a person.
+    Notice(Excerpt),
+    /// `AUTH`: a challenge to sign (NIP-42).
+    Auth(String),
+}
+
+/// What a relay says about the stored events that it has sent (NIP-67).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Hint {
+    /// They were all that match.
+    Finish,
+    /// It holds more that match.
+    More,
+}
