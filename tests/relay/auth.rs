@@ -108,3 +108,15 @@ fn nothing_is_signed_unless_the_config_says_so() {
     rig.say(DEMAND);
     assert_eq!(rig.news(), [REFUSED]);
 }
+
+#[test]
+fn an_answer_that_a_newer_challenge_has_voided_is_signed_again() {
+    let mut rig = rig();
+    rig.say(r#"["AUTH","c"]"#);
+    rig.say(DEMAND);
+    sign(&mut rig, Some(proof("c")));
+    rig.say(r#"["AUTH","d"]"#);
+    verdict(&mut rig, r#"false,"invalid: old challenge""#);
+    let [Action::Sign { challenge, .. }] = &rig.told[..] else { panic!("{:?}", rig.told) };
+    assert_eq!(challenge.to_unsigned(public_key(0)).compute_id(), proof("d").id());
+}

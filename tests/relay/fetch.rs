@@ -176,7 +176,8 @@ proptest! {
         } else {
             prop_assert_eq!(news, ["1 MoreMayExist"]);
             let most_ties = dates.iter().map(|a| dates.iter().filter(|b| a == *b).count()).max();
-            prop_assert!(most_ties.unwrap() >= if hints { cap } else { 2 });
+            let fewest_in_doubt = if hints { cap } else { 2 };
+            prop_assert!(most_ties.unwrap() >= fewest_in_doubt);
         }
     }
 }

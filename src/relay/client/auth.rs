@@ -50,6 +50,8 @@ pub(super) struct Auth {
     challenge: Option<String>,
     /// The round under way, and the refusal that began it.
     round: Option<(Round, Reason)>,
+    /// How often that round has started over with a newer challenge.
+    restarts: u8,
     pub(super) timer: Option<Instant>,
     /// How many rounds have succeeded.
     pub(super) successes: u64,
@@ -59,7 +61,7 @@ pub(super) struct Auth {
 enum Round {
     AwaitingChallenge,
     Signing(RequestId, Challenge),
-    Sent(EventId),
+    Sent { id: EventId, challenge: String },
 }
 
 impl Relay {
@@ -80,6 +82,7 @@ impl Relay {
         self.awaiting_auth.push(id, ());
         if self.auth.round.is_none() {
             self.auth.round = Some((Round::AwaitingChallenge, reason));
+            self.auth.restarts = 0;
             let deadline = step.now.monotonic + step.config.request_timeout;
             step.timers.reset(&mut self.auth.timer, Some(deadline), (self.config.id, Timer::Auth));
             self.ask_for_signature(step);
@@ -119,7 +122,7 @@ impl Relay {
         }
         match event.filter(|event| challenge.is_answered_by(event)) {
             Some(event) => {
-                *round = Round::Sent(event.id());
+                *round = Round::Sent { id: event.id(), challenge: challenge.text.clone() };
                 self.link.send(step, &ToRelay::Auth(event));
             }
             None => self.fail_auth(step, None),
@@ -134,14 +137,25 @@ impl Relay {
         accepted: bool,
         reason: &Reason,
     ) {
-        let Some((Round::Sent(sent), _)) = self.auth.round else { return };
-        if sent == id && accepted {
+        let Some((round, _)) = &mut self.auth.round else { return };
+        let is_outdated = match round {
+            Round::Sent { id: sent, challenge } if *sent == id => {
+                self.auth.challenge.as_ref() != Some(challenge)
+            }
+            _ => return,
+        };
+        if accepted {
             self.end_round(step);
             self.auth.successes += 1;
             while let Some((request, ())) = self.awaiting_auth.pop_oldest() {
                 self.advance(step, request);
             }
-        } else if sent == id {
+        } else if is_outdated && self.auth.restarts < step.config.max_auth_retries {
+            // Some relays send a challenge with every refusal, and each voids the one before.
+            *round = Round::AwaitingChallenge;
+            self.auth.restarts += 1;
+            self.ask_for_signature(step);
+        } else {
             self.fail_auth(step, Some(reason.clone()));
         }
     }

@@ -169,7 +169,9 @@ async fn publishing_querying_and_paging_work_with_and_without_auth() {
         ] {
             assert_eq!(fetch(&mut reader, filter).await, (ids(expected), FetchOutcome::Complete));
         }
-        assert_eq!([writer.signatures, reader.signatures], [usize::from(auth); 2]);
+        // Each of the writer's refused events brings a new challenge, which can void its first answer.
+        assert!((usize::from(auth)..=2 * usize::from(auth)).contains(&writer.signatures));
+        assert_eq!(reader.signatures, usize::from(auth));
     }
 }
 
