@@ -203,7 +203,8 @@ fn one_clients_limits_do_not_touch_another() {
 #[test]
 fn the_owner_hears_once_of_every_end() {
     let reason = || Reason::new(Prefix::Blocked, "no");
-    let ends: [&dyn Fn(&mut Desk, RequestId) -> Vec<Action>; 6] = [
+    type End<'a> = &'a dyn Fn(&mut Desk, RequestId) -> Vec<Action>;
+    let ends: [End; 6] = [
         &|desk, _| desk.say(A, r#"["CLOSE","s"]"#),
         &|desk, _| desk.say(A, r#"["REQ","s",{}]"#),
         &|desk, _| desk.say(A, r#"["REQ","s",7]"#),
