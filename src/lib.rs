@@ -34,6 +34,9 @@ pub mod store;
 
 pub mod provider;
 
+#[cfg(feature = "arbitrary")]
+mod arbitrary;
+
 #[cfg(feature = "trace")]
 pub mod trace;
 

@@ -1,0 +1,167 @@
+//! A small mesh on loopback TCP, in which one peer never serves and one lies about sizes.
+//!
+//! It publishes a JSON Lines file, or events that it signs itself, and fails if an honest node
+//! misses an event or gets one twice.
+
+#[path = "shared/clock.rs"]
+mod clock;
+#[path = "shared/driver.rs"]
+mod driver;
+#[path = "demo/member.rs"]
+mod member;
+#[path = "shared/publisher.rs"]
+mod publisher;
+#[path = "demo/tables.rs"]
+mod tables;
+#[path = "shared/tcp.rs"]
+mod tcp;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use clap::Parser;
+use futures_util::future::select_all;
+use nostr::prelude::{EventBuilder, FinalizeEvent, Keys};
+use nostr_sansio::mesh::{Action, Config, Dialect, Input, Mesh};
+use nostr_sansio::wire::array;
+use nostr_sansio::{EventId, Kind, PeerId};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::driver::Driver;
+use crate::member::{Conduct, Member};
+use crate::publisher::{Line, Publisher};
+
+/// Moves events through a small mesh on loopback TCP that has two hostile peers.
+#[derive(Parser)]
+struct Args {
+    /// Events as JSON Lines. Without it the demo signs 2,000 of its own
+    file: Option<PathBuf>,
+}
+
+/// The first one publishes. They take turns in this order, so the hostile ones get to offer first.
+const NODES: [(&str, Conduct); 7] = [
+    ("publisher", Conduct::Honest),
+    ("never-serves", Conduct::NeverServes),
+    ("wrong-size", Conduct::WrongSize),
+    ("alder", Conduct::Honest),
+    ("birch", Conduct::Honest),
+    ("cedar", Conduct::Honest),
+    ("elm", Conduct::Honest),
+];
+/// An honest ring, and hostile short cuts from the publisher to its far side.
+const LINKS: [(usize, usize); 11] =
+    [(0, 3), (3, 4), (4, 5), (5, 6), (6, 0), (1, 0), (1, 4), (1, 5), (2, 0), (2, 4), (2, 5)];
+/// With no delivery for this long, whatever is missing counts as lost.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+type Node = Driver<Member>;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let mut publisher = match &args.file {
+        Some(path) => Publisher::open(path)?,
+        None => Publisher::new(own_events()),
+    };
+    let mut config = Config::default();
+    config.max_event_bytes = array::MAX_EVENT_BYTES;
+    let mut nodes = connect(&config).await?;
+    eprintln!("{} nodes and {} links on loopback TCP", NODES.len(), LINKS.len());
+
+    let started = Instant::now();
+    let published = spread(&mut nodes, &mut publisher).await;
+    println!(
+        "\n{} events published and {} lines refused, in {:.2} s\n",
+        published.len(),
+        publisher.refused,
+        started.elapsed().as_secs_f64()
+    );
+    tables::print(&mut nodes);
+
+    let (lost, repeated) =
+        (missing(&nodes, &published), receivers(&nodes).map(|n| n.repeats).sum::<u64>());
+    ensure!(lost == 0 && repeated == 0, "{lost} deliveries were lost and {repeated} repeated");
+    ensure!(!published.is_empty(), "there was no event to publish");
+    println!("\nEvery honest node got all {} events exactly once.", published.len());
+    Ok(())
+}
+
+fn own_events() -> impl Iterator<Item = Line> {
+    let authors: Vec<_> = (0..20).map(|_| Keys::generate()).collect();
+    (1..=2_000).zip(authors.into_iter().cycle()).map(|(n, keys)| {
+        let note =
+            EventBuilder::new(Kind::TextNote, format!("Note {n}. {}", "Hello, mesh! ".repeat(11)));
+        (n, note.finalize(&keys).map_err(Into::into).and_then(|event| Ok(event.try_into()?)))
+    })
+}
+
+async fn connect(config: &Config) -> anyhow::Result<Vec<Node>> {
+    let mut nodes = Vec::new();
+    for (name, conduct) in NODES {
+        let mesh = Mesh::new(config.clone(), clock::random_seed())?;
+        let links = tcp::Links::new(Dialect::Array, mesh.max_record_bytes(Dialect::Array));
+        nodes.push(Driver::new(Member::new(name, conduct, mesh), links));
+    }
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    for (a, b) in LINKS {
+        nodes[a].links.attach(PeerId(b as u64), TcpStream::connect(listener.local_addr()?).await?);
+        nodes[b].links.attach(PeerId(a as u64), listener.accept().await?.0);
+    }
+    for _ in 0..2 * LINKS.len() {
+        while !matches!(next_action(&mut nodes).await, Action::PeerSubscribed { .. }) {}
+    }
+    Ok(nodes)
+}
+
+/// Publishes everything, and runs until it has arrived or nothing moves any more.
+async fn spread(nodes: &mut [Node], publisher: &mut Publisher) -> HashSet<EventId> {
+    let (mut published, mut latest, mut is_reading) = (HashSet::new(), None, true);
+    let (mut arrived, mut moved_at) = (0, Instant::now());
+    let mut progress = tokio::time::interval(Duration::from_millis(250));
+    loop {
+        tokio::select! {
+            action = next_action(nodes) => {
+                publisher.observe(&action);
+                if let Action::Published { result: Ok(()), .. } = action {
+                    published.extend(latest);
+                }
+            }
+            input = publisher.next() => match input {
+                Some(input) => {
+                    if let Input::Publish { event, .. } = &input {
+                        latest = Some(event.id());
+                    }
+                    nodes[0].handle(input);
+                }
+                None => is_reading = false,
+            },
+            _ = progress.tick() => {
+                let due = published.len() * receivers(nodes).count();
+                let before = std::mem::replace(&mut arrived, due - missing(nodes, &published));
+                if arrived > before {
+                    eprintln!("published {:>6}   delivered {arrived:>7} of {due}", published.len());
+                    moved_at = Instant::now();
+                } else if !is_reading && (arrived == due || moved_at.elapsed() > PATIENCE) {
+                    return published;
+                }
+            }
+        }
+    }
+}
+
+async fn next_action(nodes: &mut [Node]) -> Action {
+    match nodes.iter_mut().find_map(Driver::try_next) {
+        Some(action) => action,
+        None => select_all(nodes.iter_mut().map(|node| Box::pin(node.next()))).await.0,
+    }
+}
+
+fn receivers(nodes: &[Node]) -> impl Iterator<Item = &Member> {
+    nodes[1..].iter().map(|node| &node.mesh).filter(|member| member.conduct == Conduct::Honest)
+}
+
+fn missing(nodes: &[Node], published: &HashSet<EventId>) -> usize {
+    receivers(nodes).map(|member| published.difference(&member.delivered).count()).sum()
+}

@@ -1,0 +1,46 @@
+//! The demo's results.
+
+use nostr_sansio::mesh::Input;
+use nostr_sansio::{Machine, Now, PeerId};
+
+use crate::member::Conduct;
+use crate::{NODES, Node};
+
+pub fn print(nodes: &mut [Node]) {
+    println!(
+        "{:<13} {:>9} {:>10} {:>10} {:>10}",
+        "node", "delivered", "duplicates", "bytes in", "bytes out"
+    );
+    for Node { mesh: member, links, .. } in nodes.iter() {
+        let (name, delivered, repeats) = (member.name, member.delivered.len(), member.repeats);
+        println!(
+            "{name:<13} {delivered:>9} {repeats:>10} {:>10} {:>10}",
+            links.bytes_read, links.bytes_written
+        );
+    }
+
+    println!(
+        "\nWhat honest nodes make of their peers, with the clock wound on until open requests expire:"
+    );
+    println!(
+        "{:<10} {:<13} {:>7} {:>6} {:>7} {:>8} {:>8}",
+        "node", "peer", "score", "served", "invalid", "unserved", "timeouts"
+    );
+    for node in nodes.iter_mut().filter(|node| node.mesh.conduct == Conduct::Honest) {
+        let (now, member) = (node.clock.now(), &mut node.mesh);
+        let later = Now { monotonic: now.monotonic + member.mesh.config().route_ttl, ..now };
+        let _ = member.mesh.handle_input(later, Input::Tick);
+        for (peer, (peer_name, _)) in (0..).map(PeerId).zip(NODES) {
+            let Some(seen) = member.mesh.observation(peer) else { continue };
+            println!(
+                "{:<10} {peer_name:<13} {:>7} {:>6} {:>7} {:>8} {:>8}",
+                member.name,
+                if seen.is_known() { seen.score.to_string() } else { "unknown".into() },
+                seen.valid_frames,
+                seen.invalid_messages,
+                seen.unserved_inventories,
+                member.timeouts.get(&peer).unwrap_or(&0),
+            );
+        }
+    }
+}

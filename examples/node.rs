@@ -1,0 +1,185 @@
+//! A mesh node on plain TCP, which authenticates nobody.
+//!
+//! It prints each event that a peer delivers as one line of JSON, and relays it.
+//!
+//! ```text
+//! node --listen 127.0.0.1:7368
+//! node --listen 127.0.0.1:0 --connect 127.0.0.1:7368 --publish events.jsonl
+//! ```
+
+#[path = "shared/clock.rs"]
+mod clock;
+#[path = "shared/driver.rs"]
+mod driver;
+#[path = "shared/publisher.rs"]
+mod publisher;
+#[path = "node/report.rs"]
+mod report;
+#[path = "shared/tcp.rs"]
+mod tcp;
+#[path = "shared/traced.rs"]
+mod traced;
+#[path = "node/verifiers.rs"]
+mod verifiers;
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::BytesMut;
+use clap::{Parser, ValueEnum};
+use nostr_sansio::filter::parse_filter;
+use nostr_sansio::mesh::{Action, Admission, Config, Dialect, Input, Mesh};
+use nostr_sansio::wire::{array, envelope};
+use nostr_sansio::{Filter, PeerId};
+use tokio::io::AsyncWriteExt;
+
+use crate::driver::Driver;
+use crate::publisher::Publisher;
+use crate::report::Report;
+use crate::traced::Traced;
+use crate::verifiers::Verifiers;
+
+/// A mesh node on plain TCP, which authenticates nobody. Delivered events go to standard output.
+#[derive(Parser)]
+struct Args {
+    /// Where to accept peers. A port alone means loopback, and port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = tcp::listen_address)]
+    listen: String,
+    /// A peer to dial, and to redial when the connection is lost
+    #[arg(long, value_name = "ADDR")]
+    connect: Vec<String>,
+    /// What the peers speak
+    #[arg(long, value_enum, default_value = "array")]
+    dialect: DialectName,
+    /// Fetch, print and relay only what one of these NIP-01 filters matches
+    #[arg(long, value_name = "JSON", value_parser = parse_filter)]
+    filter: Vec<Filter>,
+    /// Publish the events in a JSON Lines file, or on standard input
+    #[arg(long, value_name = "FILE|-")]
+    publish: Option<PathBuf>,
+    /// The envelope dialect's protocol name
+    #[arg(long, value_name = "NAME", default_value = "nostr.pubsub")]
+    protocol: String,
+    /// The envelope dialect's version
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    protocol_version: u8,
+    /// Check signatures on this many worker threads
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    verify_threads: u8,
+    /// Record every input for the `step` debugger. The file holds the events and the secret seed
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DialectName {
+    Array,
+    Envelope,
+}
+
+/// Fetching pauses while this much output waits for its reader.
+const MAX_UNPRINTED_BYTES: usize = 4 << 20;
+/// Publishing waits for each dialled peer to subscribe, but only this long once it is connected.
+const SUBSCRIBE_WAIT: Duration = Duration::from_secs(2);
+
+impl Args {
+    fn dialect(&self) -> Dialect {
+        match self.dialect {
+            DialectName::Array => Dialect::Array,
+            DialectName::Envelope => Dialect::Envelope,
+        }
+    }
+
+    fn config(&self) -> Config {
+        let mut config = Config::default();
+        config.envelope = envelope::Codec::new(&self.protocol, self.protocol_version);
+        if !self.filter.is_empty() {
+            config.filters = self.filter.clone();
+        }
+        if self.dialect() == Dialect::Array {
+            config.max_event_bytes = array::MAX_EVENT_BYTES;
+        }
+        if self.verify_threads > 0 {
+            config.admission = Admission::Delegated;
+        }
+        config
+    }
+}
+
+fn main() -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(run(Args::parse()));
+    // A write to a pipe that nobody reads must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn run(args: Args) -> anyhow::Result<()> {
+    let mut publisher = match &args.publish {
+        Some(path) => Publisher::open(path)?,
+        None => Publisher::new(std::iter::empty()),
+    };
+    let mesh = Traced::<Mesh>::new(args.config(), clock::random_seed(), args.trace.as_deref())?;
+    let links = tcp::Links::new(args.dialect(), mesh.max_record_bytes(args.dialect()));
+    let mut driver = Driver::new(mesh, links);
+    let mut verifiers = Verifiers::start(args.verify_threads);
+
+    let mut interrupted = Box::pin(tokio::signal::ctrl_c());
+    // The first poll installs the handler, which has to be there before anyone knows that we run.
+    let _ = futures_util::poll!(&mut interrupted);
+    let address = driver.links.listen(&args.listen).await;
+    eprintln!(
+        "listening on {}",
+        address.with_context(|| format!("cannot listen on {:?}", args.listen))?
+    );
+    let mut awaited: BTreeSet<PeerId> =
+        args.connect.into_iter().map(|a| driver.links.dial(a)).collect();
+
+    let (mut stdout, mut unprinted) = (tokio::io::stdout(), BytesMut::new());
+    let (mut report, mut is_paused) = (Report::default(), false);
+    let mut roll_call = tokio::time::interval(SUBSCRIBE_WAIT / 4);
+    loop {
+        let mut first = None;
+        tokio::select! {
+            action = driver.next() => first = Some(action),
+            verdicts = verifiers.next() => verdicts.for_each(|verdict| driver.handle(verdict)),
+            input = publisher.next(), if awaited.is_empty() && args.publish.is_some() => match input {
+                Some(input) => driver.handle(input),
+                None => eprintln!("published {} events, refused {}", publisher.published, publisher.refused),
+            },
+            written = stdout.write_buf(&mut unprinted), if !unprinted.is_empty() => match written {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
+                written => drop(written.context("cannot write to standard output")?),
+            },
+            _ = roll_call.tick(), if !awaited.is_empty() => {
+                awaited.retain(|&peer| driver.links.connected_for(peer) < Some(SUBSCRIBE_WAIT));
+            }
+            _ = &mut interrupted => break,
+        }
+        while let Some(action) = first.take().or_else(|| driver.try_next()) {
+            publisher.observe(&action);
+            report.observe(&action);
+            match action {
+                Action::Deliver { event, .. } => {
+                    unprinted.extend_from_slice(event.as_json().as_bytes());
+                    unprinted.extend_from_slice(b"\n");
+                }
+                Action::Admit { request, json, .. } => verifiers.submit(request, json),
+                Action::PeerSubscribed { peer, .. } => drop(awaited.remove(&peer)),
+                _ => {}
+            }
+        }
+        if is_paused != (unprinted.len() > MAX_UNPRINTED_BYTES) {
+            is_paused = !is_paused;
+            driver.handle(if is_paused { Input::PauseFetching } else { Input::ResumeFetching });
+        }
+    }
+
+    let last_words = async { stdout.write_all(&unprinted).await.and(stdout.flush().await) };
+    let _ = tokio::time::timeout(Duration::from_secs(2), last_words).await;
+    report.print_summary(&publisher, &driver.links, &driver.mesh);
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! The three things that a machine cannot get for itself: the time, a wake-up and a seed.
+
+use std::pin::Pin;
+use std::time::{Duration, SystemTime};
+
+use nostr_sansio::{Instant, Now, Seed};
+use tokio::time::Sleep;
+
+pub struct Clock {
+    start: tokio::time::Instant,
+    /// One timer, moved as needed, because making a new one for every input is slow.
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        let start = tokio::time::Instant::now();
+        Self { start, timer: Box::pin(tokio::time::sleep_until(start)) }
+    }
+
+    pub fn now(&self) -> Now {
+        Now::new(self.start.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+
+    /// Waits for a machine's deadline, or for ever if it has none.
+    pub async fn until(&mut self, deadline: Option<Instant>) {
+        let since_start = deadline.map(|deadline| Duration::from_micros(deadline.as_micros()));
+        let Some(deadline) = since_start.and_then(|since| self.start.checked_add(since)) else {
+            return std::future::pending().await;
+        };
+        if self.timer.deadline() != deadline {
+            self.timer.as_mut().reset(deadline);
+        }
+        self.timer.as_mut().await;
+    }
+}
+
+pub fn random_seed() -> Seed {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).expect("the operating system has a random number generator");
+    Seed::new(secret)
+}

@@ -1,0 +1,1 @@
+//! `Arbitrary` for the inputs of every machine.

@@ -1,0 +1,179 @@
+//! The `node` and `demo` examples, as processes on loopback.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::LazyLock;
+
+use common::process::{PATIENCE, Process, example};
+use common::*;
+use nostr_sansio::VerifiedEvent;
+use nostr_sansio::wire::length_prefix;
+
+fn node(args: &[&str]) -> (Process, String) {
+    let process = Process::spawn(example("node").args(["--listen", "127.0.0.1:0"]).args(args));
+    let address = process.wait_for("listening on ");
+    (process, address)
+}
+
+fn write_records(stream: &mut TcpStream, records: &[&[u8]]) {
+    let framed = records.iter().flat_map(|record| [&length_prefix(record)[..], record].concat());
+    stream.write_all(&Vec::from_iter(framed)).unwrap();
+}
+
+/// Checks that the node prints exactly these lines, each once, and returns its summary.
+fn expect_exactly(mut node: Process, expected: &[String]) -> String {
+    let printed: BTreeSet<String> = expected.iter().map(|_| node.line()).collect();
+    assert!(printed == expected.iter().cloned().collect(), "events were repeated or changed");
+    node.signal("INT");
+    assert!(node.wait().success());
+    assert_eq!(node.stdout.iter().count(), 0, "events were repeated");
+    node.wait_for("summary:");
+    Vec::from_iter(node.stderr.iter()).join("\n")
+}
+
+fn lines(events: &[VerifiedEvent]) -> Vec<String> {
+    events.iter().map(|event| event.as_json().to_owned()).collect()
+}
+
+/// More than a cache holds, so only flow control gets them all across.
+static BURST: LazyLock<Vec<String>> = LazyLock::new(|| {
+    (0..20_000).map(|n| sign(n % 7, 1, EPOCH, &[], &format!("{n:0158}")).as_json()).collect()
+});
+
+fn cross_a_chain(args: &[&str], with_deaf_peer: bool) {
+    let (last, last_address) = node(args);
+    let (middle, middle_address) = node(&[args, &["--connect", &last_address]].concat());
+    middle.wait_for("subscribed");
+    let _deaf = with_deaf_peer.then(|| {
+        let mut stream = TcpStream::connect(&middle_address).unwrap();
+        write_records(&mut stream, &[br#"["REQ","all",{}]"#]);
+        middle.wait_for("subscribed");
+        stream
+    });
+    let (mut first, _) = node(&[args, &["--connect", &middle_address, "--publish", "-"]].concat());
+    first.stdin().write_all(BURST.join("\n").as_bytes()).unwrap();
+    assert_eq!(first.wait_for("published "), "20000 events, refused 0");
+    assert!(expect_exactly(last, &BURST).contains("delivered  20000 events"));
+    expect_exactly(middle, &BURST);
+}
+
+#[test]
+fn a_burst_crosses_a_chain_of_three() {
+    cross_a_chain(&[], false);
+}
+
+#[test]
+fn a_burst_crosses_a_chain_past_a_peer_that_never_reads() {
+    cross_a_chain(&[], true);
+}
+
+#[test]
+fn bad_lines_are_named_and_the_others_go_through() {
+    let good: Vec<_> = (0..5).map(note).collect();
+    let json = lines(&good);
+    let expired = event(1, 1, 50, &[&["expiration", "100"]], "");
+    let input = [
+        format!("\u{feff}{}\r", json[0]),
+        String::new(),
+        format!(r#"["EVENT",{}]"#, json[1]),
+        "{\"id\":\u{1b}[2J".into(),
+        format!(r#"  ["EVENT","sub",{}]"#, json[2]),
+        expired.as_json().into(),
+        sized_note(0, (1 << 20) + 1).as_json().into(),
+        json[3].replace("note", "vote"),
+        "x".repeat(9 << 20),
+        json[3].clone(),
+        json[4].clone(),
+    ];
+    for dialect in ["array", "envelope"] {
+        let (receiver, address) = node(&["--dialect", dialect]);
+        let (mut sender, _) =
+            node(&["--dialect", dialect, "--connect", &address, "--publish", "-"]);
+        sender.stdin().write_all(input.join("\n").as_bytes()).unwrap();
+        assert!(sender.wait_for("line 4: ").starts_with("not a JSON object"));
+        assert_eq!(sender.wait_for("line 6: "), format!("event {}: expired", expired.id()));
+        assert!(sender.wait_for("line 7: ").contains("too large: 1048577 bytes"));
+        assert_eq!(sender.wait_for("line 8: "), "the ID is not the hash of the event");
+        assert!(sender.wait_for("line 9: ").starts_with("too large"));
+        assert_eq!(sender.wait_for("published "), "5 events, refused 5");
+        expect_exactly(receiver, &json);
+    }
+}
+
+#[test]
+fn filters_choose_what_is_printed_also_with_worker_threads() {
+    let events: Vec<_> =
+        (0..300).map(|n| event(n, [1, 7, 9][n as usize % 3], EPOCH, &[], "")).collect();
+    let wanted: Vec<_> =
+        events.iter().filter(|event| event.kind().as_u16() != 9).cloned().collect();
+    for dialect in ["array", "envelope"] {
+        let filters = ["--filter", r#"{"kinds":[1]}"#, "--filter", r#"{"kinds":[7]}"#];
+        let (receiver, address) =
+            node(&[&filters[..], &["--dialect", dialect, "--verify-threads", "2"]].concat());
+        let (mut sender, _) =
+            node(&["--dialect", dialect, "--connect", &address, "--publish", "-"]);
+        sender.stdin().write_all(lines(&events).join("\n").as_bytes()).unwrap();
+        expect_exactly(receiver, &lines(&wanted));
+    }
+}
+
+#[test]
+fn bad_records_cost_nothing_else_in_the_same_read() {
+    let (receiver, address) = node(&[]);
+    let push = |n| format!(r#"["EVENT",{}]"#, note(n).as_json()).into_bytes();
+    let mut stream = TcpStream::connect(address).unwrap();
+    write_records(&mut stream, &[&push(1), b"junk", b"", &vec![b' '; 2 << 20], &push(2)]);
+    assert!(receiver.wait_for("a record of 2097152 bytes").starts_with(" exceeds the limit"));
+    assert!(expect_exactly(receiver, &lines(&[note(1), note(2)])).contains("3 offences"));
+}
+
+#[test]
+fn a_lost_connection_is_dialled_again() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (_node, _) = node(&["--connect", &listener.local_addr().unwrap().to_string()]);
+    for _ in 0..2 {
+        let (mut stream, _) = listener.accept().unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut greeting = [0; 6];
+        stream.read_exact(&mut greeting).unwrap();
+        assert_eq!(&greeting[4..], b"[\"");
+    }
+}
+
+#[test]
+fn bad_arguments_are_refused_by_name() {
+    let cases = [
+        (["--filter", r##"{"#word":["x"]}"##], "unknown filter key `#word`"),
+        (["--publish", "no/such/file"], "cannot read \"no/such/file\""),
+        (["--listen", "127.0.0.1:99999"], "cannot listen on"),
+    ];
+    for (args, message) in cases {
+        let output = example("node").args(args).output().unwrap();
+        assert!(!output.status.success());
+        assert!(String::from_utf8_lossy(&output.stderr).contains(message), "{output:?}");
+    }
+}
+
+#[test]
+fn the_demo_moves_its_own_events() {
+    let output = example("demo").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("all 2000 events exactly once"));
+}
+
+#[test]
+fn the_demo_moves_the_real_events() {
+    let Some(path) = shared_path("events.jsonl") else { return };
+    let output = example("demo").arg(path).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("all 1762 events exactly once"));
+    let refusals = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(
+        (refusals.matches(": expired").count(), refusals.matches(": too large").count()),
+        (19, 1)
+    );
+}
