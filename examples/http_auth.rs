@@ -15,6 +15,8 @@ mod redis_set;
 mod sign;
 #[path = "http_auth/survey.rs"]
 mod survey;
+#[path = "shared/traced.rs"]
+mod traced;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -39,6 +41,7 @@ use tokio::net::TcpListener;
 
 use self::options::{Command, Options};
 use self::redis_set::RedisSeenSet;
+use self::traced::Traced;
 
 const MEMORY_SET_KEYS: usize = 1 << 20;
 
@@ -49,7 +52,7 @@ async fn main() -> Result<()> {
         return sign::run(options);
     }
     options.check_hosts()?;
-    let guard = ReplayGuard::new(options.config(), Seed::new(random()?))?;
+    let guard = Traced::new(options.config(), Seed::new(random()?), options.trace.as_deref())?;
     let guard = SharedGuard(Arc::new(Mutex::new(guard)));
     let store = Store::open(&options, guard.clone()).await?;
     let app = App { tenants: options.tenants, guard, store, requests: AtomicU64::new(0) };
@@ -111,7 +114,7 @@ fn unauthorized(reason: impl std::fmt::Display) -> Response {
 }
 
 #[derive(Clone)]
-struct SharedGuard(Arc<Mutex<ReplayGuard>>);
+struct SharedGuard(Arc<Mutex<Traced<ReplayGuard>>>);
 
 impl SharedGuard {
     /// Every input passes through here. The clock is read under the lock, so time follows order.

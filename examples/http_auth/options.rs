@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -35,6 +36,9 @@ pub struct Options {
     /// How long Redis has to answer a claim
     #[arg(long, value_name = "SECS", default_value_t = Config::default().claim_timeout.as_secs())]
     claim_timeout: u64,
+    /// Record every input for the `step` debugger. The file holds the callers' tokens
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Option<Command>,
 }

@@ -4,8 +4,9 @@ use alloc::boxed::Box;
 use core::error::Error;
 
 use super::Traceable;
+use crate::relay::{client, server};
 use crate::seed::Seed;
-use crate::{mesh, router};
+use crate::{mesh, replay, router};
 
 macro_rules! traceable {
     ($($name:literal => $module:ident::$machine:ident,)*) => {$(
@@ -28,4 +29,7 @@ macro_rules! traceable {
 traceable! {
     "mesh" => mesh::Mesh,
     "router" => router::Router,
+    "replay_guard" => replay::ReplayGuard,
+    "relay_client" => client::Client,
+    "relay_server" => server::Server,
 }

@@ -1,0 +1,135 @@
+//! Opens the bytes inside inputs and actions. This is the one place that knows wire formats.
+
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
+use nostr_sansio::wire::{Inventory, WireError, array, envelope};
+use serde_json::{Map, Value, json};
+
+pub type Fields = Map<String, Value>;
+
+/// What a record or a NIP-01 message says.
+struct Message {
+    name: String,
+    /// An object.
+    fields: Value,
+}
+
+/// Puts what the bytes among `fields` say in their place. It returns the type of a wire message.
+pub fn open(kind: &str, fields: &mut Fields) -> Option<String> {
+    // The guard's input holds its request one level down.
+    if let Some(Value::Object(request)) =
+        fields.get_mut("request").filter(|it| it.is_object()).map(Value::take)
+    {
+        fields.remove("request");
+        fields.extend(request);
+    }
+    for (name, open) in [("authorization", token as fn(&[u8]) -> _), ("json", json)] {
+        if let Some(event) = fields.get(name).and_then(bytes).and_then(|bytes| open(&bytes)) {
+            fields.remove(name);
+            fields.insert("event".into(), event);
+        }
+    }
+    let (field, decode): (_, fn(&[u8]) -> _) = match kind {
+        _ if fields.contains_key("record") => ("record", record),
+        "send" | "received" => ("message", nip01),
+        _ => return None,
+    };
+    let Message { name, fields: said } = decode(&bytes(fields.get(field)?)?);
+    fields.remove(field);
+    fields.extend(said.as_object().cloned().unwrap_or_default());
+    Some(name)
+}
+
+fn bytes(value: &Value) -> Option<Vec<u8>> {
+    match value {
+        Value::String(text) => Some(text.clone().into()),
+        _ => BASE64_STANDARD.decode(value["base64"].as_str()?).ok(),
+    }
+}
+
+fn json(bytes: &[u8]) -> Option<Value> {
+    serde_json::from_slice(bytes).ok()
+}
+
+/// The event in a NIP-98 `Authorization` header.
+fn token(header: &[u8]) -> Option<Value> {
+    let encoded = str::from_utf8(header).ok()?.split_whitespace().last()?;
+    json(&BASE64_STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok()?)
+}
+
+fn message(name: &str, fields: Value) -> Message {
+    Message { name: name.into(), fields }
+}
+
+/// The dialects differ in their first byte.
+fn record(record: &[u8]) -> Message {
+    let decoded = match record.trim_ascii_start().first() {
+        Some(b'{') => envelope_record(record),
+        _ => array_record(record),
+    };
+    decoded.unwrap_or_else(|error| invalid(record, &error.to_string()))
+}
+
+fn array_record(record: &[u8]) -> Result<Message, WireError> {
+    use array::Message::*;
+    Ok(match array::Codec::new(usize::MAX).decode(record)? {
+        Req { subscription, filters } => {
+            message("req", json!({ "subscription": subscription, "filters": filters }))
+        }
+        Close(subscription) => message("close", json!({ "subscription": subscription })),
+        Event { subscription, event } => {
+            message("event", json!({ "subscription": subscription, "event": event }))
+        }
+        Ok { event_id, accepted, message: reason } => {
+            message("ok", json!({ "event_id": event_id, "accepted": accepted, "reason": reason }))
+        }
+        Inv { subscriptions, inventory } => {
+            let mut fields = offer(&inventory);
+            fields["subscriptions"] = json!(subscriptions);
+            message("inv", fields)
+        }
+        Want(event_id) => message("want", json!({ "event_id": event_id })),
+        other => message("other", json!({ "text": format!("{other:?}") })),
+    })
+}
+
+fn envelope_record(record: &[u8]) -> Result<Message, WireError> {
+    use envelope::Message::*;
+    // Whether the mesh speaks the protocol that a record names is for its actions to tell.
+    let codec = json(record).and_then(|named| serde_json::from_value(named).ok());
+    let codec: envelope::Codec = codec.unwrap_or_default();
+    Ok(match codec.with_max_record_bytes(usize::MAX).decode(record)? {
+        Inventory(inventory) => message("inventory", offer(&inventory)),
+        Want(event_id) => message("want", json!({ "event_id": event_id })),
+        Frame(event) => message("frame", json!({ "event": event })),
+        other => message("other", json!({ "text": format!("{other:?}") })),
+    })
+}
+
+fn offer(Inventory { event_id, kind, payload_bytes, hops }: &Inventory) -> Value {
+    json!({ "event_id": event_id, "kind": kind, "bytes": payload_bytes, "hops": hops })
+}
+
+/// Keeps what can be read of it, so that a forged event still shows up in that event's story.
+fn invalid(bytes: &[u8], error: &str) -> Message {
+    let text = json(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes).into());
+    message("invalid", json!({ "error": error, "text": text }))
+}
+
+/// Either direction of a relay link. Nothing is verified, since the machine's actions tell that.
+fn nip01(bytes: &[u8]) -> Message {
+    let Some(Value::Array(parts)) = json(bytes) else { return invalid(bytes, "not a JSON array") };
+    let name = parts.first().and_then(Value::as_str).unwrap_or_default();
+    let fields = match (name, parts.get(1..).unwrap_or_default()) {
+        ("EVENT" | "AUTH", [event]) if event.is_object() => json!({ "event": event }),
+        ("EVENT", [id, event]) => json!({ "subscription": id, "event": event }),
+        ("REQ" | "COUNT", [id, filters @ ..]) => json!({ "subscription": id, "filters": filters }),
+        ("CLOSE" | "EOSE", [id, rest @ ..]) => json!({ "subscription": id, "hints": rest.first() }),
+        ("CLOSED", [id, reason]) => json!({ "subscription": id, "reason": reason }),
+        ("OK", [id, accepted, rest @ ..]) => {
+            json!({ "event_id": id, "accepted": accepted, "reason": rest.first() })
+        }
+        ("NOTICE" | "AUTH", [text]) => json!({ "text": text }),
+        _ => return message("other", json!({ "text": parts })),
+    };
+    message(&name.to_lowercase(), fields)
+}

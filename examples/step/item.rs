@@ -1,0 +1,172 @@
+//! Describes an input or an action of any machine from its JSON form: what it is, whom it concerns
+//! and which events it names.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::decode::{self, Fields};
+use crate::text;
+
+/// Fields that name the other party.
+pub const PARTIES: [&str; 4] = ["peer", "relay", "source", "link"];
+/// Fields that stand for the party that they were first seen with.
+const CHANNELS: [&str; 2] = ["link", "attempt"];
+/// Kinds that hold nothing but a link.
+const BARE_LINKS: [&str; 3] = ["link_down", "congested", "drained"];
+/// Actions on a link that its other end notices. The rest are news for the driver.
+const SENT: [&str; 4] = ["send", "connect", "disconnect", "close"];
+/// A question about an event, the field that its answers repeat, and those answers.
+const QUESTIONS: [(&str, &str, &[&str]); 6] = [
+    ("admit", "request", &["verdict"]),
+    ("publish", "request", &["published", "publish_progress", "publish_done", "verdict"]),
+    ("publish", "attempt", &["published", "failed", "cancel"]),
+    ("replay", "request", &["published"]),
+    ("request", "id", &["claim", "reject"]),
+    ("claim", "ticket", &["answer"]),
+];
+
+#[derive(Serialize)]
+pub struct Item {
+    /// The variant's name, such as `send`.
+    pub kind: String,
+    /// The type of the wire message inside, such as `want`.
+    pub message: Option<String>,
+    /// Such as `peer 3`.
+    pub party: Option<String>,
+    /// Whether it passes between the machine and the party, rather than the driver.
+    pub crosses: bool,
+    pub events: BTreeSet<String>,
+    /// The fields on one line.
+    pub brief: String,
+    /// The fields in full.
+    pub detail: String,
+}
+
+impl Item {
+    pub fn kinds(&self) -> impl Iterator<Item = &str> {
+        [&self.kind].into_iter().chain(&self.message).map(String::as_str)
+    }
+
+    /// The whole item on one line.
+    pub fn line(&self) -> String {
+        let party = self.party.as_ref().map(|party| format!("[{party}]"));
+        let parts = self.kinds().chain(party.as_deref()).chain([&*self.brief]);
+        text::join(parts.filter(|part| !part.is_empty()), " ")
+    }
+}
+
+/// Remembers what earlier steps said that later ones refer to by number.
+#[derive(Default)]
+pub struct Describer {
+    parties: HashMap<(&'static str, u64), String>,
+    /// The event of the latest question that each answer, field and number would reply to.
+    subjects: HashMap<(&'static str, &'static str, u64), BTreeSet<String>>,
+}
+
+impl Describer {
+    pub fn input(&mut self, input: Value) -> Item {
+        self.describe(input, true)
+    }
+
+    pub fn action(&mut self, action: Value, cause: &Item) -> Item {
+        let mut item = self.describe(action, false);
+        // A record can be refused before the machine has read which event it is about.
+        let is_refusal = ["misbehaved", "bad_message", "refused"].contains(&&*item.kind);
+        if is_refusal && item.events.is_empty() {
+            item.events.clone_from(&cause.events);
+        }
+        item
+    }
+
+    fn describe(&mut self, value: Value, is_input: bool) -> Item {
+        let (kind, mut fields) = variant(value);
+        let message = decode::open(&kind, &mut fields);
+        let has = |name: &str| fields.contains_key(name);
+        let is_store = has("ticket") || kind == "store_reset";
+        let party = if is_store { Some("store".into()) } else { self.party(&fields) };
+        let on_link = has("link") && (is_input || SENT.contains(&&*kind));
+        let crosses = party.is_some() && (is_store || on_link || has("attempt"));
+
+        let mut events = BTreeSet::new();
+        find_events(&fields, &mut events);
+        self.relate(&kind, is_input, &fields, &mut events);
+
+        // The party is shown apart, and stands for the link that a message is on.
+        let role = party.as_ref().and_then(|party| party.split(' ').next());
+        let is_shown = |name: &str| Some(name) != role && !(name == "link" && message.is_some());
+        let brief = text::brief_fields(fields.iter().filter(|(name, _)| is_shown(name)));
+        Item { kind, message, party, crosses, events, brief, detail: text::detail(&fields) }
+    }
+
+    fn party(&mut self, fields: &Fields) -> Option<String> {
+        let numbered = |name: &&'static str| Some((*name, fields.get(*name)?.as_u64()?));
+        let named = PARTIES.iter().find_map(numbered);
+        let channel = CHANNELS.iter().find_map(numbered);
+        let label = |(role, number)| format!("{role} {number}");
+        match channel {
+            Some(channel) if named.is_none_or(|named| named == channel) => {
+                self.parties.get(&channel).cloned().or(named.map(label))
+            }
+            Some(channel) => {
+                self.parties.extend(named.map(|named| (channel, label(named))));
+                named.map(label)
+            }
+            None => named.map(label),
+        }
+    }
+
+    /// Gives an answer the event of its question, and keeps a question's event for its answers.
+    fn relate(
+        &mut self,
+        kind: &str,
+        is_input: bool,
+        fields: &Fields,
+        events: &mut BTreeSet<String>,
+    ) {
+        for (question, field, answers) in QUESTIONS {
+            let Some(number) = fields.get(field).and_then(Value::as_u64) else { continue };
+            if let Some(answer) = answers.iter().find(|answer| **answer == kind) {
+                let subject = self.subjects.get(&(*answer, field, number));
+                events.extend(subject.into_iter().flatten().cloned());
+            }
+            if kind == question {
+                // A verdict answers an action. The driver's own requests are numbered apart.
+                for answer in answers.iter().filter(|answer| !(is_input && **answer == "verdict")) {
+                    self.subjects.insert((answer, field, number), events.clone());
+                }
+            }
+        }
+    }
+}
+
+/// Splits the JSON of an enum into the variant's name and its fields.
+fn variant(value: Value) -> (String, Fields) {
+    let (kind, body) = match value {
+        Value::String(kind) => return (kind, Fields::new()),
+        Value::Object(tagged) if tagged.len() == 1 => tagged.into_iter().next().unwrap_or_default(),
+        other => ("value".into(), other),
+    };
+    let name = if BARE_LINKS.contains(&&*kind) { "link" } else { "" };
+    match body {
+        Value::Object(fields) => (kind, fields),
+        other => (kind, Fields::from_iter([(name.into(), other)])),
+    }
+}
+
+fn find_events(fields: &Fields, found: &mut BTreeSet<String>) {
+    for (name, value) in fields {
+        found.extend(text::hex_id(value).filter(|_| name == "event_id").map(str::to_lowercase));
+        find_events_in(value, found);
+    }
+}
+
+fn find_events_in(value: &Value, found: &mut BTreeSet<String>) {
+    match (text::claimed_id(value), value) {
+        (Some(id), _) => drop(found.insert(id.to_lowercase())),
+        (_, Value::Object(fields)) => find_events(fields, found),
+        (_, Value::Array(items)) => items.iter().for_each(|item| find_events_in(item, found)),
+        _ => {}
+    }
+}

@@ -1,0 +1,269 @@
+// Draws the timeline that page.rs embeds. Text from the trace only ever becomes text nodes.
+
+/**
+ * @typedef {{kind: string, message: string | null, party: string | null, crosses: boolean,
+ *   events: string[], brief: string, detail: string}} Item
+ * @typedef {{name: string, from: string, to: string}} Change
+ * @typedef {{number: number, time: string, input: Item, actions: Item[], changes: Change[],
+ *   fault: string | null}} Step
+ * @typedef {{machine: string, summary: string[], health: string, start: Record<string, string>,
+ *   steps: Step[], stories: Record<string, string[]>}} Data
+ */
+
+/** Steps drawn at once, so that a long trace stays quick. */
+const PAGE_STEPS = 200;
+const MAX_SUGGESTIONS = 200;
+const MAX_EVENT_BUTTONS = 12;
+const SHORT_ID_DIGITS = 8;
+/** Where the lanes are, in pixels. Labels go in the wide gaps on either side of the machine. */
+const X = { driver: 116, machine: 400, firstParty: 690, partyGap: 90, margin: 52 };
+const TROUBLE = new Set([
+  "bad_message", "bad_record", "failed", "gap", "invalid", "misbehaved", "refused", "reject",
+  "timed_out",
+]);
+
+/**
+ * @template {HTMLElement} T
+ * @param {string} id
+ * @param {new () => T} type
+ */
+function byId(id, type) {
+  const found = document.getElementById(id);
+  if (!(found instanceof type)) throw new Error(`the page has no #${id}`);
+  return found;
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} K
+ * @param {K} tag
+ * @param {string} className
+ * @param {(Node | string)[]} children
+ */
+function make(tag, className, ...children) {
+  const element = document.createElement(tag);
+  element.className = className;
+  element.append(...children);
+  return element;
+}
+
+/** @param {string} label @param {() => void} onClick */
+function button(label, onClick) {
+  const element = make("button", "", label);
+  element.addEventListener("click", onClick);
+  return element;
+}
+
+/** @param {HTMLElement} element @param {Record<string, number>} pixels */
+function place(element, pixels) {
+  for (const [name, value] of Object.entries(pixels)) {
+    element.style.setProperty(`--${name}`, `${value}px`);
+  }
+  return element;
+}
+
+/** @type {Data} */
+const data = JSON.parse(byId("data", HTMLScriptElement).text);
+const diagram = byId("diagram", HTMLElement);
+const partyFilter = byId("party", HTMLSelectElement);
+const eventFilter = byId("event", HTMLInputElement);
+const stepNumber = byId("goto", HTMLInputElement);
+
+/** The steps that pass the filters, the selected one's index in them, and the page drawn. */
+let shown = data.steps;
+let selected = 0;
+let drawnPage = -1;
+
+/** @param {Step} step */
+const itemsOf = (step) => [step.input, ...step.actions];
+const eventPrefix = () => eventFilter.value.trim().toLowerCase();
+const isFiltered = () => partyFilter.value !== "" || eventPrefix() !== "";
+
+/** @param {Item} item */
+function passes(item) {
+  const [party, prefix] = [partyFilter.value, eventPrefix()];
+  const hasEvent = !prefix || item.events.some((id) => id.startsWith(prefix));
+  return hasEvent && (!party || item.party === party);
+}
+
+/** @param {Item[]} items */
+function partiesOf(items) {
+  const parties = new Set(items.flatMap((item) => item.party ?? []));
+  return [...parties].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+}
+
+/** @param {Item} item @param {Step} step */
+function tone(item, step) {
+  if (TROUBLE.has(item.message ?? item.kind)) return "bad";
+  return item === step.input ? "in" : "out";
+}
+
+/** @param {(string | null | false)[]} parts */
+const words = (...parts) => parts.filter(Boolean).join(" ");
+/** @param {Item} item */
+const line = (item) => words(item.kind, item.message, item.party && `[${item.party}]`, item.brief);
+
+/** @param {Item} item @param {Step} step @param {Map<string, number>} lanes */
+function drawArrow(item, step, lanes) {
+  const far = (item.crosses && lanes.get(item.party ?? "")) || X.driver;
+  const isDriver = far === X.driver;
+  const name = make("b", "", item.message ?? item.kind);
+  const label = make("span", "", name, " ", words(isDriver && item.party, item.brief));
+  const heading = (item === step.input) === isDriver ? "right" : "left";
+  const arrow = make("div", words("arrow", heading, tone(item, step), isDriver && "driver"), label);
+  arrow.title = line(item);
+  const [x, length] = [Math.min(far, X.machine), Math.abs(far - X.machine)];
+  return place(arrow, { x, length, room: isDriver ? length : X.firstParty - X.machine });
+}
+
+/** @param {Step} step @param {number} index @param {Map<string, number>} lanes */
+function drawStep(step, index, lanes) {
+  const row = make("div", "step", make("div", "when", `${step.number}\n${step.time}`));
+  row.id = `step-${step.number}`;
+  for (const item of itemsOf(step).filter(passes)) row.append(drawArrow(item, step, lanes));
+  if (step.fault) row.append(make("p", "fault", step.fault));
+  row.addEventListener("click", () => select(index));
+  return row;
+}
+
+/** @param {number} page */
+function drawDiagram(page) {
+  const [first, end] = [page * PAGE_STEPS, (page + 1) * PAGE_STEPS];
+  const steps = shown.slice(first, end);
+  const parties = partiesOf(steps.flatMap(itemsOf).filter((item) => item.crosses && passes(item)));
+  const lanes = new Map(parties.map((party, at) => [party, X.firstParty + at * X.partyGap]));
+  const heads = make("div", "lanes");
+  const rows = make("div", "steps", ...steps.map((step, at) => drawStep(step, first + at, lanes)));
+  /** @param {HTMLElement} head @param {number} x */
+  const addLane = (head, x) => {
+    head.title = head.textContent ?? "";
+    heads.append(place(head, { x }));
+    rows.append(place(make("div", words("lifeline", head.className)), { x }));
+  };
+  addLane(make("span", "", "driver"), X.driver);
+  addLane(make("span", "machine", data.machine), X.machine);
+  lanes.forEach((x, party) => addLane(button(party, () => filterBy(party, eventFilter.value)), x));
+
+  place(diagram, { width: Math.max(X.machine, ...lanes.values()) + X.margin });
+  diagram.replaceChildren(heads, rows);
+  if (first > 0) rows.before(button("Earlier steps", () => select(first - 1)));
+  if (end < shown.length) rows.after(button("Later steps", () => select(end)));
+  if (steps.length === 0) {
+    rows.after(make("p", "", isFiltered() ? "No step passes the filters." : "The trace has no steps."));
+  }
+  drawnPage = page;
+}
+
+/** @param {Step} step */
+function describeStep(step) {
+  const entries = itemsOf(step).map((item) => {
+    const summary = make("summary", tone(item, step), item === step.input ? "in " : "out ", line(item));
+    return make("details", "", summary, make("pre", "", item.detail || "no fields"));
+  });
+  const events = [...new Set(itemsOf(step).flatMap((item) => item.events))];
+  const follow = events
+    .slice(0, MAX_EVENT_BUTTONS)
+    .map((id) => button(`Follow ${id.slice(0, SHORT_ID_DIGITS)}`, () => filterBy("", id)));
+  const fault = step.fault ? [make("p", "fault", step.fault)] : [];
+  return [make("h2", "", `Step ${step.number} at ${step.time}`), ...fault, ...entries, ...follow];
+}
+
+/** @param {Step} step */
+function describeState(step) {
+  const state = new Map(Object.entries(data.start));
+  for (const earlier of data.steps.slice(0, step.number)) {
+    for (const { name, to } of earlier.changes) state.set(name, to);
+  }
+  /** @param {string} className @param {string[]} cells */
+  const row = (className, cells) => make("tr", className, ...cells.map((it) => make("td", "", it)));
+  const changed = step.changes.map(({ name, from, to }) => row("changed", [name, `${from} → ${to}`]));
+  for (const { name } of step.changes) state.delete(name);
+  const table = make("table", "", ...changed, ...[...state].map((cells) => row("", cells)));
+  return [make("h2", "", "State after this step"), table];
+}
+
+function describeEvent() {
+  const prefix = eventPrefix();
+  const stories = Object.entries(data.stories).filter(([id]) => id.startsWith(prefix));
+  const suggestions = stories.slice(0, MAX_SUGGESTIONS).map(([id]) => new Option(id));
+  byId("events", HTMLElement).replaceChildren(...suggestions);
+  const story = byId("story", HTMLElement);
+  story.replaceChildren();
+  for (const [id, lines] of prefix && stories.length === 1 ? stories : []) {
+    const list = make("ul", "", ...lines.map((text) => make("li", "", text)));
+    story.append(make("h2", "", `Event ${id.slice(0, SHORT_ID_DIGITS)}`), list);
+  }
+}
+
+/** @param {number} index Into `shown`. It is clamped. */
+function select(index) {
+  selected = Math.max(0, Math.min(index, shown.length - 1));
+  const page = Math.floor(selected / PAGE_STEPS);
+  if (page !== drawnPage) drawDiagram(page);
+  const step = shown[selected];
+  byId("detail", HTMLElement).replaceChildren(...(step ? describeStep(step) : []));
+  byId("state", HTMLElement).replaceChildren(...(step ? describeState(step) : []));
+  for (const id of ["first", "back"]) byId(id, HTMLButtonElement).disabled = selected === 0;
+  for (const id of ["next", "last"]) byId(id, HTMLButtonElement).disabled = !shown[selected + 1];
+  stepNumber.value = String(step?.number ?? "");
+  diagram.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  if (!step) return;
+  const row = byId(`step-${step.number}`, HTMLElement);
+  row.setAttribute("aria-current", "step");
+  const left = diagram.scrollLeft;
+  row.scrollIntoView({ block: "nearest" });
+  diagram.scrollLeft = left;
+}
+
+/** Selects the step, or the nearest later one that passes the filters. @param {number} number */
+function goto(number) {
+  const index = shown.findIndex((step) => step.number >= number);
+  select(index < 0 ? shown.length : index);
+}
+
+function applyFilters() {
+  const number = shown[selected]?.number ?? 1;
+  shown = data.steps.filter((step) => itemsOf(step).some(passes));
+  drawnPage = -1;
+  const count = isFiltered() ? `${shown.length} of ${data.steps.length} steps` : "";
+  byId("count", HTMLOutputElement).value = count;
+  byId("clear", HTMLButtonElement).disabled = !isFiltered();
+  describeEvent();
+  goto(number);
+}
+
+/** @param {string} party @param {string} event */
+function filterBy(party, event) {
+  partyFilter.value = party;
+  eventFilter.value = event;
+  applyFilters();
+}
+
+/** @type {[button: string, key: string, move: () => void][]} */
+const MOVES = [
+  ["first", "Home", () => select(0)],
+  ["back", "ArrowLeft", () => select(selected - 1)],
+  ["next", "ArrowRight", () => select(selected + 1)],
+  ["last", "End", () => select(shown.length)],
+];
+for (const [id, key, move] of MOVES) {
+  byId(id, HTMLElement).addEventListener("click", move);
+  document.addEventListener("keydown", (event) => {
+    const isTyping = event.target instanceof Element && event.target.matches("input, select");
+    if (event.key !== key || isTyping || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    move();
+  });
+}
+stepNumber.addEventListener("change", () => goto(Number(stepNumber.value)));
+partyFilter.addEventListener("change", applyFilters);
+eventFilter.addEventListener("input", applyFilters);
+byId("clear", HTMLElement).addEventListener("click", () => filterBy("", ""));
+
+const [title = "", ...notes] = data.summary;
+document.title = title;
+document.body.className = data.health;
+byId("title", HTMLElement).append(title);
+byId("notes", HTMLElement).append(...notes.map((note) => make("li", "", note)));
+for (const party of partiesOf(data.steps.flatMap(itemsOf))) partyFilter.add(new Option(party));
+applyFilters();
+goto(data.steps.find((step) => step.fault)?.number ?? 1);
