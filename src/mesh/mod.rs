@@ -177,6 +177,8 @@ impl Mesh {
             self.cache.unpin(seq);
         }
         self.charge_stalls(step);
+        // The peers' turns can unpin events that are past their time.
+        self.follow_up(step);
         self.cache.expire(step.now);
     }
 

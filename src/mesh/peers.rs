@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
+use core::time::Duration;
 
 use super::evidence::Evidence;
 use super::fetch::{Intake, Ledger};
@@ -12,6 +13,8 @@ use crate::bounded::{QueueMap, Timers};
 use crate::id::{LinkId, PeerId};
 use crate::seed::Salt;
 use crate::time::Instant;
+
+const OVERDUE_DELAY: Duration = Duration::from_millis(1);
 
 /// What is kept about an identity. All but `link` outlives a reconnect, so hanging up clears nothing.
 #[derive(Clone, Debug)]
@@ -117,12 +120,14 @@ impl Peers {
         let Some(peer) = self.all.get_mut(&id) else { return };
         peer.is_touched = false;
         let link = peer.link.as_deref();
-        let deadline = earliest([
-            peer.wake_at,
+        let needed = earliest([
             peer.ledger.next_expiry(config),
             link.and_then(|link| link.intake.next_deadline(now, config, pace)),
             link.and_then(|link| link.outbox.next_deadline(now, config, link.is_congested)),
         ]);
+        // The turn itself can make work overdue, as by filling the ledger. That must not spin.
+        let needed = needed.map(|at| if at > now { at } else { now + OVERDUE_DELAY });
+        let deadline = earliest([peer.wake_at, needed]);
         self.timers.reset(&mut peer.wake_at, deadline, id);
     }
 

@@ -7,6 +7,7 @@ use super::fetch::Payload;
 use super::{Action, Config, Dialect, GapCause, Mesh, Offence, Step};
 use crate::event::{RawEvent, VerifiedEvent};
 use crate::id::{LinkId, PeerId};
+use crate::json::{self, Raw, Stop};
 use crate::wire::{Inventory, WireError, array, envelope};
 
 impl Mesh {
@@ -56,22 +57,20 @@ impl Mesh {
     ) -> Result<(), WireError> {
         match array::Codec::default().parse(record)? {
             array::Parsed::Inv(names, offer) => {
-                let size = offer.payload_bytes as usize;
-                match names.iter().find(|name| self.interests.is_open(name)) {
-                    // It may have crossed our CLOSE on the way.
-                    None => {}
-                    // Deployed clients announce events that they cannot send.
-                    Some(name) if !Dialect::Array.fits(&self.config, name, size) => {
-                        step.gap(peer, 1, GapCause::TooLargeToFetch);
-                    }
-                    Some(_) => self.on_offer(step, peer, offer),
+                // One under a closed subscription may have crossed our CLOSE on the way.
+                if let Some(name) = names.iter().find(|name| self.interests.is_open(name)) {
+                    self.on_inventory(step, peer, Dialect::Array, name, offer);
                 }
             }
             array::Parsed::Want(id) => self.on_want(step, peer, id),
-            array::Parsed::Event(_, json) => {
-                let event = RawEvent::parse(json)?;
-                self.on_frame(step, peer, event.claimed_id(), Payload::Split(event));
-            }
+            array::Parsed::Event(_, json) => match RawEvent::parse(json) {
+                Ok(event) => self.on_frame(step, peer, event.claimed_id(), Payload::Split(event)),
+                // If it is an answer, its request must not be left to time out.
+                Err(error) => match first_id(json).filter(|id| self.has_asked(peer, id)) {
+                    Some(id) => self.on_frame(step, peer, id, Payload::Malformed(error)),
+                    None => return Err(error.into()),
+                },
+            },
             array::Parsed::Req(id, filters) => self.on_req(step, peer, &id, &filters),
             array::Parsed::Close(id) => self.on_close(peer, &id),
             // We never send one either: older peers charge for it.
@@ -87,13 +86,36 @@ impl Mesh {
         record: &[u8],
     ) -> Result<(), WireError> {
         match self.config.envelope.parse(record)? {
-            envelope::Parsed::Inventory(offer) => self.on_offer(step, peer, offer),
+            envelope::Parsed::Inventory(offer) => {
+                self.on_inventory(step, peer, Dialect::Envelope, "", offer)
+            }
             envelope::Parsed::Want(id) => self.on_want(step, peer, id),
             envelope::Parsed::Frame(id, json) => {
                 self.on_frame(step, peer, id, Payload::Framed(json))
             }
         }
         Ok(())
+    }
+
+    /// Deployed clients announce events that they cannot send. Asking would get them charged.
+    fn on_inventory(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: PeerId,
+        dialect: Dialect,
+        subscription: &str,
+        offer: Inventory,
+    ) {
+        let size = offer.payload_bytes as usize;
+        let is_out_of_reach = !dialect.fits(&self.config, subscription, size)
+            && size <= self.config.max_event_bytes
+            && self.config.allows(offer.kind)
+            && !self.knows(&offer.event_id);
+        if is_out_of_reach {
+            step.gap(peer, 1, GapCause::TooLargeToFetch);
+        } else {
+            self.on_offer(step, peer, offer);
+        }
     }
 
     pub(super) fn charge(
@@ -107,6 +129,16 @@ impl Mesh {
             state.evidence.charge(step.now, &offence);
         }
         step.emit(Action::Misbehaved { peer, event_id, offence });
+    }
+}
+
+/// The ID of an event that is otherwise unreadable.
+fn first_id(event: &str) -> Option<EventId> {
+    let stop_at_id =
+        |key: &str, value: Raw<'_>| if key == "id" { Err(value.hex()) } else { Ok(()) };
+    match json::for_each_member(event, stop_at_id) {
+        Err(Stop::Refused(id)) => id.map(EventId::from_byte_array),
+        _ => None,
     }
 }
 

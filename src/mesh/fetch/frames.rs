@@ -4,7 +4,7 @@ use nostr::event::EventId;
 
 use super::Claim;
 use super::ledger::{Debt, Request};
-use crate::event::{RawEvent, UnverifiedEvent, VerifiedEvent};
+use crate::event::{EventError, RawEvent, UnverifiedEvent, VerifiedEvent};
 use crate::id::PeerId;
 use crate::mesh::evidence::LATELY;
 use crate::mesh::flow::Pace;
@@ -17,6 +17,7 @@ pub(in crate::mesh) enum Payload<'a> {
     Framed(&'a str),
     Split(RawEvent<'a>),
     Verified(VerifiedEvent),
+    Malformed(EventError),
 }
 
 /// An event in canonical form, so that its size is known.
@@ -30,6 +31,7 @@ impl Payload<'_> {
         let event = match self {
             Self::Framed(json) => envelope::framed_event(id, json)?.canonicalize()?,
             Self::Split(event) => event.canonicalize()?,
+            Self::Malformed(error) => return Err(error.into()),
             Self::Verified(event) => {
                 return Ok((Claim::new(event.kind(), event.size()), Body::Verified(event)));
             }
@@ -48,6 +50,10 @@ pub(super) struct Arrival {
 }
 
 impl Mesh {
+    pub(in crate::mesh) fn has_asked(&self, peer: PeerId, id: &EventId) -> bool {
+        self.peers.get(peer).is_some_and(|peer| peer.ledger.contains(id))
+    }
+
     pub(in crate::mesh) fn on_frame(
         &mut self,
         step: &mut Step<'_>,
@@ -108,7 +114,10 @@ impl Mesh {
         self.check_bounds(claim)?;
         let Some(peer) = self.peers.touch(arrival.peer) else { return Ok(()) };
         let Some(link) = &mut peer.link else { return Ok(()) };
-        let has_room = self.flow.pace() == Pace::Full
+        let is_being_judged =
+            self.fetching.fetches.get(&arrival.id).is_some_and(|fetch| fetch.pending_verdicts > 0);
+        let has_room = !is_being_judged
+            && self.flow.pace() == Pace::Full
             && peer.ledger.pending_verdicts < self.config.max_wants_in_flight
             && link.intake.push_budget.try_spend(
                 step.now,
