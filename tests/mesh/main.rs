@@ -1,0 +1,15 @@
+//! The mesh, through its public API and the public codecs.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod admission;
+mod evidence;
+mod faults;
+mod flow;
+mod harness;
+mod lifecycle;
+mod random;
+mod records;
+mod routes;
+mod spreading;

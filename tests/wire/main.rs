@@ -1,0 +1,8 @@
+//! Record framing and the mesh's codecs.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod framing;
+mod refusals;
+mod vectors;
