@@ -1,1 +1,97 @@
-//! The sim.
+//! A network of real [`Mesh`](crate::mesh::Mesh) nodes on a virtual clock, run from one seed.
+//!
+//! Nodes exchange the bytes of their real codecs over links that are slow, break and lose records,
+//! among peers that lie. Every step is checked, and the same [`Scenario`] gives the same [`Report`]
+//! on every platform. `docs/simulating.md` defines the model and the metrics.
+//!
+//! ```
+//! use nostr_sansio::sim::{Attack, Hostile, Notes, Scenario, Simulation, Workload};
+//!
+//! let mut scenario = Scenario::default();
+//! scenario.nodes = 30;
+//! scenario.hostile = vec![Hostile::share(0.2, Attack::NeverServe)];
+//! let mut notes = Notes::default();
+//! notes.count = 5;
+//! scenario.workload = Workload::Notes(notes);
+//!
+//! let report = Simulation::new(&scenario).run()?;
+//! assert_eq!(report.delivery, 1.0);
+//! # Ok::<(), nostr_sansio::sim::Error>(())
+//! ```
+//!
+//! Bring your own graph with [`Topology::Edges`], your own events with [`Workload::Script`], and
+//! your own behaviour by implementing [`Node`].
+
+mod agenda;
+mod catalogue;
+mod engine;
+mod error;
+mod faults;
+mod hostile;
+mod links;
+mod mesh_node;
+mod node;
+mod plan;
+mod records;
+mod report;
+mod scenario;
+mod tally;
+mod topology;
+mod workload;
+
+use alloc::boxed::Box;
+use core::fmt;
+
+use self::engine::Engine;
+pub use self::error::{Error, Failure, Violation};
+pub use self::hostile::{Attack, Hostile};
+pub use self::node::{Effect, Gauge, Node, Setup};
+use self::plan::Plan;
+pub use self::report::Report;
+pub use self::scenario::{Links, Partition, Restarts, Scenario, Subscriptions};
+pub use self::topology::Topology;
+pub use self::workload::{Authors, LineError, Notes, Publication, Workload};
+use crate::error::ConfigError;
+
+/// One run of a [`Scenario`].
+pub struct Simulation<'a> {
+    scenario: &'a Scenario,
+    build: Box<Build<'a>>,
+    progress: Box<dyn FnMut(f64) + 'a>,
+}
+
+type Build<'a> = dyn FnMut(Setup) -> Result<Box<dyn Node>, ConfigError> + 'a;
+
+impl<'a> Simulation<'a> {
+    /// A run in which every node is what [`Setup::into_node`] makes.
+    pub fn new(scenario: &'a Scenario) -> Self {
+        Self { scenario, build: Box::new(Setup::into_node), progress: Box::new(|_| {}) }
+    }
+
+    /// Makes each node with `build`, at the start and after each of its restarts.
+    #[must_use]
+    pub fn with_nodes(
+        self,
+        build: impl FnMut(Setup) -> Result<Box<dyn Node>, ConfigError> + 'a,
+    ) -> Self {
+        Self { build: Box::new(build), ..self }
+    }
+
+    /// Calls `progress` every few thousand steps with how much of the workload is done, 0 to 1.
+    #[must_use]
+    pub fn on_progress(self, progress: impl FnMut(f64) + 'a) -> Self {
+        Self { progress: Box::new(progress), ..self }
+    }
+
+    /// Runs to the end, or to the first step that breaks a rule.
+    pub fn run(mut self) -> Result<Report, Error> {
+        let plan = Plan::draw(self.scenario)?;
+        Engine::new(self.scenario, &plan, &mut self.build).run(&mut self.progress)
+    }
+}
+
+impl fmt::Debug for Simulation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulation").field("scenario", &self.scenario).finish_non_exhaustive()
+    }
+}

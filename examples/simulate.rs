@@ -1,0 +1,194 @@
+//! Runs a network of meshes on a virtual clock, and reports what was delivered and at what cost.
+//!
+//! ```sh
+//! cargo run --release --example simulate -- --scenario never-serve --degree 16
+//! cargo run --release --example simulate -- --list
+//! cargo run --release --example simulate -- --goals
+//! ```
+
+#[path = "simulate/batch.rs"]
+mod batch;
+#[path = "simulate/goals.rs"]
+mod goals;
+#[path = "simulate/plot.rs"]
+mod plot;
+#[path = "simulate/svg.rs"]
+mod svg;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgGroup, Parser, ValueEnum};
+use nostr_sansio::mesh;
+use nostr_sansio::sim::{Report, Scenario, Simulation, Workload};
+
+/// Simulates a network of meshes. The same arguments give the same output.
+#[derive(Parser)]
+#[command(name = "simulate", group(ArgGroup::new("mode").required(true)))]
+struct Args {
+    /// The scenario to run
+    #[arg(long, value_name = "NAME", group = "mode")]
+    scenario: Option<String>,
+    /// List the scenarios
+    #[arg(long, group = "mode")]
+    list: bool,
+    /// Run the table of goals, or its rows whose scenario contains FILTER, and fail on a miss
+    #[arg(long, value_name = "FILTER", group = "mode", num_args = 0..=1, default_missing_value = "")]
+    goals: Option<String>,
+
+    /// How many nodes [default: 1000, or 501 in a star]
+    #[arg(long, value_name = "N")]
+    nodes: Option<usize>,
+    /// Links per node [default: 8; with --goals, 8, 16 and 32]
+    #[arg(long, value_name = "D")]
+    degree: Option<usize>,
+    /// What the nodes speak [default: array; with --goals, each]
+    #[arg(long, value_name = "NAME")]
+    dialect: Option<Dialect>,
+    /// The seed, or with --goals the first one
+    #[arg(long, value_name = "S", default_value_t = 1)]
+    seed: u64,
+    /// With --goals, how many seeds each row takes its worst figures from
+    #[arg(long, value_name = "N", default_value_t = 5, conflicts_with = "scenario")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=1_000))]
+    seeds: u64,
+    /// Have every node check every signature itself, which is slower
+    #[arg(long)]
+    verify_inline: bool,
+
+    /// How many notes to publish after the warm-up
+    #[arg(long, value_name = "N", conflicts_with_all = ["goals", "workload"])]
+    events: Option<usize>,
+    /// The time between events
+    #[arg(long, value_name = "MS", conflicts_with = "goals")]
+    interval_ms: Option<u64>,
+    /// Publish the events of this JSON Lines file instead, by default 100 ms apart
+    #[arg(long, value_name = "FILE", conflicts_with = "goals")]
+    workload: Option<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long, conflicts_with = "goals")]
+    json: bool,
+    /// Plot how fast events spread, beside a flood
+    #[arg(long, value_name = "FILE.svg", conflicts_with = "goals")]
+    plot: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Dialect {
+    Array,
+    Envelope,
+}
+
+impl Dialect {
+    fn apply(self, scenario: &mut Scenario) {
+        scenario.dialect = match self {
+            Self::Array => mesh::Dialect::Array,
+            Self::Envelope => mesh::Dialect::Envelope,
+        };
+    }
+}
+
+impl Args {
+    /// A named scenario, with the flags that every mode shares.
+    fn scenario(&self, name: &str) -> Result<Scenario> {
+        let mut scenario = Scenario::named(name)
+            .with_context(|| format!("there is no scenario {name:?}; --list shows them"))?;
+        scenario.nodes = self.nodes.unwrap_or(scenario.nodes);
+        scenario.degree = self.degree.unwrap_or(scenario.degree);
+        scenario.seed = self.seed;
+        scenario.share_signature_checks = !self.verify_inline;
+        self.dialect.unwrap_or(Dialect::Array).apply(&mut scenario);
+        Ok(scenario)
+    }
+
+    fn set_workload(&self, scenario: &mut Scenario) -> Result<()> {
+        let interval = self.interval_ms.map(Duration::from_millis);
+        if let Some(path) = &self.workload {
+            let text = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
+            let interval = interval.unwrap_or(Duration::from_millis(100));
+            let (workload, errors) = Workload::from_json_lines(&text, interval);
+            errors.iter().for_each(|error| eprintln!("simulate: skipped {error}"));
+            if matches!(&workload, Workload::Script(script) if script.is_empty()) {
+                bail!("{path:?} holds no valid event");
+            }
+            scenario.workload = workload;
+        } else if let Workload::Notes(notes) = &mut scenario.workload {
+            notes.count = self.events.map_or(notes.count, |n| n.saturating_add(scenario.warm_up));
+            notes.interval = interval.unwrap_or(notes.interval);
+        }
+        Ok(())
+    }
+}
+
+fn main() -> ExitCode {
+    match run(&Args::parse(), &mut io::stdout().lock()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("simulate: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: &Args, out: &mut impl Write) -> Result<()> {
+    if let Some(filter) = &args.goals {
+        return goals::run(args, filter, out);
+    }
+    let Some(name) = &args.scenario else {
+        return Ok(Scenario::catalogue()
+            .try_for_each(|(name, about)| writeln!(out, "{name:24}{about}"))?);
+    };
+    let mut scenario = args.scenario(name)?;
+    args.set_workload(&mut scenario)?;
+    let report = Simulation::new(&scenario).on_progress(progress()).run()?;
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string(&report)?)?;
+    } else {
+        print(&report, out)?;
+    }
+    if let Some(path) = &args.plot {
+        std::fs::write(path, plot::spread(&report))
+            .with_context(|| format!("cannot write {path:?}"))?;
+    }
+    Ok(())
+}
+
+/// Says nothing during a short run. On a terminal the line is overwritten in place.
+fn progress() -> impl FnMut(f64) {
+    let (pause, end) = if io::stderr().is_terminal() { (1, '\r') } else { (5, '\n') };
+    let mut last = Instant::now();
+    move |done| {
+        if last.elapsed().as_secs() >= pause {
+            last = Instant::now();
+            eprint!("{:3.0}% simulated{end}", done * 100.0);
+        }
+    }
+}
+
+fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let Report { scenario, seed, dialect, nodes, hostile_nodes, links, events, .. } = report;
+    writeln!(out, "{scenario}, seed {seed}, {dialect} dialect")?;
+    writeln!(out, "{nodes} nodes ({hostile_nodes} hostile), {links} links, {events} events\n")?;
+    let Report { delivered, expected, events_refused, wire_bytes, .. } = report;
+    writeln!(out, "delivery  {} ({delivered} of {expected})", batch::percent(report.delivery))?;
+    if *events_refused > 0 {
+        writeln!(out, "refused   {events_refused} events, by their publishers")?;
+    }
+    writeln!(out, "copies    {:.3} per delivery", report.copies)?;
+    writeln!(out, "wire      {:.2} × the event's size ({wire_bytes} bytes)", report.wire_ratio)?;
+    let (median, tail) = (report.latency_ratio, report.latency_ratio_p99);
+    writeln!(out, "latency   {median:.2} × a flood at the median, {tail:.2} × at p99")?;
+    if let [.., p99, max] = report.delay_ms[..] {
+        let median = report.delay_ms[50];
+        writeln!(out, "delay     {median:.0} ms at the median, {p99:.0} at p99, {max:.0} at most")?;
+    }
+    let Report { records, records_lost, link_breaks, restarts, hostile_charges, .. } = report;
+    writeln!(out, "records   {records}, of which {records_lost} lost")?;
+    writeln!(out, "faults    {link_breaks} link breaks, {restarts} restarts")?;
+    writeln!(out, "charges   {hostile_charges} invalid messages from hostile nodes")?;
+    writeln!(out, "\npeak state of an honest node")?;
+    report.peak_state.iter().try_for_each(|(name, size)| writeln!(out, "  {name:24}{size:>9}"))
+}

@@ -1,0 +1,129 @@
+//! The figures that the mesh is held to, and the runs that check them.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use nostr_sansio::sim::{Error, Report, Scenario, Simulation, Topology};
+
+use crate::batch::{percent, run_all};
+use crate::{Args, Dialect};
+
+const DEGREES: [usize; 3] = [8, 16, 32];
+const SCENARIOS: [&str; 10] = [
+    "clean",
+    "churn",
+    "loss",
+    "never-serve",
+    "never-serve-50",
+    "wrong-size",
+    "wrong-size-50",
+    "defect",
+    "inventory-flood",
+    "star",
+];
+
+/// The least delivery and the most of everything else. `None` is only reported.
+struct Goal {
+    delivery: f64,
+    copies: f64,
+    wire: Option<f64>,
+    latency: Option<f64>,
+}
+
+impl Goal {
+    fn of(scenario: &Scenario) -> Self {
+        let usual = Self { delivery: 1.0, copies: 1.10, wire: None, latency: None };
+        let at_degree_8 = |limit| (scenario.degree == 8).then_some(limit);
+        match scenario.name.as_str() {
+            "clean" => {
+                // What `nostr-pubsub` 0.1.20 sends with its fanout tuned to the degree.
+                let mut rival = DEGREES.into_iter().zip([6.1, 9.6, 16.1]);
+                let wire = rival.find(|(degree, _)| *degree == scenario.degree).map(|row| row.1);
+                Self { copies: 1.02, wire, latency: at_degree_8(3.2), ..usual }
+            }
+            "loss" => Self { delivery: 0.999, ..usual },
+            "never-serve" | "wrong-size" => Self { latency: at_degree_8(5.0), ..usual },
+            "star" => Self { copies: 1.0, ..usual },
+            _ => usual,
+        }
+    }
+
+    /// The cells of one row, from the worst of its runs, and whether every goal is met.
+    fn judge(&self, reports: &[Report]) -> (String, bool) {
+        // A figure that could not be measured is NaN, which sorts last and meets no goal.
+        let worst = |figure: fn(&Report) -> f64| {
+            reports.iter().map(|report| figure(report).abs()).max_by(f64::total_cmp)
+        };
+        let lowest = reports.iter().map(|report| report.delivery).fold(1.0, f64::min);
+        let mut is_met = reports.iter().all(|report| report.delivery >= self.delivery);
+        let mut cells =
+            cell(percent(lowest), is_met, Some(format!("≥ {}", percent(self.delivery))));
+        for (figure, limit, digits) in [
+            (worst(|report| report.copies), Some(self.copies), 3),
+            (worst(|report| report.wire_ratio), self.wire, 2),
+            (worst(|report| report.latency_ratio), self.latency, 2),
+        ] {
+            let figure = figure.unwrap_or(f64::NAN);
+            let holds = limit.is_none_or(|limit| figure <= limit);
+            cells += &cell(format!("{figure:.digits$}"), holds, limit.map(|l| format!("≤ {l}")));
+            is_met &= holds;
+        }
+        (cells, is_met)
+    }
+}
+
+fn cell(figure: String, holds: bool, goal: Option<String>) -> String {
+    match goal {
+        None => format!(" {figure} |"),
+        Some(goal) if holds => format!(" {figure} ({goal}) |"),
+        Some(goal) => format!(" **{figure} (misses {goal})** |"),
+    }
+}
+
+/// The scenario of each row, with its first seed.
+fn rows(args: &Args, filter: &str) -> Result<Vec<Scenario>> {
+    let dialects = args.dialect.map_or(Dialect::value_variants().to_vec(), |only| vec![only]);
+    let degrees = args.degree.map_or(DEGREES.to_vec(), |only| vec![only]);
+    let mut rows = Vec::new();
+    for dialect in dialects {
+        for name in SCENARIOS.into_iter().filter(|name| name.contains(filter)) {
+            let mut scenario = args.scenario(name)?;
+            dialect.apply(&mut scenario);
+            let count = if scenario.topology == Topology::Star { 1 } else { degrees.len() };
+            for &degree in &degrees[..count] {
+                scenario.degree = degree;
+                rows.push(scenario.clone());
+            }
+        }
+    }
+    ensure!(!rows.is_empty(), "no scenario with a goal contains {filter:?}");
+    Ok(rows)
+}
+
+pub fn run(args: &Args, filter: &str, out: &mut impl Write) -> Result<()> {
+    let rows = rows(args, filter)?;
+    let jobs: Vec<_> = rows.iter().flat_map(|row| (0..args.seeds).map(move |n| (row, n))).collect();
+    let outcomes = run_all(&jobs, |&(row, offset)| {
+        let mut scenario = row.clone();
+        scenario.seed = scenario.seed.wrapping_add(offset);
+        Simulation::new(&scenario).run()
+    });
+
+    writeln!(out, "| Scenario | Dialect | Degree | Delivery | Copies | Wire | Latency | Goals |")?;
+    writeln!(out, "|---|---|---|---|---|---|---|---|")?;
+    let mut misses = 0;
+    for (row, outcomes) in rows.iter().zip(outcomes.chunks(args.seeds as usize)) {
+        let degree = if row.topology == Topology::Star { row.nodes - 1 } else { row.degree };
+        let (dialect, (cells, is_met)) = match outcomes.iter().cloned().collect() {
+            Ok::<Vec<Report>, _>(reports) => (reports[0].dialect, Goal::of(row).judge(&reports)),
+            Err(Error::Failed(failure)) => ("", (format!(" {failure} | | | |"), false)),
+            Err(error) => return Err(error.into()),
+        };
+        let verdict = if is_met { "pass" } else { "**FAIL**" };
+        writeln!(out, "| {} | {dialect} | {degree} |{cells} {verdict} |", row.name)?;
+        misses += usize::from(!is_met);
+    }
+    ensure!(misses == 0, "{misses} of {} rows miss a goal", rows.len());
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! The named scenarios. Each is the default with one thing made hard.
+
+use alloc::vec;
+use core::time::Duration;
+
+use super::Attack::{
+    BadSignature, Defect, InventoryFlood, LowHops, NeverServe, NeverServeForewarned, Silent,
+    SubscriptionFlood, WantFlood, WithholdPushes, WrongSize,
+};
+use super::{
+    Attack, Authors, Hostile, Notes, Partition, Scenario, Subscriptions, Topology, Workload,
+};
+
+type Entry = (&'static str, &'static str, fn(&mut Scenario));
+
+const CATALOGUE: &[Entry] = &[
+    ("clean", "90 notes of 500 bytes, 3 s apart, on a random graph", |_| {}),
+    ("churn", "5% of links break each second, and 1% of nodes restart per event", churn),
+    ("churn-seeded", "the same, with nodes keeping their cache across a restart", |s| {
+        churn(s);
+        s.restarts.keep_state = true;
+    }),
+    ("loss", "5% of records vanish unnoticed", |s| s.links.silent_loss = 0.05),
+    ("partition", "the network is cut in half for 30 s", |s| {
+        let (at, lasts) = (Duration::from_secs(10), Duration::from_secs(30));
+        s.partitions = vec![Partition { at, lasts, share: 0.5 }];
+    }),
+    ("slow-links", "20 KB events, 20 at a time, on links of 1 Mbit/s", |s| {
+        (s.links.bytes_per_second, s.links.send_queue_bytes) = (Some(125_000), 64 << 10);
+        s.workload = Workload::Notes(Notes { bytes: 20_000, burst: 20, ..Notes::default() });
+    }),
+    ("silent", "20% of nodes say nothing", |s| hostile(s, 0.2, Silent)),
+    ("never-serve", "20% of nodes announce and never serve", |s| hostile(s, 0.2, NeverServe)),
+    ("never-serve-50", "50% do", |s| hostile(s, 0.5, NeverServe)),
+    ("never-serve-forewarned", "20% do, knowing each ID at publication", |s| {
+        hostile(s, 0.2, NeverServeForewarned);
+    }),
+    ("wrong-size", "20% of nodes announce a wrong size", |s| hostile(s, 0.2, WrongSize)),
+    ("wrong-size-50", "50% do", |s| hostile(s, 0.5, WrongSize)),
+    ("bad-signature", "20% of nodes serve forgeries", |s| hostile(s, 0.2, BadSignature)),
+    ("low-hops", "20% of nodes announce with a single hop", |s| hostile(s, 0.2, LowHops)),
+    ("defect", "50% of nodes behave for 30 events, and then never serve", |s| {
+        hostile(s, 0.5, Defect);
+        warm_up(s, 30, Notes::default());
+    }),
+    ("inventory-flood", "one node sends 100,000 fake inventories a second", |s| {
+        flood(s, InventoryFlood(100_000));
+    }),
+    ("want-flood", "one node sends 100,000 WANTs a second", |s| flood(s, WantFlood(100_000))),
+    ("subscription-flood", "one node sends 10,000 subscriptions a second", |s| {
+        flood(s, SubscriptionFlood(10_000));
+    }),
+    ("star", "a hub with 500 subscribed leaves", |s| (s.topology, s.nodes) = (Topology::Star, 501)),
+    ("ring", "a circle, with the hop budget raised to 255", |s| {
+        (s.topology, s.config.max_hops) = (Topology::Ring, u8::MAX);
+    }),
+    ("clustered", "five clusters in a circle, with the hop budget raised to 32", |s| {
+        (s.topology, s.config.max_hops) = (Topology::Clustered { clusters: 5 }, 32);
+    }),
+    ("concurrent", "events 10 ms apart", |s| every(s, Duration::from_millis(10))),
+    ("burst", "600 events, 200 at a time from one node", |s| {
+        s.workload = Workload::Notes(Notes { count: 600, burst: 200, ..Notes::default() });
+    }),
+    ("topics", "each node follows 5 of 10 topics", |s| {
+        s.subscriptions = Subscriptions::Topics { topics: 10, per_node: 5 };
+    }),
+    ("new-authors", "every note has an author never seen before", |s| {
+        s.workload = Workload::Notes(Notes { authors: Authors::AlwaysNew, ..Notes::default() });
+    }),
+    ("repeating-authors", "20 authors, measured after three notes from each", repeating_authors),
+    ("repeating-hostile", "the same with churn, and 20% hostile in four ways", |s| {
+        repeating_authors(s);
+        churn(s);
+        let attacks = [NeverServe, WrongSize, Defect, WithholdPushes];
+        s.hostile = attacks.map(|attack| Hostile::share(0.05, attack)).into();
+    }),
+    ("withhold", "20 authors, and 20% of nodes take push leases and withhold", |s| {
+        repeating_authors(s);
+        hostile(s, 0.2, WithholdPushes);
+    }),
+];
+
+impl Scenario {
+    /// The name of each built-in scenario, with a line about it.
+    pub fn catalogue() -> impl Iterator<Item = (&'static str, &'static str)> {
+        CATALOGUE.iter().map(|&(name, about, _)| (name, about))
+    }
+
+    /// The built-in scenario of this name.
+    pub fn named(name: &str) -> Option<Self> {
+        let (.., shape) = CATALOGUE.iter().find(|entry| entry.0 == name)?;
+        let mut scenario = Self { name: name.into(), ..Self::default() };
+        shape(&mut scenario);
+        Some(scenario)
+    }
+}
+
+fn churn(scenario: &mut Scenario) {
+    (scenario.links.breaks_per_second, scenario.restarts.per_event) = (0.05, 0.01);
+}
+
+fn hostile(scenario: &mut Scenario, share: f64, attack: Attack) {
+    scenario.hostile = vec![Hostile::share(share, attack)];
+}
+
+/// Events come faster than usual, since every second of a flood costs as much as ten events.
+fn flood(scenario: &mut Scenario, attack: Attack) {
+    scenario.hostile = vec![Hostile::one(attack)];
+    every(scenario, Duration::from_millis(200));
+}
+
+fn every(scenario: &mut Scenario, interval: Duration) {
+    scenario.workload = Workload::Notes(Notes { interval, ..Notes::default() });
+}
+
+fn repeating_authors(scenario: &mut Scenario) {
+    warm_up(scenario, 60, Notes { authors: Authors::Repeating(20), ..Notes::default() });
+}
+
+fn warm_up(scenario: &mut Scenario, events: usize, notes: Notes) {
+    scenario.warm_up = events;
+    scenario.workload = Workload::Notes(Notes { count: events + notes.count, ..notes });
+}

@@ -1,0 +1,255 @@
+//! The loop: takes the next happening, steps the node that it concerns, and checks the outcome.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::any::Any;
+use core::panic::AssertUnwindSafe;
+use core::time::Duration;
+
+use bytes::Bytes;
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
+
+use super::agenda::{Agenda, Happening};
+use super::links::Connections;
+use super::mesh_node::SharedChecks;
+use super::plan::Plan;
+use super::tally::Tally;
+use super::workload::EPOCH;
+use super::{Attack, Build, Effect, Error, Failure, Gauge, Node, Report, Scenario, Violation};
+use crate::error::Excerpt;
+use crate::id::{LinkId, RequestId};
+use crate::mesh::{Input, Snapshot};
+use crate::time::{Instant, Now};
+use crate::wire::length_prefix;
+
+const HAPPENINGS_PER_PROGRESS_CALL: u64 = 8_192;
+
+pub(super) struct Engine<'a, 'b> {
+    pub(super) scenario: &'a Scenario,
+    pub(super) plan: &'a Plan,
+    pub(super) build: &'a mut Build<'b>,
+    pub(super) shared_checks: Option<SharedChecks>,
+    pub(super) agenda: Agenda,
+    pub(super) connections: Connections<'a>,
+    pub(super) hosts: Vec<Host>,
+    pub(super) tally: Tally<'a>,
+    /// The node whose code ran last, and so the one to blame.
+    pub(super) current: usize,
+    pub(super) churn: ChaCha8Rng,
+    loss: ChaCha8Rng,
+    effects: Vec<Effect>,
+    gauges: Vec<Gauge>,
+}
+
+/// The place where one node runs.
+#[derive(Default)]
+pub(super) struct Host {
+    /// `None` while it restarts.
+    pub(super) node: Option<Box<dyn Node>>,
+    pub(super) starts: u32,
+    pub(super) snapshot: Option<Snapshot>,
+    wake_at: Option<Instant>,
+}
+
+impl<'a, 'b> Engine<'a, 'b> {
+    pub(super) fn new(scenario: &'a Scenario, plan: &'a Plan, build: &'a mut Build<'b>) -> Self {
+        Self {
+            scenario,
+            plan,
+            build,
+            shared_checks: scenario.share_signature_checks.then(SharedChecks::default),
+            agenda: Agenda::default(),
+            connections: Connections::new(&plan.graph, &scenario.links),
+            hosts: (0..scenario.nodes).map(|_| Host::default()).collect(),
+            tally: Tally::new(scenario, plan),
+            current: 0,
+            churn: scenario.rng("churn"),
+            loss: scenario.rng("loss"),
+            effects: Vec::new(),
+            gauges: Vec::new(),
+        }
+    }
+
+    pub(super) fn run(mut self, progress: &mut dyn FnMut(f64)) -> Result<Report, Error> {
+        // A panic is a failure like any other, and is only of use with its seed and its node.
+        std::panic::catch_unwind(AssertUnwindSafe(|| self.play(progress)))
+            .unwrap_or_else(|panic| Err(self.fail(Violation::Panic(panic_message(&*panic)))))?;
+        Ok(self.tally.report())
+    }
+
+    fn play(&mut self, progress: &mut dyn FnMut(f64)) -> Result<(), Error> {
+        self.schedule_network();
+        for (number, entry) in self.plan.publications.iter().enumerate() {
+            self.agenda.add(Instant::ZERO + entry.at, Happening::Publish(number));
+        }
+        let end = Instant::ZERO + self.plan.calm_from + self.scenario.settle;
+        let mut count = 0_u64;
+        while let Some(happening) = self.agenda.next(end) {
+            self.happen(happening)?;
+            count += 1;
+            if count.is_multiple_of(HAPPENINGS_PER_PROGRESS_CALL) {
+                progress(self.elapsed().div_duration_f64(self.plan.calm_from).min(1.0));
+            }
+        }
+        (0..self.hosts.len()).for_each(|node| self.audit(node));
+        Ok(())
+    }
+
+    fn happen(&mut self, happening: Happening) -> Result<(), Error> {
+        match happening {
+            Happening::Arrive { link, node, record } if self.connections.edge(link).is_some() => {
+                self.tally.received(node, &record);
+                return self.step(node, Input::Record { link, record });
+            }
+            Happening::Arrive { .. } => self.tally.lost(),
+            Happening::Wake(node) => return self.wake(node),
+            Happening::Drain { link, node } => return self.drain(link, node),
+            Happening::Publish(number) => return self.publish(number),
+            Happening::Dial(edge) => return self.dial(edge),
+            Happening::Notice { link, node } => return self.step(node, Input::LinkDown(link)),
+            Happening::BreakSomeLink => self.break_some_link(),
+            Happening::Partition(number) => self.partition(number),
+            Happening::Stop(node) => self.stop(node),
+            Happening::Start(node) => return self.start(node),
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self, number: usize) -> Result<(), Error> {
+        let plan = self.plan;
+        let entry = &plan.publications[number];
+        let input =
+            Input::Publish { request: RequestId(number as u64), event: entry.event.clone() };
+        self.tally.published(number);
+        for (node, attack) in plan.attacks.iter().enumerate() {
+            if node == entry.node || *attack == Some(Attack::NeverServeForewarned) {
+                self.step(node, input.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a node one input, carries out what it does, and checks it.
+    pub(super) fn step(&mut self, node: usize, input: Input) -> Result<(), Error> {
+        let now = Now::new(self.elapsed(), EPOCH + self.elapsed());
+        let Some(running) = &mut self.hosts[node].node else { return Ok(()) };
+        self.current = node;
+        let mut effects = core::mem::take(&mut self.effects);
+        running.handle(now, input, &mut effects);
+        let mut congested = Vec::new();
+        for effect in effects.drain(..) {
+            self.carry_out(node, effect, &mut congested).map_err(|broken| self.fail(broken))?;
+        }
+        self.effects = effects;
+        if let Some(running) = &self.hosts[node].node
+            && self.plan.is_honest(node)
+        {
+            self.gauges.clear();
+            running.gauges(&mut self.gauges);
+            self.tally.measured(&self.gauges).map_err(|broken| self.fail(broken))?;
+        }
+        self.set_alarm(node);
+        for link in congested {
+            self.agenda.add(now.monotonic, Happening::Drain { link, node });
+            self.step(node, Input::Congested(link))?;
+        }
+        Ok(())
+    }
+
+    fn carry_out(
+        &mut self,
+        node: usize,
+        effect: Effect,
+        congested: &mut Vec<LinkId>,
+    ) -> Result<(), Violation> {
+        match effect {
+            Effect::Send(link, record) => congested.extend(self.send(node, link, record)),
+            Effect::Disconnect(link) => {
+                if let Some((edge, _)) = self.connections.end(link, node) {
+                    self.break_link(edge);
+                }
+            }
+            _ if !self.plan.is_honest(node) => {}
+            Effect::Deliver(json) => self.tally.delivered(self.elapsed(), node, &json)?,
+            Effect::Charge(peer, reason) => self.tally.charged(peer, reason)?,
+            Effect::Refuse(request) => self.tally.refused(request),
+        }
+        Ok(())
+    }
+
+    /// Returns the link if this record congests it.
+    fn send(&mut self, node: usize, link: LinkId, record: Bytes) -> Option<LinkId> {
+        let bytes = (length_prefix(&record).len() + record.len()) as u64;
+        self.tally.sent(self.elapsed(), node, bytes);
+        let transit = self.connections.transmit(self.agenda.now(), link, node, bytes);
+        match &transit {
+            Some(transit) if !self.loss.random_bool(self.scenario.links.silent_loss) => {
+                let arrival = Happening::Arrive { link, node: transit.to, record };
+                self.agenda.add(transit.arrives_at, arrival);
+            }
+            _ => self.tally.lost(),
+        }
+        transit?.congests.then_some(link)
+    }
+
+    fn drain(&mut self, link: LinkId, node: usize) -> Result<(), Error> {
+        match self.connections.drain(self.agenda.now(), link, node) {
+            Some(at) if at <= self.agenda.now() => return self.step(node, Input::Drained(link)),
+            Some(at) => self.agenda.add(at, Happening::Drain { link, node }),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn deadline(&self, node: usize) -> Option<Instant> {
+        self.hosts[node].node.as_ref()?.next_deadline()
+    }
+
+    /// An alarm that has become too early is left in place, and set again when it goes off.
+    pub(super) fn set_alarm(&mut self, node: usize) {
+        let Some(at) = self.deadline(node).map(|at| at.max(self.agenda.now())) else { return };
+        if self.hosts[node].wake_at.is_none_or(|set| at < set) {
+            self.hosts[node].wake_at = Some(at);
+            self.agenda.add(at, Happening::Wake(node));
+        }
+    }
+
+    fn wake(&mut self, node: usize) -> Result<(), Error> {
+        let now = self.agenda.now();
+        if self.hosts[node].wake_at.take_if(|set| *set == now).is_none() {
+            return Ok(());
+        }
+        let is_due = |engine: &Self| engine.deadline(node).is_some_and(|deadline| deadline <= now);
+        if is_due(self) {
+            self.step(node, Input::Tick)?;
+            if is_due(self) {
+                return Err(self.fail(Violation::StuckDeadline));
+            }
+        }
+        self.set_alarm(node);
+        Ok(())
+    }
+
+    pub(super) fn audit(&mut self, node: usize) {
+        self.current = node;
+        if let Some(running) = &self.hosts[node].node {
+            running.audit();
+        }
+    }
+
+    pub(super) fn elapsed(&self) -> Duration {
+        self.agenda.now().duration_since(Instant::ZERO)
+    }
+
+    fn fail(&self, violation: Violation) -> Error {
+        let (seed, node, at) = (self.scenario.seed, self.current, self.elapsed());
+        Failure { seed, node, at, violation }.into()
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> Excerpt {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    Excerpt::new(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message"))
+}

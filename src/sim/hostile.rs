@@ -1,0 +1,262 @@
+//! Hostile peers. Each runs a real mesh, and alters, withholds or adds to what that sends.
+//!
+//! A liar passes an offer on the moment it hears one, without fetching the event first. Its offer
+//! therefore tends to be the first that its neighbours see, which is the worst case for them.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use bytes::Bytes;
+use nostr::event::{EventId, Kind};
+use nostr::filter::Filter;
+use nostr::types::Timestamp;
+use rand::seq::IteratorRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::mesh_node::MeshNode;
+use super::records::{self, Format, Part};
+use super::scenario::portion;
+use super::{Effect, Node, Setup};
+use crate::id::{LinkId, PeerId};
+use crate::mesh::Input;
+use crate::time::{Instant, Now};
+use crate::wire::Inventory;
+
+/// What a hostile node does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Attack {
+    /// Subscribes, and then never offers, asks or answers.
+    Silent,
+    /// Offers every event that it hears of, and serves none.
+    NeverServe,
+    /// The same, but it knows each ID from the instant of publication.
+    NeverServeForewarned,
+    /// Offers every event as one byte larger than it is, and serves the real one.
+    WrongSize,
+    /// Offers truthfully, and serves the event with a spoiled signature.
+    BadSignature,
+    /// Offers with a single hop, so that the event would stop at the receiver.
+    LowHops,
+    /// Behaves until the scenario's warm-up ends, and from then on never serves.
+    Defect,
+    /// Serves when asked, and so earns push leases, but withholds every push.
+    WithholdPushes,
+    /// Offers this many events a second that do not exist, spread over its links.
+    InventoryFlood(u32),
+    /// Sends this many WANTs a second, half for real events and half for made-up ones.
+    WantFlood(u32),
+    /// Opens or replaces this many subscriptions a second, each of which asks for the whole cache.
+    SubscriptionFlood(u32),
+    /// Whatever the node that you [build](super::Simulation::with_nodes) for it does.
+    Custom,
+}
+
+/// Some nodes, picked at random, that share an attack.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hostile {
+    pub(super) attack: Attack,
+    pub(super) share: f64,
+}
+
+impl Hostile {
+    /// This share of all nodes, from 0 to 1, but at least one node.
+    pub fn share(share: f64, attack: Attack) -> Self {
+        Self { attack, share }
+    }
+
+    /// A single node.
+    pub fn one(attack: Attack) -> Self {
+        Self::share(0.0, attack)
+    }
+
+    pub(super) fn count(&self, nodes: usize) -> usize {
+        portion(self.share, nodes).max(1)
+    }
+}
+
+impl Attack {
+    fn lies_in_offers(self) -> bool {
+        use Attack::{BadSignature, Defect, LowHops, NeverServe, NeverServeForewarned, WrongSize};
+        matches!(
+            self,
+            NeverServe | NeverServeForewarned | WrongSize | BadSignature | LowHops | Defect
+        )
+    }
+
+    fn flood_rate(self) -> Option<u32> {
+        use Attack::{InventoryFlood, SubscriptionFlood, WantFlood};
+        match self {
+            InventoryFlood(rate) | WantFlood(rate) | SubscriptionFlood(rate) => Some(rate),
+            _ => None,
+        }
+    }
+}
+
+const FLOOD_INTERVAL: Duration = Duration::from_millis(10);
+/// A subscription flood uses more names than a peer will keep, and so both replaces and overflows.
+const FLOOD_SUBSCRIPTIONS: u64 = 100;
+
+#[derive(Debug)]
+pub(super) struct HostileNode {
+    inner: MeshNode,
+    attack: Attack,
+    starts_at: Instant,
+    links: BTreeMap<LinkId, Victim>,
+    announced: BTreeSet<EventId>,
+    rng: ChaCha8Rng,
+    next_flood: Instant,
+    flood_until: Instant,
+    flooded: u64,
+}
+
+#[derive(Debug)]
+struct Victim {
+    peer: PeerId,
+    /// What the mesh last wrote to it, and so what our own records have to look like.
+    format: Format,
+    wants: BTreeSet<EventId>,
+}
+
+impl HostileNode {
+    pub(super) fn new(inner: MeshNode, attack: Attack, setup: &Setup) -> Self {
+        Self {
+            inner,
+            attack,
+            starts_at: if attack == Attack::Defect { setup.measure_from } else { Instant::ZERO },
+            links: BTreeMap::new(),
+            announced: BTreeSet::new(),
+            rng: ChaCha8Rng::seed_from_u64(setup.seed),
+            next_flood: Instant::ZERO,
+            flood_until: setup.calm_from,
+            flooded: 0,
+        }
+    }
+
+    fn overhear(&mut self, link: LinkId, record: &[u8], out: &mut Vec<Effect>) {
+        for part in records::parts(self.inner.mesh().config(), record) {
+            match (part, self.links.get_mut(&link)) {
+                (Part::Offer(offer), _) if self.attack.lies_in_offers() => {
+                    self.announce(offer, Some(link), out);
+                }
+                (Part::Want(id), Some(victim)) if self.attack == Attack::WithholdPushes => {
+                    victim.wants.insert(id);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Tells everyone but the source, once.
+    fn announce(&mut self, mut offer: Inventory, source: Option<LinkId>, out: &mut Vec<Effect>) {
+        if !self.announced.insert(offer.event_id) {
+            return;
+        }
+        let mesh = self.inner.mesh();
+        offer.hops = if self.attack == Attack::LowHops { 1 } else { mesh.config().max_hops };
+        offer.payload_bytes =
+            offer.payload_bytes.saturating_add((self.attack == Attack::WrongSize).into());
+        for (&link, victim) in self.links.iter().filter(|(link, _)| Some(**link) != source) {
+            let record = victim.format.offer(mesh, victim.peer, &offer);
+            out.extend(record.map(|record| Effect::Send(link, record)));
+        }
+    }
+
+    /// What goes out in place of a record that the mesh wrote.
+    fn tamper(&mut self, link: LinkId, record: Bytes, out: &mut Vec<Effect>) -> Option<Bytes> {
+        let parts = records::parts(self.inner.mesh().config(), &record);
+        match (self.attack, parts.first()) {
+            (_, None) => Some(record),
+            (Attack::Silent, _) => None,
+            (attack, Some(Part::Offer(_))) if attack.lies_in_offers() => {
+                for part in parts {
+                    if let Part::Offer(offer) = part {
+                        self.announce(offer, None, out);
+                    }
+                }
+                None
+            }
+            (attack, Some(Part::Payload(id))) => match attack {
+                Attack::NeverServe | Attack::NeverServeForewarned | Attack::Defect => None,
+                Attack::BadSignature => Some(records::with_bad_signature(&record)),
+                Attack::WithholdPushes => self.links.get_mut(&link)?.wants.take(id).map(|_| record),
+                _ => Some(record),
+            },
+            _ => Some(record),
+        }
+    }
+
+    fn flood_deadline(&self) -> Option<Instant> {
+        self.attack.flood_rate().map(|_| self.next_flood).filter(|at| *at < self.flood_until)
+    }
+
+    /// Sends one interval's share of the flood, to each link in turn.
+    fn flood(&mut self, now: Instant, out: &mut Vec<Effect>) {
+        self.next_flood = now + FLOOD_INTERVAL;
+        let rate = u128::from(self.attack.flood_rate().unwrap_or(0));
+        let due_by = |at: Instant| (u128::from(at.as_micros()) * rate / 1_000_000) as usize;
+        let (mesh, rng) = (self.inner.mesh(), &mut self.rng);
+        let real = mesh.cached_events().choose(rng).map(|event| event.id());
+        let first = (self.flooded % self.links.len().max(1) as u64) as usize;
+        let turns = self.links.iter().cycle().skip(first);
+        for (&link, victim) in turns.take(due_by(self.next_flood) - due_by(now)) {
+            self.flooded += 1;
+            let event_id = EventId::from_byte_array(rng.random());
+            let record = match self.attack {
+                Attack::WantFlood(_) => {
+                    let id = real.filter(|_| rng.random()).unwrap_or(event_id);
+                    Some(victim.format.want(mesh.config(), &id))
+                }
+                Attack::SubscriptionFlood(_) => {
+                    let filter = Filter::new().since(Timestamp::from_secs(self.flooded));
+                    let name = rng.random_range(0..FLOOD_SUBSCRIPTIONS);
+                    Some(victim.format.subscription(name, filter))
+                }
+                _ => {
+                    let (kind, hops) = (Kind::TextNote, mesh.config().max_hops);
+                    let offer = Inventory { event_id, kind, payload_bytes: 500, hops };
+                    victim.format.offer(mesh, victim.peer, &offer)
+                }
+            };
+            out.extend(record.map(|record| Effect::Send(link, record)));
+        }
+    }
+}
+
+impl Node for HostileNode {
+    fn handle(&mut self, now: Now, input: Input, out: &mut Vec<Effect>) {
+        let is_attacking = now.monotonic >= self.starts_at;
+        match &input {
+            &Input::LinkUp { link, peer, dialect, .. } => {
+                let victim = Victim { peer, format: dialect.into(), wants: BTreeSet::new() };
+                self.links.insert(link, victim);
+            }
+            Input::LinkDown(link) => _ = self.links.remove(link),
+            Input::Record { link, record } if is_attacking => self.overhear(*link, record, out),
+            // A hostile node publishes nothing, so this is a forewarning.
+            Input::Publish { event, .. } => {
+                return self.announce(Inventory::of(event, 1), None, out);
+            }
+            Input::Tick if self.flood_deadline().is_some_and(|due| due <= now.monotonic) => {
+                self.flood(now.monotonic, out);
+            }
+            _ => {}
+        }
+        let mut honest = Vec::new();
+        self.inner.handle(now, input, &mut honest);
+        for effect in honest {
+            let Effect::Send(link, record) = effect else { continue };
+            if let Some(victim) = self.links.get_mut(&link) {
+                victim.format = Format::of(&record);
+            }
+            let record = if is_attacking { self.tamper(link, record, out) } else { Some(record) };
+            out.extend(record.map(|record| Effect::Send(link, record)));
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.inner.next_deadline().into_iter().chain(self.flood_deadline()).min()
+    }
+}

@@ -1,0 +1,152 @@
+//! The driver that makes a [`Mesh`] a [`Node`].
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::RefCell;
+
+use bytes::Bytes;
+
+use super::{Effect, Gauge, Node};
+use crate::error::{ConfigError, Excerpt};
+use crate::event::VerifiedEvent;
+use crate::id::RequestId;
+use crate::machine::Machine;
+use crate::mesh::{
+    Action, Admission, Config, Input, Mesh, Offence, PublishError, Snapshot, Verdict,
+};
+use crate::seed::Seed;
+use crate::time::{Instant, Now};
+
+/// The exact bytes that have verified in this run, at any node.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SharedChecks(Rc<RefCell<BTreeMap<Bytes, VerifiedEvent>>>);
+
+impl SharedChecks {
+    fn judge(&self, json: Bytes) -> Verdict {
+        let mut verified = self.0.borrow_mut();
+        if let Some(event) = verified.get(&json) {
+            return Verdict::Verified(event.clone());
+        }
+        let result = VerifiedEvent::from_json(&json);
+        result.inspect(|event| _ = verified.insert(json, event.clone())).into()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct MeshNode {
+    mesh: Mesh,
+    checks: SharedChecks,
+    /// What the mesh has yet to take. It is tried in order, at once or when the mesh is ready.
+    unpublished: VecDeque<(RequestId, VerifiedEvent)>,
+    is_busy: bool,
+    inputs: VecDeque<Input>,
+    actions: Vec<Action>,
+}
+
+impl MeshNode {
+    pub(super) fn new(
+        mut config: Config,
+        seed: Seed,
+        shared_checks: Option<SharedChecks>,
+    ) -> Result<Self, ConfigError> {
+        if shared_checks.is_some() {
+            config.admission = Admission::Delegated;
+        }
+        Ok(Self {
+            mesh: Mesh::new(config, seed)?,
+            checks: shared_checks.unwrap_or_default(),
+            unpublished: VecDeque::new(),
+            is_busy: false,
+            inputs: VecDeque::new(),
+            actions: Vec::new(),
+        })
+    }
+
+    pub(super) fn mesh(&self) -> &Mesh {
+        &self.mesh
+    }
+
+    fn next_input(&mut self) -> Option<Input> {
+        self.inputs.pop_front().or_else(|| {
+            let (request, event) = self.unpublished.front().filter(|_| !self.is_busy)?.clone();
+            Some(Input::Publish { request, event })
+        })
+    }
+
+    fn carry_out(&mut self, action: Action, out: &mut Vec<Effect>) {
+        match action {
+            Action::Send { link, record } => out.push(Effect::Send(link, record)),
+            Action::Disconnect { link, .. } => out.push(Effect::Disconnect(link)),
+            Action::Deliver { event, .. } => out.push(Effect::Deliver(event.as_json().into())),
+            Action::Misbehaved { peer, offence, .. } if offence != Offence::Unserved => {
+                out.push(Effect::Charge(peer, Excerpt::new(offence)));
+            }
+            Action::Admit { request, json, .. } => {
+                self.inputs.push_back(Input::Verdict { request, verdict: self.checks.judge(json) });
+            }
+            Action::Published { result: Err(PublishError::Busy), .. } => self.is_busy = true,
+            Action::Published { request, result } => {
+                self.unpublished.pop_front();
+                out.extend(result.is_err().then_some(Effect::Refuse(request)));
+            }
+            Action::Ready => self.is_busy = false,
+            _ => {}
+        }
+    }
+}
+
+impl Node for MeshNode {
+    fn handle(&mut self, now: Now, input: Input, out: &mut Vec<Effect>) {
+        match input {
+            Input::Publish { request, event } => self.unpublished.push_back((request, event)),
+            input => self.inputs.push_back(input),
+        }
+        let mut actions = core::mem::take(&mut self.actions);
+        while let Some(input) = self.next_input() {
+            self.mesh.handle_input_into(now, input, &mut actions);
+            actions.drain(..).for_each(|action| self.carry_out(action, out));
+        }
+        self.actions = actions;
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.mesh.next_deadline()
+    }
+
+    fn gauges(&self, out: &mut Vec<Gauge>) {
+        let (state, config) = (self.mesh.retained_state(), self.mesh.config());
+        let per_link = |limit: usize| limit.saturating_mul(state.links);
+        let subscriptions = per_link(config.subscriptions.max_subscriptions_per_peer);
+        macro_rules! gauges {
+            ($($name:ident <= $limit:expr,)+) => {
+                out.extend([$(Gauge { name: stringify!($name), size: state.$name, limit: $limit }),+])
+            };
+        }
+        gauges! {
+            cached_events <= config.max_cached_events,
+            cached_event_bytes <= config.max_cached_bytes,
+            pinned_events <= state.cached_events,
+            delivered_ids <= config.max_delivered_ids,
+            dismissed_ids <= config.max_cached_events,
+            routes <= state.waiting_offers + state.open_requests + state.pending_verdicts,
+            waiting_offers <= per_link(config.max_offers_per_peer),
+            requests_in_flight <= per_link(config.max_wants_in_flight),
+            deferred_announcements <= config.max_cached_events,
+            backlog <= per_link(config.max_backlog.saturating_mul(2)),
+            replays <= subscriptions,
+            links <= config.max_peers,
+            departed_peers <= config.max_departed_peers,
+        }
+        let size = state.peer_subscriptions.subscriptions;
+        out.push(Gauge { name: "peer_subscriptions", size, limit: subscriptions });
+    }
+
+    fn export(&self) -> Option<Snapshot> {
+        Some(self.mesh.export())
+    }
+
+    fn audit(&self) {
+        self.mesh.check_invariants();
+    }
+}

@@ -1,0 +1,99 @@
+//! What the simulator needs of a node.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+
+use super::Attack;
+use super::hostile::HostileNode;
+use super::mesh_node::{MeshNode, SharedChecks};
+use crate::error::{ConfigError, Excerpt};
+use crate::id::{LinkId, PeerId, RequestId};
+use crate::mesh::{Config, Input, Snapshot};
+use crate::seed::Seed;
+use crate::time::{Instant, Now};
+
+/// A participant in a run: a mesh, something that wraps one, or another implementation.
+///
+/// It is given `LinkUp`, `LinkDown`, `Congested`, `Drained`, `Record`, `Publish`, `Seed` and `Tick`.
+/// A peer's [`PeerId`] is its node number.
+pub trait Node {
+    /// Handles one input, and appends what follows from it.
+    fn handle(&mut self, now: Now, input: Input, out: &mut Vec<Effect>);
+
+    /// When it next needs a tick. After a tick this has to be `None` or in the future.
+    fn next_deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Appends the sizes of its tables. An honest node's are read after each of its steps.
+    fn gauges(&self, _out: &mut Vec<Gauge>) {}
+
+    /// What it is given as `Seed` after a restart that keeps state.
+    fn export(&self) -> Option<Snapshot> {
+        None
+    }
+
+    /// Panics if its state is inconsistent. It is called before a restart and at the end.
+    fn audit(&self) {}
+}
+
+/// What a [`Node`] does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effect {
+    /// Writes one record, given without its length prefix.
+    Send(LinkId, Bytes),
+    /// Closes a connection. It is dialled again like any that breaks.
+    Disconnect(LinkId),
+    /// Hands the application an event, as JSON so that the simulator can judge it.
+    Deliver(String),
+    /// Charges a peer with an invalid message, for this reason.
+    Charge(PeerId, Excerpt),
+    /// Refuses a `Publish` for good, so that nobody is expected to receive that event.
+    Refuse(RequestId),
+}
+
+/// The size of one of a node's tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gauge {
+    /// Its name in the report.
+    pub name: &'static str,
+    /// Its size now.
+    pub size: usize,
+    /// The size past which the run fails.
+    pub limit: usize,
+}
+
+/// The part that a scenario gives one node.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Setup {
+    /// Its number.
+    pub node: usize,
+    /// How many links it has.
+    pub degree: usize,
+    /// What it does if it is hostile. Only honest nodes are checked and measured.
+    pub attack: Option<Attack>,
+    /// The scenario's config, with this node's filters.
+    pub config: Config,
+    /// For its own random choices. It differs after each restart.
+    pub seed: u64,
+    pub(super) shared_checks: Option<SharedChecks>,
+    pub(super) measure_from: Instant,
+    pub(super) calm_from: Instant,
+}
+
+impl Setup {
+    /// A [`Mesh`](crate::mesh::Mesh), which carries out its attack if it has one.
+    pub fn into_node(self) -> Result<Box<dyn Node>, ConfigError> {
+        let seed = Seed::insecure(self.seed);
+        let node = MeshNode::new(self.config.clone(), seed, self.shared_checks.clone())?;
+        Ok(match self.attack {
+            None | Some(Attack::Custom) => Box::new(node),
+            Some(attack) => Box::new(HostileNode::new(node, attack, &self)),
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! The choices that are made before a run, and so are the same whatever the nodes do.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use nostr::filter::Filter;
+use rand::RngExt;
+use rand::seq::{IndexedRandom, SliceRandom, index};
+
+use super::topology::Graph;
+use super::workload::Scheduled;
+use super::{Attack, Scenario, Subscriptions};
+use crate::error::ConfigError;
+
+/// Churn and floods outlast the last publication by this much, so that it meets them too.
+const TAIL: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub(super) graph: Graph,
+    /// For each node, what it does if it is hostile.
+    pub(super) attacks: Vec<Option<Attack>>,
+    /// For each node, what it wants.
+    pub(super) filters: Vec<Vec<Filter>>,
+    pub(super) publications: Vec<Scheduled>,
+    pub(super) restarts: Vec<(Duration, usize)>,
+    /// When the warm-up ends.
+    pub(super) measure_from: Duration,
+    /// When churn and floods end.
+    pub(super) calm_from: Duration,
+}
+
+impl Plan {
+    pub(super) fn draw(scenario: &Scenario) -> Result<Self, ConfigError> {
+        scenario.validate()?;
+        let attacks = draw_attacks(scenario)?;
+        let honest: Vec<_> = (0..scenario.nodes).filter(|&node| attacks[node].is_none()).collect();
+        let topics = draw_topics(scenario);
+        let publications =
+            scenario.workload.schedule(&honest, &topics, &mut scenario.rng("workload"));
+        let filters_of = |node: usize| match &scenario.subscriptions {
+            _ if attacks[node].is_some() => vec![Filter::new()],
+            Subscriptions::Same => scenario.config.filters.clone(),
+            Subscriptions::Topics { .. } => vec![Filter::new().hashtags(&topics[node])],
+            Subscriptions::PerNode(filters) => filters[node].clone(),
+        };
+        let calm_from = publications.last().map_or(TAIL, |last| last.at + TAIL);
+        Ok(Self {
+            graph: Graph::draw(scenario),
+            filters: (0..scenario.nodes).map(filters_of).collect(),
+            restarts: draw_restarts(scenario, &publications, calm_from),
+            measure_from: match scenario.warm_up {
+                0 => Duration::ZERO,
+                events => publications.get(events).map_or(calm_from, |first| first.at),
+            },
+            calm_from,
+            attacks,
+            publications,
+        })
+    }
+
+    pub(super) fn is_honest(&self, node: usize) -> bool {
+        self.attacks.get(node).is_some_and(Option::is_none)
+    }
+}
+
+fn draw_attacks(scenario: &Scenario) -> Result<Vec<Option<Attack>>, ConfigError> {
+    let mut free = all_but(scenario.nodes, scenario.workload.named_nodes());
+    free.shuffle(&mut scenario.rng("roles"));
+    let mut attacks = vec![None; scenario.nodes];
+    for group in &scenario.hostile {
+        let count = group.count(scenario.nodes);
+        ConfigError::require(count <= free.len(), "hostile", "must leave honest nodes to publish")?;
+        free.drain(..count).for_each(|node| attacks[node] = Some(group.attack));
+    }
+    ConfigError::require(attacks.contains(&None), "hostile", "must leave honest nodes to publish")?;
+    Ok(attacks)
+}
+
+fn draw_topics(scenario: &Scenario) -> Vec<Vec<String>> {
+    let Subscriptions::Topics { topics, per_node } = scenario.subscriptions else {
+        return Vec::new();
+    };
+    let mut rng = scenario.rng("topics");
+    let mut draw = || index::sample(&mut rng, topics, per_node).into_iter();
+    (0..scenario.nodes).map(|_| draw().map(|topic| format!("topic{topic}")).collect()).collect()
+}
+
+fn draw_restarts(
+    scenario: &Scenario,
+    publications: &[Scheduled],
+    calm_from: Duration,
+) -> Vec<(Duration, usize)> {
+    let candidates = all_but(scenario.nodes, publications.iter().map(|entry| entry.node));
+    let (mut rng, mut restarts, mut owed) = (scenario.rng("restarts"), Vec::new(), 0.0);
+    for (number, entry) in publications.iter().enumerate() {
+        let gap = publications.get(number + 1).map_or(calm_from, |next| next.at) - entry.at;
+        // Fractions carry over, so that a small network has its restarts too.
+        owed += scenario.restarts.per_event * scenario.nodes as f64;
+        let count = owed as usize;
+        owed -= count as f64;
+        for &node in candidates.sample(&mut rng, count) {
+            let delay = Duration::from_micros(rng.random_range(0..=gap.as_micros() as u64));
+            restarts.push((entry.at + delay, node));
+        }
+    }
+    restarts
+}
+
+fn all_but(nodes: usize, excluded: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut is_left = vec![true; nodes];
+    excluded.for_each(|node| is_left[node] = false);
+    (0..nodes).filter(|&node| is_left[node]).collect()
+}

@@ -1,0 +1,126 @@
+//! All that the simulator knows of the dialects: enough to count payloads and to tell lies.
+
+use alloc::format;
+
+use bytes::Bytes;
+use nostr::event::EventId;
+use nostr::filter::Filter;
+use smallvec::{SmallVec, smallvec};
+
+use crate::event::RawEvent;
+use crate::id::PeerId;
+use crate::mesh::{Config, Dialect, Mesh};
+use crate::wire::{Inventory, array, envelope};
+
+/// How a record is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    Array,
+    Envelope,
+}
+
+/// What a record says about one event.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Part {
+    Offer(Inventory),
+    Want(EventId),
+    Payload(EventId),
+}
+
+pub(super) type Parts = SmallVec<[Part; 1]>;
+
+/// No record that holds an event as JSON is shorter.
+const MIN_JSON_PAYLOAD_BYTES: usize = 327;
+
+/// The name of what the nodes of a scenario speak.
+pub(super) fn dialect_name(dialect: Dialect, _config: &Config) -> &'static str {
+    match dialect {
+        Dialect::Array => "array",
+        Dialect::Envelope => "envelope",
+    }
+}
+
+/// Reads a record without verifying it. One that does not decode has no parts.
+pub(super) fn parts(config: &Config, record: &[u8]) -> Parts {
+    let parts = match Format::of(record) {
+        Format::Array => array_parts(record),
+        Format::Envelope => envelope_parts(config, record),
+    };
+    parts.unwrap_or_default()
+}
+
+/// The events that a record carries.
+pub(super) fn payloads(config: &Config, record: &[u8]) -> impl Iterator<Item = EventId> + use<> {
+    let is_too_short = record.len() < MIN_JSON_PAYLOAD_BYTES;
+    let parts = if is_too_short { Parts::new() } else { parts(config, record) };
+    parts.into_iter().filter_map(|part| if let Part::Payload(id) = part { Some(id) } else { None })
+}
+
+fn array_parts(record: &[u8]) -> Option<Parts> {
+    Some(smallvec![match array::Codec::default().parse(record).ok()? {
+        array::Parsed::Inv(_, offer) => Part::Offer(offer),
+        array::Parsed::Want(id) => Part::Want(id),
+        array::Parsed::Event(_, json) => Part::Payload(RawEvent::parse(json).ok()?.claimed_id()),
+        _ => return None,
+    }])
+}
+
+fn envelope_parts(config: &Config, record: &[u8]) -> Option<Parts> {
+    Some(smallvec![match config.envelope.parse(record).ok()? {
+        envelope::Parsed::Inventory(offer) => Part::Offer(offer),
+        envelope::Parsed::Want(id) => Part::Want(id),
+        envelope::Parsed::Frame(id, _) => Part::Payload(id),
+    }])
+}
+
+/// A copy of a payload record with one digit of its signature changed.
+pub(super) fn with_bad_signature(record: &[u8]) -> Bytes {
+    const KEY: &[u8] = br#""sig":""#;
+    let mut forged = record.to_vec();
+    if let Some(at) = memchr::memmem::rfind(record, KEY) {
+        let digit = &mut forged[at + KEY.len() + 127];
+        *digit = if *digit == b'0' { b'1' } else { b'0' };
+    }
+    forged.into()
+}
+
+impl From<Dialect> for Format {
+    fn from(dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Array => Self::Array,
+            Dialect::Envelope => Self::Envelope,
+        }
+    }
+}
+
+impl Format {
+    pub(super) fn of(record: &[u8]) -> Self {
+        match record.trim_ascii_start().first() {
+            Some(b'{') => Self::Envelope,
+            _ => Self::Array,
+        }
+    }
+
+    /// An offer from `mesh` to `peer`, or `None` if that peer has yet to subscribe.
+    pub(super) fn offer(self, mesh: &Mesh, peer: PeerId, offer: &Inventory) -> Option<Bytes> {
+        let (subscription, _) = mesh.subscriptions().subscriptions(peer).next()?;
+        Some(match self {
+            Self::Array => array::inv([subscription.as_str()].into_iter(), offer),
+            Self::Envelope => mesh.config().envelope.inventory(offer),
+        })
+    }
+
+    pub(super) fn want(self, config: &Config, id: &EventId) -> Bytes {
+        match self {
+            Self::Array => array::want(id),
+            Self::Envelope => config.envelope.want(id),
+        }
+    }
+
+    /// Opens or replaces a subscription. Envelopes have none, so there it is an invalid message.
+    pub(super) fn subscription(self, number: u64, filter: Filter) -> Bytes {
+        match self {
+            Self::Array | Self::Envelope => array::req(&format!("flood{number}"), &[filter]),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! What to simulate.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use nostr::filter::Filter;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use sha2::{Digest, Sha256};
+
+use super::{Hostile, Notes, Topology, Workload};
+use crate::error::ConfigError;
+use crate::mesh::{Config, Dialect};
+
+/// Everything that decides a run. Start from the default or from [`Scenario::named`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Scenario {
+    /// Repeated in the report. Default: `clean`.
+    pub name: String,
+    /// The source of every random choice. Default: 1.
+    pub seed: u64,
+    /// How many nodes, hostile ones included. Default: 1,000.
+    pub nodes: usize,
+    /// Links per node, where the topology leaves that open. Default: 8.
+    pub degree: usize,
+    /// Who is linked to whom. Default: a random graph.
+    pub topology: Topology,
+    /// How links behave.
+    pub links: Links,
+    /// Times during which the network is cut in two. Default: none.
+    pub partitions: Vec<Partition>,
+    /// How nodes restart. Default: never.
+    pub restarts: Restarts,
+    /// The hostile nodes. Default: none.
+    pub hostile: Vec<Hostile>,
+    /// What is published. Default: 90 notes of 500 bytes, 3 s apart.
+    pub workload: Workload,
+    /// How many of the first events count towards delivery but not towards its costs. Default: 0.
+    pub warm_up: usize,
+    /// What each honest node wants. Default: `config.filters`.
+    pub subscriptions: Subscriptions,
+    /// How long the run goes on once publishing, churn and floods have ended. Default: 130 s,
+    /// which outlasts a route.
+    pub settle: Duration,
+    /// What every link starts in. Default: array.
+    pub dialect: Dialect,
+    /// Every node's settings.
+    pub config: Config,
+    /// Checks a signature once for all nodes that receive the same bytes, through
+    /// [`Admission::Delegated`](crate::mesh::Admission), which is several times faster.
+    /// Default: yes.
+    pub share_signature_checks: bool,
+    /// Counts charges of one honest node against another, instead of failing at the first. It is
+    /// for measuring implementations that make them. Default: no.
+    pub allow_false_charges: bool,
+}
+
+/// How links behave. A link is a stream: it keeps order, and a break loses all that is on it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Links {
+    /// The least one-way latency. Each link draws its own. Default: 10 ms.
+    pub min_latency: Duration,
+    /// The greatest one-way latency. Default: 100 ms.
+    pub max_latency: Duration,
+    /// The bandwidth of each direction. Default: `None`, unlimited.
+    pub bytes_per_second: Option<u64>,
+    /// A sender is told of congestion once this many bytes wait, and of room at half of it.
+    /// Default: 256 KiB.
+    pub send_queue_bytes: u64,
+    /// The share of all links that break in each second. Default: 0.
+    pub breaks_per_second: f64,
+    /// How long after a break the ends dial again. Connecting takes a round trip. Default: 500 ms.
+    pub redial: Duration,
+    /// The share of records that vanish with neither end noticing. Default: 0.
+    pub silent_loss: f64,
+}
+
+/// A time during which no link joins the lowest-numbered nodes to the rest.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Partition {
+    /// When it starts.
+    pub at: Duration,
+    /// How long it lasts.
+    pub lasts: Duration,
+    /// The share of the nodes that is cut off.
+    pub share: f64,
+}
+
+/// How nodes restart. One that publishes never does: it could take the only copy with it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Restarts {
+    /// The share of all nodes that restart between one event and the next. Default: 0.
+    pub per_event: f64,
+    /// How long a node is away. Default: 1 s.
+    pub downtime: Duration,
+    /// Whether it comes back with its [snapshot](super::Node::export). Default: no.
+    pub keep_state: bool,
+}
+
+/// What honest nodes want. A node relays only what it wants.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Subscriptions {
+    /// Every node has the config's filters.
+    #[default]
+    Same,
+    /// Each node follows a few `t` tags, and each generated note bears one of its publisher's.
+    Topics {
+        /// How many there are.
+        topics: usize,
+        /// How many of them a node follows.
+        per_node: usize,
+    },
+    /// The filters of each node in turn.
+    PerNode(Vec<Vec<Filter>>),
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            name: "clean".into(),
+            seed: 1,
+            nodes: 1_000,
+            degree: 8,
+            topology: Topology::Random,
+            links: Links::default(),
+            partitions: Vec::new(),
+            restarts: Restarts::default(),
+            hostile: Vec::new(),
+            workload: Workload::Notes(Notes::default()),
+            warm_up: 0,
+            subscriptions: Subscriptions::Same,
+            settle: Duration::from_secs(130),
+            dialect: Dialect::Array,
+            config: Config::default(),
+            share_signature_checks: true,
+            allow_false_charges: false,
+        }
+    }
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self {
+            min_latency: Duration::from_millis(10),
+            max_latency: Duration::from_millis(100),
+            bytes_per_second: None,
+            send_queue_bytes: 256 << 10,
+            breaks_per_second: 0.0,
+            redial: Duration::from_millis(500),
+            silent_loss: 0.0,
+        }
+    }
+}
+
+impl Default for Restarts {
+    fn default() -> Self {
+        Self { per_event: 0.0, downtime: Duration::from_secs(1), keep_state: false }
+    }
+}
+
+/// The longest that any one setting may be, so that sums of times cannot overflow.
+pub(super) const MAX_TIME: Duration = Duration::from_secs(365 * 86_400);
+
+impl Scenario {
+    /// Each purpose has its own generator, so that adding a fault leaves the graph as it was.
+    pub(super) fn rng(&self, purpose: &str) -> ChaCha8Rng {
+        let hash = Sha256::new().chain_update(self.seed.to_le_bytes()).chain_update(purpose);
+        ChaCha8Rng::from_seed(hash.finalize().into())
+    }
+
+    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+        let Self { nodes, links, restarts, .. } = self;
+        let require = ConfigError::require;
+        require((2..=100_000).contains(nodes), "nodes", "must be from 2 to 100,000")?;
+        ConfigError::refuse_zeros(&[
+            ("links.min_latency", links.min_latency.is_zero()),
+            ("links.bytes_per_second", links.bytes_per_second == Some(0)),
+            ("links.send_queue_bytes", links.send_queue_bytes == 0),
+            ("links.redial", links.redial.is_zero()),
+        ])?;
+        let is_ordered = links.min_latency <= links.max_latency;
+        require(is_ordered, "links.max_latency", "must be at least `links.min_latency`")?;
+
+        let mut shares = Vec::from([
+            ("links.breaks_per_second", links.breaks_per_second),
+            ("links.silent_loss", links.silent_loss),
+            ("restarts.per_event", restarts.per_event),
+        ]);
+        shares.extend(self.partitions.iter().map(|cut| ("partitions.share", cut.share)));
+        shares.extend(self.hostile.iter().map(|group| ("hostile.share", group.share)));
+        for (field, share) in shares {
+            require((0.0..=1.0).contains(&share), field, "must be from 0 to 1")?;
+        }
+
+        let mut times = Vec::from([
+            ("links.max_latency", links.max_latency),
+            ("links.redial", links.redial),
+            ("restarts.downtime", restarts.downtime),
+            ("settle", self.settle),
+        ]);
+        times.extend(self.partitions.iter().map(|cut| ("partitions", cut.at.max(cut.lasts))));
+        for (field, time) in times {
+            require(time <= MAX_TIME, field, "must be at most a year")?;
+        }
+
+        let fits = match &self.subscriptions {
+            Subscriptions::Same => true,
+            Subscriptions::Topics { topics, per_node } => (1..=*topics).contains(per_node),
+            Subscriptions::PerNode(filters) => filters.len() == *nodes,
+        };
+        require(fits, "subscriptions", "must give each node its filters, or topics that exist")?;
+        self.topology.validate(*nodes, self.degree)?;
+        self.workload.validate(*nodes, self.warm_up)
+    }
+}
+
+/// A share of a count, to the nearest whole.
+pub(super) fn portion(share: f64, of: usize) -> usize {
+    (share * of as f64).round() as usize
+}
