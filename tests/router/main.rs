@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[allow(dead_code, reason = "the store's tests use the rest")]
 #[path = "../store/naive.rs"]
 mod naive;
 

@@ -1,64 +1,13 @@
 //! The store against a list that is scanned.
 
 use nostr_sansio::store::{Insertion, RetentionPolicy};
-use nostr_sansio::{Event, Filter, Timestamp};
+use nostr_sansio::{Filter, Timestamp};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::common::{EPOCH, filter, seeded};
-use crate::naive::{self, UNIVERSE, VERIFIED};
+use crate::naive::{self, Model, UNIVERSE, VERIFIED};
 use crate::store_with;
-
-/// One policy for kind 1, one for every other kind, and one for deletion requests.
-struct Model {
-    held: Vec<&'static Event>,
-    bounds: [(usize, usize); 3],
-}
-
-fn pool(event: &Event) -> usize {
-    match event.kind.as_u16() {
-        1 => 0,
-        5 => 2,
-        _ => 1,
-    }
-}
-
-fn size(event: &Event) -> usize {
-    VERIFIED[UNIVERSE.iter().position(|known| known.id == event.id).unwrap()].size()
-}
-
-impl Model {
-    /// Returns whether the event is newly held.
-    fn insert(&mut self, now: u64, event: &'static Event) -> bool {
-        self.held.retain(|held| !naive::is_expired(held, now));
-        let bars = |held: &&Event| {
-            held.id == event.id || naive::deletes(held, event) || naive::replaces(held, event)
-        };
-        if naive::is_expired(event, now) || event.kind.is_ephemeral() || self.held.iter().any(bars)
-        {
-            return false;
-        }
-        self.held.retain(|held| !naive::deletes(event, held));
-        let mut next = self.held.clone();
-        next.retain(|held| !naive::replaces(event, held));
-        next.push(event);
-        next.sort_by_cached_key(|event| naive::rank(event));
-        let (mut count, mut bytes) = (0, 0);
-        let (max_events, max_bytes) = self.bounds[pool(event)];
-        next.retain(|held| {
-            if pool(held) != pool(event) {
-                return true;
-            }
-            (count, bytes) = (count + 1, bytes + size(held));
-            count <= max_events && bytes <= max_bytes
-        });
-        let survives = next.iter().any(|held| held.id == event.id);
-        if survives {
-            self.held = next;
-        }
-        survives
-    }
-}
 
 fn any_query() -> impl Strategy<Value = (Vec<Filter>, Option<usize>)> {
     (vec(naive::any_filter(), 1..4), proptest::option::weighted(0.3, 0..10_usize))

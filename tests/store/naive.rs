@@ -120,3 +120,52 @@ pub fn scan<'a>(events: &[&'a Event], filters: &[Filter], limit: Option<usize>) 
     found.truncate(limit.unwrap_or(usize::MAX));
     found
 }
+
+/// One policy for kind 1, one for every other kind, and one for deletion requests.
+pub struct Model {
+    pub held: Vec<&'static Event>,
+    pub bounds: [(usize, usize); 3],
+}
+
+fn pool(event: &Event) -> usize {
+    match event.kind.as_u16() {
+        1 => 0,
+        5 => 2,
+        _ => 1,
+    }
+}
+
+fn size(event: &Event) -> usize {
+    VERIFIED[UNIVERSE.iter().position(|known| known.id == event.id).unwrap()].size()
+}
+
+impl Model {
+    /// Returns whether the event is newly held.
+    pub fn insert(&mut self, now: u64, event: &'static Event) -> bool {
+        self.held.retain(|held| !is_expired(held, now));
+        let bars =
+            |held: &&Event| held.id == event.id || deletes(held, event) || replaces(held, event);
+        if is_expired(event, now) || event.kind.is_ephemeral() || self.held.iter().any(bars) {
+            return false;
+        }
+        self.held.retain(|held| !deletes(event, held));
+        let mut next = self.held.clone();
+        next.retain(|held| !replaces(event, held));
+        next.push(event);
+        next.sort_by_cached_key(|event| rank(event));
+        let (mut count, mut bytes) = (0, 0);
+        let (max_events, max_bytes) = self.bounds[pool(event)];
+        next.retain(|held| {
+            if pool(held) != pool(event) {
+                return true;
+            }
+            (count, bytes) = (count + 1, bytes + size(held));
+            count <= max_events && bytes <= max_bytes
+        });
+        let survives = next.iter().any(|held| held.id == event.id);
+        if survives {
+            self.held = next;
+        }
+        survives
+    }
+}
