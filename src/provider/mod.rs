@@ -1,1 +1,55 @@
-//! The provider.
+//! What an application holds: one machine to publish, query and subscribe through.
+//!
+//! A [`Provider`] joins a [store](crate::store), a [mesh](crate::mesh), [relays](crate::relay::client)
+//! and the embedder's own sources behind a [router](crate::router), and can
+//! [serve](crate::relay::server) the result to Nostr clients. It has only the parts that its
+//! [`Config`] names, and its [`Mode`] says which it may have. `docs/provider.md` gives the rules.
+//!
+//! ```
+//! use std::time::Duration;
+//! use nostr_sansio::provider::{Action, Config, Input, Provider};
+//! use nostr_sansio::router::Query;
+//! use nostr_sansio::{Filter, Machine, Now, RequestId, Seed, VerifiedEvent, store};
+//!
+//! # let event = VerifiedEvent::from_json(include_str!("../../tests/data/note.json"))?;
+//! let mut config = Config::new("local-only".parse()?);
+//! config.store = Some(store::Config::default());
+//! let mut provider = Provider::new(config, Seed::insecure(1))?;
+//!
+//! let now = Now::new(Duration::ZERO, Duration::from_secs(1_800_000_000));
+//! let query = Query::new([Filter::new().author(event.author())]);
+//! let mut delivered = Vec::new();
+//! for input in [
+//!     Input::Subscribe { request: RequestId(1), query, with_history: true },
+//!     Input::Publish { request: RequestId(2), event: event.clone() },
+//! ] {
+//!     for action in provider.handle_input(now, input) {
+//!         match action {
+//!             Action::QueryDone { report, .. } => assert!(report.is_complete()),
+//!             Action::Deliver { event, from, .. } => delivered.push((event, from.source)),
+//!             _ => {} // With a mesh, relays or clients, there are bytes to send here.
+//!         }
+//!     }
+//! }
+//! assert_eq!(delivered, [(event, Provider::STORE)]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod action;
+mod clients;
+mod config;
+mod input;
+mod intake;
+mod machine;
+mod mirror;
+mod mode;
+mod peers;
+mod relays;
+mod requests;
+mod sources;
+
+pub use self::action::Action;
+pub use self::config::Config;
+pub use self::input::Input;
+pub use self::machine::{Provider, RetainedState};
+pub use self::mode::{Mode, ParseModeError};

@@ -9,6 +9,6 @@ use crate::event::VerifiedEvent;
 
 /// Whether an event may be passed on. An `AUTH` event (NIP-42) is for one relay alone, and only its
 /// author may publish a protected one (NIP-70).
-fn may_forward(event: &VerifiedEvent) -> bool {
+pub(crate) fn may_forward(event: &VerifiedEvent) -> bool {
     event.kind() != Kind::Authentication && !event.is_protected()
 }

@@ -1,6 +1,7 @@
 //! What one source returns for one query.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
 
 use nostr::types::Timestamp;
 
@@ -8,6 +9,14 @@ use super::policy::Choice;
 use super::{AttemptId, Config, Dropped, FetchOutcome, FetchReport};
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Position, Probe};
+
+/// The events of one input.
+pub(super) struct Batch {
+    pub(super) events: Vec<VerifiedEvent>,
+    /// Those that the router's owner knows to be replaced or deleted.
+    pub(super) obsolete: Vec<VerifiedEvent>,
+    pub(super) invalid: u64,
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Fetch {
@@ -17,6 +26,8 @@ pub(super) struct Fetch {
     pub(super) scale: usize,
     /// Each fetch has its own room, so one source's flood never displaces another's events.
     pub(super) events: BTreeMap<Position, VerifiedEvent>,
+    /// Those among them that were known to be obsolete. They still count towards the source's limit.
+    pub(super) obsolete: BTreeSet<Position>,
     pub(super) dropped: Dropped,
     bytes: usize,
     /// The newest event that had no room. Nothing older is kept, so there is no hole.
@@ -31,8 +42,8 @@ pub(super) enum State {
 
 impl Fetch {
     pub(super) fn new(choice: Choice, state: State, scale: usize) -> Self {
-        let (events, dropped) = Default::default();
-        Self { choice, state, scale, events, dropped, bytes: 0, overflow: None }
+        let (events, obsolete, dropped) = Default::default();
+        Self { choice, state, scale, events, obsolete, dropped, bytes: 0, overflow: None }
     }
 
     pub(super) fn attempt(&self) -> Option<AttemptId> {
@@ -46,12 +57,19 @@ impl Fetch {
         self.state == State::Ended(FetchOutcome::Complete)
     }
 
-    pub(super) fn add(
-        &mut self,
-        event: VerifiedEvent,
-        filters: &[CompiledFilter],
-        config: &Config,
-    ) {
+    pub(super) fn receive(&mut self, batch: Batch, filters: &[CompiledFilter], config: &Config) {
+        self.dropped.invalid += batch.invalid;
+        batch.events.into_iter().for_each(|event| self.add(event, filters, config));
+        for event in batch.obsolete {
+            let position = Position::of(&event);
+            self.add(event, filters, config);
+            if self.events.contains_key(&position) {
+                self.obsolete.insert(position);
+            }
+        }
+    }
+
+    fn add(&mut self, event: VerifiedEvent, filters: &[CompiledFilter], config: &Config) {
         if !Probe::new(&event).matches_any(filters) {
             self.dropped.unmatched += 1;
             return;
@@ -65,6 +83,7 @@ impl Fetch {
         while !self.fits(config) {
             let Some((position, oldest)) = self.events.pop_last() else { break };
             self.bytes -= oldest.size();
+            self.obsolete.remove(&position);
             self.overflow = Some(position);
         }
     }

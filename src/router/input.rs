@@ -143,6 +143,15 @@ pub enum Input {
         /// From [`Subscribe`](super::Action::Subscribe).
         attempt: AttemptId,
     },
+    /// A source is down, and will take a subscription up again by itself. It is not asked again,
+    /// and counts as closed until it sends [`Subscribed`](Self::Subscribed), if nothing was lost, or
+    /// [`Lagged`](Self::Lagged).
+    Suspended {
+        /// From [`Subscribe`](super::Action::Subscribe).
+        attempt: AttemptId,
+        /// Repeated in the status.
+        reason: Excerpt,
+    },
     /// A source cannot go on with an attempt of any sort. A query moves to the next replica, and a
     /// subscription is tried again later.
     Failed {

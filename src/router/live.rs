@@ -10,6 +10,7 @@ use nostr::message::SubscriptionId;
 use nostr::types::Timestamp;
 
 use super::attempts::{Attempt, Attempts};
+use super::fetch::Batch;
 use super::policy::Choice;
 use super::{
     Action, AttemptId, Config, Context, DeliveryStatus, Dropped, Found, Provenance, Query, Role,
@@ -54,6 +55,8 @@ enum Phase {
     /// The source has not heard of the attempt yet. Its deadline is when it will.
     Waiting,
     Opening,
+    /// The source is recovering by itself, and what it sends meanwhile may have holes.
+    Suspended,
     Open {
         since: Instant,
     },
@@ -65,14 +68,14 @@ impl Feed {
             Phase::Open { .. } if self.has_lagged => DeliveryStatus::Lagged,
             Phase::Open { .. } => DeliveryStatus::Active,
             Phase::Opening if !self.owes_gap => DeliveryStatus::Unreported,
-            Phase::Opening | Phase::Waiting => DeliveryStatus::Closed,
+            Phase::Opening | Phase::Waiting | Phase::Suspended => DeliveryStatus::Closed,
         }
     }
 
     fn close(&self, attempts: &mut Attempts, out: &mut Vec<Action>) {
         match self.phase {
             Phase::Waiting => attempts.close(self.attempt),
-            Phase::Opening | Phase::Open { .. } => attempts.cancel(self.attempt, out),
+            _ => attempts.cancel(self.attempt, out),
         };
     }
 }
@@ -244,7 +247,7 @@ impl Router {
         let before = feed.status();
         match feed.phase {
             Phase::Waiting => return,
-            Phase::Opening => {
+            Phase::Opening | Phase::Suspended => {
                 feed.phase = Phase::Open { since: now.monotonic };
                 self.attempts.set_deadline(attempt, None);
             }
@@ -260,18 +263,34 @@ impl Router {
         }
     }
 
+    pub(super) fn suspend(&mut self, attempt: Attempt, reason: Excerpt, out: &mut Vec<Action>) {
+        let Attempt { id, request, source, .. } = attempt;
+        let Some(subscription) = self.subscriptions.get_mut(&request) else { return };
+        let Some(feed) = subscription.feeds.get_mut(&source) else { return };
+        if let Phase::Opening | Phase::Open { .. } = feed.phase {
+            feed.phase = Phase::Suspended;
+            self.attempts.set_deadline(id, None);
+            subscription.announce(source, Some(reason), out);
+        }
+    }
+
+    fn feed_mut(&mut self, attempt: Attempt) -> Option<&mut Feed> {
+        self.subscriptions.get_mut(&attempt.request)?.feeds.get_mut(&attempt.source)
+    }
+
     pub(super) fn receive_live(
         &mut self,
         now: Now,
         attempt: Attempt,
-        events: &[VerifiedEvent],
-        invalid: u64,
+        Batch { events, obsolete, invalid }: Batch,
         out: &mut Vec<Action>,
     ) {
         let Attempt { request, source, .. } = attempt;
-        self.confirm(now, attempt.id, false, out);
+        if self.feed_mut(attempt).is_some_and(|feed| feed.phase != Phase::Suspended) {
+            self.confirm(now, attempt.id, false, out);
+        }
         let mut unmatched = 0;
-        for event in events {
+        for event in &events {
             if self.index.interest(subscriber(request), event) == Interest::Subscribed {
                 let priority = self.event_policy.judge(event, Some(source)).priority();
                 self.deliver(now, request, source, event, priority, out);
@@ -279,8 +298,8 @@ impl Router {
                 unmatched += 1;
             }
         }
-        let subscription = self.subscriptions.get_mut(&request);
-        if let Some(feed) = subscription.and_then(|s| s.feeds.get_mut(&source)) {
+        if let Some(feed) = self.feed_mut(attempt) {
+            feed.dropped.obsolete += obsolete.len() as u64;
             feed.dropped.invalid += invalid;
             feed.dropped.unmatched += unmatched;
         }

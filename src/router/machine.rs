@@ -7,15 +7,19 @@ use nostr::event::Event;
 
 use super::attempts::{Attempt, Attempts};
 use super::config::validate_routes;
+use super::fetch::Batch;
 use super::live::Subscription;
 use super::publish::PendingPublish;
 use super::query::PendingQuery;
-use super::{Action, AttemptId, Config, FetchOutcome, Input, PublishOutcome, Query, Refusal, Role};
+use super::{
+    Action, AttemptId, Config, Context, FetchOutcome, Input, PublishOutcome, Query, Refusal, Role,
+    Route,
+};
 use crate::bounded::QueueMap;
 use crate::error::{ConfigError, Excerpt};
 use crate::event::{UnverifiedEvent, VerificationCache, VerifiedEvent};
 use crate::filter::{CompiledFilter, CompiledPolicy, SubscriptionLimits, SubscriptionStore};
-use crate::id::RequestId;
+use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::seed::{Salt, Seed};
 use crate::time::{Clock, Instant, Now};
@@ -37,6 +41,15 @@ pub struct Router {
     verifier: VerificationCache,
     clock: Clock,
     owes_ready: bool,
+}
+
+/// What the provider knows about one input, and the router cannot.
+#[derive(Clone, Copy)]
+pub(crate) struct Knowledge<'a> {
+    /// Whether an event is replaced or deleted by one that no source need have returned.
+    pub(crate) is_obsolete: &'a dyn Fn(&VerifiedEvent) -> bool,
+    /// Whether a publish may use a route.
+    pub(crate) reach: &'a dyn Fn(&Route) -> bool,
 }
 
 /// The size of every table of a [`Router`].
@@ -128,7 +141,35 @@ impl Router {
         self.attempts.check_invariants(attempts);
     }
 
-    pub(super) fn is_open(&self, request: RequestId) -> bool {
+    /// Whether event policy lets in an event from this source.
+    pub(crate) fn allows(&self, source: SourceId, event: &VerifiedEvent) -> bool {
+        self.event_policy.judge(event, Some(source)).priority().is_some()
+    }
+
+    /// Whether a subscription to everything would use this source.
+    pub(crate) fn listens_to(&self, source: SourceId) -> bool {
+        self.config.allows(source, Role::Live, &Context::default())
+    }
+
+    pub(crate) fn handle_knowing(
+        &mut self,
+        now: Now,
+        input: Input,
+        knowledge: Knowledge<'_>,
+        out: &mut Vec<Action>,
+    ) {
+        let now = self.clock.advance(now);
+        let open_before = self.open_requests();
+        // The input goes first, so that an answer which is at hand beats its own deadline.
+        self.dispatch(now, input, knowledge, out);
+        self.run_timers(now, out);
+        if self.owes_ready && self.open_requests() < open_before {
+            self.owes_ready = false;
+            out.push(Action::Ready);
+        }
+    }
+
+    pub(crate) fn is_open(&self, request: RequestId) -> bool {
         self.queries.contains_key(&request)
             || self.subscriptions.contains_key(&request)
             || self.publishes.contains(&request)
@@ -167,7 +208,11 @@ impl Router {
         Ok(())
     }
 
-    fn dispatch(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
+    fn dispatch(&mut self, now: Now, input: Input, known: Knowledge<'_>, out: &mut Vec<Action>) {
+        let batch = |mut events: Vec<VerifiedEvent>, invalid| {
+            let obsolete = events.extract_if(.., |event| (known.is_obsolete)(event)).collect();
+            Batch { events, obsolete, invalid }
+        };
         match input {
             Input::Tick => {}
             Input::Query { request, mut query } => match self.admit(request, &mut query, 1) {
@@ -181,13 +226,20 @@ impl Router {
                 }
             }
             Input::Publish { request, event, origin } => {
-                if let Err(reason) = self.publish(now, request, &event, origin, out) {
+                if let Err(reason) = self.publish(now, request, &event, origin, known.reach, out) {
                     out.push(Action::Refused { request, reason });
                 }
             }
             Input::Close { request } => self.close(request, out),
-            Input::Events { attempt, events } => self.receive(now, attempt, events, 0, out),
-            Input::UnverifiedEvents { attempt, events } => self.verify(now, attempt, &events, out),
+            Input::Events { attempt, events } => self.receive(now, attempt, batch(events, 0), out),
+            Input::UnverifiedEvents { attempt, events } => {
+                // Nobody waits for a stale attempt's events, so they are not worth a signature check.
+                if self.attempts.get(attempt).is_some() {
+                    let verified = self.verify(&events);
+                    let invalid = (events.len() - verified.len()) as u64;
+                    self.receive(now, attempt, batch(verified, invalid), out);
+                }
+            }
             Input::Heard { source, event } => self.hear(now, source, &event, out),
             Input::Fetched { attempt, outcome } => {
                 if let Some(attempt) = self.attempt(attempt, Role::Query) {
@@ -201,6 +253,11 @@ impl Router {
             }
             Input::Subscribed { attempt } => self.confirm(now, attempt, false, out),
             Input::Lagged { attempt } => self.confirm(now, attempt, true, out),
+            Input::Suspended { attempt, reason } => {
+                if let Some(attempt) = self.attempt(attempt, Role::Live) {
+                    self.suspend(attempt, reason, out);
+                }
+            }
             Input::Failed { attempt, reason } => self.fail(now, attempt, reason, out),
             Input::SetRoutes(routes) => match validate_routes(&routes) {
                 Ok(()) => {
@@ -230,29 +287,16 @@ impl Router {
         self.unsubscribe(request, out);
     }
 
-    fn verify(&mut self, now: Now, attempt: AttemptId, events: &[Event], out: &mut Vec<Action>) {
-        // Nobody waits for a stale attempt's events, so they are not worth a signature check.
-        if self.attempts.get(attempt).is_some() {
-            let verify =
-                |event| self.verifier.verify(UnverifiedEvent::from_event(event).ok()?).ok();
-            let verified: Vec<_> = events.iter().filter_map(verify).collect();
-            let invalid = (events.len() - verified.len()) as u64;
-            self.receive(now, attempt, verified, invalid, out);
-        }
+    fn verify(&mut self, events: &[Event]) -> Vec<VerifiedEvent> {
+        let verify = |event| self.verifier.verify(UnverifiedEvent::from_event(event).ok()?).ok();
+        events.iter().filter_map(verify).collect()
     }
 
-    fn receive(
-        &mut self,
-        now: Now,
-        attempt: AttemptId,
-        events: Vec<VerifiedEvent>,
-        invalid: u64,
-        out: &mut Vec<Action>,
-    ) {
+    fn receive(&mut self, now: Now, attempt: AttemptId, batch: Batch, out: &mut Vec<Action>) {
         let Some(attempt) = self.attempts.get(attempt) else { return };
         match attempt.role {
-            Role::Query => self.receive_stored(attempt, events, invalid),
-            Role::Live => self.receive_live(now, attempt, &events, invalid, out),
+            Role::Query => self.receive_stored(attempt, batch),
+            Role::Live => self.receive_live(now, attempt, batch, out),
             Role::Publish => {}
         }
     }
@@ -288,15 +332,8 @@ impl Machine for Router {
     type Action = Action;
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
-        let now = self.clock.advance(now);
-        let open_before = self.open_requests();
-        // The input goes first, so that an answer which is at hand beats its own deadline.
-        self.dispatch(now, input, out);
-        self.run_timers(now, out);
-        if self.owes_ready && self.open_requests() < open_before {
-            self.owes_ready = false;
-            out.push(Action::Ready);
-        }
+        let nothing = Knowledge { is_obsolete: &|_| false, reach: &|_| true };
+        self.handle_knowing(now, input, nothing, out);
     }
 
     fn next_deadline(&self) -> Option<Instant> {

@@ -34,7 +34,9 @@ impl Merged {
             for (fetch, dropped) in fetches.iter().zip(&mut dropped) {
                 let is_admitted =
                     |e| policy.judge(e, Some(fetch.choice.source)).priority().is_some();
-                dropped.obsolete += u64::from(fetch.events.get(&position).is_some_and(is_admitted));
+                let is_uncounted = !fetch.obsolete.contains(&position);
+                let event = fetch.events.get(&position).filter(|_| is_uncounted);
+                dropped.obsolete += u64::from(event.is_some_and(is_admitted));
             }
         }
         let mut merged = Self { events: Vec::new(), dropped, cutoffs: Vec::new() };
@@ -93,7 +95,9 @@ fn admit(
         for (position, event) in &fetch.events {
             match policy.judge(event, Some(source)).priority() {
                 None => dropped.by_policy += 1,
-                Some(_) if event.is_expired(now) => dropped.obsolete += 1,
+                Some(_) if event.is_expired(now) || fetch.obsolete.contains(position) => {
+                    dropped.obsolete += 1;
+                }
                 Some(priority) => {
                     let new = || Found { event: event.clone(), provenance: Vec::new() };
                     let provenance = &mut found.entry(*position).or_insert_with(new).provenance;

@@ -62,6 +62,7 @@ pub use self::attempts::AttemptId;
 pub use self::config::Config;
 pub use self::cursor::{HistoryCursor, PageReport, PageStatus};
 pub use self::input::{Input, Query};
+pub(crate) use self::machine::Knowledge;
 pub use self::machine::{RetainedState, Router};
 pub use self::policy::{Context, Policy, SourceRule};
 pub use self::report::{

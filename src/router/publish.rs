@@ -7,8 +7,8 @@ use nostr::key::PublicKey;
 
 use super::attempts::Attempt;
 use super::{
-    Action, AttemptId, Context, PublishOutcome, PublishReport, Refusal, Role, Router, SourceKind,
-    SourceOutcome,
+    Action, AttemptId, Context, PublishOutcome, PublishReport, Refusal, Role, Route, Router,
+    SourceKind, SourceOutcome,
 };
 use crate::event::VerifiedEvent;
 use crate::filter::Decision;
@@ -40,6 +40,7 @@ impl Router {
         request: RequestId,
         event: &VerifiedEvent,
         origin: Option<SourceId>,
+        reach: &dyn Fn(&Route) -> bool,
         out: &mut Vec<Action>,
     ) -> Result<(), Refusal> {
         let decision = self.admit_publish(now, request, event, origin)?;
@@ -48,7 +49,7 @@ impl Router {
         let (mut sources, mut open) = (Vec::new(), Vec::new());
         for (route, choice) in self.config.choices(Role::Publish, &context(event.author())) {
             let source = route.source;
-            let outcome = if Some(source) == origin {
+            let outcome = if Some(source) == origin || !reach(route) {
                 continue;
             } else if stays_local && route.kind != SourceKind::LocalIndex {
                 out.push(Action::PublishProgress {

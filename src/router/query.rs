@@ -9,13 +9,12 @@ use core::cmp::Reverse;
 use nostr::filter::Filter;
 
 use super::attempts::{Attempt, Attempts};
-use super::fetch::{Fetch, State};
+use super::fetch::{Batch, Fetch, State};
 use super::merge::Merged;
 use super::policy::Choice;
 use super::{
     Action, AttemptId, Config, DatasetReport, FetchOutcome, Query, QueryReport, Role, Router,
 };
-use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, CompiledPolicy};
 use crate::id::RequestId;
 use crate::time::{Instant, Now};
@@ -226,16 +225,10 @@ impl Router {
         self.advance_query(now, request, out);
     }
 
-    pub(super) fn receive_stored(
-        &mut self,
-        attempt: Attempt,
-        events: Vec<VerifiedEvent>,
-        invalid: u64,
-    ) {
+    pub(super) fn receive_stored(&mut self, attempt: Attempt, batch: Batch) {
         let query = self.queries.get_mut(&attempt.request);
         if let Some((fetch, filters)) = query.and_then(|query| query.open_fetch(attempt.id)) {
-            fetch.dropped.invalid += invalid;
-            events.into_iter().for_each(|event| fetch.add(event, filters, &self.config));
+            fetch.receive(batch, filters, &self.config);
         }
     }
 

@@ -168,7 +168,7 @@ impl PublishReport {
 
     /// The highest priority among the sources that accepted.
     pub fn priority(&self) -> Option<i32> {
-        let accepted = self.sources.iter().filter(|s| s.outcome == PublishOutcome::Accepted);
+        let accepted = self.sources.iter().filter(|s| s.outcome.is_accepted());
         accepted.map(|source| source.priority).max()
     }
 }
@@ -204,8 +204,10 @@ pub struct SourceOutcome {
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum PublishOutcome {
-    /// The source took it, or had it already.
+    /// The source took it.
     Accepted,
+    /// The source had it already.
+    Duplicate,
     /// The source said no.
     Refused(Excerpt),
     /// The source could not be asked, or broke.
@@ -216,10 +218,18 @@ pub enum PublishOutcome {
     Withheld,
 }
 
+impl PublishOutcome {
+    /// Whether the source took the event or had it already.
+    pub fn is_accepted(&self) -> bool {
+        matches!(self, Self::Accepted | Self::Duplicate)
+    }
+}
+
 impl fmt::Display for PublishOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Accepted => f.write_str("accepted"),
+            Self::Duplicate => f.write_str("held already"),
             Self::Refused(reason) => write!(f, "refused: {reason}"),
             Self::Failed(reason) => write!(f, "failed: {reason}"),
             Self::Unknown => f.write_str("unknown"),

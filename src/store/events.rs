@@ -93,7 +93,7 @@ impl EventStore {
     /// Whether an event has neither expired nor a date too far ahead. Every read tests this again,
     /// since the clock can jump either way.
     pub fn is_current(&self, now: Timestamp, event: &VerifiedEvent) -> bool {
-        !event.is_expired(now) && event.created_at().as_secs() <= self.latest_date(now)
+        !event.is_expired(now) && event.created_at().as_secs() <= self.config.latest_date(now)
     }
 
     /// Whether the store holds a newer version of an event, or a request that deletes it.
@@ -147,10 +147,6 @@ impl EventStore {
 
     pub(super) fn held_version(&self, event: &VerifiedEvent) -> Option<&VerifiedEvent> {
         self.by_address.get(&Address::of(event)?)
-    }
-
-    pub(super) fn latest_date(&self, now: Timestamp) -> u64 {
-        now.as_secs().saturating_add(self.config.future_tolerance.as_secs())
     }
 
     /// Panics unless every table agrees with the events and every bound holds.

@@ -2,7 +2,7 @@
 
 use nostr::types::Timestamp;
 
-use super::EventStore;
+use super::{Config, EventStore};
 use crate::event::VerifiedEvent;
 use crate::filter::{Deletions, Target, is_deletion, is_ephemeral, standard_order};
 
@@ -54,12 +54,34 @@ pub enum Refusal {
     NoRoom,
 }
 
+impl Config {
+    /// Refuses an event that is too large, dated too far ahead or expired, whatever is stored. A
+    /// database that takes the store's place can apply the same limits with it.
+    pub fn check(&self, now: Timestamp, event: &VerifiedEvent) -> Result<(), Refusal> {
+        if event.size() > self.max_event_bytes {
+            Err(Refusal::TooLarge)
+        } else if event.created_at().as_secs() > self.latest_date(now) {
+            Err(Refusal::FromTheFuture)
+        } else if event.is_expired(now) {
+            Err(Refusal::Expired)
+        } else if has_bad_expiration(event) {
+            Err(Refusal::BadExpiration)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn latest_date(&self, now: Timestamp) -> u64 {
+        now.as_secs().saturating_add(self.future_tolerance.as_secs())
+    }
+}
+
 impl EventStore {
     /// Takes an event, and removes what it replaces, deletes or needs the room of. A refused event
     /// removes nothing.
     pub fn insert(&mut self, now: Timestamp, event: VerifiedEvent) -> Result<Insertion, Refusal> {
         self.expire(now);
-        self.check_limits(now, &event)?;
+        self.config.check(now, &event)?;
         if is_ephemeral(event.kind()) {
             return Ok(Insertion::Ephemeral);
         } else if self.by_id.contains(&event.id()) {
@@ -77,20 +99,6 @@ impl EventStore {
         let pool = self.pools[..deletion_pool].iter().position(|pool| pool.accepts(&event));
         self.keep(pool.ok_or(Refusal::NotRetained)?, event)?;
         Ok(Insertion::Stored)
-    }
-
-    fn check_limits(&self, now: Timestamp, event: &VerifiedEvent) -> Result<(), Refusal> {
-        if event.size() > self.config.max_event_bytes {
-            Err(Refusal::TooLarge)
-        } else if event.created_at().as_secs() > self.latest_date(now) {
-            Err(Refusal::FromTheFuture)
-        } else if event.is_expired(now) {
-            Err(Refusal::Expired)
-        } else if has_bad_expiration(event) {
-            Err(Refusal::BadExpiration)
-        } else {
-            Ok(())
-        }
     }
 
     fn keep(&mut self, pool: usize, event: VerifiedEvent) -> Result<(), Refusal> {

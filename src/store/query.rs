@@ -30,7 +30,7 @@ impl EventStore {
             Scan { now, events: Vec::new(), misses_left: Some(self.config.max_misses_per_query) };
         for filter in filters {
             let mut filter = CompiledFilter::new(filter);
-            filter.until = filter.until.min(self.latest_date(now));
+            filter.until = filter.until.min(self.config.latest_date(now));
             filter.limit = Some(filter.limit.map_or(limit, |own| own.min(limit)));
             if filter.matches_nothing() {
                 continue;

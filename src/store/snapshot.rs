@@ -29,6 +29,8 @@ pub struct Restored {
 
 /// Why a document cannot be restored at all. The store is unchanged.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum RestoreError {
     /// It is not what [`EventStore::export`] writes.

@@ -6,7 +6,7 @@ use core::error::Error;
 use super::Traceable;
 use crate::relay::{client, server};
 use crate::seed::Seed;
-use crate::{mesh, replay, router};
+use crate::{mesh, provider, replay, router};
 
 macro_rules! traceable {
     ($($name:literal => $module:ident::$machine:ident,)*) => {$(
@@ -28,6 +28,7 @@ macro_rules! traceable {
 
 traceable! {
     "mesh" => mesh::Mesh,
+    "provider" => provider::Provider,
     "router" => router::Router,
     "replay_guard" => replay::ReplayGuard,
     "relay_client" => client::Client,

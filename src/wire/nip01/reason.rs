@@ -20,7 +20,7 @@ impl Reason {
         Self::quote("")
     }
 
-    pub(super) fn quote(text: &str) -> Self {
+    pub(crate) fn quote(text: &str) -> Self {
         Self(Excerpt::new(text))
     }
 

@@ -1,0 +1,118 @@
+//! What a provider asks of its driver, and tells the application.
+
+use nostr::event::EventId;
+use nostr::types::Timestamp;
+
+use crate::error::Excerpt;
+use crate::event::VerifiedEvent;
+use crate::id::{RequestId, SourceId};
+use crate::mesh;
+use crate::relay::{client, server};
+use crate::router::{
+    self, DeliveryStatus, Provenance, PublishOutcome, PublishReport, QueryReport, Refusal,
+};
+use crate::store::{RestoreError, Restored};
+
+/// The first four are for the driver, and come only from parts that the config names. The rest are
+/// for the application.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Action {
+    /// For the mesh's transport: `Send`, `Disconnect`, `Admit` if the mesh's config delegates, and
+    /// news of peers.
+    Mesh(mesh::Action),
+    /// For the connections to relays: `Connect`, `Send`, `Close` and `Sign`, and as news `Notice`
+    /// and `BadMessage`.
+    Relay(client::Action),
+    /// For the connections of Nostr clients: `Send` and `Close`, and as news `BadMessage`.
+    Client(server::Action),
+    /// For a source of the embedder's: `Fetch`, `Subscribe`, `Publish` and `Cancel`. A local index
+    /// is never asked to subscribe, since the provider delivers what it accepts.
+    Source(router::Action),
+
+    /// A query's answer, or the stored events that a subscription starts with.
+    #[non_exhaustive]
+    QueryDone {
+        /// The input's token.
+        request: RequestId,
+        /// What was found, and who did not answer in full.
+        report: QueryReport,
+    },
+    /// A new event for a subscription.
+    #[non_exhaustive]
+    Deliver {
+        /// The subscription's token.
+        request: RequestId,
+        /// The first copy to arrive.
+        event: VerifiedEvent,
+        /// Where it came from.
+        from: Provenance,
+    },
+    /// A source of a subscription has come up, lagged or gone down.
+    #[non_exhaustive]
+    Status {
+        /// The subscription's token.
+        request: RequestId,
+        /// The source.
+        source: SourceId,
+        /// Its state now.
+        status: DeliveryStatus,
+        /// The state of the whole subscription.
+        overall: DeliveryStatus,
+        /// Why it is down, if it is.
+        reason: Option<Excerpt>,
+    },
+    /// A subscription may lack events of one source. Query for them.
+    #[non_exhaustive]
+    Gap {
+        /// The subscription's token.
+        request: RequestId,
+        /// The source.
+        source: SourceId,
+        /// When it last delivered. A missing event can be dated earlier.
+        since: Timestamp,
+    },
+    /// One source has answered a publish.
+    #[non_exhaustive]
+    PublishProgress {
+        /// The input's token.
+        request: RequestId,
+        /// The source.
+        source: SourceId,
+        /// Its answer.
+        outcome: PublishOutcome,
+    },
+    /// A publish is over.
+    #[non_exhaustive]
+    PublishDone {
+        /// The input's token.
+        request: RequestId,
+        /// Every source's answer.
+        report: PublishReport,
+    },
+    /// A request was not started.
+    #[non_exhaustive]
+    Refused {
+        /// The input's token.
+        request: RequestId,
+        /// Why.
+        reason: Refusal,
+    },
+    /// There is room again after [`Refusal::Busy`].
+    Ready,
+    /// The outcome of [`Restore`](super::Input::Restore).
+    Restored(Result<Restored, RestoreError>),
+    /// The provider passed an event on of its own accord, for a client or to keep it, and a source
+    /// failed, did not answer or, if it is not local, refused.
+    #[non_exhaustive]
+    NotPassedOn {
+        /// The event.
+        event_id: EventId,
+        /// The source.
+        source: SourceId,
+        /// Its answer.
+        outcome: PublishOutcome,
+    },
+}
