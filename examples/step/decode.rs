@@ -2,9 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use nostr_sansio::wire::{Inventory, WireError, array, envelope};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-pub type Fields = Map<String, Value>;
+use crate::text::{Fields, hex_id};
 
 /// What a record or a NIP-01 message says.
 struct Message {
@@ -15,12 +16,13 @@ struct Message {
 
 /// Puts what the bytes among `fields` say in their place. It returns the type of a wire message.
 pub fn open(kind: &str, fields: &mut Fields) -> Option<String> {
-    // The guard's input holds its request one level down.
-    if let Some(Value::Object(request)) =
-        fields.get_mut("request").filter(|it| it.is_object()).map(Value::take)
-    {
+    // The guard's input holds its HTTP request one level down.
+    if let Some(Value::Object(request)) = fields.get("request").cloned() {
         fields.remove("request");
         fields.extend(request);
+        if let Some(Ok(hash)) = fields.get("body").map(<[u8; 32]>::deserialize) {
+            fields.insert("body".into(), const_hex::encode(hash).into());
+        }
     }
     for (name, open) in [("authorization", token as fn(&[u8]) -> _), ("json", json)] {
         if let Some(event) = fields.get(name).and_then(bytes).and_then(|bytes| open(&bytes)) {
@@ -112,7 +114,8 @@ fn offer(Inventory { event_id, kind, payload_bytes, hops }: &Inventory) -> Value
 /// Keeps what can be read of it, so that a forged event still shows up in that event's story.
 fn invalid(bytes: &[u8], error: &str) -> Message {
     let text = json(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes).into());
-    message("invalid", json!({ "error": error, "text": text }))
+    let event_id = text.as_array().and_then(|parts| parts.iter().find_map(hex_id));
+    message("invalid", json!({ "error": error, "event_id": event_id, "text": text }))
 }
 
 /// Either direction of a relay link. Nothing is verified, since the machine's actions tell that.

@@ -6,8 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::decode::{self, Fields};
-use crate::text;
+use crate::decode;
+use crate::text::{self, Fields};
 
 /// Fields that name the other party.
 pub const PARTIES: [&str; 4] = ["peer", "relay", "source", "link"];

@@ -8,6 +8,7 @@
  *   fault: string | null}} Step
  * @typedef {{machine: string, summary: string[], health: string, start: Record<string, string>,
  *   steps: Step[], stories: Record<string, string[]>}} Data
+ * @typedef {{machine: number, parties: Map<string, number>, width: number}} Lanes
  */
 
 /** Steps drawn at once, so that a long trace stays quick. */
@@ -15,8 +16,8 @@ const PAGE_STEPS = 200;
 const MAX_SUGGESTIONS = 200;
 const MAX_EVENT_BUTTONS = 12;
 const SHORT_ID_DIGITS = 8;
-/** Where the lanes are, in pixels. Labels go in the wide gaps on either side of the machine. */
-const X = { driver: 116, machine: 400, firstParty: 690, partyGap: 90, margin: 52 };
+/** In pixels. Labels go in the two wide gaps beside the machine, which take the spare width. */
+const X = { driver: 116, minLabel: 190, maxLabel: 520, partyGap: 88, margin: 48 };
 const TROUBLE = new Set([
   "bad_message", "bad_record", "failed", "gap", "invalid", "misbehaved", "refused", "reject",
   "timed_out",
@@ -102,20 +103,29 @@ const words = (...parts) => parts.filter(Boolean).join(" ");
 /** @param {Item} item */
 const line = (item) => words(item.kind, item.message, item.party && `[${item.party}]`, item.brief);
 
-/** @param {Item} item @param {Step} step @param {Map<string, number>} lanes */
+/** @param {string[]} parties @returns {Lanes} */
+function layOut(parties) {
+  const fixed = X.driver + Math.max(0, parties.length - 1) * X.partyGap + X.margin;
+  const spare = Math.floor((diagram.clientWidth - fixed) / 2);
+  const gap = Math.min(Math.max(spare, X.minLabel), X.maxLabel);
+  const lanes = new Map(parties.map((party, at) => [party, X.driver + 2 * gap + at * X.partyGap]));
+  return { machine: X.driver + gap, parties: lanes, width: fixed + 2 * gap };
+}
+
+/** @param {Item} item @param {Step} step @param {Lanes} lanes */
 function drawArrow(item, step, lanes) {
-  const far = (item.crosses && lanes.get(item.party ?? "")) || X.driver;
+  const far = (item.crosses && lanes.parties.get(item.party ?? "")) || X.driver;
   const isDriver = far === X.driver;
   const name = make("b", "", item.message ?? item.kind);
-  const label = make("span", "", name, " ", words(isDriver && item.party, item.brief));
+  const needsName = isDriver || far > diagram.clientWidth;
+  const label = make("span", "", name, " ", words(needsName && item.party, item.brief));
   const heading = (item === step.input) === isDriver ? "right" : "left";
   const arrow = make("div", words("arrow", heading, tone(item, step), isDriver && "driver"), label);
   arrow.title = line(item);
-  const [x, length] = [Math.min(far, X.machine), Math.abs(far - X.machine)];
-  return place(arrow, { x, length, room: isDriver ? length : X.firstParty - X.machine });
+  return place(arrow, { x: Math.min(far, lanes.machine), length: Math.abs(far - lanes.machine) });
 }
 
-/** @param {Step} step @param {number} index @param {Map<string, number>} lanes */
+/** @param {Step} step @param {number} index @param {Lanes} lanes */
 function drawStep(step, index, lanes) {
   const row = make("div", "step", make("div", "when", `${step.number}\n${step.time}`));
   row.id = `step-${step.number}`;
@@ -130,7 +140,7 @@ function drawDiagram(page) {
   const [first, end] = [page * PAGE_STEPS, (page + 1) * PAGE_STEPS];
   const steps = shown.slice(first, end);
   const parties = partiesOf(steps.flatMap(itemsOf).filter((item) => item.crosses && passes(item)));
-  const lanes = new Map(parties.map((party, at) => [party, X.firstParty + at * X.partyGap]));
+  const lanes = layOut(parties);
   const heads = make("div", "lanes");
   const rows = make("div", "steps", ...steps.map((step, at) => drawStep(step, first + at, lanes)));
   /** @param {HTMLElement} head @param {number} x */
@@ -140,15 +150,18 @@ function drawDiagram(page) {
     rows.append(place(make("div", words("lifeline", head.className)), { x }));
   };
   addLane(make("span", "", "driver"), X.driver);
-  addLane(make("span", "machine", data.machine), X.machine);
-  lanes.forEach((x, party) => addLane(button(party, () => filterBy(party, eventFilter.value)), x));
+  addLane(make("span", "machine", data.machine), lanes.machine);
+  for (const [party, x] of lanes.parties) {
+    addLane(button(party, () => filterBy(party, eventFilter.value)), x);
+  }
 
-  place(diagram, { width: Math.max(X.machine, ...lanes.values()) + X.margin });
+  place(diagram, { width: lanes.width });
   diagram.replaceChildren(heads, rows);
   if (first > 0) rows.before(button("Earlier steps", () => select(first - 1)));
   if (end < shown.length) rows.after(button("Later steps", () => select(end)));
   if (steps.length === 0) {
-    rows.after(make("p", "", isFiltered() ? "No step passes the filters." : "The trace has no steps."));
+    const reason = isFiltered() ? "No step passes the filters." : "The trace has no steps.";
+    rows.after(make("p", "", reason));
   }
   drawnPage = page;
 }
@@ -156,7 +169,8 @@ function drawDiagram(page) {
 /** @param {Step} step */
 function describeStep(step) {
   const entries = itemsOf(step).map((item) => {
-    const summary = make("summary", tone(item, step), item === step.input ? "in " : "out ", line(item));
+    const direction = item === step.input ? "in " : "out ";
+    const summary = make("summary", tone(item, step), direction, line(item));
     return make("details", "", summary, make("pre", "", item.detail || "no fields"));
   });
   const events = [...new Set(itemsOf(step).flatMap((item) => item.events))];
@@ -175,7 +189,7 @@ function describeState(step) {
   }
   /** @param {string} className @param {string[]} cells */
   const row = (className, cells) => make("tr", className, ...cells.map((it) => make("td", "", it)));
-  const changed = step.changes.map(({ name, from, to }) => row("changed", [name, `${from} → ${to}`]));
+  const changed = step.changes.map((it) => row("changed", [it.name, `${it.from} → ${it.to}`]));
   for (const { name } of step.changes) state.delete(name);
   const table = make("table", "", ...changed, ...[...state].map((cells) => row("", cells)));
   return [make("h2", "", "State after this step"), table];
@@ -189,7 +203,9 @@ function describeEvent() {
   const story = byId("story", HTMLElement);
   story.replaceChildren();
   for (const [id, lines] of prefix && stories.length === 1 ? stories : []) {
-    const list = make("ul", "", ...lines.map((text) => make("li", "", text)));
+    const parts = lines.map((text) => text.split(/(?<=:)/));
+    const entries = parts.map(([part = "", who = ""]) => make("li", "", make("b", "", part), who));
+    const list = make("ul", "", ...entries);
     story.append(make("h2", "", `Event ${id.slice(0, SHORT_ID_DIGITS)}`), list);
   }
 }
@@ -254,6 +270,10 @@ for (const [id, key, move] of MOVES) {
     move();
   });
 }
+window.addEventListener("resize", () => {
+  drawnPage = -1;
+  select(selected);
+});
 stepNumber.addEventListener("change", () => goto(Number(stepNumber.value)));
 partyFilter.addEventListener("change", applyFilters);
 eventFilter.addEventListener("input", applyFilters);

@@ -4,9 +4,9 @@
 use std::fmt::Display;
 
 use nostr_sansio::Excerpt;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::decode::Fields;
+pub type Fields = Map<String, Value>;
 
 const SHORT_ID_DIGITS: usize = 8;
 const BRIEF_STRING_CHARS: usize = 60;
@@ -44,8 +44,10 @@ pub fn duration(value: &Value) -> Option<String> {
 /// Named values on one line, with the event first. Those that are absent are left out.
 pub fn brief_fields<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
     let fields = fields.filter(|(_, value)| !value.is_null());
-    let (bare, named): (Vec<_>, Vec<_>) =
-        fields.partition(|(name, _)| ["", "event", "event_id"].contains(&name.as_str()));
+    let (bare, named): (Vec<_>, Vec<_>) = fields.partition(|(name, value)| match name.as_str() {
+        "event" | "event_id" => claimed_id(value).or(hex_id(value)).is_some(),
+        other => other.is_empty(),
+    });
     let bare = bare.into_iter().map(|(_, value)| brief(value));
     let named = named.into_iter().map(|(name, value)| format!("{}={}", word(name), brief(value)));
     shorten(&join(bare.chain(named), " "), BRIEF_LINE_CHARS)

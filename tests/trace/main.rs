@@ -5,4 +5,23 @@ mod common;
 #[path = "../../examples/shared/traced.rs"]
 mod traced;
 
+// The part of `step` that takes any machine, for the test of one that panics.
+#[path = "../../examples/step/decode.rs"]
+mod decode;
+#[path = "../../examples/step/item.rs"]
+mod item;
+#[path = "../../examples/step/text.rs"]
+mod text;
+#[expect(dead_code, reason = "the rest is tested through the program")]
+#[path = "../../examples/step/timeline.rs"]
+mod timeline;
+
+mod commands;
+mod drivers;
+mod embedder;
 mod file;
+mod format;
+mod page;
+mod scenes;
+mod stepper;
+mod why;

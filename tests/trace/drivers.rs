@@ -1,0 +1,69 @@
+//! `--trace` of the examples, on real sockets.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use nostr_sansio::mesh::Mesh;
+use nostr_sansio::replay::authorization_header;
+use nostr_sansio::trace::Trace;
+
+use crate::common::note;
+use crate::common::process::{PATIENCE, Process, example};
+use crate::scenes::token;
+use crate::stepper::run;
+
+fn start(name: &str, trace: &Path, arguments: &[&str]) -> (Process, String) {
+    let mut command = example(name);
+    command.args(["--listen", "127.0.0.1:0", "--trace"]).arg(trace).args(arguments);
+    let process = Process::spawn(&mut command);
+    let address = process.wait_for("listening on ");
+    (process, address)
+}
+
+#[test]
+fn a_chain_of_nodes_that_are_killed_replays_exactly() {
+    const EVENTS: usize = 200;
+    let directory = tempfile::tempdir().unwrap();
+    let paths = ["first", "middle", "last"].map(|name| directory.path().join(name));
+    let (last, address) = start("node", &paths[2], &["--verify-threads", "1"]);
+    let (middle, address) = start("node", &paths[1], &["--connect", &address]);
+    middle.wait_for("subscribed");
+    let (mut first, _) = start("node", &paths[0], &["--connect", &address, "--publish", "-"]);
+    let lines = Vec::from_iter((0..EVENTS as u64).map(|n| note(n).as_json().to_owned()));
+    first.stdin().write_all(lines.join("\n").as_bytes()).unwrap();
+    lines.iter().for_each(|_| drop(last.line()));
+    drop((first, middle, last));
+
+    for path in &paths {
+        let bytes = fs::read(path).unwrap();
+        let trace = Trace::<Mesh>::open(&bytes).unwrap();
+        assert!(trace.steps().filter(|step| step.as_ref().unwrap().has_outcome()).count() > EVENTS);
+        assert_eq!(trace.replay().unwrap().retained_state().cached_events, EVENTS);
+    }
+    let story = run(&[&paths[1]], format!("why {}", note(7).id()));
+    story.assert_shows(&["the replay matches", "offered by:", "asked:", "delivered:", "sent to:"]);
+    run(&[&paths[2]], format!("why {}", note(7).id())).assert_shows(&[" admit ", " verdict "]);
+}
+
+#[test]
+fn http_auth_records_a_token_and_its_replay() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let options = ["--claim-timeout", "25", "--tenant", "acme=https://acme.example"];
+    let (server, address) = start("http_auth", file.path(), &options);
+    let token = token(UNIX_EPOCH.elapsed().unwrap().as_secs());
+    for status in ["HTTP/1.0 200", "HTTP/1.0 401"] {
+        let (mut stream, mut reply) = (TcpStream::connect(&address).unwrap(), String::new());
+        let head = format!("Host: acme.example\r\nAuthorization: {}", authorization_header(&token));
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        write!(stream, "GET /me HTTP/1.0\r\n{head}\r\n\r\n").unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        assert!(reply.starts_with(status), "{reply}");
+    }
+    drop(server);
+
+    let story = run(&[file.path()], format!("why {}", token.id()));
+    story.assert_shows(&["4 steps: the replay matches", "admitted: step 2", "rejected: step 4"]);
+}

@@ -1,0 +1,146 @@
+//! Short recordings of each machine.
+
+use nostr_sansio::mesh::{self, Dialect, LinkPolicy, Mesh};
+use nostr_sansio::relay::{client, server};
+use nostr_sansio::replay::{self, BodyHash, Mark, ReplayGuard, Request, Tenant};
+use nostr_sansio::router::{self, FetchOutcome, Query, Route, Router, SourceKind};
+use nostr_sansio::trace::{self, Traceable};
+use nostr_sansio::wire::nip01::Reason;
+use nostr_sansio::{Bytes, LinkId, PeerId, RequestId, Seed, SourceId, Timestamp, VerifiedEvent};
+
+use crate::common::{EPOCH, at_ms, event, filter, note};
+
+/// Text that a terminal or a browser would obey, if it got the chance.
+pub const HOSTILE: &str =
+    "</script><img src=x onerror=alert(1)><!--\u{1b}[2J\u{9b}\u{202e}\r\n{data}";
+
+pub struct Recording<M> {
+    pub machine: M,
+    pub text: String,
+    ms: u64,
+}
+
+impl<M: Traceable> Recording<M> {
+    pub fn new(config: M::Config) -> Self {
+        let text = trace::header::<M>(&config, Seed::insecure(1)).unwrap();
+        Self { machine: M::build(config, Seed::insecure(1)).unwrap(), text, ms: 0 }
+    }
+
+    /// Handles an input a millisecond after the last.
+    pub fn input(&mut self, input: M::Input) -> Vec<M::Action> {
+        self.ms += 1;
+        let (now, mut actions) = (at_ms(self.ms), Vec::new());
+        trace::record(&mut self.machine, now, input, &mut actions, |line| self.text += line)
+            .unwrap();
+        actions
+    }
+
+    pub fn at_deadline(&mut self, tick: M::Input) -> Vec<M::Action> {
+        self.ms = self.machine.next_deadline().unwrap().as_micros().div_ceil(1_000);
+        self.input(tick)
+    }
+}
+
+impl Recording<Mesh> {
+    /// Peer `n` is on link `100 + n`, so that a mix-up of the two shows.
+    pub fn connect(&mut self, peer: u64, dialect: Dialect) {
+        let (link, peer, policy) = (LinkId(100 + peer), PeerId(peer), LinkPolicy::default());
+        self.input(mesh::Input::LinkUp { link, peer, dialect, policy });
+    }
+
+    pub fn receive(&mut self, peer: u64, record: impl Into<Bytes>) -> Vec<mesh::Action> {
+        self.input(mesh::Input::Record { link: LinkId(100 + peer), record: record.into() })
+    }
+
+    pub fn offer(&mut self, peer: u64, event: &VerifiedEvent) {
+        let (id, size) = (event.id(), event.size());
+        self.receive(peer, format!(r#"["INV",["0"],"{id}",1,{size},8]"#));
+    }
+}
+
+pub fn frame(event: &VerifiedEvent) -> String {
+    format!(r#"["EVENT","0",{}]"#, event.as_json())
+}
+
+pub fn hostile_event() -> VerifiedEvent {
+    event(1, 1, EPOCH, &[&["t", HOSTILE]], HOSTILE)
+}
+
+/// Peer 1 offers [`hostile_event`] and stays silent, peer 2 forges it, and peer 3 serves it. It goes
+/// on to peer 4, which speaks the envelope dialect. Then this node publishes `note(1)`.
+pub fn mesh() -> Recording<Mesh> {
+    let (mut mesh, event) = (Recording::<Mesh>::new(mesh::Config::default()), hostile_event());
+    (1..=3).for_each(|peer| mesh.connect(peer, Dialect::Array));
+    mesh.connect(4, Dialect::Envelope);
+    mesh.offer(1, &event); // Step 5.
+    mesh.offer(2, &event);
+    mesh.at_deadline(mesh::Input::Tick);
+    mesh.offer(3, &event);
+    let [real, other] = [&event, &note(1)].map(|it| nostr_sansio::Event::from(it).sig.to_string());
+    mesh.receive(2, frame(&event).replace(&real, &other));
+    mesh.receive(3, frame(&event)); // Step 10.
+    let want = nostr_sansio::wire::envelope::Message::Want(event.id());
+    mesh.receive(4, mesh::Config::default().envelope.encode(&want).unwrap());
+    mesh.input(mesh::Input::Publish { request: RequestId(1), event: note(1) });
+    mesh.receive(2, [b"\xff", HOSTILE.as_bytes()].concat());
+    mesh.input(mesh::Input::LinkDown(LinkId(102))); // Step 14.
+    mesh
+}
+
+/// Source 1 has `note(1)`, and source 2 never answers. One filter matches nothing.
+pub fn router() -> Recording<Router> {
+    let mut config = router::Config::default();
+    config.routes = [1, 2].map(|source| Route::new(SourceId(source), SourceKind::Relay)).into();
+    let mut router = Recording::<Router>::new(config);
+    let query = Query::new([r#"{"kinds":[1]}"#, r#"{"ids":[]}"#, r##"{"#t":[]}"##].map(filter));
+    let actions = router.input(router::Input::Query { request: RequestId(1), query });
+    let router::Action::Fetch { attempt, .. } = actions[0] else { panic!("{actions:?}") };
+    router.input(router::Input::Events { attempt, events: vec![note(1)] });
+    router.input(router::Input::Fetched { attempt, outcome: FetchOutcome::Complete });
+    router.at_deadline(router::Input::Tick);
+    router
+}
+
+pub fn token(created_at: u64) -> VerifiedEvent {
+    event(1, 27235, created_at, &[&["u", "https://acme.example/me"], &["method", "GET"]], "")
+}
+
+/// `token(EPOCH)` is admitted, and then refused.
+pub fn guard() -> Recording<ReplayGuard> {
+    let mut guard = Recording::<ReplayGuard>::new(replay::Config::default());
+    let tenant = Tenant::new("acme".parse().unwrap(), "https://acme.example".parse().unwrap());
+    let header = replay::authorization_header(&token(EPOCH));
+    let request = Request::new(tenant, "GET", "/me", header, BodyHash::EMPTY);
+    let fresh = Mark::Fresh { remembers_since: Timestamp::from_secs(0) };
+    for (id, mark) in [(RequestId(1), fresh), (RequestId(2), Mark::Seen)] {
+        let actions = guard.input(replay::Input::Request { id, request: request.clone() });
+        let replay::Action::Claim { ticket, .. } = actions[0] else { panic!("{actions:?}") };
+        guard.input(replay::Input::Answer { ticket, result: Ok(mark) });
+    }
+    guard
+}
+
+/// Relay 7 accepts `note(1)`.
+pub fn relay_client() -> Recording<client::Client> {
+    let (relay, mut config) = (SourceId(7), client::Config::default());
+    config.relays.push(client::RelayConfig::new(relay, "ws://127.0.0.1:7777".parse().unwrap()));
+    let mut client = Recording::<client::Client>::new(config);
+    let actions =
+        client.input(client::Input::Publish { relay, request: RequestId(1), event: note(1) });
+    let client::Action::Connect { link, .. } = actions[0] else { panic!("{actions:?}") };
+    client.input(client::Input::Connected { link });
+    let message = format!(r#"["OK","{}",true,""]"#, note(1).id()).into();
+    client.input(client::Input::Received { link, message });
+    client
+}
+
+/// The client on link 5 publishes `note(1)`.
+pub fn relay_server() -> Recording<server::Server> {
+    let (mut server, link) = (Recording::<server::Server>::new(Default::default()), LinkId(5));
+    server.input(server::Input::Connected { link });
+    let message = format!(r#"["EVENT",{}]"#, note(1).as_json()).into();
+    let actions = server.input(server::Input::Received { link, message });
+    let server::Action::Publish { request, .. } = actions[0] else { panic!("{actions:?}") };
+    server.input(server::Input::Verdict { request, accepted: true, reason: Reason::none() });
+    server
+}
