@@ -38,6 +38,9 @@ use crate::publisher::{Line, Publisher};
 struct Args {
     /// Events as JSON Lines. Without it the demo signs 2,000 of its own
     file: Option<PathBuf>,
+    /// Stay in the array dialect, which deployed peers speak
+    #[arg(long)]
+    no_upgrade: bool,
 }
 
 /// The first one publishes. They take turns in this order, so the hostile ones get to offer first.
@@ -66,6 +69,8 @@ async fn main() -> anyhow::Result<()> {
         None => Publisher::new(own_events()),
     };
     let mut config = Config::default();
+    config.upgrade = !args.no_upgrade;
+    // Only what could also reach deployed peers is published.
     config.max_event_bytes = array::MAX_EVENT_BYTES;
     let mut nodes = connect(&config).await?;
     eprintln!("{} nodes and {} links on loopback TCP", NODES.len(), LINKS.len());
@@ -100,7 +105,12 @@ fn own_events() -> impl Iterator<Item = Line> {
 async fn connect(config: &Config) -> anyhow::Result<Vec<Node>> {
     let mut nodes = Vec::new();
     for (name, conduct) in NODES {
-        let mesh = Mesh::new(config.clone(), clock::random_seed())?;
+        let mut config = config.clone();
+        if conduct != Conduct::Honest {
+            // A push announces nothing that could be false, so the hostile ones only offer.
+            config.max_leases = 0;
+        }
+        let mesh = Mesh::new(config, clock::random_seed())?;
         let links = tcp::Links::new(Dialect::Array, mesh.max_record_bytes(Dialect::Array));
         nodes.push(Driver::new(Member::new(name, conduct, mesh), links));
     }

@@ -66,6 +66,9 @@ struct Args {
     /// The envelope dialect's version
     #[arg(long, value_name = "N", default_value_t = 1)]
     protocol_version: u8,
+    /// Stay in that dialect, even with peers that speak the compact one
+    #[arg(long)]
+    no_upgrade: bool,
     /// Check signatures on this many worker threads
     #[arg(long, value_name = "N", default_value_t = 0)]
     verify_threads: u8,
@@ -99,7 +102,9 @@ impl Args {
         if !self.filter.is_empty() {
             config.filters = self.filter.clone();
         }
-        if self.dialect() == Dialect::Array {
+        config.upgrade = !self.no_upgrade;
+        // Refusing a line is better than accepting an event that no link can carry.
+        if self.no_upgrade && self.dialect() == Dialect::Array {
             config.max_event_bytes = array::MAX_EVENT_BYTES;
         }
         if self.verify_threads > 0 {

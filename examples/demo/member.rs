@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use nostr_sansio::mesh::{Action, Input, Mesh};
-use nostr_sansio::wire::array::{Codec, Message};
+use nostr_sansio::wire::{array, compact};
 use nostr_sansio::{Bytes, EventId, Instant, Machine, Now, PeerId};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,20 +30,16 @@ impl Member {
 
     /// Returns whether the record is to be sent at all.
     fn tamper(&self, record: &mut Bytes) -> bool {
-        let codec = Codec::default();
         match self.conduct {
-            Conduct::NeverServes => return !record.starts_with(br#"["EVENT""#),
-            Conduct::WrongSize if record.starts_with(br#"["INV""#) => {
-                if let Ok(Message::Inv { subscriptions, mut inventory }) = codec.decode(record) {
-                    inventory.payload_bytes -= 1;
-                    *record = codec
-                        .encode(&Message::Inv { subscriptions, inventory })
-                        .expect("no longer");
+            Conduct::Honest => true,
+            Conduct::NeverServes => !carries_event(record),
+            Conduct::WrongSize => {
+                if let Some(lie) = with_wrong_sizes(record) {
+                    *record = lie;
                 }
+                true
             }
-            Conduct::WrongSize | Conduct::Honest => {}
         }
-        true
     }
 }
 
@@ -71,5 +67,25 @@ impl Machine for Member {
 
     fn next_deadline(&self) -> Option<Instant> {
         self.mesh.next_deadline()
+    }
+}
+
+fn carries_event(record: &[u8]) -> bool {
+    use compact::Message::{Event, Push};
+    record.starts_with(br#"["EVENT""#)
+        || matches!(compact::Codec::default().decode(record), Ok(Event(_) | Push { .. }))
+}
+
+/// `None` unless the record is an offer.
+fn with_wrong_sizes(record: &[u8]) -> Option<Bytes> {
+    let (json, binary) = (array::Codec::default(), compact::Codec::default());
+    if let Ok(compact::Message::Offer(mut offers)) = binary.decode(record) {
+        offers.iter_mut().for_each(|offer| offer.inventory.payload_bytes -= 1);
+        binary.encode(&compact::Message::Offer(offers)).ok()
+    } else if let Ok(array::Message::Inv { subscriptions, mut inventory }) = json.decode(record) {
+        inventory.payload_bytes -= 1;
+        json.encode(&array::Message::Inv { subscriptions, inventory }).ok()
+    } else {
+        None
     }
 }

@@ -41,10 +41,6 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.entries.push(key, (now, value)).is_none()
     }
 
-    pub(crate) fn remove(&mut self, key: &K) -> Option<V> {
-        self.entries.remove(key).map(|(_, value)| value)
-    }
-
     pub(crate) fn clear(&mut self) {
         while self.entries.pop_oldest().is_some() {}
     }

@@ -16,7 +16,7 @@ use core::fmt;
 pub use self::cache::VerificationCache;
 pub(crate) use self::raw::RawEvent;
 pub use self::tags::TagRef;
-pub(crate) use self::unverified::UnverifiedEvent;
+pub(crate) use self::unverified::{Header, UnverifiedEvent};
 pub use self::verified::VerifiedEvent;
 use crate::error::Excerpt;
 

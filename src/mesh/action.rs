@@ -1,8 +1,12 @@
 //! What the mesh asks of its driver, and tells it.
 
+use alloc::vec::Vec;
+
 use bytes::Bytes;
 use nostr::event::{EventId, Kind};
+use nostr::filter::Filter;
 use nostr::key::PublicKey;
+use nostr::message::SubscriptionId;
 
 use crate::event::VerifiedEvent;
 use crate::filter::SubscribeError;
@@ -79,11 +83,28 @@ pub enum Action {
         /// Whether the subscription is open.
         result: Result<(), SubscribeError>,
     },
-    /// A peer has subscribed, or was refused. The dialects cannot tell it of a refusal.
+    /// Every link that was up at the `Subscribe` has replayed its cache, and nothing that it offered is
+    /// outstanding. It never comes if one of them is not compact, refuses or goes down first.
+    #[non_exhaustive]
+    CaughtUp {
+        /// The subscription.
+        request: RequestId,
+    },
+    /// The link to a peer has moved to the compact dialect.
+    #[non_exhaustive]
+    Upgraded {
+        /// The peer.
+        peer: PeerId,
+    },
+    /// A peer has subscribed, or was refused. Only the compact dialect can tell it of a refusal.
     #[non_exhaustive]
     PeerSubscribed {
         /// The peer.
         peer: PeerId,
+        /// Its name for the subscription: empty on an envelope link, and if the name was too long.
+        subscription: SubscriptionId,
+        /// What it asked for.
+        filters: Vec<Filter>,
         /// Whether it will now hear of matching events.
         result: Result<(), SubscribeError>,
     },
@@ -171,7 +192,7 @@ pub enum Offence {
     /// It offered or pushed an event larger than `max_event_bytes`.
     #[error("an event that is too large")]
     EventTooLarge,
-    /// It sent an event that nobody asked for, in a dialect without pushes.
+    /// It sent an event that nobody asked for, and not as a push.
     #[error("an event that was not asked for")]
     Unsolicited,
     /// It pushed an event that matches none of our subscriptions.
@@ -180,6 +201,9 @@ pub enum Offence {
     /// The event has another kind or size than this peer announced.
     #[error("an event that differs from its offer")]
     NotAsAnnounced,
+    /// It sent a compact record before the upgrade, beyond its credit, or in answer to nothing.
+    #[error("a record out of turn")]
+    OutOfTurn,
     /// It offered an event, was asked, and never sent it.
     #[error("an offer that was never served")]
     Unserved,
@@ -191,7 +215,7 @@ pub enum Offence {
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum GapCause {
-    /// To the peer: the event does not fit a record of its dialect.
+    /// To the peer: the event does not fit a record of its dialect, or the limit that it named.
     #[error("withheld: too large for the link's dialect")]
     TooLargeToSend,
     /// To the peer: more than `max_backlog` events were waiting for the link.

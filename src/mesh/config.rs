@@ -30,6 +30,8 @@ pub struct Config {
     pub max_hops: u8,
     /// The protocol name, version and record limit of envelope links.
     pub envelope: envelope::Codec,
+    /// Whether links move to the compact dialect when the peer speaks it too. Default: yes.
+    pub upgrade: bool,
     /// Who checks signatures. Default: the mesh.
     pub admission: Admission,
     /// How long a delegated frame waits for its verdict. Default: 10 s.
@@ -52,7 +54,8 @@ pub struct Config {
     /// rule of three providers in all, under which three silent peers can cost an event.
     /// Default: `None`, no limit.
     pub max_routes_per_event: Option<u32>,
-    /// Unanswered WANTs on one link. Deployed clients drop records past 74. Default: 64.
+    /// Unanswered WANTs on one link. Deployed clients drop records past 74. On a compact link it
+    /// grows to eight times this while the peer answers in time. Default: 64.
     pub max_wants_in_flight: usize,
     /// Offers of one peer that wait to be asked. Default: 16,384.
     pub max_offers_per_peer: usize,
@@ -64,6 +67,17 @@ pub struct Config {
     pub push_budget: Rate,
     /// Bytes that one peer may have us send a second time. Default: 2 MiB, and 64 KiB a second.
     pub repeat_budget: Rate,
+
+    /// Authors whose events we ask to have pushed, and that one peer may ask that of us for. Zero
+    /// turns leases off. Default: 1,024.
+    pub max_leases: usize,
+    /// How long a lease lasts unless it is renewed. Default: 10 min.
+    pub lease_ttl: Duration,
+    /// How long after another peer's offer a leased push is waited for. Default: 100 ms.
+    pub lease_patience: Duration,
+    /// Whether a peer is told that its replay has ended only after an
+    /// [`Input::EndReplay`](super::Input::EndReplay). Set it to offer stored events too. Default: no.
+    pub hold_replays: bool,
 
     /// Events kept for peers to fetch. Default: 16,384.
     pub max_cached_events: usize,
@@ -120,6 +134,7 @@ impl Default for Config {
             max_event_bytes: MIB as usize,
             max_hops: 16,
             envelope: envelope::Codec::default(),
+            upgrade: true,
             admission: Admission::Inline,
             verdict_timeout: Duration::from_secs(10),
             fanout: 8,
@@ -134,6 +149,10 @@ impl Default for Config {
             offer_pool: 131_072,
             push_budget: Rate { burst: MIB, per_second: 256 * KIB },
             repeat_budget: Rate { burst: 2 * MIB, per_second: 64 * KIB },
+            max_leases: 1_024,
+            lease_ttl: Duration::from_secs(600),
+            lease_patience: Duration::from_millis(100),
+            hold_replays: false,
             max_cached_events: 16_384,
             max_cached_bytes: 16 * MIB as usize,
             cache_ttl: Duration::from_secs(600),
@@ -164,6 +183,7 @@ impl Config {
             ("max_offers_per_peer", self.max_offers_per_peer == 0),
             ("offer_pool", self.offer_pool == 0),
             ("max_cached_events", self.max_cached_events == 0),
+            ("lease_ttl", self.lease_ttl.as_secs() == 0),
             ("cache_ttl", self.cache_ttl.is_zero()),
             ("pin_timeout", self.pin_timeout.is_zero()),
             ("max_stall", self.max_stall.is_zero()),

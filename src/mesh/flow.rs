@@ -28,6 +28,8 @@ pub(super) struct Flow {
     /// Under pressure: the time up to which the peers at fault have been charged.
     pressure: Option<Instant>,
     is_paused: bool,
+    /// When the pace last changed.
+    pace_since: Instant,
     /// The largest event refused as busy since the last `Ready`.
     refused_bytes: Option<usize>,
 }
@@ -39,6 +41,11 @@ impl Flow {
             Some(_) => Pace::Trickle,
             None => Pace::Full,
         }
+    }
+
+    /// Since when nothing has slowed the fetching. Waiting on us does not count against an offer.
+    pub(super) fn full_pace_since(&self) -> Option<Instant> {
+        (self.pace() == Pace::Full).then_some(self.pace_since)
     }
 
     /// Whether an event may be published. A refusal books a `Ready`.
@@ -85,8 +92,9 @@ impl Stalls {
 }
 
 impl Mesh {
-    pub(super) fn set_paused(&mut self, is_paused: bool) {
+    pub(super) fn set_paused(&mut self, step: &Step<'_>, is_paused: bool) {
         if core::mem::replace(&mut self.flow.is_paused, is_paused) && !is_paused {
+            self.flow.pace_since = step.now;
             self.peers.touch_all_links();
         }
     }
@@ -102,7 +110,7 @@ impl Mesh {
             None if reaches(PRESSURE_STARTS) => self.flow.pressure = Some(step.now),
             Some(_) if !reaches(PRESSURE_ENDS) => {
                 self.charge_stalls(step);
-                self.flow.pressure = None;
+                (self.flow.pressure, self.flow.pace_since) = (None, step.now);
                 self.peers.touch_all_links();
             }
             _ => {}

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 use nostr::event::EventId;
 use nostr::filter::Filter;
+use nostr::message::SubscriptionId;
 
 use super::Snapshot;
 use crate::event::{EventError, VerifiedEvent};
@@ -102,6 +103,14 @@ pub enum Input {
         /// The event.
         event: VerifiedEvent,
     },
+    /// Under [`Config::hold_replays`](super::Config): no more `Replay`s will come for a peer's
+    /// subscription. Send it once for each one that [`Action::PeerSubscribed`](super::Action) opens.
+    EndReplay {
+        /// The subscriber.
+        peer: PeerId,
+        /// Its name for the subscription.
+        subscription: SubscriptionId,
+    },
     /// Fills the cache and the delivered IDs without telling anyone. Their TTLs start again.
     Seed(Snapshot),
     /// Opens or replaces a subscription of this node, beside [`Config::filters`](super::Config).
@@ -113,7 +122,8 @@ pub enum Input {
     },
     /// Ends a subscription of this node.
     Unsubscribe(RequestId),
-    /// Stops asking for events, for when the application is behind. Offers go on being kept.
+    /// Stops asking for events, for when the application is behind. Offers are kept, within
+    /// each peer's quota, however long the pause lasts.
     PauseFetching,
     /// Ends the pause.
     ResumeFetching,
@@ -163,7 +173,8 @@ pub enum Verdict {
     Verified(VerifiedEvent),
     /// It did not. The peer is charged and the next one is asked.
     Invalid(EventError),
-    /// Local policy does not want it. Nobody is credited or charged, and it is not fetched again.
+    /// Local policy does not want it. Nobody is credited or charged, and it is not fetched again
+    /// before the next `Subscribe`.
     Dismissed,
 }
 

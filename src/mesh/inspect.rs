@@ -47,8 +47,18 @@ pub struct RetainedState {
     pub backlog: usize,
     /// Subscriptions that are being offered the cache.
     pub replays: usize,
+    /// Reconciliations that hold a copy of the cache's IDs.
+    pub reconciliations: usize,
+    /// Authors whose events we have asked to have pushed.
+    pub leases_held: usize,
+    /// Such requests of peers to us.
+    pub leases_granted: usize,
+    /// Authors seen lately, who are leased when they publish again.
+    pub recent_authors: usize,
     /// Connected peers.
     pub links: usize,
+    /// Those among them that speak the compact dialect.
+    pub compact_links: usize,
     /// Disconnected peers whose evidence is kept.
     pub departed_peers: usize,
     /// Our own subscriptions, counted as REQs.
@@ -88,6 +98,7 @@ impl Mesh {
             delivered_window: self.delivered.window(self.clock.latest()),
             dismissed_ids: self.dismissed.len(),
             deferred_announcements: self.deferred.len(),
+            reconciliations: self.peers.snapshots(),
             links: self.peers.connected(),
             departed_peers: self.peers.departed(),
             own_subscriptions: self.interests.len(),
@@ -95,6 +106,11 @@ impl Mesh {
             ..RetainedState::default()
         };
         self.count_fetching(&mut state);
+        (state.leases_held, state.recent_authors) = self.leases.len();
+        for session in self.peers.links().filter_map(|(_, link)| link.session.as_ref()) {
+            state.compact_links += 1;
+            state.leases_granted += session.lessees.len();
+        }
         self.peers.links().for_each(|(_, link)| link.outbox.count(&mut state));
         state
     }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use nostr::event::Kind;
 use nostr::filter::Filter;
 
+use super::compact::AwaitedEnds;
 use super::{Dialect, Mesh, Step};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
@@ -35,6 +36,8 @@ struct Req {
     name: String,
     filters: Box<[CompiledFilter]>,
     record: Bytes,
+    /// Links that were up when it opened, and have yet to finish replaying for it.
+    replaying: usize,
 }
 
 impl Interests {
@@ -74,6 +77,23 @@ impl Interests {
         self.reqs.iter().any(|req| probe.matches_any(&req.filters))
     }
 
+    /// Whether the REQ of this name matches. An envelope link has no names, and all count.
+    pub(super) fn req_matches(&self, name: &str, event: &VerifiedEvent) -> bool {
+        let probe = Probe::new(event);
+        let mut reqs = self.reqs.iter().filter(|req| name.is_empty() || req.name == name);
+        reqs.any(|req| probe.matches_any(&req.filters))
+    }
+
+    pub(super) fn is_replaying(&self, request: RequestId) -> bool {
+        self.reqs.iter().any(|req| req.owner == Some(request) && req.replaying > 0)
+    }
+
+    /// Counts off one link's replay for one of the request's REQs, and returns whether it was the last.
+    pub(super) fn note_replayed(&mut self, request: RequestId) -> bool {
+        let req = self.reqs.iter_mut().find(|req| req.owner == Some(request) && req.replaying > 0);
+        req.map(|req| req.replaying -= 1).is_some() && !self.is_replaying(request)
+    }
+
     /// When a subscription last ended. Pushes under it may still be on their way.
     pub(super) fn narrowed_at(&self) -> Option<Instant> {
         self.narrowed_at
@@ -100,7 +120,7 @@ impl Interests {
                 .find(|(_, record)| record.len() <= array::MAX_RECORD_BYTES)
                 .ok_or(SubscribeError::TooCostly)?;
             let filters = rest[..count].iter().map(CompiledFilter::new).collect();
-            reqs.push(Req { owner, name, filters, record });
+            reqs.push(Req { owner, name, filters, record, replaying: 0 });
             rest = &rest[count..];
         }
         Ok(reqs)
@@ -114,9 +134,12 @@ impl Mesh {
         request: RequestId,
         filters: Vec<Filter>,
     ) -> Result<(), SubscribeError> {
-        let reqs = self.interests.prepare(Some(request), filters)?;
+        let mut reqs = self.interests.prepare(Some(request), filters)?;
         self.unsubscribe(step, request);
-        reqs.iter().for_each(|req| self.broadcast(step, &req.record));
+        for req in &mut reqs {
+            req.replaying = self.peers.connected();
+            self.broadcast(step, &req.record, |ends| ends.add(request, &req.name));
+        }
         self.interests.reqs.extend(reqs);
         // Some were dismissed only because nothing matched them then.
         self.dismissed.clear();
@@ -127,12 +150,13 @@ impl Mesh {
         let reqs = &mut self.interests.reqs;
         for req in reqs.extract_if(.., |req| req.owner == Some(request)).collect::<Vec<_>>() {
             self.interests.narrowed_at = Some(step.now);
-            self.broadcast(step, &array::close(&req.name));
+            self.broadcast(step, &array::close(&req.name), |ends| ends.forget(request));
         }
     }
 
-    fn broadcast(&self, step: &mut Step<'_>, record: &Bytes) {
-        for (_, link) in self.peers.links().filter(|(_, link)| link.dialect == Dialect::Array) {
+    fn broadcast(&mut self, step: &mut Step<'_>, record: &Bytes, note: impl Fn(&mut AwaitedEnds)) {
+        for link in self.peers.links_mut().filter(|link| link.dialect == Dialect::Array) {
+            note(&mut link.awaited_ends);
             step.send(link.id, record.clone());
         }
     }

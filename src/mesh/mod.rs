@@ -40,6 +40,7 @@
 
 mod action;
 mod cache;
+mod compact;
 mod config;
 mod evidence;
 mod fetch;
@@ -64,6 +65,7 @@ use nostr::types::Timestamp;
 
 pub use self::action::{Action, DisconnectReason, GapCause, Offence, PublishError};
 use self::cache::{Cache, Seq};
+use self::compact::Leases;
 pub use self::config::{Admission, Config};
 pub use self::evidence::PeerBehaviorObservation;
 use self::fetch::Fetching;
@@ -98,6 +100,7 @@ pub struct Mesh {
     /// Events that we looked at and do not want.
     dismissed: Recent<EventId>,
     fetching: Fetching,
+    leases: Leases,
     /// Events that the peers past the fanout have yet to hear of, and when they will.
     deferred: VecDeque<(Instant, Seq)>,
     flow: Flow,
@@ -121,6 +124,7 @@ impl Mesh {
             delivered: Recent::new(config.max_delivered_ids, config.delivered_ttl, tables),
             dismissed: Recent::new(config.max_cached_events, config.cache_ttl, tables),
             fetching: Fetching::new(tables),
+            leases: Leases::new(&config, tables),
             deferred: VecDeque::new(),
             flow: Flow::default(),
             config,
@@ -150,14 +154,18 @@ impl Mesh {
                 let result = self.publish(step, event, Some(peer));
                 step.emit(Action::Published { request, result });
             }
+            Input::EndReplay { peer, subscription } => self.end_replay(peer, &subscription),
             Input::Seed(snapshot) => self.seed(step, snapshot),
             Input::Subscribe { request, filters } => {
                 let result = self.subscribe(step, request, filters);
                 step.emit(Action::Subscribed { request, result });
+                if result.is_ok() && !self.interests.is_replaying(request) {
+                    step.emit(Action::CaughtUp { request });
+                }
             }
             Input::Unsubscribe(request) => self.unsubscribe(step, request),
-            Input::PauseFetching => self.set_paused(true),
-            Input::ResumeFetching => self.set_paused(false),
+            Input::PauseFetching => self.set_paused(step, true),
+            Input::ResumeFetching => self.set_paused(step, false),
         }
     }
 
@@ -166,6 +174,7 @@ impl Mesh {
     fn tick(&mut self, step: &mut Step<'_>) {
         self.delivered.expire(step.now);
         self.dismissed.expire(step.now);
+        self.leases.expire(step.now);
         while let Some(peer) = self.peers.pop_due(step.now) {
             self.expire_requests(step, peer);
             self.sending(step).expire_pins(peer);
@@ -189,7 +198,9 @@ impl Mesh {
         while let Some(peer) = self.peers.next_touched() {
             self.ask_queued(step, peer);
             self.sending(step).flush(peer);
-            self.peers.finish_turn(peer, step.now, &self.config, self.flow.pace());
+            self.finish_session_turn(step, peer);
+            self.report_caught_up(step, peer);
+            self.peers.finish_turn(peer, step.now, &self.config, &self.flow);
             self.update_flow(step);
         }
     }
@@ -206,14 +217,18 @@ impl Machine for Mesh {
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
         let Now { monotonic, unix } = self.clock.advance(now);
-        let step = &mut Step { now: monotonic, unix, out };
+        let step = &mut Step { now: monotonic, unix, out, sent_bytes: 0 };
         self.dispatch(step, input);
         self.follow_up(step);
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        let expiries =
-            [self.cache.next_expiry(), self.delivered.next_expiry(), self.dismissed.next_expiry()];
+        let expiries = [
+            self.cache.next_expiry(),
+            self.delivered.next_expiry(),
+            self.dismissed.next_expiry(),
+            self.leases.next_expiry(),
+        ];
         earliest([
             self.peers.next_deadline(),
             self.fetching.next_deadline(),
@@ -233,6 +248,8 @@ struct Step<'a> {
     now: Instant,
     unix: Timestamp,
     out: &'a mut Vec<Action>,
+    /// The driver cannot report congestion in the middle of an input, so we keep count.
+    sent_bytes: usize,
 }
 
 impl Step<'_> {
@@ -241,6 +258,7 @@ impl Step<'_> {
     }
 
     fn send(&mut self, link: LinkId, record: Bytes) {
+        self.sent_bytes += record.len();
         self.emit(Action::Send { link, record });
     }
 

@@ -4,9 +4,10 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use core::time::Duration;
 
+use super::compact::{AwaitedEnds, Session, Trust};
 use super::evidence::Evidence;
 use super::fetch::{Intake, Ledger};
-use super::flow::{Pace, Stalls};
+use super::flow::{Flow, Stalls};
 use super::send::Outbox;
 use super::{Config, Dialect, earliest};
 use crate::bounded::{QueueMap, Timers};
@@ -14,6 +15,8 @@ use crate::id::{LinkId, PeerId};
 use crate::seed::Salt;
 use crate::time::Instant;
 
+/// Each takes 48 bytes an event. With no room for another, a replay offers every match.
+const MAX_SNAPSHOTS: usize = 32;
 const OVERDUE_DELAY: Duration = Duration::from_millis(1);
 
 /// What is kept about an identity. All but `link` outlives a reconnect, so hanging up clears nothing.
@@ -23,6 +26,8 @@ pub(super) struct Peer {
     pub(super) evidence: Evidence,
     pub(super) ledger: Ledger,
     pub(super) stalls: Stalls,
+    pub(super) trust: Trust,
+    snapshots: u8,
     wake_at: Option<Instant>,
     is_touched: bool,
 }
@@ -38,6 +43,9 @@ pub(super) struct Link {
     pub(super) is_congested: bool,
     pub(super) intake: Intake,
     pub(super) outbox: Outbox,
+    pub(super) awaited_ends: AwaitedEnds,
+    /// Present once the link has moved to the compact dialect.
+    pub(super) session: Option<Box<Session>>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +56,8 @@ pub(super) struct Peers {
     timers: Timers<PeerId>,
     /// Peers that the current input has changed, and that have yet to get their turn.
     touched: VecDeque<PeerId>,
+    /// The copies of the cache's IDs that reconciliations hold, over all links.
+    snapshots: usize,
     salt: Salt,
 }
 
@@ -59,8 +69,21 @@ impl Peers {
             departed: QueueMap::new(salt),
             timers: Timers::default(),
             touched: VecDeque::new(),
+            snapshots: 0,
             salt,
         }
+    }
+
+    pub(super) fn salt(&self) -> Salt {
+        self.salt
+    }
+
+    pub(super) fn snapshots(&self) -> usize {
+        self.snapshots
+    }
+
+    pub(super) fn has_room_for_snapshot(&self) -> bool {
+        self.snapshots < MAX_SNAPSHOTS
     }
 
     pub(super) fn connected(&self) -> usize {
@@ -91,6 +114,11 @@ impl Peers {
         self.by_link.values().filter_map(|&id| Some((id, self.link(id)?)))
     }
 
+    /// For changes that bear on no timer and leave nothing to send.
+    pub(super) fn links_mut(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.all.values_mut().filter_map(|peer| peer.link.as_deref_mut())
+    }
+
     /// Lends a peer for changing, and books it a turn at the end of the input.
     pub(super) fn touch(&mut self, id: PeerId) -> Option<&mut Peer> {
         let peer = self.all.get_mut(&id)?;
@@ -116,13 +144,20 @@ impl Peers {
 
     /// Ends a peer's turn by making sure that its timer fires no later than it has to. A timer that
     /// is too early stays, since one idle tick is cheaper than moving it for every record.
-    pub(super) fn finish_turn(&mut self, id: PeerId, now: Instant, config: &Config, pace: Pace) {
+    pub(super) fn finish_turn(&mut self, id: PeerId, now: Instant, config: &Config, flow: &Flow) {
         let Some(peer) = self.all.get_mut(&id) else { return };
         peer.is_touched = false;
         let link = peer.link.as_deref();
+        let snapshots = link.map_or(0, |link| {
+            let responds = link.session.as_ref().is_some_and(|session| session.holds_snapshot());
+            u8::from(link.outbox.holds_snapshot()) + u8::from(responds)
+        });
+        self.snapshots += usize::from(snapshots);
+        self.snapshots -= usize::from(core::mem::replace(&mut peer.snapshots, snapshots));
         let needed = earliest([
             peer.ledger.next_expiry(config),
-            link.and_then(|link| link.intake.next_deadline(now, config, pace)),
+            link.and_then(|link| link.intake.next_deadline(now, config, flow)),
+            link.and_then(|link| link.session_deadline(now, config)),
             link.and_then(|link| link.outbox.next_deadline(now, config, link.is_congested)),
         ]);
         // The turn itself can make work overdue, as by filling the ledger. That must not spin.
@@ -151,6 +186,8 @@ impl Peers {
                 evidence: Evidence::default(),
                 ledger: Ledger::new(self.salt),
                 stalls: Stalls::default(),
+                trust: Trust::default(),
+                snapshots: 0,
                 wake_at: None,
                 is_touched: false,
             })
@@ -164,6 +201,8 @@ impl Peers {
             is_congested: false,
             intake: Intake::new(self.salt),
             outbox: Outbox::new(dialect, peer.stalls.may_pin(now)),
+            awaited_ends: AwaitedEnds::default(),
+            session: None,
         }));
     }
 
@@ -182,12 +221,18 @@ impl Peers {
     pub(super) fn forget(&mut self, id: PeerId) {
         self.departed.remove(&id);
         if let Some(mut peer) = self.all.remove(&id) {
+            self.snapshots -= usize::from(peer.snapshots);
             self.timers.reset(&mut peer.wake_at, None, id);
         }
     }
 
     pub(super) fn check_invariants(&self) {
         assert!(self.touched.is_empty());
+        assert_eq!(
+            self.snapshots,
+            self.iter().map(|(_, p)| usize::from(p.snapshots)).sum::<usize>()
+        );
+        assert!(self.snapshots <= MAX_SNAPSHOTS + 1);
         assert_eq!(self.all.len(), self.connected() + self.departed());
         assert_eq!(self.timers.len(), self.iter().filter(|(_, p)| p.wake_at.is_some()).count());
         for (id, peer) in self.iter() {

@@ -1,6 +1,7 @@
 //! How an event enters the cache and starts to spread.
 
 use super::cache::Seq;
+use super::send::Origin;
 use super::{Mesh, PublishError, Step};
 use crate::event::VerifiedEvent;
 use crate::id::PeerId;
@@ -19,7 +20,7 @@ impl Mesh {
         let seq = self.keep(step, event, self.config.max_hops);
         match only_to {
             Some(peer) => self.sending(step).tell_again(peer, seq),
-            None => self.spread(step, seq),
+            None => self.spread(step, seq, Origin::Here),
         }
         Ok(())
     }
@@ -54,9 +55,9 @@ impl Mesh {
     }
 
     /// Tells the best `fanout` interested peers now, and the others shortly.
-    pub(super) fn spread(&mut self, step: &mut Step<'_>, seq: Seq) {
+    pub(super) fn spread(&mut self, step: &mut Step<'_>, seq: Seq, origin: Origin) {
         let salt = self.tie_break;
-        if !self.sending(step).tell_fanout(seq, salt) {
+        if !self.sending(step).tell_fanout(seq, origin, salt) {
             return;
         }
         // Republishing must not grow the queue without end.

@@ -1,34 +1,42 @@
 //! Where the dialects meet the rules: records in, and records out.
 
+use alloc::string::ToString;
+
 use bytes::Bytes;
 use nostr::event::EventId;
 
-use super::fetch::Payload;
+use super::fetch::{Payload, Sent};
 use super::{Action, Config, Dialect, GapCause, Mesh, Offence, Step};
 use crate::event::{RawEvent, VerifiedEvent};
 use crate::id::{LinkId, PeerId};
 use crate::json::{self, Raw, Stop};
+use crate::wire::compact::{self, Marker};
 use crate::wire::{Inventory, WireError, array, envelope};
 
 impl Mesh {
     /// The longest record that a link of this dialect may carry: the limit for its
     /// [`RecordReader`](crate::wire::RecordReader).
     pub fn max_record_bytes(&self, dialect: Dialect) -> usize {
-        match dialect {
+        let compact = compact::Codec::new(self.config.max_event_bytes).max_record_bytes();
+        let json = match dialect {
             Dialect::Array => array::MAX_RECORD_BYTES,
             Dialect::Envelope => self.config.envelope.max_record_bytes(),
-        }
+        };
+        if self.config.upgrade { json.max(compact) } else { json }
     }
 
     pub(super) fn on_record(&mut self, step: &mut Step<'_>, link: LinkId, record: &[u8]) {
         let Some(peer) = self.peers.on_link(link) else { return };
         let outcome = match self.peers.link(peer).map(|link| link.dialect) {
-            Some(Dialect::Array) => self.on_array_record(step, peer, record),
-            Some(Dialect::Envelope) => self.on_envelope_record(step, peer, record),
+            _ if compact::is_compact(record) => self.on_compact_record(step, peer, record),
+            Some(Dialect::Array) => self.on_array_record(step, peer, record).map_err(Offence::from),
+            Some(Dialect::Envelope) => {
+                self.on_envelope_record(step, peer, record).map_err(Offence::from)
+            }
             None => Ok(()),
         };
-        if let Err(error) = outcome {
-            self.charge(step, peer, None, error.into());
+        if let Err(offence) = outcome {
+            self.charge(step, peer, None, offence);
         }
     }
 
@@ -45,7 +53,7 @@ impl Mesh {
         event: VerifiedEvent,
     ) {
         if let Some(peer) = self.peers.on_link(link) {
-            self.on_frame(step, peer, event.id(), Payload::Verified(event));
+            self.on_frame(step, peer, event.id(), Sent::Either, Payload::Verified(event));
         }
     }
 
@@ -64,15 +72,26 @@ impl Mesh {
             }
             array::Parsed::Want(id) => self.on_want(step, peer, id),
             array::Parsed::Event(_, json) => match RawEvent::parse(json) {
-                Ok(event) => self.on_frame(step, peer, event.claimed_id(), Payload::Split(event)),
+                Ok(event) => self.on_frame(
+                    step,
+                    peer,
+                    event.claimed_id(),
+                    Sent::Either,
+                    Payload::Split(event),
+                ),
                 // If it is an answer, its request must not be left to time out.
                 Err(error) => match first_id(json).filter(|id| self.has_asked(peer, id)) {
-                    Some(id) => self.on_frame(step, peer, id, Payload::Malformed(error)),
+                    Some(id) => {
+                        self.on_frame(step, peer, id, Sent::Either, Payload::Malformed(error))
+                    }
                     None => return Err(error.into()),
                 },
             },
-            array::Parsed::Req(id, filters) => self.on_req(step, peer, &id, &filters),
-            array::Parsed::Close(id) => self.on_close(peer, &id),
+            array::Parsed::Req(id, filters) => self.on_req(step, peer, &id, filters),
+            array::Parsed::Close(id) => match Marker::parse(&id) {
+                Some(marker) => self.on_marker(step, peer, marker),
+                None => self.on_close(peer, &id),
+            },
             // We never send one either: older peers charge for it.
             array::Parsed::Ok(..) => {}
         }
@@ -89,9 +108,10 @@ impl Mesh {
             envelope::Parsed::Inventory(offer) => {
                 self.on_inventory(step, peer, Dialect::Envelope, "", offer)
             }
+            envelope::Parsed::Upgrade(marker) => self.on_marker(step, peer, marker),
             envelope::Parsed::Want(id) => self.on_want(step, peer, id),
             envelope::Parsed::Frame(id, json) => {
-                self.on_frame(step, peer, id, Payload::Framed(json))
+                self.on_frame(step, peer, id, Sent::Either, Payload::Framed(json))
             }
         }
         Ok(())
@@ -114,7 +134,7 @@ impl Mesh {
         if is_out_of_reach {
             step.gap(peer, 1, GapCause::TooLargeToFetch);
         } else {
-            self.on_offer(step, peer, offer);
+            self.on_offer(step, peer, offer, None);
         }
     }
 
@@ -143,6 +163,13 @@ fn first_id(event: &str) -> Option<EventId> {
 }
 
 impl Dialect {
+    pub(super) fn marker(self, config: &Config, marker: Marker) -> Bytes {
+        match self {
+            Self::Array => array::close(&marker.to_string()),
+            Self::Envelope => config.envelope.upgrade(marker),
+        }
+    }
+
     /// Whether an event of this size can be served under this subscription.
     pub(super) fn fits(self, config: &Config, subscription: &str, event_bytes: usize) -> bool {
         match self {

@@ -70,6 +70,7 @@ fn envelope_parts(config: &Config, record: &[u8]) -> Option<Parts> {
         envelope::Parsed::Inventory(offer) => Part::Offer(offer),
         envelope::Parsed::Want(id) => Part::Want(id),
         envelope::Parsed::Frame(id, _) => Part::Payload(id),
+        envelope::Parsed::Upgrade(_) => return None,
     }])
 }
 

@@ -4,11 +4,12 @@
 //! Output has a fixed key order, because some carriers authenticate the bytes. Input may have any
 //! order, and unknown keys are skipped.
 
-use alloc::string::String;
+use alloc::string::{String, ToString};
 
 use bytes::Bytes;
 use nostr::event::EventId;
 
+use super::compact::Marker;
 use super::{Inventory, WireError, event_id, inventory, part, text_within};
 use crate::error::Excerpt;
 use crate::event::{RawEvent, VerifiedEvent};
@@ -25,6 +26,8 @@ pub enum Message {
     Inventory(Inventory),
     /// Asks for one event.
     Want(EventId),
+    /// A want for the all-zero ID that shows its sender to speak the compact dialect.
+    Upgrade(Marker),
     /// Carries an event that was asked for.
     Frame(VerifiedEvent),
 }
@@ -68,6 +71,7 @@ impl Codec {
         Ok(match self.parse(record)? {
             Parsed::Inventory(inventory) => Message::Inventory(inventory),
             Parsed::Want(id) => Message::Want(id),
+            Parsed::Upgrade(marker) => Message::Upgrade(marker),
             Parsed::Frame(id, json) => {
                 Message::Frame(framed_event(id, json)?.canonicalize()?.verify()?)
             }
@@ -79,6 +83,7 @@ impl Codec {
         let record = match message {
             Message::Inventory(inventory) => self.inventory(inventory),
             Message::Want(id) => self.want(id),
+            Message::Upgrade(marker) => self.upgrade(*marker),
             Message::Frame(event) => self.frame(event),
         };
         WireError::check_size(record.len(), self.max_record_bytes)?;
@@ -98,7 +103,12 @@ impl Codec {
             members(part(message, "message", Some)?.text(), names)?;
         Ok(match &*part(name, "message type", Raw::string)? {
             "inventory" => Parsed::Inventory(inventory([id, kind, size, hops])?),
-            "want" => Parsed::Want(event_id(id)?),
+            "want" => match event_id(id)? {
+                id if id == NO_EVENT => {
+                    message.and_then(marker).map_or(Parsed::Want(id), Parsed::Upgrade)
+                }
+                id => Parsed::Want(id),
+            },
             "frame" => Parsed::Frame(event_id(id)?, part(event, "event", Some)?.text()),
             other => Err(WireError::UnknownType(Excerpt::new(other)))?,
         })
@@ -114,6 +124,12 @@ impl Codec {
 
     pub(crate) fn want(&self, id: &EventId) -> Bytes {
         self.write("want", id, 131 + self.protocol.len(), |out| out)
+    }
+
+    pub(crate) fn upgrade(&self, marker: Marker) -> Bytes {
+        self.write("want", &NO_EVENT, 256, |out| {
+            out.raw(r#","upgrade":"#).string(&marker.to_string())
+        })
     }
 
     pub(crate) fn frame(&self, event: &VerifiedEvent) -> Bytes {
@@ -148,7 +164,15 @@ impl Codec {
 pub(crate) enum Parsed<'a> {
     Inventory(Inventory),
     Want(EventId),
+    Upgrade(Marker),
     Frame(EventId, &'a str),
+}
+
+const NO_EVENT: EventId = EventId::from_byte_array([0; 32]);
+
+fn marker(message: Raw<'_>) -> Option<Marker> {
+    let [text] = json::members(message.text(), ["upgrade"]).ok()?;
+    Marker::parse(&text?.string()?)
 }
 
 /// Splits a frame's event, which has to be the one that the frame names.

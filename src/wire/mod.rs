@@ -2,6 +2,7 @@
 //! record, and never hand out an event that has not been verified.
 
 pub mod array;
+pub mod compact;
 pub mod envelope;
 pub mod nip01;
 mod record;
@@ -52,6 +53,9 @@ pub enum WireError {
     /// It is not well formed, for instance not JSON.
     #[error("malformed record: {0}")]
     Syntax(Excerpt),
+    /// It ends in the middle of a field.
+    #[error("the record is cut short")]
+    Truncated,
     /// Its type is not part of the dialect.
     #[error("unknown message type {0}")]
     UnknownType(Excerpt),

@@ -74,13 +74,13 @@ fn pressure_slows_fetching() {
 }
 
 #[test]
-fn a_pause_keeps_offers_until_they_expire() {
+fn offers_outlast_a_pause_of_any_length() {
     for mut node in Node::each(Config::default(), &[H]) {
         node.input(Input::PauseFetching);
         assert_eq!([node.offer(H, &note(1)), node.wait(60_000)], ["", ""]);
         node.offer(H, &note(2));
-        assert_eq!(node.wait(60_000), "gap H: 1 OfferExpired");
-        assert_eq!(node.input(Input::ResumeFetching), "want e2 from H");
+        assert_eq!(node.wait(6_000_000), "");
+        assert_eq!(node.input(Input::ResumeFetching), "want e1 from H; want e2 from H");
     }
 }
 

@@ -77,7 +77,9 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(dialect: Dialect, config: Config, peers: &[PeerId]) -> Self {
+    /// Its peers are old ones, and it shows them no marker: `compact.rs` covers the upgrade.
+    pub fn new(dialect: Dialect, mut config: Config, peers: &[PeerId]) -> Self {
+        config.upgrade = false;
         let mut node = Self {
             mesh: Mesh::new(config, Seed::insecure(7)).unwrap(),
             dialect,
@@ -285,7 +287,7 @@ impl Node {
                 format!("refuse {}: {error:?}", who(peer))
             }
             Action::Published { .. } | Action::Subscribed { .. } => String::new(),
-            Action::PeerSubscribed { .. } => String::new(),
+            Action::PeerSubscribed { .. } | Action::CaughtUp { .. } => String::new(),
             Action::Ready => "ready".into(),
             Action::TimedOut { peer, event_id, .. } => {
                 format!("timeout {} at {}", self.name(event_id), who(peer))

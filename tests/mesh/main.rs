@@ -4,11 +4,13 @@
 mod common;
 
 mod admission;
+mod compact;
 mod evidence;
 mod faults;
 mod flow;
 mod harness;
 mod lifecycle;
+mod pair;
 mod random;
 mod records;
 mod routes;

@@ -98,7 +98,8 @@ proptest! {
         prop_assert_eq!(node.delivered.iter().collect::<BTreeSet<_>>().len(), node.delivered.len());
 
         let mut idle = node.clone();
-        idle.wait(4_000_000);
+        idle.input(Input::ResumeFetching);
+idle.wait(4_000_000);
         prop_assert_eq!((idle.mesh.next_deadline(), idle.state().routes), (None, 0));
 
         for peer in PEERS { node.leave(peer); }

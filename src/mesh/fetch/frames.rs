@@ -8,7 +8,9 @@ use crate::event::{EventError, RawEvent, UnverifiedEvent, VerifiedEvent};
 use crate::id::PeerId;
 use crate::mesh::evidence::LATELY;
 use crate::mesh::flow::Pace;
+use crate::mesh::send::Origin;
 use crate::mesh::{Action, Admission, Mesh, Offence, Step};
+use crate::wire::compact::PackedEvent;
 use crate::wire::{WireError, envelope};
 
 /// An event as it arrived, read no further than finding its ID took.
@@ -16,8 +18,19 @@ pub(in crate::mesh) enum Payload<'a> {
     /// The JSON inside an envelope's frame.
     Framed(&'a str),
     Split(RawEvent<'a>),
+    Packed(PackedEvent<'a>),
     Verified(VerifiedEvent),
     Malformed(EventError),
+}
+
+/// What a record says about why its event was sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::mesh) enum Sent {
+    Answer,
+    /// With this hop budget.
+    Push(u8),
+    /// The JSON dialects do not say: it is an answer if we asked.
+    Either,
 }
 
 /// An event in canonical form, so that its size is known.
@@ -32,6 +45,7 @@ impl Payload<'_> {
             Self::Framed(json) => envelope::framed_event(id, json)?.canonicalize()?,
             Self::Split(event) => event.canonicalize()?,
             Self::Malformed(error) => return Err(error.into()),
+            Self::Packed(event) => event.unpack()?,
             Self::Verified(event) => {
                 return Ok((Claim::new(event.kind(), event.size()), Body::Verified(event)));
             }
@@ -59,16 +73,21 @@ impl Mesh {
         step: &mut Step<'_>,
         peer: PeerId,
         id: EventId,
+        sent: Sent,
         payload: Payload<'_>,
     ) {
         let Some(state) = self.peers.touch(peer) else { return };
         let Some(link) = &mut state.link else { return };
-        let request = state.ledger.answer(&id);
-        let (hops, was_asked) = match (request, link.dialect.hops_of_push()) {
+        let (request, push_hops) = match sent {
+            Sent::Answer => (state.ledger.answer(&id), None),
+            Sent::Push(hops) => (None, Some(hops)),
+            Sent::Either => (state.ledger.answer(&id), link.dialect.hops_of_push()),
+        };
+        let (hops, was_asked) = match (request, push_hops) {
             (Some(Request { debt: Debt::Paid, .. }), _) => return,
             (Some(request), _) => {
                 let only_asked_at = (request.unanswered == 1).then_some(request.asked_at);
-                link.intake.answered(step.now, &id, only_asked_at);
+                link.intake.answered(step.now, &id, only_asked_at, &self.config);
                 (request.hops, true)
             }
             (None, Some(hops)) => (hops.min(self.config.max_hops), false),
@@ -128,7 +147,7 @@ impl Mesh {
             return self.verify(step, arrival, body);
         }
         // The sender cannot know our budget, so the event is not lost: it is fetched in its turn.
-        self.on_offer(step, arrival.peer, claim.inventory(arrival.id, arrival.hops));
+        self.on_offer(step, arrival.peer, claim.inventory(arrival.id, arrival.hops), None);
         Ok(())
     }
 
@@ -167,9 +186,10 @@ impl Mesh {
         }
         if is_wanted {
             step.emit(Action::Deliver { peer, event: event.clone() });
+            self.review_lease(step, &event, peer, !was_asked);
             let seq = self.keep(step, event, hops - 1);
             self.sending(step).note_has(peer, seq);
-            self.spread(step, seq);
+            self.spread(step, seq, Origin::Peer);
         } else if is_new {
             self.dismiss(step, id);
             let grace = self.interests.narrowed_at().map(|at| at + self.config.route_ttl);

@@ -7,7 +7,7 @@ use nostr::event::EventId;
 
 use super::Ledger;
 use crate::bounded::{Budget, QueueMap};
-use crate::mesh::flow::Pace;
+use crate::mesh::flow::{Flow, Pace};
 use crate::mesh::{Config, earliest};
 use crate::seed::Salt;
 use crate::time::Instant;
@@ -16,6 +16,8 @@ use crate::time::Instant;
 const TRICKLE_INTERVAL: Duration = Duration::from_millis(500);
 /// A link's requests may add up to this fraction of the cache, to fit the room that pressure leaves.
 const CACHE_FRACTION_IN_FLIGHT: usize = 8;
+/// How many times `max_wants_in_flight` the window of a compact link can reach.
+const MAX_GROWTH: usize = 8;
 /// Added to every measured timeout, for scheduling noise.
 const TIMEOUT_SLACK: Duration = Duration::from_millis(100);
 /// The transfer time allowed for each byte: 1 Mbit/s.
@@ -33,6 +35,11 @@ pub(in crate::mesh) struct Intake {
     pub(super) push_budget: Budget,
     in_flight: VecDeque<InFlight>,
     bytes_in_flight: usize,
+    /// On a compact link, how far the window has grown. It gains one for each answer in time, and a
+    /// timeout takes it all back.
+    growth: Option<usize>,
+    /// Whether `queued` is being worked off. At other times a new offer may not pass it.
+    is_refilling: bool,
     /// When the head of `in_flight` was last answered.
     progress_at: Instant,
     next_trickle: Instant,
@@ -57,10 +64,41 @@ impl Intake {
             push_budget: Budget::default(),
             in_flight: VecDeque::new(),
             bytes_in_flight: 0,
+            growth: None,
+            is_refilling: false,
             progress_at: Instant::ZERO,
             next_trickle: Instant::ZERO,
             response_time: None,
         }
+    }
+
+    pub(in crate::mesh) fn unasked(&self) -> usize {
+        self.unasked.len()
+    }
+
+    pub(in crate::mesh) fn oldest_unasked_at(&self) -> Option<Instant> {
+        self.unasked.oldest().map(|(_, came_at)| *came_at)
+    }
+
+    pub(in crate::mesh) fn let_window_grow(&mut self) {
+        self.growth = Some(0);
+    }
+
+    /// Returns whether it is time to. A compact link waits for a quarter of its window, to fill a batch.
+    pub(super) fn start_refill(&mut self, config: &Config) -> bool {
+        let window = self.window(config);
+        self.is_refilling = !self.queued.is_empty()
+            && (self.growth.is_none() || self.in_flight.len() <= window - window / 4);
+        self.is_refilling
+    }
+
+    pub(super) fn end_refill(&mut self) {
+        self.is_refilling = false;
+    }
+
+    fn window(&self, config: &Config) -> usize {
+        let window = config.max_wants_in_flight.saturating_add(self.growth.unwrap_or(0));
+        window.min(config.max_cached_events.div_ceil(CACHE_FRACTION_IN_FLIGHT))
     }
 
     pub(super) fn in_flight(&self) -> usize {
@@ -79,12 +117,13 @@ impl Intake {
         ledger: &Ledger,
     ) -> bool {
         let busy = self.in_flight.len() + ledger.pending_verdicts;
-        let share = |all: usize| all.div_ceil(CACHE_FRACTION_IN_FLIGHT);
-        !ledger.is_full(config)
+        (self.is_refilling || self.queued.is_empty())
+            && !ledger.is_full(config)
             && match pace {
                 Pace::Full => {
-                    busy < config.max_wants_in_flight.min(share(config.max_cached_events))
-                        && self.bytes_in_flight < share(config.max_cached_bytes)
+                    busy < self.window(config)
+                        && self.bytes_in_flight
+                            < config.max_cached_bytes.div_ceil(CACHE_FRACTION_IN_FLIGHT)
                 }
                 Pace::Trickle => busy == 0 && now >= self.next_trickle,
                 Pace::Paused => false,
@@ -104,10 +143,18 @@ impl Intake {
     }
 
     /// `only_asked_at` is the time of the WANT, if just one is unanswered.
-    pub(super) fn answered(&mut self, now: Instant, id: &EventId, only_asked_at: Option<Instant>) {
+    pub(super) fn answered(
+        &mut self,
+        now: Instant,
+        id: &EventId,
+        only_asked_at: Option<Instant>,
+        config: &Config,
+    ) {
         // Answers out of turn are no progress, or a peer could stall one event by serving others.
         if self.in_flight.front().is_some_and(|head| head.id == *id) {
             self.progress_at = now;
+            let most = config.max_wants_in_flight.saturating_mul(MAX_GROWTH - 1);
+            self.growth = self.growth.map(|growth| most.min(growth + 1));
         }
         let was_queued = self.take(id).is_some_and(|request| request.was_queued);
         if let Some(asked_at) = only_asked_at.filter(|_| !was_queued) {
@@ -122,23 +169,25 @@ impl Intake {
     pub(super) fn pop_overdue(&mut self, now: Instant, config: &Config) -> Option<EventId> {
         self.timeout(config).filter(|timeout| *timeout <= now)?;
         let id = self.in_flight.front()?.id;
+        self.growth = self.growth.and(Some(0));
         self.take(&id).map(|request| request.id)
     }
 
-    pub(super) fn offer_expiry(&self, config: &Config) -> Option<Instant> {
-        self.unasked.oldest().map(|(_, came_at)| *came_at + config.route_ttl)
+    pub(super) fn offer_expiry(&self, config: &Config, flow: &Flow) -> Option<Instant> {
+        Some(self.oldest_unasked_at()?.max(flow.full_pace_since()?) + config.route_ttl)
     }
 
     pub(in crate::mesh) fn next_deadline(
         &self,
         now: Instant,
         config: &Config,
-        pace: Pace,
+        flow: &Flow,
     ) -> Option<Instant> {
-        let trickles = pace == Pace::Trickle && !self.queued.is_empty() && self.next_trickle > now;
+        let trickles =
+            flow.pace() == Pace::Trickle && !self.queued.is_empty() && self.next_trickle > now;
         earliest([
             self.timeout(config),
-            self.offer_expiry(config),
+            self.offer_expiry(config, flow),
             trickles.then_some(self.next_trickle),
         ])
     }
@@ -164,7 +213,7 @@ impl Intake {
     pub(super) fn check_invariants(&self, config: &Config) {
         let bytes: usize = self.in_flight.iter().map(|request| request.bytes as usize).sum();
         assert_eq!(self.bytes_in_flight, bytes);
-        assert!(self.in_flight.len() <= config.max_wants_in_flight);
+        assert!(self.in_flight.len() <= config.max_wants_in_flight.saturating_mul(MAX_GROWTH));
         assert!(self.unasked.len() <= config.max_offers_per_peer);
         assert!(self.queued.len() <= self.unasked.len().saturating_add(Ledger::capacity(config)));
     }

@@ -58,6 +58,11 @@ impl Ledger {
         self.requests.len()
     }
 
+    /// Whether every request has been answered, and every answer judged.
+    pub(in crate::mesh) fn is_clear(&self) -> bool {
+        self.requests.is_empty() && self.pending_verdicts == 0
+    }
+
     pub(super) fn disrupted(&self) -> usize {
         self.disrupted
     }

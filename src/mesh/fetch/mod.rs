@@ -15,7 +15,7 @@ mod route;
 use nostr::event::{EventId, Kind};
 
 use self::admission::Admissions;
-pub(super) use self::frames::Payload;
+pub(super) use self::frames::{Payload, Sent};
 pub(super) use self::intake::Intake;
 pub(super) use self::ledger::Ledger;
 use self::route::Fetch;

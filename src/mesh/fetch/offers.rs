@@ -1,7 +1,6 @@
 //! Taking offers in, and letting them go.
 
 use alloc::vec::Vec;
-use core::time::Duration;
 
 use nostr::event::EventId;
 use smallvec::SmallVec;
@@ -12,7 +11,7 @@ use super::{Claim, Intake, Ledger};
 use crate::event::VerifiedEvent;
 use crate::id::PeerId;
 use crate::mesh::cache::Seq;
-use crate::mesh::evidence::Rank;
+use crate::mesh::send::Origin;
 use crate::mesh::{GapCause, Mesh, Offence, Step};
 use crate::time::Instant;
 use crate::wire::Inventory;
@@ -31,6 +30,7 @@ impl Mesh {
         step: &mut Step<'_>,
         peer: PeerId,
         offer: Inventory,
+        author_hint: Option<[u8; 4]>,
     ) {
         let (id, claim) = (offer.event_id, Claim::new(offer.kind, offer.payload_bytes as usize));
         let hops = offer.hops.min(self.config.max_hops);
@@ -41,7 +41,8 @@ impl Mesh {
         } else if let Some(seq) = self.cache.find(&id) {
             self.on_offer_of_cached(step, peer, seq, claim, hops);
         } else if self.interests.may_match(offer.kind) && !self.knows(&id) {
-            self.add_offer(step, id, Offer::new(peer, claim, hops, self.first_ask(step.now, peer)));
+            let lessor = author_hint.and_then(|hint| self.lessor(step.now, &hint));
+            self.add_offer(step, id, Offer::new(peer, claim, hops, step.now), lessor);
         }
     }
 
@@ -70,23 +71,29 @@ impl Mesh {
             && claim == Claim::new(entry.event.kind(), entry.event.size())
             && core::mem::replace(&mut entry.hops, hops - 1) == 0
         {
-            self.spread(step, seq);
+            self.spread(step, seq, Origin::Peer);
         }
     }
 
-    /// When a new offer may be asked. Every bad frame is a wasted payload, so a peer that has sent
-    /// one waits for honest offers to come in, and among such peers a stranger waits a little too.
-    fn first_ask(&self, now: Instant, peer: PeerId) -> Instant {
-        let is_wary = now < self.fetching.cheated_until.min(self.fetching.served_until);
-        now + match self.peers.get(peer).map(|peer| peer.evidence.rank(now)) {
-            Some(Rank::Cheated) => self.config.max_request_timeout,
-            Some(Rank::Unknown | Rank::Failed) if is_wary => self.config.request_timeout,
-            _ => Duration::ZERO,
-        }
+    /// Who has offered an event that we are fetching and when, earliest first, as far as unasked.
+    pub(in crate::mesh) fn offers_of(
+        &self,
+        id: &EventId,
+    ) -> impl Iterator<Item = (PeerId, Instant)> {
+        let offers = self.fetching.fetches.get(id).into_iter().flat_map(|fetch| &fetch.offers);
+        offers.filter(|offer| offer.asks == 0).map(|offer| (offer.peer, offer.since))
     }
 
-    fn add_offer(&mut self, step: &mut Step<'_>, id: EventId, offer: Offer) {
-        let fetch = self.fetching.fetches.get_or_push(id, Fetch::default);
+    fn add_offer(
+        &mut self,
+        step: &mut Step<'_>,
+        id: EventId,
+        offer: Offer,
+        lessor: Option<PeerId>,
+    ) {
+        let fetch = self.fetching.fetches.get_or_push(id, || {
+            Fetch::new(lessor.map(|lessor| (lessor, step.now + self.config.lease_patience)))
+        });
         match fetch.offer_mut(offer.peer) {
             Some(known) if known.asks < ASKS_PER_OFFER || known.is_in_flight => {
                 known.hops = known.hops.max(offer.hops);
@@ -130,10 +137,11 @@ impl Mesh {
         }
     }
 
-    /// Keeps a peer's WANT for an event that we are fetching. Its oldest gives way to its newest.
-    pub(in crate::mesh) fn add_reverse_want(&mut self, peer: PeerId, id: EventId) {
+    /// Keeps a peer's WANT if we are fetching the event, and returns whether we are. The peer's oldest
+    /// gives way to its newest.
+    pub(in crate::mesh) fn add_reverse_want(&mut self, peer: PeerId, id: EventId) -> bool {
         let fetch = self.fetching.fetches.get_mut(&id).filter(|fetch| fetch.has_route());
-        let (Some(fetch), Some(link)) = (fetch, self.peers.touch_link(peer)) else { return };
+        let (Some(fetch), Some(link)) = (fetch, self.peers.touch_link(peer)) else { return false };
         let wants = &mut link.intake.reverse_wants;
         if wants.push(id, ()).is_none() {
             fetch.askers.push(peer);
@@ -143,6 +151,7 @@ impl Mesh {
         {
             self.forget_asker(peer, &oldest);
         }
+        true
     }
 
     fn forget_asker(&mut self, peer: PeerId, id: &EventId) {

@@ -1,13 +1,35 @@
 //! Asking: whom, when, and what happens when no answer comes.
 
+use core::time::Duration;
+
 use nostr::event::EventId;
 
-use super::ledger::Debt;
+use super::ledger::{Debt, Request};
 use super::route::Offer;
 use crate::id::PeerId;
 use crate::mesh::evidence::Rank;
-use crate::mesh::{Action, GapCause, Mesh, Offence, Step, earliest};
+use crate::mesh::{Action, Config, GapCause, Mesh, Offence, Step, earliest};
 use crate::time::Instant;
+
+/// Every bad frame is a wasted payload. So a peer that has sent one waits for honest offers to come
+/// in, and when there are both such peers and proven ones about (`is_wary`), a stranger waits too.
+fn earliest_ask(
+    offer: &Offer,
+    rank: Rank,
+    awaited_push: Option<(PeerId, Instant)>,
+    is_wary: bool,
+    config: &Config,
+) -> Instant {
+    let hold = match rank {
+        _ if offer.asks > 0 => Duration::ZERO,
+        Rank::Cheated => config.max_request_timeout,
+        Rank::Unknown | Rank::Failed if is_wary => config.request_timeout,
+        _ => Duration::ZERO,
+    };
+    // An offer from the peer that should push means that it will not.
+    let push_due = awaited_push.filter(|(lessor, _)| *lessor != offer.peer).map(|(_, due)| due);
+    (offer.since + hold).max(push_due.unwrap_or_default())
+}
 
 impl Mesh {
     /// Asks the best provider of an event, unless a request that is worth waiting for is out.
@@ -22,6 +44,7 @@ impl Mesh {
         let awaited =
             in_flight.filter_map(|o| Some(self.peers.get(o.peer)?.evidence.rank(now))).min();
         let (mut best, mut wake_at) = (None, None);
+        let is_wary = now < self.fetching.cheated_until.min(self.fetching.served_until);
         let is_waiting = fetch.pending_verdicts > 0 || awaited.is_some_and(|r| r < Rank::Failed);
         for (position, offer) in fetch.offers.iter().enumerate().filter(|_| !is_waiting) {
             if !fetch.may_ask(offer, self.config.max_routes_per_event) {
@@ -29,10 +52,11 @@ impl Mesh {
             }
             let Some(peer) = self.peers.touch(offer.peer) else { continue };
             let (rank, Some(link)) = (peer.evidence.rank(now), &mut peer.link) else { continue };
+            let not_before = earliest_ask(offer, rank, fetch.awaited_push, is_wary, &self.config);
             if awaited.is_some() && rank >= Rank::Failed {
                 continue;
-            } else if offer.not_before > now {
-                wake_at = earliest([wake_at, Some(offer.not_before)]);
+            } else if not_before > now {
+                wake_at = earliest([wake_at, Some(not_before)]);
             } else if link.is_congested
                 || !link.intake.has_room(now, &self.config, pace, &peer.ledger)
             {
@@ -61,19 +85,37 @@ impl Mesh {
         }
         link.intake.start(step.now, id, offer.claim.bytes);
         peer.ledger.ask(step.now, id, offer.claim, offer.hops);
-        step.send(link.id, link.dialect.want(&self.config, &id));
+        match &mut link.session {
+            Some(session) => session.wants.push(id),
+            None => step.send(link.id, link.dialect.want(&self.config, &id)),
+        }
     }
 
     /// Fills the link's window from the offers that were waiting for room.
     pub(in crate::mesh) fn ask_queued(&mut self, step: &mut Step<'_>, peer: PeerId) {
+        let link = self.peers.touch_link(peer).filter(|link| !link.is_congested);
+        if !link.is_some_and(|link| link.intake.start_refill(&self.config)) {
+            return;
+        }
         while let Some(peer) = self.peers.touch(peer)
             && let Some(link) = &mut peer.link
-            && !link.intake.queued.is_empty()
-            && !link.is_congested
-            && link.intake.has_room(step.now, &self.config, self.flow.pace(), &peer.ledger)
-            && let Some((id, ())) = link.intake.queued.pop_oldest()
         {
-            self.advance(step, id);
+            let has_room =
+                link.intake.has_room(step.now, &self.config, self.flow.pace(), &peer.ledger);
+            match has_room.then(|| link.intake.queued.pop_oldest()).flatten() {
+                Some((id, ())) => self.advance(step, id),
+                None => return link.intake.end_refill(),
+            }
+        }
+    }
+
+    /// The peer has said that no answer will come, so its request expires now.
+    pub(in crate::mesh) fn on_dont_have(&mut self, step: &mut Step<'_>, peer: PeerId, id: EventId) {
+        let Some(state) = self.peers.touch(peer) else { return };
+        if let Some(request) = state.ledger.answer(&id).filter(|request| request.debt != Debt::Paid)
+        {
+            state.evidence.note_timeout(step.now);
+            self.close_request(step, peer, id, request);
         }
     }
 
@@ -102,7 +144,7 @@ impl Mesh {
         if let Some(offer) = offer.filter(|offer| offer.is_in_flight) {
             let pause =
                 self.config.request_timeout.saturating_mul(2 * u32::from(offer.asks).pow(2));
-            (offer.is_in_flight, offer.not_before) = (false, step.now + pause);
+            (offer.is_in_flight, offer.since) = (false, step.now + pause);
             self.advance(step, id);
         }
     }
@@ -124,7 +166,7 @@ impl Mesh {
         }
         let mut expired = 0;
         while let Some(link) = self.peers.link(peer)
-            && is_due(link.intake.offer_expiry(&self.config))
+            && is_due(link.intake.offer_expiry(&self.config, &self.flow))
             && let Some((&id, _)) = link.intake.unasked.oldest()
         {
             self.withdraw_offer(step, peer, id);
@@ -147,8 +189,13 @@ impl Mesh {
 
     fn close_oldest_request(&mut self, step: &mut Step<'_>, peer: PeerId) {
         let Some(state) = self.peers.touch(peer) else { return };
-        let Some((id, request)) = state.ledger.pop_oldest() else { return };
-        if let Some(link) = &mut state.link {
+        if let Some((id, request)) = state.ledger.pop_oldest() {
+            self.close_request(step, peer, id, request);
+        }
+    }
+
+    fn close_request(&mut self, step: &mut Step<'_>, peer: PeerId, id: EventId, request: Request) {
+        if let Some(link) = self.peers.touch_link(peer) {
             link.intake.abandon(&id);
         }
         if request.debt == Debt::Owed {

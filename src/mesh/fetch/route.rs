@@ -25,6 +25,8 @@ pub(super) struct Fetch {
     /// Frames of it that are with the embedder. Nobody is asked while there is one.
     pub(super) pending_verdicts: u32,
     pub(super) wake_at: Option<Instant>,
+    /// The peer that should push it, and up to when the others' offers wait for that.
+    pub(super) awaited_push: Option<(PeerId, Instant)>,
     route: Option<Route>,
 }
 
@@ -43,14 +45,15 @@ pub(super) struct Offer {
     pub(super) hops: u8,
     pub(super) asks: u8,
     pub(super) is_in_flight: bool,
-    pub(super) not_before: Instant,
+    /// When it came, or once it has been asked, when it may be asked again.
+    pub(super) since: Instant,
     /// The number of the route that last asked it, or 0.
     route: u32,
 }
 
 impl Offer {
-    pub(super) fn new(peer: PeerId, claim: Claim, hops: u8, not_before: Instant) -> Self {
-        Self { peer, claim, hops, asks: 0, is_in_flight: false, not_before, route: 0 }
+    pub(super) fn new(peer: PeerId, claim: Claim, hops: u8, now: Instant) -> Self {
+        Self { peer, claim, hops, asks: 0, is_in_flight: false, since: now, route: 0 }
     }
 
     /// Starts it afresh, as the same provider in its route.
@@ -60,6 +63,10 @@ impl Offer {
 }
 
 impl Fetch {
+    pub(super) fn new(awaited_push: Option<(PeerId, Instant)>) -> Self {
+        Self { awaited_push, ..Self::default() }
+    }
+
     pub(super) fn offer_mut(&mut self, peer: PeerId) -> Option<&mut Offer> {
         self.offers.iter_mut().find(|offer| offer.peer == peer)
     }

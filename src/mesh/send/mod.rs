@@ -3,8 +3,10 @@
 mod fanout;
 mod marks;
 mod outbox;
+mod reconcile;
 mod replay;
 mod sender;
+mod window;
 
 use alloc::vec::Vec;
 
@@ -14,11 +16,13 @@ use nostr::message::SubscriptionId;
 pub use self::fanout::{Candidate, select_peers};
 use self::marks::Mark;
 pub(super) use self::outbox::Outbox;
+pub(super) use self::replay::{SCAN_PAUSE, SCAN_RATE};
+pub(super) use self::sender::SLICE_EVENTS;
 use self::sender::Sender;
 use super::cache::{Cache, Entry, Seq};
 use super::evidence::MAX_SCORE;
 use super::peers::Peers;
-use super::{Config, GapCause, Mesh, Step};
+use super::{Config, GapCause, Mesh, Offence, Step};
 use crate::filter::SubscriptionStore;
 use crate::id::PeerId;
 use crate::seed::Salt;
@@ -32,6 +36,14 @@ pub(super) struct Sending<'a, 's> {
     step: &'a mut Step<'s>,
 }
 
+/// Where an event came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// No peer can have it yet, so a push costs no duplicate.
+    Here,
+    Peer,
+}
+
 /// One peer's subscriptions that match an event.
 type Matches<'a> = &'a [(PeerId, &'a SubscriptionId)];
 
@@ -42,23 +54,39 @@ impl Mesh {
     }
 
     pub(super) fn on_want(&mut self, step: &mut Step<'_>, peer: PeerId, id: EventId) {
-        match self.cache.find(&id) {
-            Some(seq) => self.sending(step).serve(peer, seq),
-            None if self.delivered.contains(&id) => step.gap(peer, 1, GapCause::Evicted),
-            None => self.add_reverse_want(peer, id),
+        if let Some(seq) = self.cache.find(&id) {
+            return self.sending(step).serve(peer, seq);
+        }
+        if self.delivered.contains(&id) {
+            step.gap(peer, 1, GapCause::Evicted);
+        }
+        if !self.add_reverse_want(peer, id)
+            && let Some(session) =
+                self.peers.touch_link(peer).and_then(|link| link.session.as_mut())
+        {
+            session.missing.push(id);
         }
     }
 }
 
 impl<'s> Sending<'_, 's> {
-    /// Tells the best `fanout` of the interested peers, and returns whether any are left.
-    pub(super) fn tell_fanout(&mut self, seq: Seq, salt: Salt) -> bool {
+    /// Tells the lessees and the best `fanout` of the others, and returns whether any are left.
+    pub(super) fn tell_fanout(&mut self, seq: Seq, origin: Origin, salt: Salt) -> bool {
         let Some(entry) = self.offerable(seq) else { return false };
         let matches = self.subscriptions.matches(&entry.event);
         let by_peer = || matches.chunk_by(|a, b| a.0 == b.0);
         if by_peer().count() <= self.config.fanout {
-            by_peer().for_each(|matches| self.tell(seq, &entry, matches));
+            by_peer().for_each(|matches| self.tell(seq, &entry, matches, origin));
             return false;
+        }
+        for matches in by_peer() {
+            if self
+                .peers
+                .link(matches[0].0)
+                .is_some_and(|link| link.has_lease(self.step.now, &entry.event))
+            {
+                self.tell(seq, &entry, matches, origin);
+            }
         }
         let luck = salt.mix(0, entry.event.id().as_bytes());
         let mut candidates: Vec<_> = by_peer()
@@ -72,7 +100,7 @@ impl<'s> Sending<'_, 's> {
         for &Candidate { peer, .. } in chosen {
             let from = matches.partition_point(|other| other.0 < peer);
             let count = matches[from..].partition_point(|other| other.0 == peer);
-            self.tell(seq, &entry, &matches[from..][..count]);
+            self.tell(seq, &entry, &matches[from..][..count], origin);
         }
         interested > chosen.len()
     }
@@ -81,7 +109,9 @@ impl<'s> Sending<'_, 's> {
     pub(super) fn tell_everyone(&mut self, seq: Seq) {
         let Some(entry) = self.offerable(seq) else { return };
         let matches = self.subscriptions.matches(&entry.event);
-        matches.chunk_by(|a, b| a.0 == b.0).for_each(|matches| self.tell(seq, &entry, matches));
+        matches
+            .chunk_by(|a, b| a.0 == b.0)
+            .for_each(|matches| self.tell(seq, &entry, matches, Origin::Peer));
     }
 
     /// Tells one peer if it is interested, even if it has heard of the event before.
@@ -107,7 +137,20 @@ impl<'s> Sending<'_, 's> {
     pub(super) fn start_replay(&mut self, peer: PeerId, subscription: &str) {
         if let Some(link) = self.peers.touch_link(peer) {
             link.outbox.start_replay(self.cache, subscription);
+            if let Some(session) = &mut link.session {
+                session.ends.open(subscription, self.config.hold_replays);
+            }
         }
+    }
+
+    pub(super) fn on_credit(
+        &mut self,
+        peer: PeerId,
+        settled: u64,
+        limit: u64,
+    ) -> Result<(), Offence> {
+        let Some(sender) = self.to(peer) else { return Ok(()) };
+        sender.link.outbox.on_credit(sender.cache, sender.step.now, settled, limit, sender.may_pin)
     }
 
     pub(super) fn flush(&mut self, peer: PeerId) {
@@ -140,16 +183,18 @@ impl<'s> Sending<'_, 's> {
         Some(Candidate { peer: id, priority: link.priority, score, tie_break })
     }
 
-    fn tell(&mut self, seq: Seq, entry: &Entry, matches: Matches<'_>) {
+    fn tell(&mut self, seq: Seq, entry: &Entry, matches: Matches<'_>, origin: Origin) {
         if let Some(mut sender) = self.to(matches[0].0) {
-            sender.tell(seq, entry, matches.iter().map(|(_, id)| id.as_str()));
+            sender.tell(seq, entry, matches.iter().map(|(_, id)| id.as_str()), origin);
         }
     }
 
     fn to(&mut self, id: PeerId) -> Option<Sender<'_, 's>> {
+        let has_room_for_snapshot = self.peers.has_room_for_snapshot();
         let peer = self.peers.touch(id)?;
         Some(Sender {
             peer: id,
+            has_room_for_snapshot,
             may_pin: peer.stalls.may_pin(self.step.now),
             link: peer.link.as_mut()?,
             config: self.config,

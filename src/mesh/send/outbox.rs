@@ -1,21 +1,20 @@
 //! The sending half of one link: what waits for it, what it may yet ask for, and the pins that follow.
 //!
 //! The old dialects have no acknowledgement. An offer counts as answered when the peer asks for it,
-//! announces the event itself, or asks for a later offer.
+//! announces the event itself, or asks for a later offer. The compact dialect adds credit.
 
 use alloc::collections::VecDeque;
 use core::time::Duration;
 
 use super::marks::{Mark, Marks};
 use super::replay::Replays;
+use super::window::Window;
 use crate::bounded::Budget;
 use crate::mesh::cache::{Cache, Seq};
-use crate::mesh::{Config, Dialect, RetainedState, earliest};
+use crate::mesh::compact::{CREDIT_STEP, INITIAL_CREDIT};
+use crate::mesh::{Config, Dialect, Offence, RetainedState, earliest};
 use crate::time::Instant;
 
-/// A peer that leaves a whole window of offers unanswered this long most likely has those events,
-/// so the window doubles. Its next WANT resets it.
-const WINDOW_PATIENCE: Duration = Duration::from_millis(500);
 /// The pause between two slices of a long flush, in which the driver can report congestion.
 const SLICE_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -29,8 +28,7 @@ pub(in crate::mesh) struct Outbox {
     pub(super) repeat_budget: Budget,
     /// Offers in the order sent. One that has lost its `AWAITED` mark stays until it is the oldest.
     offered: VecDeque<(Seq, Instant)>,
-    base_window: usize,
-    window: usize,
+    window: Window,
     /// Whether the marks that hold an event also pin it.
     is_pinning: bool,
     /// Since when we have been holding events for the peer with no sign of progress.
@@ -46,8 +44,7 @@ impl Outbox {
             replays: Replays::default(),
             repeat_budget: Budget::default(),
             offered: VecDeque::new(),
-            base_window: dialect.offer_window(),
-            window: dialect.offer_window(),
+            window: Window::Guessed { base: dialect.offer_window(), size: dialect.offer_window() },
             is_pinning,
             waiting_since: Instant::ZERO,
         }
@@ -84,7 +81,8 @@ impl Outbox {
     /// To be called before anything is added to a queue.
     pub(super) fn start_holding(&mut self, now: Instant) {
         if self.held() == 0 {
-            (self.waiting_since, self.window) = (now, self.base_window);
+            self.waiting_since = now;
+            self.window.reset();
         }
     }
 
@@ -94,13 +92,34 @@ impl Outbox {
 
     /// Whether another offer may go out.
     pub(super) fn window_is_open(&mut self, now: Instant) -> bool {
-        while let Some(opens_at) = self.window_opens_at() {
-            if now < opens_at {
-                return false;
-            }
-            self.window *= 2;
+        self.window.is_open(now, &self.offered)
+    }
+
+    pub(in crate::mesh) fn use_credit(&mut self) {
+        self.window = Window::Granted { announced: 0, limit: INITIAL_CREDIT };
+        self.replays.wait_until(Instant::ZERO);
+    }
+
+    /// Any credit shows that the peer is still working through our offers, however slowly.
+    pub(super) fn on_credit(
+        &mut self,
+        cache: &mut Cache,
+        now: Instant,
+        settled: u64,
+        granted: u64,
+        may_pin: bool,
+    ) -> Result<(), Offence> {
+        let Window::Granted { announced, limit } = &mut self.window else {
+            return Err(Offence::OutOfTurn);
+        };
+        let unsettled = announced.checked_sub(settled).ok_or(Offence::OutOfTurn)?;
+        *limit = granted.max(*limit);
+        while self.offered.len() as u64 > unsettled {
+            self.pop_offered(cache);
         }
-        true
+        self.set_pinning(cache, may_pin);
+        self.waiting_since = now;
+        Ok(())
     }
 
     pub(super) fn note_offered(
@@ -117,6 +136,7 @@ impl Outbox {
             self.pop_offered(cache);
         }
         self.start_holding(now);
+        self.window.note_announced();
         if !self.mark(cache, seq, Mark::TOLD | Mark::AWAITED, Mark::UNSENT).contains(Mark::AWAITED)
         {
             self.offered.push_back((seq, now));
@@ -128,7 +148,8 @@ impl Outbox {
         if self.marks(seq).contains(Mark::AWAITED) {
             while self.pop_offered(cache).is_some_and(|popped| popped != seq) {}
             self.drop_answered(cache);
-            (self.waiting_since, self.window) = (now, self.base_window);
+            self.waiting_since = now;
+            self.window.reset();
         }
         if may_pin && !self.is_pinning {
             self.set_pinning(cache, true);
@@ -149,13 +170,43 @@ impl Outbox {
         self.replays.start(subscription, cache);
     }
 
+    pub(in crate::mesh) fn delay_replay(&mut self, until: Instant) {
+        self.replays.wait_until(until);
+    }
+
+    /// Whether everything that was cached for this subscription has been offered.
+    pub(in crate::mesh) fn has_replayed(&self, subscription: &str) -> bool {
+        self.unsent.is_empty() && !self.replays.contains(subscription)
+    }
+
+    pub(in crate::mesh) fn holds_snapshot(&self) -> bool {
+        self.replays.holds_snapshot()
+    }
+
+    pub(in crate::mesh) fn on_sync_reply(
+        &mut self,
+        cache: &Cache,
+        session: u64,
+        reply: &[u8],
+    ) -> Result<(), Offence> {
+        self.replays.on_sync_reply(cache, session, reply)
+    }
+
     pub(in crate::mesh) fn cancel_replay(&mut self, subscription: &str) {
         self.replays.cancel(subscription);
     }
 
     pub(super) fn expire_pins(&mut self, cache: &mut Cache, now: Instant, config: &Config) {
         if self.pin_deadline(config).is_some_and(|deadline| deadline <= now) {
-            self.stop_pinning(cache);
+            // Fewer than a step of offers need no credit, so silence about them is no fault.
+            let is_up_to_date = matches!(self.window, Window::Granted { .. })
+                && self.held() == self.offered.len()
+                && self.offered.len() <= CREDIT_STEP;
+            if is_up_to_date {
+                while self.pop_offered(cache).is_some() {}
+            } else {
+                self.stop_pinning(cache);
+            }
         }
         while !self.is_pinning
             && self.offered.front().is_some_and(|(_, at)| *at + config.pin_timeout <= now)
@@ -179,7 +230,9 @@ impl Outbox {
         let sending = match offers_due {
             _ if is_congested => None,
             _ if !self.owed.is_empty() => Some(next_slice),
-            due => due.map(|due| due.max(next_slice).max(self.window_opens_at().unwrap_or(now))),
+            due => due.and_then(|due| {
+                Some(due.max(next_slice).max(self.window.opens_at(now, &self.offered)?))
+            }),
         };
         let stale = self.offered.back().filter(|_| !self.is_pinning);
         let stale = stale.map(|(_, at)| (*at + config.pin_timeout).max(next_slice));
@@ -192,12 +245,6 @@ impl Outbox {
 
     fn held(&self) -> usize {
         self.owed.len() + self.unsent.len() + self.offered.len()
-    }
-
-    /// `None` if it is open.
-    fn window_opens_at(&self) -> Option<Instant> {
-        let oldest_in_window = self.offered.len().checked_sub(self.window)?;
-        Some(self.offered[oldest_in_window].1 + WINDOW_PATIENCE)
     }
 
     fn set_pinning(&mut self, cache: &mut Cache, is_pinning: bool) {

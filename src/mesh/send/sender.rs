@@ -1,25 +1,30 @@
 //! Writing offers and frames to one link, as fast as it takes them.
 
+use bytes::Bytes;
 use nostr::message::SubscriptionId;
 use smallvec::SmallVec;
 
+use super::Origin;
 use super::marks::Mark;
-use super::replay::Progress;
+use super::replay::{Context, Progress};
+use crate::bounded::Rate;
+use crate::event::VerifiedEvent;
 use crate::filter::SubscriptionStore;
 use crate::id::PeerId;
 use crate::mesh::cache::{Cache, Entry, Seq};
 use crate::mesh::peers::Link;
 use crate::mesh::{Config, GapCause, Step};
-use crate::wire::Inventory;
+use crate::wire::{Inventory, compact};
 
 /// One turn handles at most this many queued or cached events, and about this many bytes.
-const SLICE_EVENTS: usize = 256;
+pub(in crate::mesh) const SLICE_EVENTS: usize = 256;
 const SLICE_BYTES: usize = 256 * 1024;
 
 pub(super) struct Sender<'a, 's> {
     pub(super) peer: PeerId,
     pub(super) link: &'a mut Link,
     pub(super) may_pin: bool,
+    pub(super) has_room_for_snapshot: bool,
     pub(super) config: &'a Config,
     pub(super) subscriptions: &'a SubscriptionStore,
     pub(super) cache: &'a mut Cache,
@@ -33,12 +38,13 @@ impl Sender<'_, '_> {
         seq: Seq,
         entry: &Entry,
         names: impl Iterator<Item = &'n str> + Clone,
+        origin: Origin,
     ) {
         if self.link.outbox.marks(seq).intersects(Mark::INFORMED) {
             return;
         }
         if self.link.outbox.unsent.is_empty() && self.may_offer() {
-            self.announce(seq, entry, names, self.link.push);
+            self.announce(seq, entry, names, Some(origin));
         } else {
             self.enqueue(seq, Mark::UNSENT);
         }
@@ -53,17 +59,24 @@ impl Sender<'_, '_> {
     /// Answers a WANT. Only congestion delays the first answer, and repeats spend a budget.
     pub(super) fn serve(&mut self, seq: Seq) {
         let (now, outbox) = (self.step.now, &mut self.link.outbox);
-        let is_free = !self.link.is_congested && outbox.owed.is_empty();
+        let is_free =
+            !self.link.is_congested && outbox.owed.is_empty() && self.step.sent_bytes < SLICE_BYTES;
         let is_repeat = outbox.marks(seq).contains(Mark::SERVED);
         outbox.note_wanted(self.cache, now, seq, self.may_pin && !is_repeat);
+        if outbox.marks(seq).contains(Mark::OWED) {
+            return;
+        }
         if is_repeat {
             let bytes = self.cache.get(seq).map_or(0, |entry| entry.event.size());
-            if is_free && outbox.repeat_budget.try_spend(now, self.config.repeat_budget, bytes) {
-                self.send_frame(seq);
+            if self.link.is_congested
+                || !outbox.repeat_budget.try_spend(now, self.config.repeat_budget, bytes)
+            {
+                return;
             }
-        } else if is_free {
+        }
+        if is_free {
             self.send_frame(seq);
-        } else if !outbox.marks(seq).contains(Mark::OWED) {
+        } else {
             self.enqueue(seq, Mark::OWED);
         }
     }
@@ -86,13 +99,21 @@ impl Sender<'_, '_> {
                 break;
             } else if let Some(&seq) = outbox.unsent.front() {
                 // It stays queued meanwhile, so that the wait for this peer does not start afresh.
-                let sent = self.offer_cached(seq, self.link.push);
+                let sent = self.offer_cached(seq, Some(Origin::Peer));
                 self.link.outbox.unsent.pop_front();
                 self.mark(seq, Mark::empty(), Mark::UNSENT);
                 sent
             } else {
-                match outbox.replays.advance(self.step, self.cache, self.subscriptions, self.peer) {
-                    Progress::Offer(seq) => self.offer_cached(seq, false).or(Some(0)),
+                let context = Context {
+                    peer: self.peer,
+                    cache: self.cache,
+                    subscriptions: self.subscriptions,
+                    may_reconcile: self.has_room_for_snapshot && self.link.session.is_some(),
+                    reply_timeout: self.config.max_request_timeout,
+                };
+                match outbox.replays.advance(self.step, &context) {
+                    Progress::Send(record) => Some(self.send(record)),
+                    Progress::Offer(seq) => self.offer_cached(seq, None).or(Some(0)),
                     Progress::Skipped => Some(0),
                     Progress::Paused => break,
                 }
@@ -127,7 +148,7 @@ impl Sender<'_, '_> {
     }
 
     /// Offers an event if the peer still wants it. Returns the bytes sent, or `None` if it is gone.
-    fn offer_cached(&mut self, seq: Seq, push: bool) -> Option<usize> {
+    fn offer_cached(&mut self, seq: Seq, news: Option<Origin>) -> Option<usize> {
         if self.link.outbox.marks(seq).intersects(Mark::HAS | Mark::TOLD) {
             return Some(0);
         }
@@ -137,38 +158,46 @@ impl Sender<'_, '_> {
         if names.is_empty() || !entry.is_offerable(self.step.unix) {
             return Some(0);
         }
-        Some(self.announce(seq, &entry, names.iter().copied(), push))
+        Some(self.announce(seq, &entry, names.iter().copied(), news))
     }
 
-    /// Writes the offer or push, and returns its length.
+    /// Writes the offer or push, and returns its length. Only `news` is pushed, never a replay.
     fn announce<'n>(
         &mut self,
         seq: Seq,
         Entry { event, hops, .. }: &Entry,
         names: impl Iterator<Item = &'n str> + Clone,
-        push: bool,
+        news: Option<Origin>,
     ) -> usize {
-        let (dialect, config) = (self.link.dialect, self.config);
+        let (now, dialect, config) = (self.step.now, self.link.dialect, self.config);
         // A peer charges us for an offer that we cannot serve.
-        let fits = names.clone().all(|name| dialect.fits(config, name, event.size()));
-        let record =
-            if let Some(record) = (push && fits).then(|| dialect.push(event, *hops)).flatten() {
-                self.mark(seq, Mark::TOLD, Mark::empty());
-                self.link.outbox.note_progress(self.step.now);
-                record
-            } else if fits
-                && let Some(record) = dialect.offer(config, names, &Inventory::of(event, *hops))
+        if !names.clone().all(|name| self.fits(name, event)) {
+            return self.withhold(seq);
+        }
+        let wants_push = news.is_some() && (self.link.push || self.link.has_lease(now, event));
+        if let Some(session) = &mut self.link.session {
+            self.link.outbox.note_offered(self.cache, now, config, seq);
+            // A push past the peer's budget would have to be fetched after all. Its budget is taken
+            // to be like ours, and half is left for the difference between the two clocks.
+            let Rate { burst, per_second } = config.push_budget;
+            let rate = Rate { burst: burst / 2, per_second: per_second / 2 };
+            if (wants_push || news == Some(Origin::Here))
+                && session.pushed.try_spend(now, rate, event.size())
             {
-                self.link.outbox.note_offered(self.cache, self.step.now, config, seq);
-                record
-            } else {
-                self.mark(seq, Mark::TOLD, Mark::empty());
-                self.step.gap(self.peer, 1, GapCause::TooLargeToSend);
-                return 0;
-            };
-        let bytes = record.len();
-        self.step.send(self.link.id, record);
-        bytes
+                return self.send(compact::push(*hops, event));
+            }
+            session.offers.push(compact::Offer::of(event, *hops));
+            0
+        } else if let Some(push) = wants_push.then(|| dialect.push(event, *hops)).flatten() {
+            self.mark(seq, Mark::TOLD, Mark::empty());
+            self.link.outbox.note_progress(now);
+            self.send(push)
+        } else if let Some(offer) = dialect.offer(config, names, &Inventory::of(event, *hops)) {
+            self.link.outbox.note_offered(self.cache, now, config, seq);
+            self.send(offer)
+        } else {
+            self.withhold(seq)
+        }
     }
 
     /// Serves an event if the peer could have been offered it. Returns the bytes sent, or `None` if
@@ -176,15 +205,35 @@ impl Sender<'_, '_> {
     fn send_frame(&mut self, seq: Seq) -> Option<usize> {
         let event = &self.cache.get(seq)?.event;
         let name = self.subscriptions.oldest_match(self.peer, event);
-        let Some(name) = name.filter(|_| !event.is_expired(self.step.unix)) else { return Some(0) };
-        if !self.link.dialect.fits(self.config, name, event.size()) {
-            self.step.gap(self.peer, 1, GapCause::TooLargeToSend);
-            return Some(0);
-        }
-        let record = self.link.dialect.answer(self.config, name, event);
-        let bytes = record.len();
+        let name = name.filter(|_| !event.is_expired(self.step.unix));
+        let Some(name) = name.filter(|name| self.fits(name, event)) else {
+            self.link.session.iter_mut().for_each(|session| session.missing.push(event.id()));
+            return Some(if name.is_some() { self.withhold(seq) } else { 0 });
+        };
+        let record = match self.link.session {
+            Some(_) => compact::answer(event),
+            None => self.link.dialect.answer(self.config, name, event),
+        };
         self.mark(seq, Mark::SERVED | Mark::TOLD, Mark::empty());
+        Some(self.send(record))
+    }
+
+    fn fits(&self, subscription: &str, event: &VerifiedEvent) -> bool {
+        match &self.link.session {
+            Some(session) => event.size() <= session.max_event_bytes,
+            None => self.link.dialect.fits(self.config, subscription, event.size()),
+        }
+    }
+
+    fn withhold(&mut self, seq: Seq) -> usize {
+        self.mark(seq, Mark::TOLD, Mark::empty());
+        self.step.gap(self.peer, 1, GapCause::TooLargeToSend);
+        0
+    }
+
+    fn send(&mut self, record: Bytes) -> usize {
+        let bytes = record.len();
         self.step.send(self.link.id, record);
-        Some(bytes)
+        bytes
     }
 }
