@@ -53,6 +53,10 @@ impl Process {
         Self { child, stdout: lines(stdout), stderr: lines(stderr) }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdin(&mut self) -> ChildStdin {
         self.child.stdin.take().unwrap()
     }
