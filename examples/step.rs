@@ -27,7 +27,7 @@ mod timeline;
 mod traced;
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -80,18 +80,18 @@ fn run(Options { file, html }: &Options) -> Result<ExitCode> {
         page::write(&timeline, page).with_context(|| format!("cannot write {page:?}"))?;
         writeln!(out, "wrote {page:?}")?;
     } else {
-        let (session, stdin) = (Session::new(&timeline, &mut out), io::stdin().lock());
-        // Looking for a byte-order mark would hold back a short first line from a terminal.
-        understood = if stdin.is_terminal() {
-            session.run(stdin, true)?
-        } else {
-            session.run(BufReader::new(utf8(stdin)), false)?
-        };
+        let commands = io::stdin().lock();
+        let is_terminal = commands.is_terminal();
+        understood = Session::new(&timeline, &mut out).run(commands, is_terminal)?;
     }
     out.flush()?;
+    // The summary may have scrolled away, or gone down a pipe.
+    if let Health::Damaged(reason) | Health::Differs(reason) = &timeline.health {
+        eprintln!("error: {reason}");
+    }
     Ok(match (understood, timeline.health) {
-        (false, _) | (_, Health::Damaged) => ExitCode::FAILURE,
-        (_, Health::Differs) => ExitCode::from(3),
+        (false, _) | (_, Health::Damaged(_)) => ExitCode::FAILURE,
+        (_, Health::Differs(_)) => ExitCode::from(3),
         (_, Health::Exact) => ExitCode::SUCCESS,
     })
 }
@@ -99,7 +99,9 @@ fn run(Options { file, html }: &Options) -> Result<ExitCode> {
 /// To debug a machine of your own, give it a line here.
 fn load(file: &Path) -> Result<Timeline> {
     let mut trace = Vec::new();
-    utf8(File::open(file)?).read_to_end(&mut trace)?;
+    // Windows tools put a byte-order mark before text, and may write it as UTF-16.
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.utf8_passthru(true).strip_bom(true).build(File::open(file)?).read_to_end(&mut trace)?;
     Ok(match &*trace::machine_name(&trace)? {
         Mesh::NAME => Timeline::replay::<Mesh>(&trace)?,
         Router::NAME => Timeline::replay::<Router>(&trace)?,
@@ -108,11 +110,6 @@ fn load(file: &Path) -> Result<Timeline> {
         Server::NAME => Timeline::replay::<Server>(&trace)?,
         other => bail!("it is a trace of `{}`, a machine that step lacks", Excerpt::new(other)),
     })
-}
-
-/// Windows tools put a byte-order mark before text, and may write it as UTF-16.
-fn utf8(text: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(text)
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

@@ -11,6 +11,8 @@ use crate::text::{self, Fields};
 
 /// Fields that name the other party.
 pub const PARTIES: [&str; 4] = ["peer", "relay", "source", "link"];
+/// Variants that wrap an input or action of a machine inside the provider.
+const INNER: [&str; 4] = ["mesh", "relay", "client", "source"];
 /// Fields that stand for the party that they were first seen with.
 const CHANNELS: [&str; 2] = ["link", "attempt"];
 /// Kinds that hold nothing but a link.
@@ -29,6 +31,8 @@ const QUESTIONS: [(&str, &str, &[&str]); 6] = [
 
 #[derive(Serialize)]
 pub struct Item {
+    /// The machine inside the provider that it belongs to.
+    pub inner: Option<&'static str>,
     /// The variant's name, such as `send`.
     pub kind: String,
     /// The type of the wire message inside, such as `want`.
@@ -51,15 +55,25 @@ impl Item {
 
     /// The whole item on one line.
     pub fn line(&self) -> String {
+        format!("{} {}", self.heading(), self.brief).trim_end().into()
+    }
+
+    /// The line without the fields.
+    pub fn heading(&self) -> String {
         let party = self.party.as_ref().map(|party| format!("[{party}]"));
-        let parts = self.kinds().chain(party.as_deref()).chain([&*self.brief]);
-        text::join(parts.filter(|part| !part.is_empty()), " ")
+        text::join(self.inner.into_iter().chain(self.kinds()).chain(party.as_deref()), " ")
     }
 }
 
 /// Remembers what earlier steps said that later ones refer to by number.
 #[derive(Default)]
 pub struct Describer {
+    /// Each inner machine numbers its own links and requests.
+    numberings: HashMap<Option<&'static str>, Numbering>,
+}
+
+#[derive(Default)]
+struct Numbering {
     parties: HashMap<(&'static str, u64), String>,
     /// The event of the latest question that each answer, field and number would reply to.
     subjects: HashMap<(&'static str, &'static str, u64), BTreeSet<String>>,
@@ -80,26 +94,30 @@ impl Describer {
         item
     }
 
-    fn describe(&mut self, value: Value, is_input: bool) -> Item {
-        let (kind, mut fields) = variant(value);
+    fn describe(&mut self, mut value: Value, is_input: bool) -> Item {
+        let inner = INNER.into_iter().find(|inner| value.get(inner).is_some());
+        let (kind, mut fields) = variant(inner.map(|inner| value[inner].take()).unwrap_or(value));
+        let numbering = self.numberings.entry(inner).or_default();
         let message = decode::open(&kind, &mut fields);
         let has = |name: &str| fields.contains_key(name);
         let is_store = has("ticket") || kind == "store_reset";
-        let party = if is_store { Some("store".into()) } else { self.party(&fields) };
+        let party = if is_store { Some("store".into()) } else { numbering.party(&fields) };
         let on_link = has("link") && (is_input || SENT.contains(&&*kind));
         let crosses = party.is_some() && (is_store || on_link || has("attempt"));
 
         let mut events = BTreeSet::new();
         find_events(&fields, &mut events);
-        self.relate(&kind, is_input, &fields, &mut events);
+        numbering.relate(&kind, is_input, &fields, &mut events);
 
         // The party is shown apart, and stands for the link that a message is on.
         let role = party.as_ref().and_then(|party| party.split(' ').next());
         let is_shown = |name: &str| Some(name) != role && !(name == "link" && message.is_some());
         let brief = text::brief_fields(fields.iter().filter(|(name, _)| is_shown(name)));
-        Item { kind, message, party, crosses, events, brief, detail: text::detail(&fields) }
+        Item { inner, kind, message, party, crosses, events, brief, detail: text::detail(&fields) }
     }
+}
 
+impl Numbering {
     fn party(&mut self, fields: &Fields) -> Option<String> {
         let numbered = |name: &&'static str| Some((*name, fields.get(*name)?.as_u64()?));
         let named = PARTIES.iter().find_map(numbered);
@@ -157,7 +175,12 @@ fn variant(value: Value) -> (String, Fields) {
 
 fn find_events(fields: &Fields, found: &mut BTreeSet<String>) {
     for (name, value) in fields {
-        found.extend(text::hex_id(value).filter(|_| name == "event_id").map(str::to_lowercase));
+        let ids = match (name.as_str(), value) {
+            ("event_id", id) => std::slice::from_ref(id),
+            ("event_ids", Value::Array(ids)) => ids,
+            _ => &[],
+        };
+        found.extend(ids.iter().filter_map(text::hex_id).map(str::to_lowercase));
         find_events_in(value, found);
     }
 }

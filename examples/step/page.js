@@ -1,12 +1,12 @@
 // Draws the timeline that page.rs embeds. Text from the trace only ever becomes text nodes.
 
 /**
- * @typedef {{kind: string, message: string | null, party: string | null, crosses: boolean,
- *   events: string[], brief: string, detail: string}} Item
+ * @typedef {{inner: string | null, kind: string, message: string | null, party: string | null,
+ *   crosses: boolean, events: string[], brief: string, detail: string}} Item
  * @typedef {{name: string, from: string, to: string}} Change
  * @typedef {{number: number, time: string, input: Item, actions: Item[], changes: Change[],
  *   fault: string | null}} Step
- * @typedef {{machine: string, summary: string[], health: string, start: Record<string, string>,
+ * @typedef {{machine: string, summary: string[], health: "exact" | object, start: Record<string, string>,
  *   steps: Step[], stories: Record<string, string[]>}} Data
  * @typedef {{machine: number, parties: Map<string, number>, width: number}} Lanes
  */
@@ -101,7 +101,8 @@ function tone(item, step) {
 /** @param {(string | null | false)[]} parts */
 const words = (...parts) => parts.filter(Boolean).join(" ");
 /** @param {Item} item */
-const line = (item) => words(item.kind, item.message, item.party && `[${item.party}]`, item.brief);
+const line = (item) =>
+  words(item.inner, item.kind, item.message, item.party && `[${item.party}]`, item.brief);
 
 /** @param {string[]} parties @returns {Lanes} */
 function layOut(parties) {
@@ -281,7 +282,7 @@ byId("clear", HTMLElement).addEventListener("click", () => filterBy("", ""));
 
 const [title = "", ...notes] = data.summary;
 document.title = title;
-document.body.className = data.health;
+byId("title", HTMLElement).classList.toggle("fault", data.health !== "exact");
 byId("title", HTMLElement).append(title);
 byId("notes", HTMLElement).append(...notes.map((note) => make("li", "", note)));
 for (const party of partiesOf(data.steps.flatMap(itemsOf))) partyFilter.add(new Option(party));

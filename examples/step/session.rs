@@ -36,7 +36,7 @@ impl<'a, W: Write> Session<'a, W> {
                 break;
             }
             let line = String::from_utf8_lossy(&line);
-            let line = line.trim();
+            let line = line.trim_start_matches('\u{feff}').trim();
             if line.starts_with('#') || line.is_empty() && !is_terminal {
                 continue;
             }
@@ -151,14 +151,6 @@ impl<'a, W: Write> Session<'a, W> {
         writeln!(self.out, "event {event}")?;
         story::summarize(&story).iter().try_for_each(|line| writeln!(self.out, "  {line}"))?;
         writeln!(self.out)?;
-        for scene in story {
-            let (Step { number, time, .. }, label) = (scene.step, scene.label());
-            writeln!(
-                self.out,
-                "  step {number:<5} {time:>13}  {label:<14}  {}",
-                scene.item.line()
-            )?;
-        }
-        Ok(())
+        story.iter().try_for_each(|scene| writeln!(self.out, "  {}", scene.line()))
     }
 }

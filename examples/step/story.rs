@@ -72,14 +72,21 @@ impl Part {
 /// An item with its place in the trace.
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
-    pub step: &'a Step,
-    pub item: &'a Item,
+    step: &'a Step,
+    item: &'a Item,
     part: Option<Part>,
 }
 
 impl Scene<'_> {
-    pub fn label(&self) -> &'static str {
-        self.part.map_or("", Part::label)
+    pub fn line(&self) -> String {
+        let (Step { number, time, .. }, item) = (self.step, self.item);
+        let label = self.part.map_or("", Part::label);
+        // A batch's own line may be cut short before it gets to this event.
+        let what = match item.events.len() {
+            ..2 => item.line(),
+            events => format!("{} among {events} events", item.heading()),
+        };
+        format!("step {number:<5} {time:>13}  {label:<14}  {what}")
     }
 }
 
@@ -134,8 +141,9 @@ pub fn summarize(story: &[Scene]) -> Vec<String> {
     let line = |(part, who): (&Part, &BTreeSet<_>)| {
         format!("{}: {}", part.label(), join(who.iter().map(mention), ", "))
     };
-    let has = |any: [Part; 2]| any.iter().any(|part| parts.contains_key(part));
-    let is_lost = has([Part::OfferedBy, Part::SentBy]) && !has([Part::Delivered, Part::Published]);
+    let has = |any: &[Part]| any.iter().any(|part| parts.contains_key(part));
+    let is_held = has(&[Part::Delivered, Part::Published, Part::OfferedTo, Part::SentTo]);
+    let is_lost = has(&[Part::OfferedBy, Part::SentBy]) && !is_held;
     parts.iter().map(line).chain(is_lost.then(|| "not delivered in this trace".into())).collect()
 }
 

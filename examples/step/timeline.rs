@@ -29,12 +29,12 @@ pub struct Timeline {
     pub steps: Vec<Step>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     Exact,
-    Differs,
-    Damaged,
+    Differs(String),
+    Damaged(String),
 }
 
 #[derive(Serialize)]
@@ -87,8 +87,8 @@ impl Timeline {
 
         let fault = steps.iter().find_map(|step| step.fault.clone());
         let (health, verdict) = match (&damage, &fault) {
-            (Some(_), _) => (Health::Damaged, "damaged"),
-            (None, Some(_)) => (Health::Differs, "the replay differs"),
+            (Some(damage), _) => (Health::Damaged(damage.clone()), "damaged"),
+            (None, Some(fault)) => (Health::Differs(fault.clone()), "the replay differs"),
             (None, None) => (Health::Exact, "the replay matches"),
         };
         let summary = [

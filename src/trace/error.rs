@@ -8,7 +8,7 @@ use crate::error::Excerpt;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TraceError {
-    /// The first line is not a whole trace header.
+    /// The first line is not a trace header.
     #[error("not a trace: its first line is not a trace header")]
     NotATrace,
     /// A later release wrote it, in a format that this one does not know.

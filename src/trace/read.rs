@@ -23,6 +23,9 @@ pub fn machine_name(trace: &[u8]) -> Result<String, TraceError> {
             0 => Err(TraceError::NotATrace),
             _ => Err(TraceError::NewerVersion { version }),
         },
+        Err(error) if memchr::memmem::find(line, FORMAT.as_bytes()).is_some() => {
+            Err(TraceError::damaged(1, &error))
+        }
         _ => Err(TraceError::NotATrace),
     }
 }

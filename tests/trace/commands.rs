@@ -94,6 +94,7 @@ fn what_can_be_read_of_a_faulty_trace_is_shown() {
     let damaged = step(text.replace("\"tick\"", "\"tock\""), "");
     assert_eq!((damaged.status, damaged.steps().len()), (1, 6));
     damaged.assert_shows(&["line 14 of the trace is damaged: unknown variant `tock`"]);
+    assert!(damaged.errors.starts_with("error: line 14 of the trace is damaged"));
 
     let differs = step(text.replace("\"timed_out\"", "\"timed_in\""), "");
     assert_eq!((differs.status, differs.steps().len()), (3, 14));
@@ -122,7 +123,7 @@ fn text_from_windows_tools_reads_the_same() {
     let plain = step(text, commands);
     assert_eq!(plain.steps(), [9, 10]);
     assert_eq!(step(utf8(text), utf8(commands)), plain);
-    assert_eq!(step(utf16(text), utf16(commands)), plain);
+    assert_eq!(step(utf16(text), commands), plain);
 }
 
 #[test]

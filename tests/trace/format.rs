@@ -118,7 +118,7 @@ fn a_trace_cut_off_at_any_byte_keeps_its_whole_lines() {
     mesh.connect(1, Dialect::Array);
     mesh.receive(1, r#"["REQ","é🦀",{}]"#);
     let bytes = mesh.text.as_bytes();
-    assert_eq!(replay(&bytes[..header - 2]).unwrap_err(), TraceError::NotATrace);
+    assert!(matches!(replay(&bytes[..header - 2]), Err(TraceError::Damaged { line: 1, .. })));
     for end in header - 1..bytes.len() {
         let whole_lines = bytes[header..=end.max(header)].iter().filter(|&&b| b == b'\n').count();
         let trace = Trace::<Mesh>::open(&bytes[..end]).unwrap();
