@@ -120,6 +120,18 @@ fn a_congested_peer_is_passed_over_when_asking() {
 }
 
 #[test]
+fn a_peer_with_a_small_limit_is_never_sent_a_burst() {
+    let mut node = Node::new(Dialect::Array, Config::default(), &[A]);
+    node.req(A, "adverts", &[r#"{"kinds":[37195],"limit":8}"#]);
+    assert_eq!(count("offer", &join((0..100).map(|n| node.publish(&note(n))))), 8);
+    assert_eq!(node.want(A, note(0).id()), "serve e0 to A; offer e8/16 to A");
+    // Silence doubles the window once in 500 ms, but what is then asked for is paced.
+    assert_eq!([(); 2].map(|()| count("offer", &node.wait(500))), [8, 16]);
+    assert_eq!(count("serve", &join((1..33).map(|n| node.want(A, note(n).id())))), 1);
+    assert_eq!(count("serve", &node.wait(100)), 10);
+}
+
+#[test]
 fn an_array_peer_has_64_offers_outstanding() {
     let mut node = Node::new(Dialect::Array, Config::default(), &[A]);
     assert_eq!(count("offer", &join((0..70).map(|n| node.publish(&note(n))))), 64);

@@ -19,10 +19,11 @@ pub(super) use self::outbox::Outbox;
 pub(super) use self::replay::{SCAN_PAUSE, SCAN_RATE};
 pub(super) use self::sender::SLICE_EVENTS;
 use self::sender::Sender;
+use self::window::NARROW;
 use super::cache::{Cache, Entry, Seq};
 use super::evidence::MAX_SCORE;
 use super::peers::Peers;
-use super::{Config, GapCause, Mesh, Offence, Step};
+use super::{Config, Dialect, GapCause, Mesh, Offence, Step};
 use crate::filter::SubscriptionStore;
 use crate::id::PeerId;
 use crate::seed::Salt;
@@ -139,6 +140,11 @@ impl<'s> Sending<'_, 's> {
             link.outbox.start_replay(self.cache, subscription);
             if let Some(session) = &mut link.session {
                 session.ends.open(subscription, self.config.hold_replays);
+            } else if link.dialect == Dialect::Array {
+                let filters = self.subscriptions.get(peer, subscription).unwrap_or_default();
+                if filters.iter().any(|filter| matches!(filter.limit, Some(1..=NARROW))) {
+                    link.outbox.narrow();
+                }
             }
         }
     }

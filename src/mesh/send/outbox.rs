@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use super::marks::{Mark, Marks};
 use super::replay::Replays;
-use super::window::Window;
+use super::window::{NARROW, Window};
 use crate::bounded::Budget;
 use crate::mesh::cache::{Cache, Seq};
 use crate::mesh::compact::{CREDIT_STEP, INITIAL_CREDIT};
@@ -17,6 +17,8 @@ use crate::time::Instant;
 
 /// The pause between two slices of a long flush, in which the driver can report congestion.
 const SLICE_INTERVAL: Duration = Duration::from_millis(1);
+/// The pause between two queued frames for a peer with a narrow window.
+const NARROW_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug)]
 pub(in crate::mesh) struct Outbox {
@@ -29,6 +31,7 @@ pub(in crate::mesh) struct Outbox {
     /// Offers in the order sent. One that has lost its `AWAITED` mark stays until it is the oldest.
     offered: VecDeque<(Seq, Instant)>,
     window: Window,
+    next_owed_at: Instant,
     /// Whether the marks that hold an event also pin it.
     is_pinning: bool,
     /// Since when we have been holding events for the peer with no sign of progress.
@@ -44,7 +47,8 @@ impl Outbox {
             replays: Replays::default(),
             repeat_budget: Budget::default(),
             offered: VecDeque::new(),
-            window: Window::Guessed { base: dialect.offer_window(), size: dialect.offer_window() },
+            window: Window::guess(dialect.offer_window()),
+            next_owed_at: Instant::ZERO,
             is_pinning,
             waiting_since: Instant::ZERO,
         }
@@ -93,6 +97,26 @@ impl Outbox {
     /// Whether another offer may go out.
     pub(super) fn window_is_open(&mut self, now: Instant) -> bool {
         self.window.is_open(now, &self.offered)
+    }
+
+    pub(super) fn narrow(&mut self) {
+        if !self.window.is_narrow() {
+            self.window = Window::guess(NARROW);
+        }
+    }
+
+    /// Whether the peer, silent for a while, may now ask for more at once than it can take.
+    pub(super) fn is_overextended(&self) -> bool {
+        self.window.is_narrow() && self.offered.len() > NARROW
+    }
+
+    /// The next queued frame, unless it has to wait its turn.
+    pub(super) fn pop_owed(&mut self, now: Instant) -> Option<Seq> {
+        let seq = (now >= self.next_owed_at).then(|| self.owed.pop_front())??;
+        if self.window.is_narrow() {
+            self.next_owed_at = now + NARROW_INTERVAL;
+        }
+        Some(seq)
     }
 
     pub(in crate::mesh) fn use_credit(&mut self) {
@@ -229,7 +253,7 @@ impl Outbox {
         let offers_due = if self.unsent.is_empty() { self.replays.due() } else { Some(now) };
         let sending = match offers_due {
             _ if is_congested => None,
-            _ if !self.owed.is_empty() => Some(next_slice),
+            _ if !self.owed.is_empty() => Some(next_slice.max(self.next_owed_at)),
             due => due.and_then(|due| {
                 Some(due.max(next_slice).max(self.window.opens_at(now, &self.offered)?))
             }),

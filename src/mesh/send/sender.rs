@@ -56,11 +56,13 @@ impl Sender<'_, '_> {
         }
     }
 
-    /// Answers a WANT. Only congestion delays the first answer, and repeats spend a budget.
+    /// Answers a WANT. Only a busy link delays the first answer, and repeats spend a budget.
     pub(super) fn serve(&mut self, seq: Seq) {
         let (now, outbox) = (self.step.now, &mut self.link.outbox);
-        let is_free =
-            !self.link.is_congested && outbox.owed.is_empty() && self.step.sent_bytes < SLICE_BYTES;
+        let is_free = !self.link.is_congested
+            && outbox.owed.is_empty()
+            && !outbox.is_overextended()
+            && self.step.sent_bytes < SLICE_BYTES;
         let is_repeat = outbox.marks(seq).contains(Mark::SERVED);
         outbox.note_wanted(self.cache, now, seq, self.may_pin && !is_repeat);
         if outbox.marks(seq).contains(Mark::OWED) {
@@ -89,11 +91,12 @@ impl Sender<'_, '_> {
                 break;
             }
             let outbox = &mut self.link.outbox;
-            let sent = if let Some(seq) = outbox.owed.pop_front() {
+            let sent = if let Some(seq) = outbox.pop_owed(self.step.now) {
                 outbox.note_progress(self.step.now);
                 self.mark(seq, Mark::empty(), Mark::OWED);
                 self.send_frame(seq)
-            } else if outbox.unsent.is_empty() && outbox.replays.due().is_none()
+            } else if !outbox.owed.is_empty()
+                || outbox.unsent.is_empty() && outbox.replays.due().is_none()
                 || !outbox.window_is_open(self.step.now)
             {
                 break;
