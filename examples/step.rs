@@ -36,6 +36,7 @@ use clap::Parser;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use nostr_sansio::Excerpt;
 use nostr_sansio::mesh::Mesh;
+use nostr_sansio::provider::Provider;
 use nostr_sansio::relay::{client::Client, server::Server};
 use nostr_sansio::replay::ReplayGuard;
 use nostr_sansio::router::Router;
@@ -104,6 +105,7 @@ fn load(file: &Path) -> Result<Timeline> {
     decoder.utf8_passthru(true).strip_bom(true).build(File::open(file)?).read_to_end(&mut trace)?;
     Ok(match &*trace::machine_name(&trace)? {
         Mesh::NAME => Timeline::replay::<Mesh>(&trace)?,
+        Provider::NAME => Timeline::replay::<Provider>(&trace)?,
         Router::NAME => Timeline::replay::<Router>(&trace)?,
         ReplayGuard::NAME => Timeline::replay::<ReplayGuard>(&trace)?,
         Client::NAME => Timeline::replay::<Client>(&trace)?,

@@ -1,7 +1,8 @@
 //! Opens the bytes inside inputs and actions. This is the one place that knows wire formats.
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
-use nostr_sansio::wire::{Inventory, WireError, array, envelope};
+use nostr_sansio::EventId;
+use nostr_sansio::wire::{Inventory, WireError, array, compact, envelope};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -65,6 +66,7 @@ fn message(name: &str, fields: Value) -> Message {
 /// The dialects differ in their first byte.
 fn record(record: &[u8]) -> Message {
     let decoded = match record.trim_ascii_start().first() {
+        _ if compact::is_compact(record) => compact_record(record),
         Some(b'{') => envelope_record(record),
         _ => array_record(record),
     };
@@ -102,9 +104,54 @@ fn envelope_record(record: &[u8]) -> Result<Message, WireError> {
     Ok(match codec.with_max_record_bytes(usize::MAX).decode(record)? {
         Inventory(inventory) => message("inventory", offer(&inventory)),
         Want(event_id) => message("want", json!({ "event_id": event_id })),
+        Upgrade(marker) => message("upgrade", json!({ "marker": marker.to_string() })),
         Frame(event) => message("frame", json!({ "event": event })),
         other => message("other", json!({ "text": format!("{other:?}") })),
     })
+}
+
+fn compact_record(record: &[u8]) -> Result<Message, WireError> {
+    use compact::Message::*;
+    Ok(match compact::Codec::new(usize::MAX).decode(record)? {
+        Offer(offers) => match &*offers {
+            [only] => message("offer", offer(&only.inventory)),
+            _ => {
+                let offers = Vec::from_iter(offers.iter().map(|it| offer(&it.inventory)));
+                message("offer", json!({ "offers": offers }))
+            }
+        },
+        Want(ids) => message("want", event_ids(&ids)),
+        DontHave(ids) => message("dont_have", event_ids(&ids)),
+        Event(event) => message("event", json!({ "event": event })),
+        Push { hops, event } => message("push", json!({ "hops": hops, "event": event })),
+        Credit { settled, limit } => {
+            message("credit", json!({ "settled": settled, "limit": limit }))
+        }
+        Lease { author, seconds } => {
+            message("lease", json!({ "author": author, "seconds": seconds }))
+        }
+        Sync { session, events, subscription, payload } => {
+            let mut fields = round(session, &payload);
+            (fields["events"], fields["subscription"]) = (events.into(), subscription.into());
+            message("sync", fields)
+        }
+        SyncReply { session, payload } => message("sync_reply", round(session, &payload)),
+        EndOfReplay { subscription, refused } => {
+            message("end_of_replay", json!({ "subscription": subscription, "refused": refused }))
+        }
+        other => message("other", json!({ "text": format!("{other:?}") })),
+    })
+}
+
+fn event_ids(ids: &[EventId]) -> Value {
+    match ids {
+        [only] => json!({ "event_id": only }),
+        _ => json!({ "event_ids": ids }),
+    }
+}
+
+fn round(session: u64, payload: &[u8]) -> Value {
+    json!({ "session": session, "payload_bytes": payload.len() })
 }
 
 fn offer(Inventory { event_id, kind, payload_bytes, hops }: &Inventory) -> Value {

@@ -19,6 +19,7 @@ const CHANNELS: [&str; 2] = ["link", "attempt"];
 const BARE_LINKS: [&str; 3] = ["link_down", "congested", "drained"];
 /// Actions on a link that its other end notices. The rest are news for the driver.
 const SENT: [&str; 4] = ["send", "connect", "disconnect", "close"];
+const REFUSALS: [&str; 3] = ["misbehaved", "bad_message", "refused"];
 /// A question about an event, the field that its answers repeat, and those answers.
 const QUESTIONS: [(&str, &str, &[&str]); 6] = [
     ("admit", "request", &["verdict"]),
@@ -53,6 +54,17 @@ impl Item {
         [&self.kind].into_iter().chain(&self.message).map(String::as_str)
     }
 
+    /// An input and its refusal are about the same event, though only one of them may name it.
+    pub fn share_events(&mut self, actions: &mut [Item]) {
+        for refusal in actions.iter_mut().filter(|action| REFUSALS.contains(&&*action.kind)) {
+            if refusal.events.is_empty() {
+                refusal.events.clone_from(&self.events);
+            } else if self.events.is_empty() && self.message.as_deref() == Some("invalid") {
+                self.events.clone_from(&refusal.events);
+            }
+        }
+    }
+
     /// The whole item on one line.
     pub fn line(&self) -> String {
         format!("{} {}", self.heading(), self.brief).trim_end().into()
@@ -84,14 +96,8 @@ impl Describer {
         self.describe(input, true)
     }
 
-    pub fn action(&mut self, action: Value, cause: &Item) -> Item {
-        let mut item = self.describe(action, false);
-        // A record can be refused before the machine has read which event it is about.
-        let is_refusal = ["misbehaved", "bad_message", "refused"].contains(&&*item.kind);
-        if is_refusal && item.events.is_empty() {
-            item.events.clone_from(&cause.events);
-        }
-        item
+    pub fn action(&mut self, action: Value) -> Item {
+        self.describe(action, false)
     }
 
     fn describe(&mut self, mut value: Value, is_input: bool) -> Item {

@@ -17,6 +17,7 @@ enum Part {
     OfferedBy,
     Asked,
     TimedOut,
+    LackedBy,
     SentBy,
     Blamed,
     Delivered,
@@ -32,14 +33,14 @@ impl Part {
     fn of(item: &Item, is_input: bool) -> Option<Self> {
         Some(match (is_input, item.message.as_ref().unwrap_or(&item.kind).as_str()) {
             (true, "publish" | "replay" | "live") => Self::Published,
-            (true, "inv" | "inventory") => Self::OfferedBy,
+            (true, "inv" | "inventory" | "offer") => Self::OfferedBy,
             (true, "want") => Self::WantedBy,
-            (true, "event" | "frame" | "invalid" | "events" | "unverified_events" | "heard") => {
-                Self::SentBy
-            }
+            (true, "dont_have") => Self::LackedBy,
+            (true, "event" | "frame" | "push" | "invalid") => Self::SentBy,
+            (true, "events" | "unverified_events" | "heard") => Self::SentBy,
             (false, "want") => Self::Asked,
-            (false, "inv" | "inventory") => Self::OfferedTo,
-            (false, "event" | "frame" | "publish") if item.crosses => Self::SentTo,
+            (false, "inv" | "inventory" | "offer") => Self::OfferedTo,
+            (false, "event" | "frame" | "push" | "publish") if item.crosses => Self::SentTo,
             (false, "deliver" | "query_done" | "event" | "publish") => Self::Delivered,
             (false, "timed_out") => Self::TimedOut,
             (false, "misbehaved" | "bad_message") => Self::Blamed,
@@ -56,6 +57,7 @@ impl Part {
             Self::OfferedBy => "offered by",
             Self::Asked => "asked",
             Self::TimedOut => "timed out",
+            Self::LackedBy => "lacked by",
             Self::SentBy => "sent by",
             Self::Blamed => "blamed",
             Self::Delivered => "delivered",

@@ -13,7 +13,7 @@ use serde_json::{Value, to_value};
 use crate::item::{Describer, Item};
 use crate::text::{self, count};
 
-const STEPS_PER_PROGRESS_LINE: usize = 10_000;
+const STEPS_PER_PROGRESS_LINE: usize = 1_000;
 
 /// Each value of `retained_state()` under its dotted name.
 pub type State = BTreeMap<String, String>;
@@ -131,7 +131,7 @@ impl<M: Traceable> Player<M> {
 
     fn play(&mut self, step: trace::Step<M>) -> Result<Step> {
         let (number, time) = (step.number, text::seconds(step.now.monotonic.as_micros()));
-        let input = self.describer.input(to_value(&step.input)?);
+        let mut input = self.describer.input(to_value(&step.input)?);
         let mut out = Vec::new();
         let replay = AssertUnwindSafe(|| step.replay(&mut self.machine, &mut out));
         let (fault, changes) = match panic::catch_unwind(replay) {
@@ -143,8 +143,9 @@ impl<M: Traceable> Player<M> {
                 (Some(format!("step {number} panics: {}", Excerpt::new(message))), Vec::new())
             }
         };
-        let actions = out.iter().map(|action| Ok(self.describer.action(to_value(action)?, &input)));
-        let actions = actions.collect::<Result<_>>()?;
+        let actions = out.iter().map(|action| Ok(self.describer.action(to_value(action)?)));
+        let mut actions: Vec<_> = actions.collect::<Result<_>>()?;
+        input.share_events(&mut actions);
         Ok(Step { number, time, input, actions, changes, fault })
     }
 

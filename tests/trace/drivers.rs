@@ -44,7 +44,7 @@ fn a_chain_of_nodes_that_are_killed_replays_exactly() {
         assert_eq!(trace.replay().unwrap().retained_state().cached_events, EVENTS);
     }
     let story = run(&[&paths[1]], format!("why {}", note(7).id()));
-    story.assert_shows(&["the replay matches", "offered by:", "asked:", "delivered:", "sent to:"]);
+    story.assert_shows(&["the replay matches", "sent by:", "delivered:", "sent to:"]);
     run(&[&paths[2]], format!("why {}", note(7).id())).assert_shows(&[" admit ", " verdict "]);
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use nostr_sansio::mesh::{Dialect, Input, Mesh};
+use nostr_sansio::provider::Provider;
 use nostr_sansio::relay::{client::Client, server::Server};
 use nostr_sansio::replay::ReplayGuard;
 use nostr_sansio::router::Router;
@@ -45,6 +46,7 @@ fn every_machine_replays_exactly() {
         assert_eq!(trace.replay().unwrap().state(), machine.state());
     }
     check(scenes::mesh());
+    check(scenes::provider());
     check(scenes::router());
     check(scenes::guard());
     check(scenes::relay_client());
@@ -68,6 +70,7 @@ fn traces_of_version_1_open_and_step() {
     }
     let last = check::<Mesh>(include_bytes!("v1/mesh.jsonl"), 14);
     assert_eq!(last, (at_ms(516), Input::LinkDown(nostr_sansio::LinkId(102))));
+    check::<Provider>(include_bytes!("v1/provider.jsonl"), 6);
     check::<Router>(include_bytes!("v1/router.jsonl"), 4);
     check::<ReplayGuard>(include_bytes!("v1/replay_guard.jsonl"), 4);
     check::<Client>(include_bytes!("v1/relay_client.jsonl"), 3);

@@ -1,6 +1,9 @@
 //! Short recordings of each machine.
 
+use std::time::Duration;
+
 use nostr_sansio::mesh::{self, Dialect, LinkPolicy, Mesh};
+use nostr_sansio::provider::{self, Provider};
 use nostr_sansio::relay::{client, server};
 use nostr_sansio::replay::{self, BodyHash, Mark, ReplayGuard, Request, Tenant};
 use nostr_sansio::router::{self, FetchOutcome, Query, Route, Router, SourceKind};
@@ -53,9 +56,12 @@ impl Recording<Mesh> {
     }
 
     pub fn offer(&mut self, peer: u64, event: &VerifiedEvent) {
-        let (id, size) = (event.id(), event.size());
-        self.receive(peer, format!(r#"["INV",["0"],"{id}",1,{size},8]"#));
+        self.receive(peer, inv(event));
     }
+}
+
+fn inv(event: &VerifiedEvent) -> String {
+    format!(r#"["INV",["0"],"{}",1,{},8]"#, event.id(), event.size())
 }
 
 pub fn frame(event: &VerifiedEvent) -> String {
@@ -69,7 +75,9 @@ pub fn hostile_event() -> VerifiedEvent {
 /// Peer 1 offers [`hostile_event`] and stays silent, peer 2 forges it, and peer 3 serves it. It goes
 /// on to peer 4, which speaks the envelope dialect. Then this node publishes `note(1)`.
 pub fn mesh() -> Recording<Mesh> {
-    let (mut mesh, event) = (Recording::<Mesh>::new(mesh::Config::default()), hostile_event());
+    let mut config = mesh::Config::default();
+    (config.upgrade, config.request_timeout) = (false, Duration::from_millis(500));
+    let (mut mesh, event) = (Recording::<Mesh>::new(config), hostile_event());
     (1..=3).for_each(|peer| mesh.connect(peer, Dialect::Array));
     mesh.connect(4, Dialect::Envelope);
     mesh.offer(1, &event); // Step 5.
@@ -99,6 +107,23 @@ pub fn router() -> Recording<Router> {
     router.input(router::Input::Fetched { attempt, outcome: FetchOutcome::Complete });
     router.at_deadline(router::Input::Tick);
     router
+}
+
+/// Peer 9 serves `note(1)`, and a client that has subscribed gets it. Both are on a link 5.
+pub fn provider() -> Recording<Provider> {
+    use provider::Input::{Client, Mesh};
+    let mut config = provider::Config::new(provider::Mode::Router);
+    (config.mesh, config.server) = (Some(Default::default()), Some(Default::default()));
+    let (mut provider, link, event) = (Recording::<Provider>::new(config), LinkId(5), note(1));
+    let (peer, dialect, policy) = (PeerId(9), Dialect::Array, LinkPolicy::default());
+    provider.input(Mesh(mesh::Input::LinkUp { link, peer, dialect, policy }));
+    provider.input(Client(server::Input::Connected { link }));
+    provider.input(Client(server::Input::Received { link, message: r#"["REQ","a",{}]"#.into() }));
+    provider.at_deadline(provider::Input::Tick);
+    for record in [inv(&event), frame(&event)] {
+        provider.input(Mesh(mesh::Input::Record { link, record: record.into() }));
+    }
+    provider
 }
 
 pub fn token(created_at: u64) -> VerifiedEvent {

@@ -2,6 +2,7 @@
 
 use nostr_sansio::mesh::{Action, Admission, Config, Dialect, Input, Mesh, Verdict};
 use nostr_sansio::nostr::nips::nip19::ToBech32;
+use nostr_sansio::wire::compact::{Codec, Marker, Message, Offer};
 use nostr_sansio::{LinkId, RequestId, VerifiedEvent};
 
 use crate::common::{EPOCH, note};
@@ -60,6 +61,42 @@ fn a_verdict_belongs_to_its_frame_and_not_to_a_publish_of_the_same_number() {
     mesh.input(Input::Verdict { request, verdict: Verdict::Dismissed });
     assert_eq!(why(&mesh.text, &note(1)).1, [2, 2, 3, 3, 5]);
     assert_eq!(why(&mesh.text, &note(2)).1, [4, 4]);
+}
+
+#[test]
+fn batches_and_forgeries_in_the_compact_dialect_are_followed() {
+    let mut mesh = Recording::<Mesh>::new(Config::default());
+    let encode = |message| Codec::default().encode(&message).unwrap();
+    mesh.connect(1, Dialect::Array);
+    mesh.receive(1, format!(r#"["CLOSE","{}"]"#, Marker::new(1 << 20)));
+    mesh.receive(1, encode(Message::Offer((1..=6).map(|n| Offer::of(&note(n), 8)).collect())));
+    mesh.receive(1, encode(Message::Event(note(6))));
+    mesh.receive(1, encode(Message::DontHave(vec![note(5).id()])));
+    let mut forged = encode(Message::Event(note(4))).to_vec();
+    let signature = nostr_sansio::Event::from(&note(4)).sig.to_bytes();
+    let start = forged.windows(signature.len()).position(|bytes| bytes == signature).unwrap();
+    forged[start + 40] ^= 1;
+    mesh.receive(1, forged);
+
+    let ending = |n| {
+        let (summary, _) = why(&mesh.text, &note(n));
+        assert_eq!(summary[..2], ["offered by: peer 1 (step 3)", "asked: peer 1 (step 3)"]);
+        summary[2..].join("; ")
+    };
+    assert_eq!(ending(6), "sent by: peer 1 (step 4); delivered: peer 1 (step 4)");
+    let lacked = "lacked by: peer 1 (step 5); blamed: peer 1 (step 5); not delivered in this trace";
+    assert_eq!(ending(5), lacked);
+    assert!(ending(4).starts_with("sent by: peer 1 (step 6); blamed: peer 1 (step 6)"));
+}
+
+#[test]
+fn a_providers_parts_may_use_the_same_link_number() {
+    let (summary, _) = why(&scenes::provider().text, &note(1));
+    let fetched = ["offered by: peer 9 (step 5)", "asked: peer 9 (step 5)"];
+    assert_eq!(
+        summary,
+        [fetched, ["sent by: peer 9 (step 6)", "sent to: link 5 (step 6)"]].concat()
+    );
 }
 
 #[test]
