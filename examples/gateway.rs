@@ -13,6 +13,8 @@ mod clock;
 mod database;
 #[path = "gateway/http.rs"]
 mod http;
+#[path = "gateway/lmdb.rs"]
+mod lmdb;
 #[path = "gateway/options.rs"]
 mod options;
 #[path = "gateway/sockets.rs"]

@@ -1,23 +1,17 @@
-//! `nostr-lmdb` as a source from outside the library: it answers `Fetch` and `Publish`.
+//! A source from outside the library: a thread that answers `Fetch` and `Publish` from LMDB.
 
 use std::path::Path;
 
-use anyhow::Context;
 use futures_util::future::join_all;
-use nostr_database::{NostrDatabase, RejectedReason, SaveEventStatus};
-use nostr_lmdb::NostrLmdb;
-use nostr_sansio::event::VerificationCache;
 use nostr_sansio::router::{Action, AttemptId, FetchOutcome, Input, PublishOutcome};
-use nostr_sansio::store::{self, Refusal};
-use nostr_sansio::{Event, Excerpt, Filter, Timestamp, VerifiedEvent};
+use nostr_sansio::{Excerpt, Filter, VerifiedEvent};
+use tokio::runtime::Builder;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::clock::random_seed;
+use crate::lmdb::Lmdb;
 
 /// With this many requests unanswered, the gateway stops reading. That bounds both channels.
 const MAX_UNANSWERED: usize = 256;
-/// Events that are read again and again have their signatures checked once.
-const VERIFICATION_CACHE: usize = 65_536;
 
 pub struct Database {
     requests: UnboundedSender<Action>,
@@ -30,10 +24,9 @@ impl Database {
     pub async fn open(directory: Option<&Path>) -> anyhow::Result<Self> {
         let ((requests, inbox), (outbox, answers)) = (unbounded_channel(), unbounded_channel());
         if let Some(directory) = directory {
-            // The in-memory store and the mesh do not honour NIP-62 either.
-            let lmdb = NostrLmdb::builder(directory).process_nip62(false).build().await;
-            let lmdb = lmdb.with_context(|| format!("cannot open the database {directory:?}"))?;
-            let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+            let lmdb = Lmdb::open(directory).await?;
+            // Each read takes a blocking thread, and LMDB has room for few readers.
+            let runtime = Builder::new_current_thread().max_blocking_threads(1).build()?;
             std::thread::spawn(move || runtime.block_on(serve(lmdb, inbox, outbox)));
         }
         Ok(Self { requests, answers, unanswered: 0 })
@@ -58,74 +51,61 @@ impl Database {
     }
 }
 
-async fn serve(lmdb: NostrLmdb, mut inbox: UnboundedReceiver<Action>, out: UnboundedSender<Input>) {
-    let mut signatures = VerificationCache::new(VERIFICATION_CACHE, random_seed());
+async fn serve(lmdb: Lmdb, mut inbox: UnboundedReceiver<Action>, out: UnboundedSender<Input>) {
     let mut batch = Vec::new();
     while inbox.recv_many(&mut batch, usize::MAX).await > 0 {
-        let answer = |input| _ = out.send(input);
-        // Writes that wait together share one commit, and go before the reads that must see them.
+        // Writes that wait together share commits, and go before the reads that must see them.
         let writes = batch.iter().filter_map(|request| match request {
             Action::Publish { attempt, event, .. } => Some((*attempt, event)),
             _ => None,
         });
-        let outcomes = join_all(writes.clone().map(|(_, event)| save(&lmdb, event))).await;
-        for ((attempt, event), outcome) in writes.zip(outcomes) {
-            // One event that LMDB cannot take fails its whole commit.
-            let is_failed = matches!(outcome, PublishOutcome::Failed(_));
-            let outcome = if is_failed { save(&lmdb, event).await } else { outcome };
-            answer(Input::Published { attempt, outcome });
+        let saved = join_all(writes.clone().map(|(_, event)| lmdb.save(event))).await;
+        for ((attempt, event), saved) in writes.zip(saved) {
+            let outcome = finish_write(&lmdb, event, saved.ok()).await;
+            let published = outcome.map(|outcome| Input::Published { attempt, outcome });
+            _ = out.send(published.unwrap_or_else(|error| failure(attempt, &error)));
         }
         for request in batch.drain(..) {
             if let Action::Fetch { attempt, filters, .. } = request {
-                answer(fetch(&lmdb, attempt, filters, &mut signatures, answer).await);
+                let fetched = fetch(&lmdb, attempt, filters, &out).await;
+                _ = out.send(fetched.unwrap_or_else(|error| failure(attempt, &error)));
             }
         }
     }
 }
 
-/// Returns once the event is committed and synced.
-async fn save(lmdb: &NostrLmdb, event: &VerifiedEvent) -> PublishOutcome {
-    let refused = |refusal: Refusal| PublishOutcome::Refused(Excerpt::new(refusal));
-    if let Err(refusal) = store::Config::default().check(Timestamp::now(), event) {
-        return refused(refusal);
+async fn finish_write(
+    lmdb: &Lmdb,
+    event: &VerifiedEvent,
+    saved: Option<PublishOutcome>,
+) -> anyhow::Result<PublishOutcome> {
+    let outcome = match saved {
+        Some(outcome) => outcome,
+        // One event that LMDB cannot take fails its whole commit, so each tries again alone.
+        None => lmdb.save(event).await?,
+    };
+    // Also for a duplicate, since a crash may have come between the two steps.
+    if outcome.is_accepted() {
+        lmdb.apply(event).await?;
     }
-    match lmdb.save_event(&Event::from(event)).await {
-        Ok(SaveEventStatus::Success) => PublishOutcome::Accepted,
-        Ok(SaveEventStatus::Rejected(reason)) => match reason {
-            RejectedReason::Ephemeral => PublishOutcome::Accepted,
-            RejectedReason::Duplicate => PublishOutcome::Duplicate,
-            RejectedReason::Deleted => refused(Refusal::Deleted),
-            RejectedReason::Expired => refused(Refusal::Expired),
-            RejectedReason::Replaced => refused(Refusal::Superseded),
-            RejectedReason::InvalidDelete => {
-                PublishOutcome::Refused(Excerpt::new("invalid: it deletes another author's event"))
-            }
-            RejectedReason::Vanished | RejectedReason::Other => refused(Refusal::NotRetained),
-        },
-        Err(error) => PublishOutcome::Failed(Excerpt::new(error)),
-    }
+    Ok(outcome)
 }
 
-/// Gives each filter's events to `answer`, and returns the input that ends the fetch.
+/// Sends each filter's events, and returns the input that ends the fetch.
 async fn fetch(
-    lmdb: &NostrLmdb,
+    lmdb: &Lmdb,
     attempt: AttemptId,
     filters: Vec<Filter>,
-    signatures: &mut VerificationCache,
-    answer: impl Fn(Input),
-) -> Input {
-    for mut filter in filters {
-        // With IDs, LMDB would stop at the first that it finds instead of the newest.
-        filter.limit = filter.limit.filter(|_| filter.ids.is_none());
-        let events = match lmdb.query(filter).await {
-            Ok(events) => events,
-            Err(error) => {
-                eprintln!("store: cannot read: {error}");
-                return Input::Failed { attempt, reason: Excerpt::new(error) };
-            }
-        };
-        let verify = |event: &Event| signatures.verify_json(&event.as_json()).ok();
-        answer(Input::Events { attempt, events: events.iter().filter_map(verify).collect() });
+    out: &UnboundedSender<Input>,
+) -> anyhow::Result<Input> {
+    for filter in filters {
+        _ = out.send(Input::Events { attempt, events: lmdb.query(filter).await? });
     }
-    Input::Fetched { attempt, outcome: FetchOutcome::Complete }
+    Ok(Input::Fetched { attempt, outcome: FetchOutcome::Complete })
+}
+
+fn failure(attempt: AttemptId, error: &anyhow::Error) -> Input {
+    let reason = Excerpt::new(error);
+    eprintln!("store: {reason}");
+    Input::Failed { attempt, reason }
 }

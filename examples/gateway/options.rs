@@ -31,6 +31,9 @@ pub struct Options {
     /// A mesh peer to dial, and to redial when the connection is lost
     #[arg(long, value_name = "ADDR")]
     pub connect: Vec<String>,
+    /// Stay in the array dialect with every peer. An event can then have about 64 KB
+    #[arg(long)]
+    no_upgrade: bool,
     /// An upstream ws:// or wss:// relay, which gets the clients' events and filters
     #[arg(long, value_name = "URL")]
     relay: Vec<RelayUrl>,
@@ -52,7 +55,10 @@ impl Options {
             None => config.store = Some(store::Config::default()),
         }
         if self.mesh_listen.is_some() || !self.connect.is_empty() {
-            config.mesh.insert(mesh::Config::default()).max_event_bytes = array::MAX_EVENT_BYTES;
+            let mesh = config.mesh.insert(mesh::Config::default());
+            if self.no_upgrade {
+                (mesh.upgrade, mesh.max_event_bytes) = (false, array::MAX_EVENT_BYTES);
+            }
             config.share = true;
         }
         // One client may import as fast as a fraction of one core checks signatures.

@@ -57,7 +57,8 @@ pub enum Input {
     /// Fill the store from an [export](crate::store::EventStore::export), telling no subscriber.
     Restore(#[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))] Bytes),
 
-    /// From the mesh's transport: all but `Tick`, `Publish`, `Replay`, `Subscribe` and `Unsubscribe`.
+    /// From the mesh's transport: all but `Tick`, `Publish`, `Replay`, `EndReplay`, `Subscribe` and
+    /// `Unsubscribe`.
     Mesh(mesh::Input),
     /// From a connection to a relay: `Connected`, `Received`, `Disconnected` and `Signed`.
     Relay(client::Input),

@@ -51,6 +51,8 @@ pub struct RetainedState {
     pub mesh_queries: usize,
     /// Events that wait for a busy mesh.
     pub mesh_backlog: usize,
+    /// Peers whose share of the local indexes' time is counted.
+    pub mesh_askers: usize,
     /// The index of the events that the mesh has carried lately.
     pub mesh_index: Option<store::RetainedState>,
     /// The router's.
@@ -71,7 +73,7 @@ pub struct RetainedState {
 pub(super) struct Step<'a> {
     pub(super) now: Now,
     pub(super) out: &'a mut Vec<Action>,
-    pending: VecDeque<Pending>,
+    pub(super) pending: VecDeque<Pending>,
 }
 
 pub(super) enum Pending {
@@ -104,8 +106,9 @@ impl Provider {
     /// Builds the parts that the config names, if its mode allows them.
     pub fn new(mut config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.complete()?;
+        let share = config.share;
         let store = |config| EventStore::new(config, seed.derive("store"));
-        let mesh = |config| MeshSource::new(config, seed.derive("mesh"));
+        let mesh = |config| MeshSource::new(config, share, seed.derive("mesh"));
         let client = |config| Client::new(config, seed.derive("client"));
         let server = |config| Server::new(config, seed.derive("server"));
         let relays = Some(config.client.clone()).filter(|client| !client.relays.is_empty());
@@ -191,7 +194,7 @@ impl Provider {
         self.tell_router_within(step, input, &|_| true);
     }
 
-    /// A publish uses only the routes within `reach`.
+    /// A publish or a query uses only the routes within `reach`.
     pub(super) fn tell_router_within(
         &mut self,
         step: &mut Step<'_>,

@@ -46,6 +46,7 @@ mod mode;
 mod peers;
 mod relays;
 mod requests;
+mod sharing;
 mod sources;
 
 pub use self::action::Action;

@@ -1,8 +1,10 @@
 //! The mesh as a source. An attempt's number is its token at the mesh.
 //!
-//! A query subscribes for a while, which makes peers offer what they have, and is then answered from
-//! the [`Mirror`]. The mesh always delegates admission to the provider, so that it never relays what
-//! must not leave the node.
+//! A query subscribes, which makes peers offer what they have, until they are done or its window
+//! ends. It is then answered from the [`Mirror`].
+//!
+//! The mesh always delegates admission to the provider, so that it never relays what must not leave
+//! the node.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
@@ -12,10 +14,10 @@ use nostr::filter::Filter;
 use super::machine::{Pending, Step};
 use super::mirror::Mirror;
 use super::{Action, Provider, RetainedState};
-use crate::bounded::Timers;
+use crate::bounded::{Budget, QueueMap, Timers};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
-use crate::id::RequestId;
+use crate::id::{PeerId, RequestId};
 use crate::machine::Machine;
 use crate::mesh::{self, Admission, GapCause, Input, Mesh, PublishError, Verdict};
 use crate::relay::may_forward;
@@ -26,13 +28,15 @@ use crate::time::Instant;
 /// Fetching pauses while this many events wait for a local index.
 const MAX_KEEPING: usize = 1_024;
 
-/// Each table holds attempts that are open at the router, whose caps therefore bound it.
+/// Each table of attempts holds only those that are open at the router, whose caps therefore bound it.
 #[derive(Clone, Debug)]
 pub(super) struct MeshSource {
     pub(super) mesh: Mesh,
     pub(super) mirror: Mirror,
     /// Whether the standing subscription covers everything, so that live ones need add nothing.
     pub(super) hears_all: bool,
+    /// What each peer may still have us look up. The oldest go once there are `max_peers`.
+    pub(super) askers: QueueMap<PeerId, Budget>,
     queries: BTreeMap<AttemptId, (Vec<Filter>, Instant)>,
     windows: Timers<AttemptId>,
     live: BTreeSet<AttemptId>,
@@ -46,15 +50,18 @@ pub(super) struct MeshSource {
 }
 
 impl MeshSource {
-    pub(super) fn new(config: mesh::Config, seed: Seed) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        mut config: mesh::Config,
+        share: bool,
+        seed: Seed,
+    ) -> Result<Self, ConfigError> {
+        (config.admission, config.hold_replays) = (Admission::Delegated, share);
         let is_all = |filter: &Filter| Filter { limit: None, ..filter.clone() } == Filter::new();
         Ok(Self {
-            mesh: Mesh::new(
-                mesh::Config { admission: Admission::Delegated, ..config.clone() },
-                seed,
-            )?,
+            mesh: Mesh::new(config.clone(), seed)?,
             mirror: Mirror::new(&config, seed.derive("mirror"))?,
             hears_all: config.filters.iter().any(is_all),
+            askers: QueueMap::new(seed.salt("askers")),
             queries: BTreeMap::new(),
             windows: Timers::default(),
             live: BTreeSet::new(),
@@ -72,6 +79,7 @@ impl MeshSource {
 
     pub(super) fn count(&self, state: &mut RetainedState) {
         (state.mesh_queries, state.mesh_backlog) = (self.queries.len(), self.backlog.len());
+        state.mesh_askers = self.askers.len();
         state.mesh_index = Some(self.mirror.events().retained_state());
         state.mesh = Some(self.mesh.retained_state());
     }
@@ -79,6 +87,7 @@ impl MeshSource {
     pub(super) fn check_invariants(&self) {
         self.mesh.check_invariants();
         self.mirror.check_invariants();
+        assert!(self.askers.len() <= self.mesh.config().max_peers);
         assert_eq!(self.windows.len(), self.queries.len());
         assert!(self.is_publishing || self.backlog.is_empty());
     }
@@ -118,6 +127,7 @@ impl Provider {
             Input::Tick
             | Input::Publish { .. }
             | Input::Replay { .. }
+            | Input::EndReplay { .. }
             | Input::Subscribe { .. }
             | Input::Unsubscribe(_) => {}
             Input::PauseFetching | Input::ResumeFetching => {
@@ -193,6 +203,16 @@ impl Provider {
                     }
                     Err(_) => self.end_mesh_query(step, attempt, FetchOutcome::CutShort),
                 }
+            }
+            A::CaughtUp { request } if source.queries.contains_key(&AttemptId(request.0)) => {
+                self.end_mesh_query(step, AttemptId(request.0), FetchOutcome::Complete);
+            }
+            A::CaughtUp { .. } => {}
+            A::PeerSubscribed { peer, ref subscription, ref filters, result: Ok(()) }
+                if self.config.share =>
+            {
+                self.look_up_for_peer(step, peer, subscription.clone(), filters.clone());
+                step.out.push(Action::Mesh(action));
             }
             A::Gap { cause, .. } if is_inbound(cause) => {
                 source.lag_due.get_or_insert(step.now.monotonic + self.config.mesh_window);

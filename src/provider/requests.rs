@@ -3,12 +3,13 @@
 use alloc::collections::BTreeMap;
 
 use nostr::event::EventId;
+use nostr::message::SubscriptionId;
 
 use super::machine::Step;
 use super::{Action, Provider};
 use crate::event::VerifiedEvent;
-use crate::id::{RequestId, SourceId};
-use crate::router::{self, PublishOutcome, Refusal, Router};
+use crate::id::{PeerId, RequestId, SourceId};
+use crate::router::{self, PublishOutcome, QueryReport, Refusal, Router};
 
 /// Who waits for a request, with their own token for it.
 #[derive(Clone, Debug)]
@@ -41,6 +42,11 @@ pub(super) enum Owner {
     Forward(EventId),
     /// An event that has come in from a source.
     Keep(EventId),
+    /// What the local indexes hold for a mesh peer's subscription.
+    PeerQuery {
+        peer: PeerId,
+        subscription: SubscriptionId,
+    },
 }
 
 impl Owner {
@@ -141,20 +147,7 @@ impl Provider {
             | A::Subscribe { source, .. }
             | A::Publish { source, .. }
             | A::Cancel { source, .. } => self.ask_source(step, source, action),
-            A::QueryDone { request: id, report } => {
-                if let Some(&Owner::Subscription(request)) = self.requests.owners.get(&id) {
-                    return step.out.push(Action::QueryDone { request, report });
-                }
-                match self.requests.remove(id) {
-                    Some(Owner::Query(request)) => {
-                        step.out.push(Action::QueryDone { request, report });
-                    }
-                    Some(Owner::ClientQuery { token, limit }) => {
-                        self.answer_client(step, token, limit, report);
-                    }
-                    _ => {}
-                }
-            }
+            A::QueryDone { request, report } => self.on_answer(step, request, report),
             A::Deliver { request, event, from } => {
                 let request = subscription(request);
                 // What the mesh and the local indexes deliver has been taken in already.
@@ -191,6 +184,24 @@ impl Provider {
                 step.out.push(Action::Ready);
             }
             A::Ready | A::RoutesRefused { .. } => {}
+        }
+    }
+
+    fn on_answer(&mut self, step: &mut Step<'_>, id: RequestId, report: QueryReport) {
+        if let Some(&Owner::Subscription(request)) = self.requests.owners.get(&id) {
+            return step.out.push(Action::QueryDone { request, report });
+        }
+        match self.requests.remove(id) {
+            Some(Owner::Query(request)) => {
+                step.out.push(Action::QueryDone { request, report });
+            }
+            Some(Owner::ClientQuery { token, limit }) => {
+                self.answer_client(step, token, limit, report);
+            }
+            Some(Owner::PeerQuery { peer, subscription }) => {
+                self.offer_to_peer(step, peer, subscription, report);
+            }
+            _ => {}
         }
     }
 
@@ -241,7 +252,7 @@ impl Provider {
             Owner::ClientStore { token, .. } | Owner::ClientForward { token, .. } => {
                 self.refuse_event(step, token, reason);
             }
-            Owner::Forward(_) | Owner::Keep(_) => {}
+            Owner::Forward(_) | Owner::Keep(_) | Owner::PeerQuery { .. } => {}
         }
     }
 }

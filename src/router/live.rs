@@ -214,7 +214,7 @@ impl Router {
         subscription.reroute(now, &mut self.attempts, &self.config, out);
         self.subscriptions.insert(request, subscription);
         if with_history {
-            self.start_query(now, request, query, out);
+            self.start_query(now, request, query, &|_| true, out);
         }
     }
 

@@ -48,7 +48,7 @@ pub struct Router {
 pub(crate) struct Knowledge<'a> {
     /// Whether an event is replaced or deleted by one that no source need have returned.
     pub(crate) is_obsolete: &'a dyn Fn(&VerifiedEvent) -> bool,
-    /// Whether a publish may use a route.
+    /// Whether a publish or a query may use a route.
     pub(crate) reach: &'a dyn Fn(&Route) -> bool,
 }
 
@@ -216,7 +216,7 @@ impl Router {
         match input {
             Input::Tick => {}
             Input::Query { request, mut query } => match self.admit(request, &mut query, 1) {
-                Ok(()) => self.start_query(now, request, query, out),
+                Ok(()) => self.start_query(now, request, query, known.reach, out),
                 Err(reason) => out.push(Action::Refused { request, reason }),
             },
             Input::Subscribe { request, mut query, with_history } => {

@@ -13,7 +13,7 @@ use super::fetch::{Batch, Fetch, State};
 use super::merge::Merged;
 use super::policy::Choice;
 use super::{
-    Action, AttemptId, Config, DatasetReport, FetchOutcome, Query, QueryReport, Role, Router,
+    Action, AttemptId, Config, DatasetReport, FetchOutcome, Query, QueryReport, Role, Route, Router,
 };
 use crate::filter::{CompiledFilter, CompiledPolicy};
 use crate::id::RequestId;
@@ -54,7 +54,13 @@ impl Dataset {
 }
 
 impl PendingQuery {
-    fn new(now: Instant, request: RequestId, mut query: Query, config: &Config) -> Self {
+    fn new(
+        now: Instant,
+        request: RequestId,
+        mut query: Query,
+        reach: &dyn Fn(&Route) -> bool,
+        config: &Config,
+    ) -> Self {
         for filter in &mut query.filters {
             filter.limit = filter.limit.into_iter().chain(query.limit).min();
         }
@@ -63,7 +69,11 @@ impl PendingQuery {
             request,
             compiled: query.filters.iter().map(CompiledFilter::new).collect(),
             deadline: now + query.timeout.unwrap_or(config.query_timeout),
-            datasets: if query.filters.is_empty() { Vec::new() } else { plan(&query, config) },
+            datasets: if query.filters.is_empty() {
+                Vec::new()
+            } else {
+                plan(&query, reach, config)
+            },
             query,
         }
     }
@@ -193,8 +203,9 @@ impl PendingQuery {
 }
 
 /// Groups the allowed routes into datasets, each placed by its best route.
-fn plan(query: &Query, config: &Config) -> Vec<Dataset> {
+fn plan(query: &Query, reach: &dyn Fn(&Route) -> bool, config: &Config) -> Vec<Dataset> {
     let mut choices: Vec<_> = config.choices(Role::Query, &query.context).collect();
+    choices.retain(|(route, _)| reach(route));
     choices.sort_by_key(|(_, choice)| Reverse(choice.priority));
     let mut datasets: Vec<Dataset> = Vec::new();
     for (route, choice) in choices {
@@ -218,10 +229,11 @@ impl Router {
         now: Now,
         request: RequestId,
         query: Query,
+        reach: &dyn Fn(&Route) -> bool,
         out: &mut Vec<Action>,
     ) {
         self.queries
-            .insert(request, PendingQuery::new(now.monotonic, request, query, &self.config));
+            .insert(request, PendingQuery::new(now.monotonic, request, query, reach, &self.config));
         self.advance_query(now, request, out);
     }
 

@@ -1,0 +1,16 @@
+//! The provider through its public API, and the gateway example through its sockets.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[allow(dead_code, reason = "the store's tests use the rest")]
+#[path = "../store/naive.rs"]
+mod naive;
+
+mod bad_input;
+mod gateway;
+mod modes;
+mod net;
+mod process;
+mod serving;
+mod sources;
+mod split;

@@ -1,0 +1,221 @@
+//! Providers wired to each other in memory, on one fake clock.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use nostr_sansio::mesh::{self, Dialect, LinkPolicy};
+use nostr_sansio::provider::{Action, Config, Input, Mode, Provider};
+use nostr_sansio::relay::client::{self, RelayConfig};
+use nostr_sansio::relay::server;
+use nostr_sansio::router::{Query, QueryReport};
+use nostr_sansio::{LinkId, Machine, PeerId, RequestId, Seed, SourceId, VerifiedEvent, store};
+use serde_json::Value;
+
+use crate::common::{at_ms, filter};
+
+pub const REQUEST: RequestId = RequestId(7);
+
+/// A store that serves clients.
+pub fn relay_config() -> Config {
+    let mut config = Config::new(Mode::LocalOnly);
+    (config.store, config.server) = (Some(store::Config::default()), Some(Default::default()));
+    config
+}
+
+pub fn with_mesh(mut config: Config) -> Config {
+    config.mesh = Some(mesh::Config::default());
+    config
+}
+
+/// Node `n` as a relay is the source `10 + n`.
+pub fn with_relay(mut config: Config, node: usize) -> Config {
+    let url = format!("ws://127.0.0.1:{}", 1_000 + node).parse().unwrap();
+    config.client.relays.push(RelayConfig::new(relay_source(node), url));
+    config.mode = Mode::Router;
+    config
+}
+
+pub fn relay_source(node: usize) -> SourceId {
+    SourceId(10 + node as u64)
+}
+
+pub fn query(json: &str) -> Query {
+    Query::new([filter(json)])
+}
+
+pub fn events(report: &QueryReport) -> Vec<VerifiedEvent> {
+    report.events.iter().map(|found| found.event.clone()).collect()
+}
+
+#[derive(Default)]
+pub struct Net {
+    pub ms: u64,
+    pub nodes: Vec<Provider>,
+    /// These accept connections and then say nothing.
+    pub hung: BTreeSet<usize>,
+    /// These refuse connections.
+    pub down: BTreeSet<usize>,
+    queue: VecDeque<(usize, Input)>,
+    /// Each node's actions that were not for a link.
+    news: BTreeMap<usize, Vec<Action>>,
+    peers: BTreeMap<LinkId, [usize; 2]>,
+    /// From the serving end's link to its node, the dialling node and that one's link.
+    dialled: BTreeMap<LinkId, (usize, usize, LinkId)>,
+    inboxes: BTreeMap<LinkId, Vec<Value>>,
+    links: u64,
+}
+
+/// A Nostr client at a node.
+#[derive(Clone, Copy)]
+pub struct Client(usize, LinkId);
+
+impl Net {
+    pub fn new(configs: impl IntoIterator<Item = Config>) -> Self {
+        let build = |(n, config)| Provider::new(config, Seed::insecure(n)).unwrap();
+        Self { nodes: (0..).zip(configs).map(build).collect(), ..Self::default() }
+    }
+
+    /// Handles an input and all that follows from it at once.
+    pub fn send(&mut self, node: usize, input: Input) {
+        self.queue.push_back((node, input));
+        while let Some((node, input)) = self.queue.pop_front() {
+            for action in self.nodes[node].handle_input(at_ms(self.ms), input) {
+                self.carry_out(node, action);
+            }
+        }
+    }
+
+    pub fn wait(&mut self, ms: u64) {
+        let end = self.ms + ms;
+        let due = |node: &Provider| Some(node.next_deadline()?.as_micros().div_ceil(1_000));
+        loop {
+            let deadlines = self.nodes.iter().enumerate().filter_map(|(n, p)| Some((due(p)?, n)));
+            let Some((at, node)) = deadlines.min().filter(|&(at, _)| at <= end) else { break };
+            self.ms = self.ms.max(at);
+            self.send(node, Input::Tick);
+        }
+        self.ms = end;
+    }
+
+    pub fn take(&mut self, node: usize) -> Vec<Action> {
+        self.nodes[node].check_invariants();
+        self.news.remove(&node).unwrap_or_default()
+    }
+
+    pub fn delivered(&mut self, node: usize) -> Vec<VerifiedEvent> {
+        let delivered = |action| match action {
+            Action::Deliver { event, .. } => Some(event),
+            _ => None,
+        };
+        self.take(node).into_iter().filter_map(delivered).collect()
+    }
+
+    pub fn publish(&mut self, node: usize, event: &VerifiedEvent) {
+        let request = RequestId(self.fresh().0);
+        self.send(node, Input::Publish { request, event: event.clone() });
+    }
+
+    pub fn subscribe(&mut self, node: usize, json: &str) {
+        let query = query(json);
+        self.send(node, Input::Subscribe { request: REQUEST, query, with_history: false });
+    }
+
+    /// Returns the report and the milliseconds that it took.
+    pub fn ask(&mut self, node: usize, query: Query) -> (QueryReport, u64) {
+        let start = self.ms;
+        self.send(node, Input::Query { request: RequestId(0), query });
+        loop {
+            for action in self.news.remove(&node).unwrap_or_default() {
+                if let Action::QueryDone { report, .. } = action {
+                    return (report, self.ms - start);
+                }
+            }
+            assert!(self.ms < start + 60_000, "the query does not end");
+            self.wait(10);
+        }
+    }
+
+    pub fn join(&mut self, a: usize, b: usize) {
+        let (link, dialect) = (self.fresh(), Dialect::Array);
+        self.peers.insert(link, [a, b]);
+        for (node, peer) in [(a, b), (b, a)] {
+            let (peer, policy) = (PeerId(peer as u64), LinkPolicy::default());
+            self.queue.push_back((
+                node,
+                Input::Mesh(mesh::Input::LinkUp { link, peer, dialect, policy }),
+            ));
+        }
+        self.send(a, Input::Tick);
+    }
+
+    /// Ends every connection to a relay, and refuses new ones.
+    pub fn cut(&mut self, relay: usize) {
+        self.down.insert(relay);
+        for (served, (_, node, link)) in self.dialled.clone().into_iter().filter(|d| d.1.0 == relay)
+        {
+            self.dialled.remove(&served);
+            self.send(relay, Input::Client(server::Input::Disconnected { link: served }));
+            self.send(node, Input::Relay(client::Input::Disconnected { link }));
+        }
+    }
+
+    pub fn connect(&mut self, node: usize) -> Client {
+        let link = self.fresh();
+        self.send(node, Input::Client(server::Input::Connected { link }));
+        Client(node, link)
+    }
+
+    /// Returns all that the client has been sent since it last looked.
+    pub fn say(&mut self, client @ Client(node, link): Client, message: Value) -> Vec<Value> {
+        let message = message.to_string().into();
+        self.send(node, Input::Client(server::Input::Received { link, message }));
+        self.heard(client)
+    }
+
+    pub fn heard(&mut self, Client(node, link): Client) -> Vec<Value> {
+        self.nodes[node].check_invariants();
+        self.inboxes.remove(&link).unwrap_or_default()
+    }
+
+    fn fresh(&mut self) -> LinkId {
+        self.links += 1;
+        LinkId(1_000 + self.links)
+    }
+
+    fn carry_out(&mut self, node: usize, action: Action) {
+        match action {
+            Action::Mesh(mesh::Action::Send { link, record, .. }) => {
+                let other = self.peers[&link].iter().sum::<usize>() - node;
+                self.queue.push_back((other, Input::Mesh(mesh::Input::Record { link, record })));
+            }
+            Action::Relay(client::Action::Connect { relay, link, .. }) => {
+                let relay = relay.0 as usize - 10;
+                let mut answer = client::Input::Disconnected { link };
+                if !self.down.contains(&relay) {
+                    let served = self.fresh();
+                    self.dialled.insert(served, (relay, node, link));
+                    let connected = server::Input::Connected { link: served };
+                    self.queue.push_back((relay, Input::Client(connected)));
+                    answer = client::Input::Connected { link };
+                }
+                self.queue.push_back((node, Input::Relay(answer)));
+            }
+            Action::Relay(client::Action::Send { link, message, .. }) => {
+                let to = self.dialled.iter().find(|(_, ends)| (ends.1, ends.2) == (node, link));
+                if let Some((&link, &(relay, ..))) = to.filter(|to| !self.hung.contains(&to.1.0)) {
+                    let received = server::Input::Received { link, message: message.into() };
+                    self.queue.push_back((relay, Input::Client(received)));
+                }
+            }
+            Action::Client(server::Action::Send { link, message, .. }) => {
+                if let Some(&(_, node, link)) = self.dialled.get(&link) {
+                    let received = client::Input::Received { link, message: message.into() };
+                    self.queue.push_back((node, Input::Relay(received)));
+                } else {
+                    let message = serde_json::from_str(&message).unwrap();
+                    self.inboxes.entry(link).or_default().push(message);
+                }
+            }
+            news => self.news.entry(node).or_default().push(news),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Nostr clients of a provider.
+
+use nostr_sansio::provider::{Action, Config, Input};
+use nostr_sansio::router::{self, PublishOutcome};
+use nostr_sansio::{Event, Excerpt, VerifiedEvent};
+use serde_json::{Value, json};
+
+use crate::common::{EPOCH, event, note, sized_note};
+use crate::net::{Net, relay_config, relay_source, with_mesh, with_relay};
+use crate::sources::{commit, with_database};
+
+fn publish(event: &VerifiedEvent) -> Value {
+    json!(["EVENT", Event::from(event)])
+}
+
+fn delivery(event: &VerifiedEvent) -> Value {
+    json!(["EVENT", "s", Event::from(event)])
+}
+
+fn ok(event: &VerifiedEvent, accepted: bool, reason: &str) -> Value {
+    json!(["OK", event.id(), accepted, reason])
+}
+
+#[test]
+fn the_ok_and_the_spreading_wait_for_the_database() {
+    let mut net = Net::new([with_mesh(with_database(relay_config())), with_mesh(relay_config())]);
+    net.join(0, 1);
+    net.subscribe(1, "{}");
+    let (writer, reader) = (net.connect(0), net.connect(0));
+    net.say(reader, json!(["REQ", "s", { "limit": 0 }]));
+    let refused = PublishOutcome::Refused(Excerpt::new("blocked: no"));
+    let failed = PublishOutcome::Failed(Excerpt::new("/var/db is full"));
+    for (n, outcome, accepted, reason) in [
+        (1, refused, false, "blocked: no"),
+        (2, failed, false, "error: the event could not be stored"),
+        (3, PublishOutcome::Accepted, true, ""),
+    ] {
+        assert!(net.say(writer, publish(&note(n))).is_empty());
+        net.wait(1_000);
+        assert_eq!((net.heard(reader), net.delivered(1)), (vec![], vec![]));
+        assert_eq!(commit(&mut net, 0, outcome), [note(n)]);
+        assert_eq!(net.heard(writer), [ok(&note(n), accepted, reason)]);
+    }
+    assert_eq!((net.heard(reader), net.delivered(1)), (vec![delivery(&note(3))], vec![note(3)]));
+
+    net.say(writer, publish(&note(4)));
+    net.wait(5_000);
+    assert_eq!(net.heard(writer), [ok(&note(4), false, "error: the event could not be stored")]);
+}
+
+#[test]
+fn a_database_that_cannot_be_read_is_not_taken_for_an_empty_one() {
+    let mut net = Net::new([with_database(relay_config())]);
+    let client = net.connect(0);
+    net.say(client, json!(["REQ", "s", {}]));
+    let Action::Source(router::Action::Fetch { attempt, .. }) = net.take(0)[0] else { panic!() };
+    net.send(0, Input::Source(router::Input::Failed { attempt, reason: Excerpt::new("disk") }));
+    let closed = json!(["CLOSED", "s", "error: the stored events cannot be read"]);
+    assert_eq!(net.heard(client), [closed]);
+}
+
+#[test]
+fn eose_says_finish_only_when_nothing_is_left_out() {
+    let mut net = Net::new([relay_config()]);
+    let client = net.connect(0);
+    assert_eq!(net.say(client, publish(&note(1))), [ok(&note(1), true, "")]);
+    let again = ok(&note(1), true, "duplicate: already stored");
+    assert_eq!(net.say(client, publish(&note(1))), [again]);
+    for (limit, eose) in [(1, json!(["EOSE", "s"])), (2, json!(["EOSE", "s", ["finish"]]))] {
+        let answer = net.say(client, json!(["REQ", "s", { "limit": limit }]));
+        assert_eq!(answer, [delivery(&note(1)), eose]);
+    }
+}
+
+#[test]
+fn a_client_reads_and_writes_through_an_upstream_relay() {
+    let mut gateway = with_relay(with_mesh(relay_config()), 1);
+    gateway.share = true;
+    let mut net = Net::new([gateway, relay_config(), with_mesh(relay_config())]);
+    net.join(0, 2);
+    net.subscribe(2, "{}");
+    net.publish(1, &event(1, 1, EPOCH - 5, &[], "history"));
+    let client = net.connect(0);
+    net.say(client, json!(["REQ", "s", {}]));
+    net.wait(1_000);
+    net.heard(client);
+
+    net.publish(1, &note(1));
+    assert_eq!(net.heard(client), [delivery(&note(1))]);
+    assert_eq!(net.say(client, publish(&note(2))), [ok(&note(2), true, ""), delivery(&note(2))]);
+    net.publish(2, &note(3));
+    assert_eq!(net.heard(client), [delivery(&note(3))]);
+    assert_eq!(net.delivered(2), [1, 2, 3].map(note));
+    let upstream = net.nodes[1].store().unwrap();
+    let has = |n| upstream.get(EPOCH.into(), &note(n).id()).is_some();
+    assert!(has(2) && !has(3), "a peer's event is not ours to publish");
+
+    net.say(client, json!(["CLOSE", "s"]));
+    assert_eq!(net.nodes[0].retained_state().requests, 0);
+    assert_eq!(net.nodes[1].retained_state().server.unwrap().subscriptions, 0);
+}
+
+#[test]
+fn an_upstream_relay_that_is_down_delays_no_ok_and_is_reported() {
+    let mut net = Net::new([with_relay(relay_config(), 1), relay_config()]);
+    net.cut(1);
+    let client = net.connect(0);
+    assert_eq!(net.say(client, publish(&note(1))), [ok(&note(1), true, "")]);
+    net.wait(10_000);
+    let news = net.take(0);
+    assert!(matches!(news[..], [Action::NotPassedOn { source, .. }] if source == relay_source(1)));
+}
+
+#[test]
+fn without_a_local_index_the_relays_answer_is_the_ok() {
+    let mut proxy = with_relay(Config::default(), 1);
+    proxy.server = Some(Default::default());
+    let mut net = Net::new([proxy, relay_config()]);
+    let (client, early) = (net.connect(0), event(1, 1, EPOCH + 1_000, &[], ""));
+    assert_eq!(net.say(client, publish(&note(1))), [ok(&note(1), true, "")]);
+    let reason = "invalid: the event is dated too far in the future";
+    assert_eq!(net.say(client, publish(&early)), [ok(&early, false, reason)]);
+}
+
+#[test]
+fn an_event_that_the_mesh_cannot_carry_is_refused() {
+    let mut config = with_mesh(relay_config());
+    config.mesh.as_mut().unwrap().max_event_bytes = 1_000;
+    let mut net = Net::new([config]);
+    let (client, fits, over) = (net.connect(0), sized_note(1, 1_000), sized_note(2, 1_001));
+    assert_eq!(net.say(client, publish(&fits)), [ok(&fits, true, "")]);
+    let refusal = ok(&over, false, "invalid: an event has at most 1000 bytes");
+    assert_eq!(net.say(client, publish(&over)), [refusal]);
+}

@@ -1,0 +1,263 @@
+//! An application's requests, across the store, the mesh, relays and a source of its own.
+
+use nostr_sansio::filter::{Decision, EventRule};
+use nostr_sansio::provider::{Action, Config, Input, Mode, Provider};
+use nostr_sansio::relay::client;
+use nostr_sansio::router::DeliveryStatus::{Active, Closed};
+use nostr_sansio::router::{self, FetchOutcome, PublishOutcome, Refusal, Route, SourceKind};
+use nostr_sansio::{Excerpt, Machine, RequestId, Seed, SourceId, VerifiedEvent};
+
+use crate::common::{EPOCH, at_ms, event, filter, note};
+use crate::net::{Net, REQUEST, events, query, relay_config, relay_source, with_mesh, with_relay};
+
+#[test]
+fn an_event_that_every_source_brings_is_delivered_once_and_kept() {
+    let node = || with_relay(with_mesh(relay_config()), 2);
+    let mut net = Net::new([node(), node(), relay_config()]);
+    net.join(0, 1);
+    (0..2).for_each(|node| net.subscribe(node, "{}"));
+    net.publish(1, &note(1));
+    net.wait(1_000);
+    assert_eq!(net.delivered(0), [note(1)]);
+    let news = net.take(1);
+    assert_eq!(news.iter().filter(|action| matches!(action, Action::Deliver { .. })).count(), 1);
+    let Some(Action::PublishDone { report, .. }) =
+        news.iter().find(|action| matches!(action, Action::PublishDone { .. }))
+    else {
+        panic!("{news:?}")
+    };
+    assert_eq!(report.to_string(), "0: accepted; 1: accepted; 12: accepted");
+
+    let (report, _) = net.ask(0, query("{}"));
+    let sources: Vec<_> = report.events[0].provenance.iter().map(|from| from.source).collect();
+    assert_eq!(sources, [Provider::STORE, Provider::MESH, relay_source(2)]);
+
+    net.send(0, Input::Close { request: REQUEST });
+    net.publish(1, &note(2));
+    assert_eq!(net.delivered(0), []);
+    assert_eq!(net.nodes[2].retained_state().server.unwrap().subscriptions, 1);
+    assert_eq!(net.nodes[0].retained_state().requests, 0);
+}
+
+#[test]
+fn a_request_id_is_free_only_once_its_request_is_over() {
+    let mut net = Net::new([relay_config()]);
+    net.subscribe(0, "{}");
+    net.take(0);
+    net.send(0, Input::Publish { request: REQUEST, event: note(1) });
+    assert!(matches!(net.take(0)[..], [Action::Refused { reason: Refusal::InUse, .. }]));
+    net.send(0, Input::Close { request: REQUEST });
+    assert_eq!(net.nodes[0].status(REQUEST), None);
+    net.send(0, Input::Publish { request: REQUEST, event: note(1) });
+    assert!(matches!(net.take(0)[..], [_, Action::PublishDone { request: REQUEST, .. }]));
+}
+
+#[test]
+fn a_subscription_outlasts_a_relays_long_outage_with_no_loss_or_repeat() {
+    let mut app = with_relay(Config::default(), 1);
+    app.mode = Mode::DirectRelay;
+    let mut net = Net::new([app, relay_config()]);
+    net.subscribe(0, "{}");
+    net.publish(1, &note(1));
+    assert_eq!(net.delivered(0), [note(1)]);
+
+    net.cut(1);
+    let backdated = event(1, 1, EPOCH - 500, &[], "");
+    net.publish(1, &backdated);
+    net.wait(300_000);
+    assert_eq!(net.nodes[0].status(REQUEST).unwrap().overall, Closed);
+    net.down.clear();
+    net.wait(30_000);
+    assert_eq!(net.delivered(0), [backdated]);
+    assert_eq!(net.nodes[0].status(REQUEST).unwrap().overall, Active);
+}
+
+#[test]
+fn a_relays_demand_for_auth_reaches_the_embedder_and_its_answer_the_relay() {
+    let mut config = with_relay(Config::default(), 1);
+    config.client.relays[0].authenticate = true;
+    let mut provider = Provider::new(config, Seed::insecure(1)).unwrap();
+    let mut step = |input| provider.handle_input(at_ms(0), input).pop();
+    let connect = step(Input::Publish { request: REQUEST, event: note(1) });
+    let Some(Action::Relay(client::Action::Connect { link, .. })) = connect else { panic!() };
+    let says = |text: String| Input::Relay(client::Input::Received { link, message: text.into() });
+    step(Input::Relay(client::Input::Connected { link }));
+    step(says(r#"["AUTH","riddle"]"#.into()));
+    let sign = step(says(format!(r#"["OK","{}",false,"auth-required: who?"]"#, note(1).id())));
+    let Some(Action::Relay(client::Action::Sign { relay, request, .. })) = sign else { panic!() };
+    let tags: [&[&str]; 2] = [&["relay", "ws://127.0.0.1:1001"], &["challenge", "riddle"]];
+    let answer = event(1, 22_242, EPOCH, &tags, "");
+    step(Input::Relay(client::Input::Signed { relay, request, event: Some(answer.clone()) }));
+    step(says(format!(r#"["OK","{}",true,""]"#, answer.id())));
+    let done = step(says(format!(r#"["OK","{}",true,""]"#, note(1).id())));
+    assert!(matches!(done, Some(Action::PublishDone { report, .. }) if report.is_accepted()));
+}
+
+/// A node with no store, which hears only what it asks for.
+fn narrow() -> Config {
+    let mut config = with_mesh(Config::default());
+    config.mesh.as_mut().unwrap().filters.clear();
+    config
+}
+
+fn mesh_outcome(report: &router::QueryReport) -> FetchOutcome {
+    report.fetches().find(|fetch| fetch.source == Provider::MESH).unwrap().outcome.clone()
+}
+
+#[test]
+fn a_mesh_query_ends_on_a_window_only_with_old_peers() {
+    for (upgrade, outcome) in
+        [(false, (FetchOutcome::WindowEnded, 500)), (true, (FetchOutcome::Complete, 0))]
+    {
+        let mut peer = with_mesh(Config::default());
+        peer.mesh.as_mut().unwrap().upgrade = upgrade;
+        let mut net = Net::new([narrow(), peer]);
+        assert!(net.ask(0, query("{}")).0.is_complete(), "there is nobody to wait for");
+        net.publish(1, &note(1));
+        net.publish(1, &event(1, 7, EPOCH, &[], ""));
+        net.join(0, 1);
+        // The second time, the mesh delivers nothing.
+        for _ in 0..2 {
+            let (report, ms) = net.ask(0, query(r#"{"kinds":[1]}"#));
+            assert_eq!(
+                (events(&report), (mesh_outcome(&report), ms)),
+                (vec![note(1)], outcome.clone())
+            );
+        }
+        let mesh = net.nodes[0].retained_state().mesh.unwrap();
+        assert_eq!((mesh.cached_events, mesh.own_subscriptions), (1, 0));
+    }
+}
+
+#[test]
+fn stored_events_are_offered_to_peers_only_if_shared_and_never_if_protected() {
+    for share in [false, true] {
+        let mut peer = with_mesh(relay_config());
+        peer.share = share;
+        let mut net = Net::new([narrow(), peer]);
+        net.publish(1, &note(1));
+        net.publish(1, &event(1, 1, EPOCH, &[&["-"]], ""));
+        net.wait(700_000);
+        net.join(0, 1);
+        let (report, _) = net.ask(0, query("{}"));
+        assert_eq!(events(&report), Vec::from_iter(share.then(|| note(1))));
+        assert!(report.is_complete());
+        assert_eq!(net.nodes[1].retained_state().mesh.unwrap().cached_events, usize::from(share));
+    }
+}
+
+#[test]
+fn a_peer_that_is_offered_only_part_of_a_store_is_not_told_that_it_has_all() {
+    let mut peer = with_mesh(relay_config());
+    peer.share = true;
+    let mut net = Net::new([narrow(), peer]);
+    (0..1_001).for_each(|n| net.publish(1, &note(n)));
+    net.wait(700_000);
+    net.join(0, 1);
+    let (report, _) = net.ask(0, query("{}"));
+    assert_eq!((report.events.len(), mesh_outcome(&report)), (1_000, FetchOutcome::WindowEnded));
+    assert!(net.ask(0, query(r#"{"limit":5}"#)).0.is_complete());
+}
+
+#[test]
+fn the_mesh_does_not_relay_what_is_protected_or_against_policy() {
+    let (mut careless, mut middle) = (with_mesh(Config::default()), with_mesh(relay_config()));
+    careless.router.forward_protected = true;
+    let drop = Decision::Drop { reason: Excerpt::new("no reactions") };
+    middle.router.policy.events.rules.push(EventRule::new(filter(r#"{"kinds":[7]}"#), drop));
+    let mut net = Net::new([careless, middle, with_mesh(Config::default())]);
+    net.join(0, 1);
+    net.join(1, 2);
+    net.subscribe(2, "{}");
+    for event in [event(1, 1, EPOCH, &[&["-"]], ""), event(1, 7, EPOCH, &[], ""), note(1)] {
+        net.publish(0, &event);
+    }
+    net.wait(1_000);
+    assert_eq!(net.delivered(2), [note(1)]);
+    assert_eq!(net.nodes[1].retained_state().mesh.unwrap().cached_events, 1);
+}
+
+#[test]
+fn what_is_known_here_to_be_deleted_makes_room_for_the_next_event() {
+    let mut net = Net::new([with_relay(relay_config(), 1), relay_config()]);
+    let [new, old] = [0, 1].map(|age| event(1, 1, EPOCH - age, &[], ""));
+    [&new, &old].into_iter().for_each(|event| net.publish(1, event));
+    let deletion = event(1, 5, EPOCH, &[&["e", &new.id().to_hex()]], "");
+    let export = format!(r#"{{"version":1,"events":[{}]}}"#, deletion.as_json());
+    net.send(0, Input::Restore(export.into()));
+    assert!(matches!(&net.take(0)[..], [Action::Restored(Ok(restored))] if restored.stored == 1));
+    let (report, _) = net.ask(0, query(r#"{"kinds":[1],"limit":1}"#));
+    assert_eq!((events(&report), report.is_complete()), (vec![old], true));
+}
+
+#[test]
+fn events_wait_in_order_for_a_busy_mesh() {
+    let mut small = with_mesh(Config::default());
+    let mesh = small.mesh.as_mut().unwrap();
+    // Every offer on an array link is answered, so only the paused peer holds the four places.
+    (mesh.max_cached_events, mesh.upgrade) = (4, false);
+    let mut net = Net::new([small, with_mesh(Config::default())]);
+    net.join(0, 1);
+    net.subscribe(1, "{}");
+    net.send(1, Input::Mesh(nostr_sansio::mesh::Input::PauseFetching));
+    let notes: Vec<_> = (0..20).map(note).collect();
+    notes.iter().for_each(|event| net.publish(0, event));
+    assert!(net.nodes[0].retained_state().mesh_backlog >= 16);
+    net.send(1, Input::Mesh(nostr_sansio::mesh::Input::ResumeFetching));
+    net.wait(1_000);
+    assert_eq!(net.delivered(1), notes);
+    assert_eq!(net.nodes[0].retained_state().mesh_backlog, 0);
+}
+
+pub const DATABASE: SourceId = SourceId(2);
+
+pub fn with_database(mut config: Config) -> Config {
+    config.store = None;
+    config.router.routes.push(Route::new(DATABASE, SourceKind::LocalIndex));
+    config
+}
+
+/// Answers the writes that wait for the database, and returns their events.
+pub fn commit(net: &mut Net, node: usize, outcome: PublishOutcome) -> Vec<VerifiedEvent> {
+    let mut written = Vec::new();
+    for action in net.take(node) {
+        if let Action::Source(router::Action::Publish { attempt, event, .. }) = action {
+            let outcome = outcome.clone();
+            net.send(node, Input::Source(router::Input::Published { attempt, outcome }));
+            written.push(event);
+        }
+    }
+    written
+}
+
+#[test]
+fn peers_wait_for_a_slow_database_and_lose_nothing() {
+    let mut net =
+        Net::new([with_mesh(with_database(Config::default())), with_mesh(Config::default())]);
+    (0..2_000).for_each(|n| net.publish(1, &note(n)));
+    net.join(0, 1);
+    net.wait(1_000);
+    let first = commit(&mut net, 0, PublishOutcome::Accepted).len();
+    assert!((1_024..2_000).contains(&first), "{first}");
+    net.wait(1_000);
+    assert_eq!(first + commit(&mut net, 0, PublishOutcome::Accepted).len(), 2_000);
+}
+
+#[test]
+fn a_source_of_the_embedders_is_subscribed_heard_and_cancelled() {
+    let (mut config, source) = (relay_config(), SourceId(5));
+    config.router.routes.push(Route::new(source, SourceKind::FipsEndpoint));
+    let mut net = Net::new([config]);
+    net.subscribe(0, "{}");
+    let Action::Source(router::Action::Subscribe { attempt, .. }) = net.take(0)[0] else {
+        panic!()
+    };
+    net.send(0, Input::Source(router::Input::Events { attempt, events: vec![note(1)] }));
+    net.send(0, Input::Source(router::Input::Heard { source, event: note(2) }));
+    assert_eq!(net.delivered(0), [note(1), note(2)]);
+    assert_eq!(net.nodes[0].retained_state().store.unwrap().events, 2);
+    net.send(0, Input::Close { request: RequestId(8) });
+    assert_eq!(net.take(0), []);
+    net.send(0, Input::Close { request: REQUEST });
+    assert!(matches!(net.take(0)[..], [Action::Source(router::Action::Cancel { .. })]));
+}
