@@ -15,15 +15,15 @@ mod plot;
 #[path = "simulate/svg.rs"]
 mod svg;
 
-use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Parser, ValueEnum};
 use nostr_sansio::mesh;
-use nostr_sansio::sim::{Report, Scenario, Simulation, Workload};
+use nostr_sansio::sim::{Error, Report, Scenario, Simulation, Workload};
 
 /// Simulates a network of meshes. The same arguments give the same output.
 #[derive(Parser)]
@@ -74,6 +74,12 @@ struct Args {
     /// Plot how fast events spread, beside a flood
     #[arg(long, value_name = "FILE.svg", conflicts_with = "goals")]
     plot: Option<PathBuf>,
+    /// Write the trace of the node at fault, or of --trace-node if the run passes
+    #[arg(long, value_name = "FILE", conflicts_with = "goals")]
+    trace: Option<PathBuf>,
+    /// The node to trace in a run that passes
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "trace")]
+    trace_node: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -126,6 +132,10 @@ impl Args {
 fn main() -> ExitCode {
     match run(&Args::parse(), &mut io::stdout().lock()) {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading has seen enough.
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) => {
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("simulate: {error:#}");
             ExitCode::FAILURE
@@ -143,7 +153,10 @@ fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     };
     let mut scenario = args.scenario(name)?;
     args.set_workload(&mut scenario)?;
-    let report = Simulation::new(&scenario).on_progress(progress()).run()?;
+    let report = match &args.trace {
+        Some(path) => run_traced(&scenario, args.trace_node, path)?,
+        None => Simulation::new(&scenario).on_progress(progress()).run()?,
+    };
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&report)?)?;
     } else {
@@ -154,6 +167,23 @@ fn run(args: &Args, out: &mut impl Write) -> Result<()> {
             .with_context(|| format!("cannot write {path:?}"))?;
     }
     Ok(())
+}
+
+fn run_traced(scenario: &Scenario, mut node: usize, path: &Path) -> Result<Report> {
+    let mut trace = String::new();
+    let mut run =
+        |node| Simulation::new(scenario).on_progress(progress()).with_trace(node, &mut trace).run();
+    let outcome = match run(node) {
+        Err(Error::Config(error)) => return Err(error.into()),
+        Err(Error::Failed(failure)) if failure.node != node => {
+            node = failure.node;
+            run(node)
+        }
+        outcome => outcome,
+    };
+    std::fs::write(path, trace).with_context(|| format!("cannot write {path:?}"))?;
+    eprintln!("simulate: wrote the trace of node {node} to {path:?}");
+    Ok(outcome?)
 }
 
 /// Says nothing during a short run. On a terminal the line is overwritten in place.

@@ -40,6 +40,7 @@ impl Engine<'_, '_> {
             },
             seed: self.scenario.rng(&format!("node {node} start {}", host.starts)).random(),
             shared_checks: self.shared_checks.clone(),
+            journal: None,
             measure_from: Instant::ZERO + self.plan.measure_from,
             calm_from: Instant::ZERO + self.plan.calm_from,
         })?);

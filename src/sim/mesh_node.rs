@@ -2,21 +2,24 @@
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::Rc;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
 use bytes::Bytes;
 
-use super::{Effect, Gauge, Node};
+use super::{Effect, Gauge, Node, Setup};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::machine::Machine;
-use crate::mesh::{
-    Action, Admission, Config, Input, Mesh, Offence, PublishError, Snapshot, Verdict,
-};
+use crate::mesh::{Action, Admission, Input, Mesh, Offence, PublishError, Snapshot, Verdict};
 use crate::seed::Seed;
 use crate::time::{Instant, Now};
+use crate::trace;
+
+/// Where a traced node writes. It outlives the node, and so holds the input that made it panic.
+pub(super) type Journal = Rc<RefCell<String>>;
 
 /// The exact bytes that have verified in this run, at any node.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +39,8 @@ impl SharedChecks {
 #[derive(Debug)]
 pub(super) struct MeshNode {
     mesh: Mesh,
-    checks: SharedChecks,
+    checks: Option<SharedChecks>,
+    journal: Option<Journal>,
     /// What the mesh has yet to take. It is tried in order, at once or when the mesh is ready.
     unpublished: VecDeque<(RequestId, VerifiedEvent)>,
     is_busy: bool,
@@ -45,17 +49,18 @@ pub(super) struct MeshNode {
 }
 
 impl MeshNode {
-    pub(super) fn new(
-        mut config: Config,
-        seed: Seed,
-        shared_checks: Option<SharedChecks>,
-    ) -> Result<Self, ConfigError> {
-        if shared_checks.is_some() {
+    pub(super) fn new(setup: &Setup) -> Result<Self, ConfigError> {
+        let (mut config, seed) = (setup.config.clone(), Seed::insecure(setup.seed));
+        if setup.shared_checks.is_some() {
             config.admission = Admission::Delegated;
+        }
+        if let Some(journal) = &setup.journal {
+            journal.replace(trace::header::<Mesh>(&config, seed).expect("a config is plain data"));
         }
         Ok(Self {
             mesh: Mesh::new(config, seed)?,
-            checks: shared_checks.unwrap_or_default(),
+            checks: setup.shared_checks.clone(),
+            journal: setup.journal.clone(),
             unpublished: VecDeque::new(),
             is_busy: false,
             inputs: VecDeque::new(),
@@ -83,7 +88,11 @@ impl MeshNode {
                 out.push(Effect::Charge(peer, Excerpt::new(offence)));
             }
             Action::Admit { request, json, .. } => {
-                self.inputs.push_back(Input::Verdict { request, verdict: self.checks.judge(json) });
+                let verdict = match &self.checks {
+                    Some(shared) => shared.judge(json),
+                    None => VerifiedEvent::from_json(json).into(),
+                };
+                self.inputs.push_back(Input::Verdict { request, verdict });
             }
             Action::Published { result: Err(PublishError::Busy), .. } => self.is_busy = true,
             Action::Published { request, result } => {
@@ -104,7 +113,13 @@ impl Node for MeshNode {
         }
         let mut actions = core::mem::take(&mut self.actions);
         while let Some(input) = self.next_input() {
-            self.mesh.handle_input_into(now, input, &mut actions);
+            if let Some(journal) = &self.journal {
+                let write = |line: &str| journal.borrow_mut().push_str(line);
+                trace::record(&mut self.mesh, now, input, &mut actions, write)
+                    .expect("inputs and actions are plain data");
+            } else {
+                self.mesh.handle_input_into(now, input, &mut actions);
+            }
             actions.drain(..).for_each(|action| self.carry_out(action, out));
         }
         self.actions = actions;

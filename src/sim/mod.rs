@@ -40,11 +40,13 @@ mod topology;
 mod workload;
 
 use alloc::boxed::Box;
+use alloc::string::String;
 use core::fmt;
 
 use self::engine::Engine;
 pub use self::error::{Error, Failure, Violation};
 pub use self::hostile::{Attack, Hostile};
+use self::mesh_node::Journal;
 pub use self::node::{Effect, Gauge, Node, Setup};
 use self::plan::Plan;
 pub use self::report::Report;
@@ -58,6 +60,7 @@ pub struct Simulation<'a> {
     scenario: &'a Scenario,
     build: Box<Build<'a>>,
     progress: Box<dyn FnMut(f64) + 'a>,
+    trace: Option<(usize, &'a mut String)>,
 }
 
 type Build<'a> = dyn FnMut(Setup) -> Result<Box<dyn Node>, ConfigError> + 'a;
@@ -65,7 +68,12 @@ type Build<'a> = dyn FnMut(Setup) -> Result<Box<dyn Node>, ConfigError> + 'a;
 impl<'a> Simulation<'a> {
     /// A run in which every node is what [`Setup::into_node`] makes.
     pub fn new(scenario: &'a Scenario) -> Self {
-        Self { scenario, build: Box::new(Setup::into_node), progress: Box::new(|_| {}) }
+        Self {
+            scenario,
+            build: Box::new(Setup::into_node),
+            progress: Box::new(|_| {}),
+            trace: None,
+        }
     }
 
     /// Makes each node with `build`, at the start and after each of its restarts.
@@ -83,10 +91,28 @@ impl<'a> Simulation<'a> {
         Self { progress: Box::new(progress), ..self }
     }
 
+    /// Leaves in `trace` a [trace](crate::trace) of this node's mesh, from its last start to the end
+    /// of the run. To see what led to a [`Failure`], run the scenario again and trace its node.
+    #[must_use]
+    pub fn with_trace(self, node: usize, trace: &'a mut String) -> Self {
+        Self { trace: Some((node, trace)), ..self }
+    }
+
     /// Runs to the end, or to the first step that breaks a rule.
     pub fn run(mut self) -> Result<Report, Error> {
         let plan = Plan::draw(self.scenario)?;
-        Engine::new(self.scenario, &plan, &mut self.build).run(&mut self.progress)
+        let (traced, journal) = (self.trace.as_ref().map(|(node, _)| *node), Journal::default());
+        let exists = traced.is_none_or(|node| node < self.scenario.nodes);
+        ConfigError::require(exists, "nodes", "must include the node to trace")?;
+        let mut build = |setup: Setup| {
+            let journal = (Some(setup.node) == traced).then(|| journal.clone());
+            (self.build)(Setup { journal, ..setup })
+        };
+        let outcome = Engine::new(self.scenario, &plan, &mut build).run(&mut self.progress);
+        if let Some((_, trace)) = self.trace {
+            *trace = journal.take();
+        }
+        outcome
     }
 }
 

@@ -8,11 +8,10 @@ use bytes::Bytes;
 
 use super::Attack;
 use super::hostile::HostileNode;
-use super::mesh_node::{MeshNode, SharedChecks};
+use super::mesh_node::{Journal, MeshNode, SharedChecks};
 use crate::error::{ConfigError, Excerpt};
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::mesh::{Config, Input, Snapshot};
-use crate::seed::Seed;
 use crate::time::{Instant, Now};
 
 /// A participant in a run: a mesh, something that wraps one, or another implementation.
@@ -82,6 +81,7 @@ pub struct Setup {
     /// For its own random choices. It differs after each restart.
     pub seed: u64,
     pub(super) shared_checks: Option<SharedChecks>,
+    pub(super) journal: Option<Journal>,
     pub(super) measure_from: Instant,
     pub(super) calm_from: Instant,
 }
@@ -89,8 +89,7 @@ pub struct Setup {
 impl Setup {
     /// A [`Mesh`](crate::mesh::Mesh), which carries out its attack if it has one.
     pub fn into_node(self) -> Result<Box<dyn Node>, ConfigError> {
-        let seed = Seed::insecure(self.seed);
-        let node = MeshNode::new(self.config.clone(), seed, self.shared_checks.clone())?;
+        let node = MeshNode::new(&self)?;
         Ok(match self.attack {
             None | Some(Attack::Custom) => Box::new(node),
             Some(attack) => Box::new(HostileNode::new(node, attack, &self)),

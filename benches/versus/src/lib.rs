@@ -1,1 +1,3 @@
 //! Measures this crate beside `nostr-pubsub`.
+
+pub mod rival;
