@@ -45,7 +45,7 @@ struct Args {
     /// Links per node [default: 8; with --goals, 8, 16 and 32]
     #[arg(long, value_name = "D")]
     degree: Option<usize>,
-    /// What the nodes speak [default: array; with --goals, each]
+    /// What the nodes speak [default: compact; with --goals, each]
     #[arg(long, value_name = "NAME")]
     dialect: Option<Dialect>,
     /// The seed, or with --goals the first one
@@ -86,12 +86,15 @@ struct Args {
 enum Dialect {
     Array,
     Envelope,
+    /// Array links that upgrade
+    Compact,
 }
 
 impl Dialect {
     fn apply(self, scenario: &mut Scenario) {
+        scenario.config.upgrade = self == Self::Compact;
         scenario.dialect = match self {
-            Self::Array => mesh::Dialect::Array,
+            Self::Array | Self::Compact => mesh::Dialect::Array,
             Self::Envelope => mesh::Dialect::Envelope,
         };
     }
@@ -106,7 +109,7 @@ impl Args {
         scenario.degree = self.degree.unwrap_or(scenario.degree);
         scenario.seed = self.seed;
         scenario.share_signature_checks = !self.verify_inline;
-        self.dialect.unwrap_or(Dialect::Array).apply(&mut scenario);
+        self.dialect.unwrap_or(Dialect::Compact).apply(&mut scenario);
         Ok(scenario)
     }
 

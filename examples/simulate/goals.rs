@@ -23,29 +23,47 @@ const SCENARIOS: [&str; 10] = [
     "star",
 ];
 
+/// These have goals in the compact dialect at degree 8 only.
+const LEASE_SCENARIOS: [&str; 3] = ["repeating-authors", "new-authors", "repeating-hostile"];
+
 /// The least delivery and the most of everything else. `None` is only reported.
 struct Goal {
     delivery: f64,
-    copies: f64,
+    copies: Option<f64>,
     wire: Option<f64>,
     latency: Option<f64>,
 }
 
 impl Goal {
     fn of(scenario: &Scenario) -> Self {
-        let usual = Self { delivery: 1.0, copies: 1.10, wire: None, latency: None };
+        let usual = Self { delivery: 1.0, copies: Some(1.10), wire: None, latency: None };
+        let all = |copies, wire, latency| Self {
+            copies: Some(copies),
+            wire,
+            latency: Some(latency),
+            ..usual
+        };
         let at_degree_8 = |limit| (scenario.degree == 8).then_some(limit);
-        match scenario.name.as_str() {
+        let goal = match scenario.name.as_str() {
             "clean" => {
                 // What `nostr-pubsub` 0.1.20 sends with its fanout tuned to the degree.
                 let mut rival = DEGREES.into_iter().zip([6.1, 9.6, 16.1]);
                 let wire = rival.find(|(degree, _)| *degree == scenario.degree).map(|row| row.1);
-                Self { copies: 1.02, wire, latency: at_degree_8(3.2), ..usual }
+                Self { copies: Some(1.02), wire, latency: at_degree_8(3.2), ..usual }
             }
             "loss" => Self { delivery: 0.999, ..usual },
             "never-serve" | "wrong-size" => Self { latency: at_degree_8(5.0), ..usual },
-            "star" => Self { copies: 1.0, ..usual },
+            "star" => Self { copies: Some(1.0), ..usual },
+            "repeating-authors" => return all(1.05, Some(1.3), 1.25),
+            "new-authors" => return all(1.05, Some(1.4), 2.9),
+            "repeating-hostile" => return all(1.3, None, 2.0),
             _ => usual,
+        };
+        // Pushing trades copies for time, so elsewhere the compact dialect is held to delivery.
+        if scenario.config.upgrade {
+            Self { copies: None, wire: None, latency: None, ..goal }
+        } else {
+            goal
         }
     }
 
@@ -60,7 +78,7 @@ impl Goal {
         let mut cells =
             cell(percent(lowest), is_met, Some(format!("≥ {}", percent(self.delivery))));
         for (figure, limit, digits) in [
-            (worst(|report| report.copies), Some(self.copies), 3),
+            (worst(|report| report.copies), self.copies, 3),
             (worst(|report| report.wire_ratio), self.wire, 2),
             (worst(|report| report.latency_ratio), self.latency, 2),
         ] {
@@ -87,6 +105,11 @@ fn rows(args: &Args, filter: &str) -> Result<Vec<Scenario>> {
     let degrees = args.degree.map_or(DEGREES.to_vec(), |only| vec![only]);
     let mut rows = Vec::new();
     for dialect in dialects {
+        if dialect == Dialect::Compact && degrees.contains(&8) {
+            for name in LEASE_SCENARIOS.into_iter().filter(|name| name.contains(filter)) {
+                rows.push(args.scenario(name)?);
+            }
+        }
         for name in SCENARIOS.into_iter().filter(|name| name.contains(filter)) {
             let mut scenario = args.scenario(name)?;
             dialect.apply(&mut scenario);

@@ -39,7 +39,9 @@ pub fn spread(report: &Report) -> String {
     }
     let caption = "share of deliveries, by milliseconds since publication";
     svg.text(((LEFT + RIGHT) / 2.0, BOTTOM + 38.0), "text-anchor='middle'", caption);
-    for (((name, curve), colour), offset) in curves.into_iter().zip(COLOURS).zip([0.0, 80.0]) {
+    for (((name, curve), colour), offset) in
+        curves.into_iter().zip([COLOURS[0], COLOURS[5]]).zip([0.0, 80.0])
+    {
         let points = curve.iter().zip(0..100).map(|(&ms, p)| (x(ms), y(f64::from(p) / 100.0)));
         svg.line(points, colour, 2.5);
         svg.key((LEFT + offset, 72.0), colour, name);

@@ -1,7 +1,7 @@
 //! The few shapes that the plots need.
 
 /// Told apart with any kind of colour vision.
-pub const COLOURS: [&str; 6] = ["#0072b2", "#999999", "#d55e00", "#e69f00", "#cc79a7", "#009e73"];
+pub const COLOURS: [&str; 6] = ["#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#cc79a7", "#999999"];
 
 pub type Point = (f64, f64);
 

@@ -184,8 +184,10 @@ impl<'a, 'b> Engine<'a, 'b> {
         let bytes = (length_prefix(&record).len() + record.len()) as u64;
         self.tally.sent(self.elapsed(), node, bytes);
         let transit = self.connections.transmit(self.agenda.now(), link, node, bytes);
+        let vanishes = self.loss.random_bool(self.scenario.links.silent_loss);
         match &transit {
-            Some(transit) if !self.loss.random_bool(self.scenario.links.silent_loss) => {
+            // The upgrade relies on a stream's order: its marker has to come before what follows.
+            Some(transit) if !vanishes || transit.is_first && self.scenario.config.upgrade => {
                 let arrival = Happening::Arrive { link, node: transit.to, record };
                 self.agenda.add(transit.arrives_at, arrival);
             }

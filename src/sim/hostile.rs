@@ -23,6 +23,7 @@ use crate::id::{LinkId, PeerId};
 use crate::mesh::Input;
 use crate::time::{Instant, Now};
 use crate::wire::Inventory;
+use crate::wire::compact::Offer;
 
 /// What a hostile node does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +116,7 @@ pub(super) struct HostileNode {
 #[derive(Debug)]
 struct Victim {
     peer: PeerId,
-    /// What the mesh last wrote to it, and so what our own records have to look like.
+    /// How our own records are written. It follows the mesh's upgrade.
     format: Format,
     wants: BTreeSet<EventId>,
 }
@@ -150,14 +151,14 @@ impl HostileNode {
     }
 
     /// Tells everyone but the source, once.
-    fn announce(&mut self, mut offer: Inventory, source: Option<LinkId>, out: &mut Vec<Effect>) {
-        if !self.announced.insert(offer.event_id) {
+    fn announce(&mut self, mut offer: Offer, source: Option<LinkId>, out: &mut Vec<Effect>) {
+        if !self.announced.insert(offer.inventory.event_id) {
             return;
         }
-        let mesh = self.inner.mesh();
-        offer.hops = if self.attack == Attack::LowHops { 1 } else { mesh.config().max_hops };
-        offer.payload_bytes =
-            offer.payload_bytes.saturating_add((self.attack == Attack::WrongSize).into());
+        let (mesh, claim) = (self.inner.mesh(), &mut offer.inventory);
+        claim.hops = if self.attack == Attack::LowHops { 1 } else { mesh.config().max_hops };
+        claim.payload_bytes =
+            claim.payload_bytes.saturating_add((self.attack == Attack::WrongSize).into());
         for (&link, victim) in self.links.iter().filter(|(link, _)| Some(**link) != source) {
             let record = victim.format.offer(mesh, victim.peer, &offer);
             out.extend(record.map(|record| Effect::Send(link, record)));
@@ -212,12 +213,16 @@ impl HostileNode {
                 Attack::SubscriptionFlood(_) => {
                     let filter = Filter::new().since(Timestamp::from_secs(self.flooded));
                     let name = rng.random_range(0..FLOOD_SUBSCRIPTIONS);
-                    Some(victim.format.subscription(name, filter))
+                    Some(records::subscription(name, filter))
                 }
                 _ => {
                     let (kind, hops) = (Kind::TextNote, mesh.config().max_hops);
-                    let offer = Inventory { event_id, kind, payload_bytes: 500, hops };
-                    victim.format.offer(mesh, victim.peer, &offer)
+                    let inventory = Inventory { event_id, kind, payload_bytes: 500, hops };
+                    victim.format.offer(
+                        mesh,
+                        victim.peer,
+                        &Offer { inventory, author_hint: rng.random() },
+                    )
                 }
             };
             out.extend(record.map(|record| Effect::Send(link, record)));
@@ -237,7 +242,7 @@ impl Node for HostileNode {
             Input::Record { link, record } if is_attacking => self.overhear(*link, record, out),
             // A hostile node publishes nothing, so this is a forewarning.
             Input::Publish { event, .. } => {
-                return self.announce(Inventory::of(event, 1), None, out);
+                return self.announce(Offer::of(event, 1), None, out);
             }
             Input::Tick if self.flood_deadline().is_some_and(|due| due <= now.monotonic) => {
                 self.flood(now.monotonic, out);
@@ -248,8 +253,10 @@ impl Node for HostileNode {
         self.inner.handle(now, input, &mut honest);
         for effect in honest {
             let Effect::Send(link, record) = effect else { continue };
-            if let Some(victim) = self.links.get_mut(&link) {
-                victim.format = Format::of(&record);
+            if let (Format::Compact, Some(victim)) =
+                (Format::of(&record), self.links.get_mut(&link))
+            {
+                victim.format = Format::Compact;
             }
             let record = if is_attacking { self.tamper(link, record, out) } else { Some(record) };
             out.extend(record.map(|record| Effect::Send(link, record)));

@@ -28,6 +28,7 @@ struct SendQueue {
     /// In nanoseconds, since a short record on a fast link takes less than a microsecond.
     empty_at: u128,
     is_congested: bool,
+    is_used: bool,
 }
 
 /// A record on its way.
@@ -36,6 +37,8 @@ pub(super) struct Transit {
     pub(super) arrives_at: Instant,
     /// Whether it is the one that filled the sender's queue.
     pub(super) congests: bool,
+    /// Whether it is the first in its direction.
+    pub(super) is_first: bool,
 }
 
 impl<'a> Connections<'a> {
@@ -88,8 +91,14 @@ impl<'a> Connections<'a> {
         queue.empty_at = queue.empty_at.max(nanos(now)) + takes;
         let congests = !queue.is_congested && queue.empty_at - nanos(now) > limit;
         queue.is_congested |= congests;
+        let is_first = !core::mem::replace(&mut queue.is_used, true);
         let Edge { ends, latency } = self.edges[edge];
-        Some(Transit { to: ends[1 - end], arrives_at: instant(queue.empty_at) + latency, congests })
+        Some(Transit {
+            to: ends[1 - end],
+            arrives_at: instant(queue.empty_at) + latency,
+            congests,
+            is_first,
+        })
     }
 
     /// When the queue is down to half its limit. If that time has come, the congestion ends.

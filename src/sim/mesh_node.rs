@@ -133,6 +133,7 @@ impl Node for MeshNode {
         let (state, config) = (self.mesh.retained_state(), self.mesh.config());
         let per_link = |limit: usize| limit.saturating_mul(state.links);
         let subscriptions = per_link(config.subscriptions.max_subscriptions_per_peer);
+        let widening = if state.compact_links > 0 { 8 } else { 1 };
         macro_rules! gauges {
             ($($name:ident <= $limit:expr,)+) => {
                 out.extend([$(Gauge { name: stringify!($name), size: state.$name, limit: $limit }),+])
@@ -146,10 +147,12 @@ impl Node for MeshNode {
             dismissed_ids <= config.max_cached_events,
             routes <= state.waiting_offers + state.open_requests + state.pending_verdicts,
             waiting_offers <= per_link(config.max_offers_per_peer),
-            requests_in_flight <= per_link(config.max_wants_in_flight),
+            requests_in_flight <= per_link(config.max_wants_in_flight.saturating_mul(widening)),
             deferred_announcements <= config.max_cached_events,
             backlog <= per_link(config.max_backlog.saturating_mul(2)),
             replays <= subscriptions,
+            leases_held <= config.max_leases,
+            leases_granted <= per_link(config.max_leases),
             links <= config.max_peers,
             departed_peers <= config.max_departed_peers,
         }

@@ -10,6 +10,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::event::RawEvent;
 use crate::id::PeerId;
 use crate::mesh::{Config, Dialect, Mesh};
+use crate::wire::compact::{self, Offer};
 use crate::wire::{Inventory, array, envelope};
 
 /// How a record is written.
@@ -17,12 +18,13 @@ use crate::wire::{Inventory, array, envelope};
 pub(super) enum Format {
     Array,
     Envelope,
+    Compact,
 }
 
 /// What a record says about one event.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Part {
-    Offer(Inventory),
+    Offer(Offer),
     Want(EventId),
     Payload(EventId),
 }
@@ -33,8 +35,9 @@ pub(super) type Parts = SmallVec<[Part; 1]>;
 const MIN_JSON_PAYLOAD_BYTES: usize = 327;
 
 /// The name of what the nodes of a scenario speak.
-pub(super) fn dialect_name(dialect: Dialect, _config: &Config) -> &'static str {
+pub(super) fn dialect_name(dialect: Dialect, config: &Config) -> &'static str {
     match dialect {
+        _ if config.upgrade => "compact",
         Dialect::Array => "array",
         Dialect::Envelope => "envelope",
     }
@@ -45,20 +48,21 @@ pub(super) fn parts(config: &Config, record: &[u8]) -> Parts {
     let parts = match Format::of(record) {
         Format::Array => array_parts(record),
         Format::Envelope => envelope_parts(config, record),
+        Format::Compact => compact_parts(config, record),
     };
     parts.unwrap_or_default()
 }
 
 /// The events that a record carries.
 pub(super) fn payloads(config: &Config, record: &[u8]) -> impl Iterator<Item = EventId> + use<> {
-    let is_too_short = record.len() < MIN_JSON_PAYLOAD_BYTES;
+    let is_too_short = record.len() < MIN_JSON_PAYLOAD_BYTES && !compact::is_compact(record);
     let parts = if is_too_short { Parts::new() } else { parts(config, record) };
     parts.into_iter().filter_map(|part| if let Part::Payload(id) = part { Some(id) } else { None })
 }
 
 fn array_parts(record: &[u8]) -> Option<Parts> {
     Some(smallvec![match array::Codec::default().parse(record).ok()? {
-        array::Parsed::Inv(_, offer) => Part::Offer(offer),
+        array::Parsed::Inv(_, offer) => without_hint(offer),
         array::Parsed::Want(id) => Part::Want(id),
         array::Parsed::Event(_, json) => Part::Payload(RawEvent::parse(json).ok()?.claimed_id()),
         _ => return None,
@@ -67,20 +71,40 @@ fn array_parts(record: &[u8]) -> Option<Parts> {
 
 fn envelope_parts(config: &Config, record: &[u8]) -> Option<Parts> {
     Some(smallvec![match config.envelope.parse(record).ok()? {
-        envelope::Parsed::Inventory(offer) => Part::Offer(offer),
+        envelope::Parsed::Inventory(offer) => without_hint(offer),
         envelope::Parsed::Want(id) => Part::Want(id),
         envelope::Parsed::Frame(id, _) => Part::Payload(id),
         envelope::Parsed::Upgrade(_) => return None,
     }])
 }
 
-/// A copy of a payload record with one digit of its signature changed.
+fn without_hint(inventory: Inventory) -> Part {
+    Part::Offer(Offer { inventory, author_hint: [0; 4] })
+}
+
+fn compact_parts(config: &Config, record: &[u8]) -> Option<Parts> {
+    Some(match compact::Codec::new(config.max_event_bytes).parse(record).ok()? {
+        compact::Parsed::Offer(offers) => offers.map(Part::Offer).collect(),
+        compact::Parsed::Want(ids) => compact::event_ids(ids).map(Part::Want).collect(),
+        compact::Parsed::Event(event) | compact::Parsed::Push(_, event) => {
+            smallvec![Part::Payload(event.claimed_id())]
+        }
+        _ => return None,
+    })
+}
+
+/// A copy of a payload record with one byte of its signature changed.
 pub(super) fn with_bad_signature(record: &[u8]) -> Bytes {
-    const KEY: &[u8] = br#""sig":""#;
+    let inside_signature = match Format::of(record) {
+        Format::Array | Format::Envelope => {
+            memchr::memmem::rfind(record, br#""sig":""#).map(|key| key + 100)
+        }
+        // It follows a byte or two of header, the ID and the author.
+        Format::Compact => Some(100),
+    };
     let mut forged = record.to_vec();
-    if let Some(at) = memchr::memmem::rfind(record, KEY) {
-        let digit = &mut forged[at + KEY.len() + 127];
-        *digit = if *digit == b'0' { b'1' } else { b'0' };
+    if let Some(byte) = inside_signature.and_then(|at| forged.get_mut(at)) {
+        *byte = if *byte == b'0' { b'1' } else { b'0' };
     }
     forged.into()
 }
@@ -97,17 +121,19 @@ impl From<Dialect> for Format {
 impl Format {
     pub(super) fn of(record: &[u8]) -> Self {
         match record.trim_ascii_start().first() {
+            _ if compact::is_compact(record) => Self::Compact,
             Some(b'{') => Self::Envelope,
             _ => Self::Array,
         }
     }
 
     /// An offer from `mesh` to `peer`, or `None` if that peer has yet to subscribe.
-    pub(super) fn offer(self, mesh: &Mesh, peer: PeerId, offer: &Inventory) -> Option<Bytes> {
+    pub(super) fn offer(self, mesh: &Mesh, peer: PeerId, offer: &Offer) -> Option<Bytes> {
         let (subscription, _) = mesh.subscriptions().subscriptions(peer).next()?;
         Some(match self {
-            Self::Array => array::inv([subscription.as_str()].into_iter(), offer),
-            Self::Envelope => mesh.config().envelope.inventory(offer),
+            Self::Array => array::inv([subscription.as_str()].into_iter(), &offer.inventory),
+            Self::Envelope => mesh.config().envelope.inventory(&offer.inventory),
+            Self::Compact => compact::offer(&[*offer]),
         })
     }
 
@@ -115,13 +141,12 @@ impl Format {
         match self {
             Self::Array => array::want(id),
             Self::Envelope => config.envelope.want(id),
+            Self::Compact => compact::want(&[*id]),
         }
     }
+}
 
-    /// Opens or replaces a subscription. Envelopes have none, so there it is an invalid message.
-    pub(super) fn subscription(self, number: u64, filter: Filter) -> Bytes {
-        match self {
-            Self::Array | Self::Envelope => array::req(&format!("flood{number}"), &[filter]),
-        }
-    }
+/// Opens or replaces a subscription. Envelope links have none, so there it is an invalid message.
+pub(super) fn subscription(number: u64, filter: Filter) -> Bytes {
+    array::req(&format!("flood{number}"), &[filter])
 }

@@ -44,7 +44,7 @@ pub struct Scenario {
     /// How long the run goes on once publishing, churn and floods have ended. Default: 130 s,
     /// which outlasts a route.
     pub settle: Duration,
-    /// What every link starts in. Default: array.
+    /// What every link starts in. With `config.upgrade` it moves on to compact. Default: array.
     pub dialect: Dialect,
     /// Every node's settings.
     pub config: Config,
@@ -74,7 +74,8 @@ pub struct Links {
     pub breaks_per_second: f64,
     /// How long after a break the ends dial again. Connecting takes a round trip. Default: 500 ms.
     pub redial: Duration,
-    /// The share of records that vanish with neither end noticing. Default: 0.
+    /// The share of records that vanish with neither end noticing. The marker that opens an
+    /// upgrade never does. Default: 0.
     pub silent_loss: f64,
 }
 

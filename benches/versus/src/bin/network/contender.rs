@@ -7,6 +7,8 @@ use versus::rival::{self, Tuning};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Contender {
+    /// This crate, upgrading to its own dialect
+    Compact,
     /// This crate, in the dialect that `nostr-pubsub`'s mesh speaks
     Envelope,
     /// `nostr-pubsub` with its defaults
@@ -15,13 +17,14 @@ pub enum Contender {
     Fanout,
     /// `nostr-pubsub`, given eight random peers in each call
     Random,
-    /// Every other node is this crate, and the rest are `fanout`
+    /// Every other node is this crate, ready to upgrade, and the rest are `fanout`
     Mixed,
 }
 
 impl Contender {
     pub fn label(self) -> &'static str {
         match self {
+            Self::Compact => "ours, compact",
             Self::Envelope => "ours, envelope",
             Self::Defaults => "nostr-pubsub, defaults",
             Self::Fanout => "nostr-pubsub, fanout = degree",
@@ -32,11 +35,13 @@ impl Contender {
 
     pub fn run(self, scenario: &Scenario) -> Result<Report, Error> {
         let mut scenario = scenario.clone();
-        scenario.dialect = Dialect::Envelope;
+        scenario.dialect = if self == Self::Compact { Dialect::Array } else { Dialect::Envelope };
+        scenario.config.upgrade = matches!(self, Self::Compact | Self::Mixed);
+        let is_ours = matches!(self, Self::Compact | Self::Envelope);
         // `nostr-pubsub` charges whoever contradicts the first offer, even if that was a lie.
-        scenario.allow_false_charges = self != Self::Envelope && !scenario.hostile.is_empty();
+        scenario.allow_false_charges = !is_ours && !scenario.hostile.is_empty();
         match self {
-            Self::Envelope => Simulation::new(&scenario).run(),
+            Self::Compact | Self::Envelope => Simulation::new(&scenario).run(),
             Self::Defaults => rival::simulate(&scenario, Tuning::Defaults, |_| true),
             Self::Fanout => rival::simulate(&scenario, Tuning::FanoutIsDegree, |_| true),
             Self::Random => rival::simulate(&scenario, Tuning::EightRandomPeers, |_| true),
