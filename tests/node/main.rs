@@ -64,11 +64,37 @@ fn cross_a_chain(args: &[&str], with_deaf_peer: bool) {
 #[test]
 fn a_burst_crosses_a_chain_of_three() {
     cross_a_chain(&[], false);
+    cross_a_chain(&["--no-upgrade"], false);
 }
 
 #[test]
 fn a_burst_crosses_a_chain_past_a_peer_that_never_reads() {
     cross_a_chain(&[], true);
+    cross_a_chain(&["--no-upgrade"], true);
+}
+
+#[test]
+fn the_real_events_cross_in_under_nine_tenths_of_their_json() {
+    let (Some(path), Some(events)) = (shared_path("events.jsonl"), real_events()) else { return };
+    let now = nostr_sansio::Timestamp::now();
+    let live = lines(&Vec::from_iter(events.into_iter().filter(|event| !event.is_expired(now))));
+    let (receiver, address) = node(&[]);
+    let _sender = node(&["--connect", &address, "--publish", path.to_str().unwrap()]);
+    let summary = expect_exactly(receiver, &live);
+    let traffic = summary.lines().find(|line| line.contains("traffic")).unwrap();
+    let bytes: usize = traffic.split(' ').filter_map(|word| word.parse::<usize>().ok()).sum();
+    let ratio = bytes as f64 / live.concat().len() as f64;
+    println!("{} events crossed in {ratio:.3} of their JSON", live.len());
+    assert!(ratio < 0.9);
+}
+
+#[test]
+fn without_the_upgrade_an_event_that_no_link_carries_is_refused() {
+    let (mut sender, _) = node(&["--no-upgrade", "--publish", "-"]);
+    sender.stdin().write_all(sized_note(1, 65_449).as_json().as_bytes()).unwrap();
+    assert!(
+        sender.wait_for("line 1: ").ends_with("too large: 65449 bytes, and the limit is 65448")
+    );
 }
 
 #[test]
@@ -168,12 +194,14 @@ fn the_demo_moves_its_own_events() {
 #[test]
 fn the_demo_moves_the_real_events() {
     let Some(path) = shared_path("events.jsonl") else { return };
-    let output = example("demo").arg(path).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    assert!(String::from_utf8_lossy(&output.stdout).contains("all 1762 events exactly once"));
-    let refusals = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(
-        (refusals.matches(": expired").count(), refusals.matches(": too large").count()),
-        (19, 1)
-    );
+    for flags in [&[][..], &["--no-upgrade"]] {
+        let output = example("demo").args(flags).arg(&path).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stdout).contains("all 1762 events exactly once"));
+        let refusals = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(
+            (refusals.matches(": expired").count(), refusals.matches(": too large").count()),
+            (19, 1)
+        );
+    }
 }

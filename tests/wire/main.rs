@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod compact;
 mod framing;
 mod refusals;
 mod vectors;
