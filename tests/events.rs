@@ -134,3 +134,13 @@ proptest! {
         prop_assert_eq!(Event::from(&parsed), signed);
     }
 }
+
+#[test]
+fn text_that_looks_like_a_tag_is_not_one() {
+    let decoys: [&[&str]; 3] =
+        [&["t", "expiration", "1"], &[r#"["-"]"#, r#"["expiration","1"]"#], &["[", "-"]];
+    let plain = event(1, 1, 5, &decoys, r#"["-"]"#);
+    assert_eq!((plain.expiration(), plain.is_protected()), (None, false));
+    let tagged = event(1, 1, 5, &[&decoys[..], &[&["-"], &["expiration", "7"]]].concat(), "");
+    assert_eq!((tagged.expiration(), tagged.is_protected()), (Some(Timestamp::from_secs(7)), true));
+}

@@ -14,7 +14,7 @@ mod verified;
 use core::fmt;
 
 pub use self::cache::VerificationCache;
-pub(crate) use self::raw::RawEvent;
+pub(crate) use self::raw::{EventJson, RawEvent};
 pub use self::tags::TagRef;
 pub(crate) use self::unverified::{Header, UnverifiedEvent};
 pub use self::verified::VerifiedEvent;

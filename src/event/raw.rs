@@ -8,19 +8,72 @@ use serde::de::{self, DeserializeSeed, Deserializer, SeqAccess, Visitor};
 
 use super::unverified::{Header, UnverifiedEvent};
 use super::{EventError, Field};
-use crate::json::{self, Raw, Stop, WriteJson};
+use crate::json::{self, Scanner, Stop, WriteJson};
 
 /// What an event claims to be. Its tags and content are known to be JSON, and nothing more.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RawEvent<'a> {
     header: Header,
-    tags: Raw<'a>,
-    content: Raw<'a>,
+    tags: &'a str,
+    content: &'a str,
+    is_canonical: bool,
+}
+
+/// The JSON of an event inside a record, which reading the record may have split already.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum EventJson<'a> {
+    Text(&'a str),
+    Split(RawEvent<'a>),
+}
+
+impl<'a> From<&'a str> for EventJson<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text)
+    }
 }
 
 impl<'a> RawEvent<'a> {
     /// Allocates nothing. Keys may come in any order, and unknown ones are dropped.
-    pub(crate) fn parse(text: &'a str) -> Result<Self, EventError> {
+    pub(crate) fn parse(json: impl Into<EventJson<'a>>) -> Result<Self, EventError> {
+        match json.into() {
+            EventJson::Split(event) => Ok(event),
+            EventJson::Text(text) => {
+                let mut scanner = Scanner::new(text.as_bytes());
+                let scanned = Self::scan(&mut scanner).filter(|_| scanner.end("").is_some());
+                scanned.map_or_else(|| Self::parse_any_spelling(text), Ok)
+            }
+        }
+    }
+
+    /// The fast path: the seven fields in any order, each in canonical form.
+    pub(crate) fn scan(scanner: &mut Scanner<'a>) -> Option<Self> {
+        let (mut id, mut author, mut created_at, mut kind, mut signature) = Default::default();
+        let (mut tags, mut content) = (None, None);
+        // Seven members fill seven slots only if none is repeated.
+        for separator in ["{", ",", ",", ",", ",", ",", ","] {
+            match scanner.skip(separator)?.plain_string().filter(|_| scanner.skip(":").is_some())? {
+                "id" => id = Some(scanner.hex()?),
+                "pubkey" => author = Some(scanner.hex()?),
+                "created_at" => created_at = Some(scanner.number()?),
+                "kind" => kind = Some(scanner.number()?),
+                "tags" => tags = Some(scanner.canonical_tags()?),
+                "content" => content = Some(scanner.canonical_string()?),
+                "sig" => signature = Some(scanner.hex()?),
+                _ => return None,
+            }
+        }
+        scanner.skip("}")?;
+        let header = Header {
+            id: id?,
+            author: author?,
+            created_at: created_at?,
+            kind: kind?,
+            signature: signature?,
+        };
+        Some(Self { header, tags: tags?, content: content?, is_canonical: true })
+    }
+
+    fn parse_any_spelling(text: &'a str) -> Result<Self, EventError> {
         let members = json::members(text, Field::NAMES).map_err(|stop| match stop {
             Stop::Syntax(detail) => EventError::Syntax(detail),
             Stop::Refused(at) => EventError::Repeated(Field::ALL[at]),
@@ -34,7 +87,8 @@ impl<'a> RawEvent<'a> {
             kind: get(Field::Kind)?.scalar().ok_or(EventError::Invalid(Field::Kind))?,
             signature: get(Field::Sig)?.hex().ok_or(EventError::Invalid(Field::Sig))?,
         };
-        Ok(Self { header, tags: get(Field::Tags)?, content: get(Field::Content)? })
+        let (tags, content) = (get(Field::Tags)?.text(), get(Field::Content)?.text());
+        Ok(Self { header, tags, content, is_canonical: false })
     }
 
     pub(crate) fn claimed_id(&self) -> EventId {
@@ -44,7 +98,14 @@ impl<'a> RawEvent<'a> {
     /// Decodes the tags and content and writes them again, because the ID covers the text and not
     /// the way that it was spelt on the wire.
     pub(crate) fn canonicalize(&self) -> Result<UnverifiedEvent, EventError> {
-        let (tags, content) = (self.tags.text(), self.content.text());
+        let Self { tags, content, .. } = *self;
+        let transcode = |text, depth, out: &mut String| {
+            if self.is_canonical {
+                out.raw(text);
+                return Ok(());
+            }
+            Transcoder { depth, out }.deserialize(&mut serde_json::Deserializer::from_str(text))
+        };
         UnverifiedEvent::assemble(
             &self.header,
             tags.len() + content.len(),
@@ -52,10 +113,6 @@ impl<'a> RawEvent<'a> {
             |out| transcode(content, 0, out).map_err(|_| EventError::Invalid(Field::Content)),
         )
     }
-}
-
-fn transcode(text: &str, depth: u8, out: &mut String) -> serde_json::Result<()> {
-    Transcoder { depth, out }.deserialize(&mut serde_json::Deserializer::from_str(text))
 }
 
 /// Copies strings nested in `depth` arrays into canonical form, building nothing in between.

@@ -67,6 +67,15 @@ pub(super) fn iter(mut json: &str) -> impl Iterator<Item = TagRef<'_>> + Clone {
     })
 }
 
+/// The first tag whose JSON starts with `opening`, such as `["e"`, found without walking the others.
+///
+/// A quote inside a string is escaped, and a closing one is followed by `,` or `]`, so such text can
+/// only be the start of a tag.
+pub(super) fn find<'a>(json: &'a str, opening: &str) -> Option<TagRef<'a>> {
+    let at = memchr::memmem::find(json.as_bytes(), opening.as_bytes())?;
+    iter(&json[at - 1..]).next()
+}
+
 fn take_item<'a>(json: &mut &'a str) -> Option<&'a str> {
     *json = json.strip_prefix(',')?;
     Some(take_string(json))
@@ -75,12 +84,9 @@ fn take_item<'a>(json: &mut &'a str) -> Option<&'a str> {
 /// Splits off the quoted string that `json` starts with.
 fn take_string<'a>(json: &mut &'a str) -> &'a str {
     let bytes = json.as_bytes();
-    let mut at = 1;
-    while bytes[at] != b'"' {
-        at += match bytes[at] {
-            b'\\' => 2,
-            _ => 1 + memchr::memchr2(b'"', b'\\', &bytes[at + 1..]).expect("strings are closed"),
-        };
+    let mut at = 1 + json::plain_prefix(&bytes[1..]);
+    while bytes[at] == b'\\' {
+        at += 2 + json::plain_prefix(&bytes[at + 2..]);
     }
     let (string, rest) = json.split_at(at + 1);
     *json = rest;

@@ -52,8 +52,7 @@ impl UnverifiedEvent {
         write_tags: impl FnOnce(&mut String) -> Result<(), E>,
         write_content: impl FnOnce(&mut String) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let digits = |n: u64| n.checked_ilog10().map_or(1, |log| log as usize + 1);
-        let numbers = digits(header.created_at) + digits(header.kind.into());
+        let numbers = json::digits(header.created_at) + json::digits(header.kind);
         let mut json = String::with_capacity(FIXED_BYTES + numbers + body_bytes);
         json.raw(r#"{"id":"#).hex(&header.id).raw(r#","pubkey":"#).hex(&header.author);
         json.raw(r#","created_at":"#).number(header.created_at);
@@ -114,6 +113,7 @@ impl UnverifiedEvent {
     }
 
     /// The JSON of one field's value, with its quotes or brackets.
+    #[inline]
     pub(crate) fn field(&self, field: Field) -> &str {
         let (kind_at, tags_at) = (usize::from(self.kind_at), usize::from(self.tags_at));
         let sig_at = self.json.len() - 131;

@@ -46,15 +46,10 @@ impl VerifiedEvent {
 
     /// Wraps an event that has just passed both checks.
     pub(super) fn checked(event: UnverifiedEvent) -> Self {
-        let (mut expiration, mut is_protected) = (None, false);
-        for tag in tags::iter(event.field(Field::Tags)) {
-            match tag.escaped_name() {
-                "expiration" if expiration.is_none() => expiration = Some(tag.escaped_value()),
-                "-" => is_protected = true,
-                _ => {}
-            }
-        }
-        let expiration = expiration.flatten().and_then(|seconds| seconds.parse().ok());
+        let tags = event.field(Field::Tags);
+        let expiration =
+            tags::find(tags, r#"["expiration""#).and_then(|tag| tag.escaped_value()?.parse().ok());
+        let is_protected = tags::find(tags, r#"["-""#).is_some();
         Self(Arc::new(Shared { event, expiration, is_protected }))
     }
 
@@ -120,6 +115,7 @@ impl VerifiedEvent {
     }
 
     /// The JSON of one field's value.
+    #[inline]
     pub(crate) fn field(&self, field: Field) -> &str {
         self.0.event.field(field)
     }

@@ -15,6 +15,7 @@ pub(super) struct Index {
     postings: BTreeSet<(u64, Slot)>,
     /// How many filters each condition anchors, so that lookups skip the unused ones.
     filters_by_anchor: [u32; ANCHORS],
+    filters_by_tag: u32,
     salt: Salt,
 }
 
@@ -34,17 +35,19 @@ const ANCHORS: usize = 128;
 
 impl Index {
     pub(super) fn new(salt: Salt) -> Self {
-        Self { postings: BTreeSet::new(), filters_by_anchor: [0; ANCHORS], salt }
+        Self { postings: BTreeSet::new(), filters_by_anchor: [0; ANCHORS], filters_by_tag: 0, salt }
     }
 
     pub(super) fn insert(&mut self, slot: Slot, filter: &CompiledFilter) {
         let anchor = for_each_key(self.salt, filter, |key| self.postings.insert((key, slot)));
         self.filters_by_anchor[usize::from(anchor)] += 1;
+        self.filters_by_tag += u32::from(anchor > KIND);
     }
 
     pub(super) fn remove(&mut self, slot: Slot, filter: &CompiledFilter) {
         let anchor = for_each_key(self.salt, filter, |key| self.postings.remove(&(key, slot)));
         self.filters_by_anchor[usize::from(anchor)] -= 1;
+        self.filters_by_tag -= u32::from(anchor > KIND);
     }
 
     /// Calls `each` for every filter that may match, perhaps more than once.
@@ -62,7 +65,7 @@ impl Index {
         look_up(ID, event.id().as_bytes());
         look_up(AUTHOR, event.author().as_bytes());
         look_up(KIND, &event.kind().as_u16().to_le_bytes());
-        if self.filters_by_anchor[usize::from(b'A')..].iter().any(|&count| count > 0) {
+        if self.filters_by_tag > 0 {
             probe.tags().iter().for_each(|&(letter, value)| look_up(letter, value.as_bytes()));
         }
     }

@@ -2,9 +2,12 @@
 //!
 //! The oldest event that nothing pins leaves first. If everything is pinned the oldest leaves all
 //! the same, so the caps always hold; flow control is what keeps that from happening.
+//!
+//! Events sit in a ring, where finding or pinning one is an index. One that is still pinned when
+//! its turn to leave comes is set aside, so that the ring never has holes.
 
-use alloc::collections::{BTreeMap, BTreeSet};
-use core::ops::RangeBounds;
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use core::ops::Range;
 use core::time::Duration;
 
 use nostr::event::EventId;
@@ -25,6 +28,8 @@ pub(super) struct Entry {
     /// The budget that our offers carry. At zero the event is served but not offered.
     pub(super) hops: u8,
     pins: u32,
+    /// The event's size, kept here so that pinning need not read the event.
+    bytes: usize,
     expires: Instant,
 }
 
@@ -41,14 +46,27 @@ pub(super) struct Load {
     pub(super) bytes: usize,
 }
 
+impl Load {
+    fn add(&mut self, bytes: usize) {
+        *self = Self { events: self.events + 1, bytes: self.bytes + bytes };
+    }
+
+    fn subtract(&mut self, bytes: usize) {
+        *self = Self { events: self.events - 1, bytes: self.bytes - bytes };
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Cache {
-    entries: BTreeMap<Seq, Entry>,
+    ring: VecDeque<Entry>,
+    ring_start: Seq,
+    /// All older than the ring.
+    set_aside: BTreeMap<Seq, Entry>,
+    /// Those of them that nothing pins any more.
+    released: BTreeSet<Seq>,
     by_id: QueueMap<EventId, Seq>,
-    unpinned: BTreeSet<Seq>,
-    next_seq: Seq,
-    bytes: usize,
-    pinned_bytes: usize,
+    load: Load,
+    pinned: Load,
     capacity: Load,
     ttl: Duration,
 }
@@ -56,12 +74,13 @@ pub(super) struct Cache {
 impl Cache {
     pub(super) fn new(config: &Config, salt: Salt) -> Self {
         Self {
-            entries: BTreeMap::new(),
+            ring: VecDeque::new(),
+            ring_start: 0,
+            set_aside: BTreeMap::new(),
+            released: BTreeSet::new(),
             by_id: QueueMap::new(salt),
-            unpinned: BTreeSet::new(),
-            next_seq: 0,
-            bytes: 0,
-            pinned_bytes: 0,
+            load: Load::default(),
+            pinned: Load::default(),
             capacity: Load { events: config.max_cached_events, bytes: config.max_cached_bytes },
             ttl: config.cache_ttl,
         }
@@ -72,15 +91,15 @@ impl Cache {
     }
 
     pub(super) fn load(&self) -> Load {
-        Load { events: self.entries.len(), bytes: self.bytes }
+        self.load
     }
 
     pub(super) fn pinned(&self) -> Load {
-        Load { events: self.entries.len() - self.unpinned.len(), bytes: self.pinned_bytes }
+        self.pinned
     }
 
     pub(super) fn next_seq(&self) -> Seq {
-        self.next_seq
+        self.ring_start + self.ring.len() as Seq
     }
 
     pub(super) fn find(&self, id: &EventId) -> Option<Seq> {
@@ -88,96 +107,121 @@ impl Cache {
     }
 
     pub(super) fn get(&self, seq: Seq) -> Option<&Entry> {
-        self.entries.get(&seq)
+        match seq.checked_sub(self.ring_start) {
+            Some(offset) => self.ring.get(offset as usize),
+            None => self.set_aside.get(&seq),
+        }
     }
 
     pub(super) fn get_mut(&mut self, seq: Seq) -> Option<&mut Entry> {
-        self.entries.get_mut(&seq)
+        match seq.checked_sub(self.ring_start) {
+            Some(offset) => self.ring.get_mut(offset as usize),
+            None => self.set_aside.get_mut(&seq),
+        }
     }
 
     /// Oldest first.
-    pub(super) fn range(&self, seqs: impl RangeBounds<Seq>) -> impl Iterator<Item = (Seq, &Entry)> {
-        self.entries.range(seqs).map(|(seq, entry)| (*seq, entry))
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Seq, &Entry)> {
+        self.range(0..self.next_seq())
+    }
+
+    pub(super) fn range(&self, seqs: Range<Seq>) -> impl Iterator<Item = (Seq, &Entry)> {
+        let [start, end] =
+            [seqs.start, seqs.end].map(|seq| seq.clamp(self.ring_start, self.next_seq()));
+        let in_ring = (start..end).map(|seq| (seq, &self.ring[(seq - self.ring_start) as usize]));
+        self.set_aside.range(seqs).map(|(seq, entry)| (*seq, entry)).chain(in_ring)
     }
 
     /// Adds an event, or raises its hop budget if it is there already.
     pub(super) fn insert(&mut self, now: Instant, event: VerifiedEvent, hops: u8) -> Seq {
         if let Some(seq) = self.find(&event.id()) {
-            self.entries.entry(seq).and_modify(|entry| entry.hops = entry.hops.max(hops));
+            self.get_mut(seq).into_iter().for_each(|entry| entry.hops = entry.hops.max(hops));
             return seq;
         }
-        while self.entries.len() >= self.capacity.events
-            || event.size() > self.capacity.bytes - self.bytes
+        let bytes = event.size();
+        while self.load.events >= self.capacity.events
+            || bytes > self.capacity.bytes - self.load.bytes
         {
-            let Some(&oldest) = self.unpinned.first().or(self.entries.keys().next()) else { break };
-            self.remove(oldest);
+            self.evict_or_set_aside();
         }
-        let seq = self.next_seq;
-        self.next_seq += 1;
-        self.bytes += event.size();
+        let seq = self.next_seq();
+        self.load.add(bytes);
         self.by_id.push(event.id(), seq);
-        self.unpinned.insert(seq);
-        self.entries.insert(seq, Entry { event, hops, pins: 0, expires: now + self.ttl });
+        self.ring.push_back(Entry { event, hops, pins: 0, bytes, expires: now + self.ttl });
         seq
     }
 
     pub(super) fn pin(&mut self, seq: Seq) {
-        let Some(entry) = self.entries.get_mut(&seq) else { return };
+        let Some(entry) = self.get_mut(seq) else { return };
         entry.pins += 1;
-        if entry.pins == 1 {
-            self.unpinned.remove(&seq);
-            self.pinned_bytes += entry.event.size();
+        if let Entry { pins: 1, bytes, .. } = *entry {
+            self.pinned.add(bytes);
+            if seq < self.ring_start {
+                self.released.remove(&seq);
+            }
         }
     }
 
     pub(super) fn unpin(&mut self, seq: Seq) {
-        let Some(entry) = self.entries.get_mut(&seq) else { return };
+        let Some(entry) = self.get_mut(seq) else { return };
         entry.pins -= 1;
-        if entry.pins == 0 {
-            self.unpinned.insert(seq);
-            self.pinned_bytes -= entry.event.size();
+        if let Entry { pins: 0, bytes, .. } = *entry {
+            self.pinned.subtract(bytes);
+            if seq < self.ring_start {
+                self.released.insert(seq);
+            }
         }
     }
 
     /// A pinned event outlives its TTL, so that an offer just made can still be served.
     pub(super) fn expire(&mut self, now: Instant) {
-        while let Some(&oldest) = self.unpinned.first()
-            && self.entries[&oldest].expires <= now
-        {
-            self.remove(oldest);
+        while self.next_expiry().is_some_and(|expiry| expiry <= now) {
+            self.evict_or_set_aside();
+        }
+        if self.ring.capacity() > 4 * self.ring.len() {
+            self.ring.shrink_to(2 * self.ring.len());
         }
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {
-        self.unpinned.first().map(|oldest| self.entries[oldest].expires)
+        let released = self.released.first().map(|seq| &self.set_aside[seq]);
+        released.or(self.ring.front()).map(|entry| entry.expires)
     }
 
-    fn remove(&mut self, seq: Seq) {
-        let Some(entry) = self.entries.remove(&seq) else { return };
+    fn evict_or_set_aside(&mut self) {
+        let evicted = if let Some(seq) = self.released.pop_first() {
+            self.set_aside.remove(&seq)
+        } else if let Some(oldest) = self.ring.pop_front() {
+            self.ring_start += 1;
+            if oldest.pins > 0 {
+                self.set_aside.insert(self.ring_start - 1, oldest);
+                return;
+            }
+            Some(oldest)
+        } else {
+            self.set_aside.pop_first().map(|(_, entry)| entry)
+        };
+        let entry = evicted.expect("an event fits an empty cache");
         self.by_id.remove(&entry.event.id());
-        self.bytes -= entry.event.size();
-        if !self.unpinned.remove(&seq) {
-            self.pinned_bytes -= entry.event.size();
+        self.load.subtract(entry.bytes);
+        if entry.pins > 0 {
+            self.pinned.subtract(entry.bytes);
         }
     }
 
     /// `pins` says how often each entry should be pinned.
     pub(super) fn check_invariants(&self, pins: &BTreeMap<Seq, u32>) {
-        let (mut bytes, mut pinned) = (0, Load::default());
-        for (seq, entry) in &self.entries {
-            assert_eq!(self.find(&entry.event.id()), Some(*seq));
-            assert_eq!(entry.pins, pins.get(seq).copied().unwrap_or(0));
-            assert_eq!(entry.pins == 0, self.unpinned.contains(seq));
-            bytes += entry.event.size();
+        let (mut load, mut pinned) = (Load::default(), Load::default());
+        for (seq, entry) in self.iter() {
+            assert_eq!(self.find(&entry.event.id()), Some(seq));
+            assert_eq!(entry.pins, pins.get(&seq).copied().unwrap_or(0));
+            assert_eq!(entry.pins == 0 && seq < self.ring_start, self.released.contains(&seq));
+            load.add(entry.event.size());
             if entry.pins > 0 {
-                pinned =
-                    Load { events: pinned.events + 1, bytes: pinned.bytes + entry.event.size() };
+                pinned.add(entry.event.size());
             }
         }
-        assert_eq!(
-            (self.load(), self.pinned()),
-            (Load { events: self.by_id.len(), bytes }, pinned)
-        );
-        assert!(self.entries.len() <= self.capacity.events && bytes <= self.capacity.bytes);
+        assert_eq!((self.load, self.pinned, self.by_id.len()), (load, pinned, load.events));
+        assert!(load.events <= self.capacity.events && load.bytes <= self.capacity.bytes);
     }
 }

@@ -10,8 +10,8 @@ use crate::time::Instant;
 
 /// Pressure starts when this many sixteenths of the cache are pinned, which leaves room for the
 /// answers in flight. It ends a little lower, so that it does not flip with every event.
-const PRESSURE_STARTS: usize = 12;
-const PRESSURE_ENDS: usize = 11;
+const PRESSURE_STARTS: u64 = 12;
+const PRESSURE_ENDS: u64 = 11;
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How fast events may be asked for.
@@ -101,9 +101,10 @@ impl Mesh {
 
     pub(super) fn update_flow(&mut self, step: &mut Step<'_>) {
         let (pinned, capacity) = (self.cache.pinned(), self.cache.capacity());
-        let reaches = |sixteenths: usize| {
-            let reaches =
-                |used: usize, all: usize| used as u128 * 16 >= all as u128 * sixteenths as u128;
+        let reaches = |sixteenths: u64| {
+            let reaches = |used: usize, all: usize| {
+                used as u64 * 16 >= (all as u64).saturating_mul(sixteenths)
+            };
             reaches(pinned.events, capacity.events) || reaches(pinned.bytes, capacity.bytes)
         };
         match self.flow.pressure {

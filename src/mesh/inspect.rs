@@ -85,7 +85,7 @@ impl Mesh {
 
     /// The cache, oldest first.
     pub fn cached_events(&self) -> impl Iterator<Item = &VerifiedEvent> {
-        self.cache.range(..).map(|(_, entry)| &entry.event)
+        self.cache.iter().map(|(_, entry)| &entry.event)
     }
 
     /// The size of every table. It takes time in proportion to the number of peers.

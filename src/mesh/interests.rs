@@ -155,7 +155,12 @@ impl Mesh {
     }
 
     fn broadcast(&mut self, step: &mut Step<'_>, record: &Bytes, note: impl Fn(&mut AwaitedEnds)) {
-        for link in self.peers.links_mut().filter(|link| link.dialect == Dialect::Array) {
+        for peer in self.peers.linked() {
+            let Some(link) =
+                self.peers.link_mut(peer).filter(|link| link.dialect == Dialect::Array)
+            else {
+                continue;
+            };
             note(&mut link.awaited_ends);
             step.send(link.id, record.clone());
         }

@@ -196,10 +196,20 @@ impl Mesh {
     fn follow_up(&mut self, step: &mut Step<'_>) {
         self.update_flow(step);
         while let Some(peer) = self.peers.next_touched() {
-            self.ask_queued(step, peer);
-            self.sending(step).flush(peer);
-            self.finish_session_turn(step, peer);
-            self.report_caught_up(step, peer);
+            if let Some(link) = self.peers.link(peer) {
+                let (asks, sends, is_compact) =
+                    (link.intake.has_queued(), link.outbox.has_work(), link.session.is_some());
+                if asks {
+                    self.ask_queued(step, peer);
+                }
+                if sends {
+                    self.sending(step).flush(peer);
+                }
+                if is_compact {
+                    self.finish_session_turn(step, peer);
+                    self.report_caught_up(step, peer);
+                }
+            }
             self.peers.finish_turn(peer, step.now, &self.config, &self.flow);
             self.update_flow(step);
         }
@@ -240,7 +250,7 @@ impl Machine for Mesh {
 }
 
 fn earliest<const N: usize>(deadlines: [Option<Instant>; N]) -> Option<Instant> {
-    deadlines.into_iter().flatten().min()
+    deadlines.iter().flatten().min().copied()
 }
 
 /// The time of the input being handled, and where its actions go.

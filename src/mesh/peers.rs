@@ -2,7 +2,11 @@
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
+use alloc::vec::Vec;
 use core::time::Duration;
+
+use foldhash::fast::FixedState;
+use hashbrown::HashMap;
 
 use super::compact::{AwaitedEnds, Session, Trust};
 use super::evidence::Evidence;
@@ -50,7 +54,8 @@ pub(super) struct Link {
 
 #[derive(Clone, Debug)]
 pub(super) struct Peers {
-    all: BTreeMap<PeerId, Box<Peer>>,
+    /// The embedder picks these keys, so a quick hash will do. Its order must reach no action.
+    all: HashMap<PeerId, Box<Peer>, FixedState>,
     by_link: BTreeMap<LinkId, PeerId>,
     departed: QueueMap<PeerId, ()>,
     timers: Timers<PeerId>,
@@ -64,7 +69,7 @@ pub(super) struct Peers {
 impl Peers {
     pub(super) fn new(salt: Salt) -> Self {
         Self {
-            all: BTreeMap::new(),
+            all: HashMap::with_hasher(FixedState::with_seed(salt.mix(0, b"peers"))),
             by_link: BTreeMap::new(),
             departed: QueueMap::new(salt),
             timers: Timers::default(),
@@ -106,6 +111,7 @@ impl Peers {
         self.get(id)?.link.as_deref()
     }
 
+    /// In no fixed order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer)> {
         self.all.iter().map(|(id, peer)| (*id, &**peer))
     }
@@ -114,9 +120,13 @@ impl Peers {
         self.by_link.values().filter_map(|&id| Some((id, self.link(id)?)))
     }
 
-    /// For changes that bear on no timer and leave nothing to send.
-    pub(super) fn links_mut(&mut self) -> impl Iterator<Item = &mut Link> {
-        self.all.values_mut().filter_map(|peer| peer.link.as_deref_mut())
+    /// For changes that bring no deadline forward and leave nothing to send.
+    pub(super) fn link_mut(&mut self, id: PeerId) -> Option<&mut Link> {
+        self.all.get_mut(&id)?.link.as_deref_mut()
+    }
+
+    pub(super) fn linked(&self) -> Vec<PeerId> {
+        self.by_link.values().copied().collect()
     }
 
     /// Lends a peer for changing, and books it a turn at the end of the input.
@@ -133,7 +143,7 @@ impl Peers {
     }
 
     pub(super) fn touch_all_links(&mut self) {
-        for id in self.by_link.values().copied().collect::<alloc::vec::Vec<_>>() {
+        for id in self.linked() {
             self.touch(id);
         }
     }

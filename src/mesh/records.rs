@@ -7,7 +7,7 @@ use nostr::event::EventId;
 
 use super::fetch::{Payload, Sent};
 use super::{Action, Config, Dialect, GapCause, Mesh, Offence, Step};
-use crate::event::{RawEvent, VerifiedEvent};
+use crate::event::{EventJson, RawEvent, VerifiedEvent};
 use crate::id::{LinkId, PeerId};
 use crate::json::{self, Raw, Stop};
 use crate::wire::compact::{self, Marker};
@@ -153,7 +153,8 @@ impl Mesh {
 }
 
 /// The ID of an event that is otherwise unreadable.
-fn first_id(event: &str) -> Option<EventId> {
+fn first_id(event: EventJson<'_>) -> Option<EventId> {
+    let EventJson::Text(event) = event else { return None };
     let stop_at_id =
         |key: &str, value: Raw<'_>| if key == "id" { Err(value.hex()) } else { Ok(()) };
     match json::for_each_member(event, stop_at_id) {
@@ -187,7 +188,7 @@ impl Dialect {
     pub(super) fn offer<'a>(
         self,
         config: &Config,
-        subscriptions: impl Iterator<Item = &'a str>,
+        subscriptions: impl Iterator<Item = &'a str> + Clone,
         offer: &Inventory,
     ) -> Option<Bytes> {
         match self {

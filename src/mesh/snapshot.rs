@@ -117,7 +117,7 @@ impl Mesh {
     pub fn export(&self) -> Snapshot {
         Snapshot {
             delivered: self.delivered.iter().map(|(id, ..)| *id).collect(),
-            events: self.cache.range(..).map(|(_, e)| (e.event.clone(), e.hops)).collect(),
+            events: self.cache.iter().map(|(_, e)| (e.event.clone(), e.hops)).collect(),
         }
     }
 

@@ -11,13 +11,15 @@ use bytes::Bytes;
 use nostr::event::EventId;
 use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::{Inventory, WireError, event_id, inventory, part, text_within};
+use super::{
+    Inventory, WireError, event_id, inventory, inventory_digits, part, scan_inventory, utf8,
+};
 use crate::error::Excerpt;
-use crate::event::{Field, RawEvent, VerifiedEvent};
+use crate::event::{EventJson, Field, RawEvent, VerifiedEvent};
 use crate::filter::{parse_filter, write_filter};
-use crate::json::{self, Raw, WriteJson};
+use crate::json::{self, Raw, Scanner, WriteJson};
 
 /// The longest record that deployed clients accept.
 pub const MAX_RECORD_BYTES: usize = 65_525;
@@ -134,7 +136,11 @@ impl Codec {
     }
 
     pub(crate) fn parse<'a>(&self, record: &'a [u8]) -> Result<Parsed<'a>, WireError> {
-        let text = text_within(record, self.max_record_bytes)?;
+        WireError::check_size(record.len(), self.max_record_bytes)?;
+        scan(record).map_or_else(|| Self::parse_any_spelling(utf8(record)?), Ok)
+    }
+
+    fn parse_any_spelling<'a>(text: &'a str) -> Result<Parsed<'a>, WireError> {
         let mut elements = SmallVec::<[Raw<'a>; 6]>::new();
         json::for_each_element(text, |element| {
             elements.push(element);
@@ -147,8 +153,8 @@ impl Codec {
                 Parsed::Inv(subscription_list(ids)?, inventory([id, kind, size, hops].map(Some))?)
             }
             ("WANT", &[id]) => Parsed::Want(event_id(Some(id))?),
-            ("EVENT", &[event]) => Parsed::Event(None, event.text()),
-            ("EVENT", &[id, event]) => Parsed::Event(Some(subscription(id)?), event.text()),
+            ("EVENT", &[event]) => Parsed::Event(None, event.text().into()),
+            ("EVENT", &[id, event]) => Parsed::Event(Some(subscription(id)?), event.text().into()),
             ("REQ", &[id, ref filters @ ..]) if !filters.is_empty() => {
                 let filters = filters.iter().map(|filter| parse_filter(filter.text()));
                 Parsed::Req(subscription(id)?, filters.collect::<Result<_, _>>()?)
@@ -169,10 +175,26 @@ impl Codec {
 pub(crate) enum Parsed<'a> {
     Req(Cow<'a, str>, Vec<Filter>),
     Close(Cow<'a, str>),
-    Event(Option<Cow<'a, str>>, &'a str),
+    Event(Option<Cow<'a, str>>, EventJson<'a>),
     Ok(EventId, bool, Cow<'a, str>),
     Inv(SubscriptionList<'a>, Inventory),
     Want(EventId),
+}
+
+/// The fast path for the three messages that every event causes.
+#[inline]
+fn scan(record: &[u8]) -> Option<Parsed<'_>> {
+    let scanner = &mut Scanner::new(record);
+    let parsed = if scanner.skip(r#"["INV",["#).is_some() {
+        let name = scanner.plain_string()?;
+        Parsed::Inv(smallvec![name.into()], scan_inventory(scanner.skip("],")?, [","; 3])?)
+    } else if scanner.skip(r#"["WANT","#).is_some() {
+        Parsed::Want(EventId::from_byte_array(scanner.hex()?))
+    } else {
+        let name = scanner.skip(r#"["EVENT","#)?.plain_string()?;
+        Parsed::Event(Some(name.into()), EventJson::Split(RawEvent::scan(scanner.skip(",")?)?))
+    };
+    scanner.end("]").map(|()| parsed)
 }
 
 type SubscriptionList<'a> = SmallVec<[Cow<'a, str>; 2]>;
@@ -216,8 +238,12 @@ pub(crate) fn want(id: &EventId) -> Bytes {
     json::record(75, |out| out.raw(r#"["WANT","#).hex(id.as_bytes()).raw("]"))
 }
 
-pub(crate) fn inv<'a>(subscriptions: impl Iterator<Item = &'a str>, offer: &Inventory) -> Bytes {
-    json::record(128, |out| {
+pub(crate) fn inv<'a>(
+    subscriptions: impl Iterator<Item = &'a str> + Clone,
+    offer: &Inventory,
+) -> Bytes {
+    let names: usize = subscriptions.clone().map(|name| name.len() + 3).sum();
+    json::record(79 + names + inventory_digits(offer), |out| {
         out.raw(r#"["INV","#).array(subscriptions, |out, id| out.string(id));
         out.raw(",").hex(offer.event_id.as_bytes()).raw(",").number(offer.kind.as_u16());
         out.raw(",").number(offer.payload_bytes).raw(",").number(offer.hops).raw("]")

@@ -10,10 +10,12 @@ use bytes::Bytes;
 use nostr::event::EventId;
 
 use super::compact::Marker;
-use super::{Inventory, WireError, event_id, inventory, part, text_within};
+use super::{
+    Inventory, WireError, event_id, inventory, inventory_digits, part, scan_inventory, utf8,
+};
 use crate::error::Excerpt;
-use crate::event::{RawEvent, VerifiedEvent};
-use crate::json::{self, Raw, Stop, WriteJson};
+use crate::event::{EventJson, RawEvent, VerifiedEvent};
+use crate::json::{self, Raw, Scanner, Stop, WriteJson};
 
 /// The longest record that deployed peers accept: a 1 MiB event and 4 KiB around it.
 pub const MAX_RECORD_BYTES: usize = 1_052_672;
@@ -36,12 +38,39 @@ pub enum Message {
 ///
 /// The default is `nostr.pubsub`, version 1 and [`MAX_RECORD_BYTES`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(from = "Settings")
+)]
 pub struct Codec {
     protocol: String,
     version: u8,
     max_record_bytes: usize,
+    /// What every record starts with, up to the text of its type.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    opening: String,
 }
+
+#[cfg(feature = "serde")]
+#[derive(serde::Deserialize)]
+struct Settings {
+    protocol: String,
+    version: u8,
+    max_record_bytes: Option<usize>,
+}
+
+#[cfg(feature = "serde")]
+impl From<Settings> for Codec {
+    fn from(Settings { protocol, version, max_record_bytes }: Settings) -> Self {
+        Self::new(protocol, version)
+            .with_max_record_bytes(max_record_bytes.unwrap_or(MAX_RECORD_BYTES))
+    }
+}
+
+const ID_KEY: &str = r#"","event_id":"#;
+const EVENT_KEY: &str = r#","event":"#;
+const INVENTORY_KEYS: [&str; 3] = [r#","event_kind":"#, r#","payload_bytes":"#, r#","hop_limit":"#];
 
 impl Default for Codec {
     fn default() -> Self {
@@ -52,7 +81,10 @@ impl Default for Codec {
 impl Codec {
     /// A codec for this protocol name and version.
     pub fn new(protocol: impl Into<String>, version: u8) -> Self {
-        Self { protocol: protocol.into(), version, max_record_bytes: MAX_RECORD_BYTES }
+        let (protocol, mut opening) = (protocol.into(), String::new());
+        opening.raw(r#"{"protocol":"#).string(&protocol).raw(r#","version":"#).number(version);
+        opening.raw(r#","message":{"type":""#);
+        Self { protocol, version, max_record_bytes: MAX_RECORD_BYTES, opening }
     }
 
     /// Sets the longest record that it reads or writes.
@@ -91,7 +123,27 @@ impl Codec {
     }
 
     pub(crate) fn parse<'a>(&self, record: &'a [u8]) -> Result<Parsed<'a>, WireError> {
-        let text = text_within(record, self.max_record_bytes)?;
+        WireError::check_size(record.len(), self.max_record_bytes)?;
+        self.scan(record).map_or_else(|| self.parse_any_spelling(utf8(record)?), Ok)
+    }
+
+    /// The fast path, for the bytes that we would write ourselves.
+    #[inline]
+    fn scan<'a>(&self, record: &'a [u8]) -> Option<Parsed<'a>> {
+        let scanner = &mut Scanner::new(record);
+        scanner.skip(&self.opening)?;
+        let parsed = if scanner.skip(r#"inventory","event_id":"#).is_some() {
+            Parsed::Inventory(scan_inventory(scanner, INVENTORY_KEYS)?)
+        } else if scanner.skip(r#"want","event_id":"#).is_some() {
+            Parsed::Want(EventId::from_byte_array(scanner.hex()?))
+        } else {
+            let id = EventId::from_byte_array(scanner.skip(r#"frame","event_id":"#)?.hex()?);
+            Parsed::Frame(id, EventJson::Split(RawEvent::scan(scanner.skip(EVENT_KEY)?)?))
+        };
+        scanner.end("}}").map(|()| parsed)
+    }
+
+    fn parse_any_spelling<'a>(&self, text: &'a str) -> Result<Parsed<'a>, WireError> {
         let [protocol, version, message] = members(text, ["protocol", "version", "message"])?;
         if part(protocol, "protocol", Raw::string)? != self.protocol
             || part(version, "version", Raw::scalar::<u8>)? != self.version
@@ -109,53 +161,57 @@ impl Codec {
                 }
                 id => Parsed::Want(id),
             },
-            "frame" => Parsed::Frame(event_id(id)?, part(event, "event", Some)?.text()),
+            "frame" => Parsed::Frame(event_id(id)?, part(event, "event", Some)?.text().into()),
             other => Err(WireError::UnknownType(Excerpt::new(other)))?,
         })
     }
 
     pub(crate) fn inventory(&self, offer: &Inventory) -> Bytes {
-        self.write("inventory", &offer.event_id, 224 + self.protocol.len(), |out| {
-            out.raw(r#","event_kind":"#).number(offer.kind.as_u16());
-            out.raw(r#","payload_bytes":"#).number(offer.payload_bytes);
-            out.raw(r#","hop_limit":"#).number(offer.hops)
+        let [kind, size, hops] = INVENTORY_KEYS;
+        let bytes = kind.len() + size.len() + hops.len() + inventory_digits(offer);
+        self.write("inventory", &offer.event_id, bytes, |out| {
+            out.raw(kind).number(offer.kind.as_u16()).raw(size).number(offer.payload_bytes);
+            out.raw(hops).number(offer.hops)
         })
     }
 
     pub(crate) fn want(&self, id: &EventId) -> Bytes {
-        self.write("want", id, 131 + self.protocol.len(), |out| out)
+        self.write("want", id, 0, |out| out)
     }
 
     pub(crate) fn upgrade(&self, marker: Marker) -> Bytes {
-        self.write("want", &NO_EVENT, 256, |out| {
+        self.write("want", &NO_EVENT, 64, |out| {
             out.raw(r#","upgrade":"#).string(&marker.to_string())
         })
     }
 
     pub(crate) fn frame(&self, event: &VerifiedEvent) -> Bytes {
-        self.write("frame", &event.id(), self.frame_bytes(event.size()), |out| {
-            out.raw(r#","event":"#).raw(event.as_json())
+        self.write("frame", &event.id(), EVENT_KEY.len() + event.size(), |out| {
+            out.raw(EVENT_KEY).raw(event.as_json())
         })
     }
 
     /// The length of the frame of an event of this size.
     pub(crate) fn frame_bytes(&self, event_bytes: usize) -> usize {
-        let version = itoa::Buffer::new().format(self.version).len();
-        event_bytes.saturating_add(140 + version + json::escape(&self.protocol).len())
+        event_bytes.saturating_add(self.bytes_around("frame") + EVENT_KEY.len())
     }
 
+    /// The length of a record that has only a type and an ID.
+    fn bytes_around(&self, message_type: &str) -> usize {
+        self.opening.len() + message_type.len() + ID_KEY.len() + 66 + "}}".len()
+    }
+
+    #[inline]
     fn write(
         &self,
         message_type: &str,
         id: &EventId,
-        capacity: usize,
+        other_bytes: usize,
         other_members: impl FnOnce(&mut String) -> &mut String,
     ) -> Bytes {
-        json::record(capacity, |out| {
-            out.raw(r#"{"protocol":"#).string(&self.protocol);
-            out.raw(r#","version":"#).number(self.version);
-            out.raw(r#","message":{"type":""#).raw(message_type);
-            other_members(out.raw(r#"","event_id":"#).hex(id.as_bytes())).raw("}}")
+        json::record(self.bytes_around(message_type) + other_bytes, |out| {
+            out.raw(&self.opening).raw(message_type).raw(ID_KEY).hex(id.as_bytes());
+            other_members(out).raw("}}")
         })
     }
 }
@@ -165,7 +221,7 @@ pub(crate) enum Parsed<'a> {
     Inventory(Inventory),
     Want(EventId),
     Upgrade(Marker),
-    Frame(EventId, &'a str),
+    Frame(EventId, EventJson<'a>),
 }
 
 const NO_EVENT: EventId = EventId::from_byte_array([0; 32]);
@@ -176,7 +232,7 @@ fn marker(message: Raw<'_>) -> Option<Marker> {
 }
 
 /// Splits a frame's event, which has to be the one that the frame names.
-pub(crate) fn framed_event(id: EventId, json: &str) -> Result<RawEvent<'_>, WireError> {
+pub(crate) fn framed_event(id: EventId, json: EventJson<'_>) -> Result<RawEvent<'_>, WireError> {
     let event = RawEvent::parse(json)?;
     if event.claimed_id() == id { Ok(event) } else { Err(WireError::bad("event ID")) }
 }

@@ -13,7 +13,7 @@ pub use self::record::{RecordReader, length_prefix};
 use crate::error::Excerpt;
 use crate::event::{EventError, VerifiedEvent};
 use crate::filter::FilterError;
-use crate::json::{Raw, Stop};
+use crate::json::{self, Raw, Scanner, Stop, decode_lowercase_hex};
 
 /// An offer of one event, in any dialect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,9 +99,7 @@ impl From<Stop<Self>> for WireError {
     }
 }
 
-/// A record of a JSON dialect as text. The size is checked before any byte is read.
-fn text_within(record: &[u8], limit: usize) -> Result<&str, WireError> {
-    WireError::check_size(record.len(), limit)?;
+fn utf8(record: &[u8]) -> Result<&str, WireError> {
     core::str::from_utf8(record).map_err(|error| WireError::Syntax(Excerpt::new(error)))
 }
 
@@ -116,13 +114,8 @@ fn part<'a, T>(
 
 /// Reads an event ID, which has one spelling only: 64 lowercase hex digits.
 fn event_id(raw: Option<Raw<'_>>) -> Result<EventId, WireError> {
-    part(raw, "event ID", |raw| lowercase_id(raw.string()?.as_bytes()))
-}
-
-fn lowercase_id(digits: &[u8]) -> Option<EventId> {
-    // Of the hex digits, only `A` to `F` lack this bit.
-    let is_lowercase = digits.iter().fold(0x20, |all, digit| all & digit) != 0;
-    crate::json::decode_hex(digits).filter(|_| is_lowercase).map(EventId::from_byte_array)
+    part(raw, "event ID", |raw| decode_lowercase_hex(raw.string()?.as_bytes()))
+        .map(EventId::from_byte_array)
 }
 
 fn inventory([id, kind, size, hops]: [Option<Raw<'_>>; 4]) -> Result<Inventory, WireError> {
@@ -132,4 +125,20 @@ fn inventory([id, kind, size, hops]: [Option<Raw<'_>>; 4]) -> Result<Inventory, 
         payload_bytes: part(size, "payload size", Raw::scalar)?,
         hops: part(hops, "hop count", Raw::scalar)?,
     })
+}
+
+/// The fast path for an offer's four values. `separators` stand between them.
+#[inline]
+fn scan_inventory(scanner: &mut Scanner<'_>, separators: [&str; 3]) -> Option<Inventory> {
+    Some(Inventory {
+        event_id: EventId::from_byte_array(scanner.hex()?),
+        kind: Kind::from_u16(scanner.skip(separators[0])?.number()?),
+        payload_bytes: scanner.skip(separators[1])?.number()?,
+        hops: scanner.skip(separators[2])?.number()?,
+    })
+}
+
+/// How many digits an offer's three numbers have.
+fn inventory_digits(offer: &Inventory) -> usize {
+    json::digits(offer.kind.as_u16()) + json::digits(offer.payload_bytes) + json::digits(offer.hops)
 }

@@ -4,7 +4,7 @@ use nostr::event::EventId;
 
 use super::Claim;
 use super::ledger::{Debt, Request};
-use crate::event::{EventError, RawEvent, UnverifiedEvent, VerifiedEvent};
+use crate::event::{EventError, EventJson, RawEvent, UnverifiedEvent, VerifiedEvent};
 use crate::id::PeerId;
 use crate::mesh::evidence::LATELY;
 use crate::mesh::flow::Pace;
@@ -16,7 +16,7 @@ use crate::wire::{WireError, envelope};
 /// An event as it arrived, read no further than finding its ID took.
 pub(in crate::mesh) enum Payload<'a> {
     /// The JSON inside an envelope's frame.
-    Framed(&'a str),
+    Framed(EventJson<'a>),
     Split(RawEvent<'a>),
     Packed(PackedEvent<'a>),
     Verified(VerifiedEvent),

@@ -76,6 +76,10 @@ impl Intake {
         self.unasked.len()
     }
 
+    pub(in crate::mesh) fn has_queued(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
     pub(in crate::mesh) fn oldest_unasked_at(&self) -> Option<Instant> {
         self.unasked.oldest().map(|(_, came_at)| *came_at)
     }
@@ -87,8 +91,7 @@ impl Intake {
     /// Returns whether it is time to. A compact link waits for a quarter of its window, to fill a batch.
     pub(super) fn start_refill(&mut self, config: &Config) -> bool {
         let window = self.window(config);
-        self.is_refilling = !self.queued.is_empty()
-            && (self.growth.is_none() || self.in_flight.len() <= window - window / 4);
+        self.is_refilling = self.growth.is_none() || self.in_flight.len() <= window - window / 4;
         self.is_refilling
     }
 

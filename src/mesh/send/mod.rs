@@ -124,8 +124,11 @@ impl<'s> Sending<'_, 's> {
 
     /// Notes that the peer has the event, so that it is not offered there.
     pub(super) fn note_has(&mut self, peer: PeerId, seq: Seq) {
-        if let Some(link) = self.peers.touch_link(peer) {
-            link.outbox.note_has(self.cache, self.step.now, seq);
+        let Some(link) = self.peers.link_mut(peer) else { return };
+        link.outbox.note_has(self.cache, self.step.now, seq);
+        // Most offers are duplicates, and need no turn unless they make room for something.
+        if link.outbox.has_work() {
+            self.peers.touch(peer);
         }
     }
 

@@ -65,6 +65,11 @@ impl Outbox {
         if self.is_pinning { self.held() } else { 0 }
     }
 
+    /// Whether anything waits to be sent.
+    pub(in crate::mesh) fn has_work(&self) -> bool {
+        !self.owed.is_empty() || !self.unsent.is_empty() || self.replays.due().is_some()
+    }
+
     pub(super) fn marks(&self, seq: Seq) -> Mark {
         self.marks.get(seq)
     }

@@ -96,7 +96,7 @@ impl Sender<'_, '_> {
                 self.mark(seq, Mark::empty(), Mark::OWED);
                 self.send_frame(seq)
             } else if !outbox.owed.is_empty()
-                || outbox.unsent.is_empty() && outbox.replays.due().is_none()
+                || !outbox.has_work()
                 || !outbox.window_is_open(self.step.now)
             {
                 break;

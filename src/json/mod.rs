@@ -3,6 +3,8 @@
 //! Readers split one level of a document into borrowed slices and build no tree, so a message can
 //! be refused before its large parts are looked into.
 
+mod scan;
+
 use alloc::borrow::Cow;
 use alloc::string::String;
 use core::fmt;
@@ -11,6 +13,7 @@ use bytes::Bytes;
 use serde::de::{self, Deserializer as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+pub(crate) use self::scan::{Scanner, decode_lowercase_hex};
 use crate::error::Excerpt;
 
 /// One syntactically valid JSON value, not yet interpreted.
@@ -48,12 +51,14 @@ impl<'a> Raw<'a> {
 }
 
 /// Decodes exactly `N` bytes of hex of either case.
+#[inline]
 pub(crate) fn decode_hex<const N: usize>(digits: &[u8]) -> Option<[u8; N]> {
     // The length check also rules out the `0x` prefix that `const_hex` would skip.
     if digits.len() != 2 * N {
         return None;
     }
-    const_hex::decode_to_array(digits).ok()
+    let mut bytes = [0; N];
+    const_hex::decode_to_slice(digits, &mut bytes).ok().map(|()| bytes)
 }
 
 /// Why a document could not be split.
@@ -160,9 +165,31 @@ impl<'a, F: FnMut(&str, Raw<'a>) -> bool> Visitor<'a> for Splitter<F> {
     }
 }
 
+/// How many bytes come before the first quote, backslash or control character.
+#[inline]
+pub(crate) fn plain_prefix(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // The lowest byte that is under `limit` gets its top bit set. Higher ones may too.
+    let under = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
+    let (words, tail) = bytes.as_chunks::<8>();
+    for (position, word) in words.iter().copied().map(u64::from_le_bytes).enumerate() {
+        let equal = |byte: u8| under(word ^ (ONES * u64::from(byte)), 1);
+        let found = under(word, 0x20) | equal(b'"') | equal(b'\\');
+        if found != 0 {
+            return 8 * position + found.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + tail.iter().take_while(|byte| !matches!(byte, ..0x20 | b'"' | b'\\')).count()
+}
+
+/// How many digits a number has.
+pub(crate) fn digits(number: impl Into<u64>) -> usize {
+    number.into().checked_ilog10().map_or(1, |log| log as usize + 1)
+}
+
 /// `text` as it stands between the quotes of a canonical JSON string.
 pub(crate) fn escape(text: &str) -> Cow<'_, str> {
-    if !text.bytes().any(|byte| byte < 0x20 || byte == b'"' || byte == b'\\') {
+    if plain_prefix(text.as_bytes()) == text.len() {
         return Cow::Borrowed(text);
     }
     let mut quoted = serde_json::to_string(text).expect("a string always serialises");
@@ -219,6 +246,7 @@ pub(crate) trait WriteJson {
 }
 
 impl WriteJson for String {
+    #[inline]
     fn raw(&mut self, json: &str) -> &mut Self {
         self.push_str(json);
         self
