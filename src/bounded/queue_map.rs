@@ -1,5 +1,6 @@
 //! A hash map that remembers the order of insertion.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::fmt;
 use core::hash::{BuildHasher, Hash};
@@ -13,12 +14,18 @@ use crate::seed::Salt;
 /// because the owner knows what overflow means.
 #[derive(Clone)]
 pub(crate) struct QueueMap<K, V> {
+    /// Made on first use. Every peer has several maps, and most are never used.
+    table: Option<Box<Table<K, V>>>,
+    salt: Salt,
+}
+
+#[derive(Clone)]
+struct Table<K, V> {
     /// Dense: a removal moves the last node into the hole.
     nodes: Vec<Node<K, V>>,
     index: HashTable<u32>,
     oldest: u32,
     newest: u32,
-    salt: Salt,
 }
 
 #[derive(Clone)]
@@ -42,7 +49,7 @@ fn widen(hash: u32) -> u64 {
 
 impl<K: Hash + Eq, V> QueueMap<K, V> {
     pub(crate) fn new(salt: Salt) -> Self {
-        Self { nodes: Vec::new(), index: HashTable::new(), oldest: NONE, newest: NONE, salt }
+        Self { table: None, salt }
     }
 
     pub(crate) fn contains(&self, key: &K) -> bool {
@@ -50,38 +57,41 @@ impl<K: Hash + Eq, V> QueueMap<K, V> {
     }
 
     pub(crate) fn get(&self, key: &K) -> Option<&V> {
-        self.position(key).map(|at| &self.nodes[at as usize].value)
+        Some(&self.nodes()[self.position(key)? as usize].value)
     }
 
     pub(crate) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
-        self.position(key).map(|at| &mut self.nodes[at as usize].value)
+        let at = self.position(key)?;
+        Some(&mut self.table.as_mut()?.nodes[at as usize].value)
     }
 
     /// Makes `key` the newest entry, and returns the value that it had.
     pub(crate) fn push(&mut self, key: K, value: V) -> Option<V> {
-        let hash = self.hash(&key);
-        if let Some(at) = self.find(hash, &key) {
-            self.unlink(at);
-            self.link_as_newest(at);
-            return Some(core::mem::replace(&mut self.nodes[at as usize].value, value));
+        let (hash, table) = (self.hash(&key), self.table_mut());
+        if let Some(at) = table.find(hash, &key) {
+            table.unlink(at);
+            table.link_as_newest(at);
+            return Some(core::mem::replace(&mut table.nodes[at as usize].value, value));
         }
-        self.append(hash, key, value);
+        table.append(hash, key, value);
         None
     }
 
     /// The value of `key`, which is added as the newest entry if it is absent.
     pub(crate) fn get_or_push(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
-        let hash = self.hash(&key);
-        let at = self.find(hash, &key).unwrap_or_else(|| self.append(hash, key, make()));
-        &mut self.nodes[at as usize].value
+        let (hash, table) = (self.hash(&key), self.table_mut());
+        let at = table.find(hash, &key).unwrap_or_else(|| table.append(hash, key, make()));
+        &mut table.nodes[at as usize].value
     }
 
     pub(crate) fn remove(&mut self, key: &K) -> Option<V> {
-        self.position(key).map(|at| self.remove_at(at).1)
+        let at = self.position(key)?;
+        Some(self.table.as_mut()?.remove_at(at).1)
     }
 
     pub(crate) fn pop_oldest(&mut self) -> Option<(K, V)> {
-        (self.oldest != NONE).then(|| self.remove_at(self.oldest))
+        let table = self.table.as_mut().filter(|table| table.oldest != NONE)?;
+        Some(table.remove_at(table.oldest))
     }
 
     fn hash(&self, key: &K) -> u32 {
@@ -89,9 +99,22 @@ impl<K: Hash + Eq, V> QueueMap<K, V> {
     }
 
     fn position(&self, key: &K) -> Option<u32> {
-        if self.nodes.is_empty() { None } else { self.find(self.hash(key), key) }
+        self.table.as_ref().filter(|table| !table.nodes.is_empty())?.find(self.hash(key), key)
     }
 
+    fn table_mut(&mut self) -> &mut Table<K, V> {
+        self.table.get_or_insert_with(|| {
+            Box::new(Table {
+                nodes: Vec::new(),
+                index: HashTable::new(),
+                oldest: NONE,
+                newest: NONE,
+            })
+        })
+    }
+}
+
+impl<K: Eq, V> Table<K, V> {
     fn find(&self, hash: u32, key: &K) -> Option<u32> {
         self.index.find(widen(hash), |&at| self.nodes[at as usize].key == *key).copied()
     }
@@ -157,22 +180,29 @@ impl<K: Hash + Eq, V> QueueMap<K, V> {
 
 impl<K, V> QueueMap<K, V> {
     pub(crate) fn len(&self) -> usize {
-        self.nodes.len()
+        self.nodes().len()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+        self.nodes().is_empty()
     }
 
     pub(crate) fn oldest(&self) -> Option<(&K, &V)> {
-        self.iter().next()
+        self.oldest_node().map(|node| (&node.key, &node.value))
     }
 
     /// Oldest first.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
-        let node = |at: u32| self.nodes.get(at as usize);
-        core::iter::successors(node(self.oldest), move |current| node(current.newer))
+        core::iter::successors(self.oldest_node(), |node| self.nodes().get(node.newer as usize))
             .map(|node| (&node.key, &node.value))
+    }
+
+    fn nodes(&self) -> &[Node<K, V>] {
+        self.table.as_ref().map_or(&[], |table| &table.nodes)
+    }
+
+    fn oldest_node(&self) -> Option<&Node<K, V>> {
+        self.table.as_ref().and_then(|table| table.nodes.get(table.oldest as usize))
     }
 }
 
@@ -208,7 +238,7 @@ mod tests {
                 _ => assert_eq!(map.pop_oldest(), (!model.is_empty()).then(|| model.remove(0))),
             }
             assert!(map.iter().map(|(k, v)| (*k, *v)).eq(model.iter().copied()));
-            assert!(map.nodes.capacity() <= (4 * map.len()).max(2 * KEPT_CAPACITY));
+            assert!(map.table_mut().nodes.capacity() <= (4 * map.len()).max(2 * KEPT_CAPACITY));
         }
     }
 }

@@ -163,6 +163,19 @@ fn an_ignored_offer_does_not_cost_a_peer_its_pins() {
 }
 
 #[test]
+fn a_cache_smaller_than_a_step_of_credit_does_not_stall() {
+    let mut net = Net::pair([config(|c| c.max_cached_events = 4), Config::default()]);
+    for event in &MANY[..20] {
+        while net.publish(0, event).is_err() {
+            net.run(10);
+        }
+    }
+    net.run(100);
+    assert_eq!(net.delivered(1).len(), 20);
+    assert!(net.elapsed.as_millis() < 1_000);
+}
+
+#[test]
 fn caches_that_differ_in_ten_events_resync_in_under_20_kb() {
     for dialect in DIALECTS {
         let mut net = Net::new(defaults::<2>());

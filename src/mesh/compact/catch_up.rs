@@ -40,24 +40,24 @@ impl Ends {
 /// Our REQs on one link that someone is waiting on.
 #[derive(Clone, Debug, Default)]
 pub(in crate::mesh) struct AwaitedEnds {
-    replaying: Vec<(RequestId, String)>,
-    ended: Vec<RequestId>,
+    /// Each with its name while it is replaying, and with none once that has ended.
+    reqs: Vec<(RequestId, Option<String>)>,
 }
 
 impl AwaitedEnds {
     pub(in crate::mesh) fn add(&mut self, request: RequestId, name: &str) {
-        self.replaying.push((request, name.into()));
+        self.reqs.push((request, Some(name.into())));
     }
 
     pub(in crate::mesh) fn forget(&mut self, request: RequestId) {
-        self.replaying.retain(|(owner, _)| *owner != request);
-        self.ended.retain(|owner| *owner != request);
+        self.reqs.retain(|(owner, _)| *owner != request);
     }
 
     /// A refused subscription never catches up.
     pub(super) fn on_end(&mut self, name: &str, refused: bool) {
-        let ended = self.replaying.extract_if(.., |(_, other)| other == name);
-        self.ended.extend(ended.map(|(owner, _)| owner).filter(|_| !refused));
+        self.reqs.retain_mut(|(_, replaying)| {
+            replaying.take_if(|other| other == name).is_none() || !refused
+        });
     }
 }
 
@@ -65,12 +65,11 @@ impl Mesh {
     /// Counts a link's ended replays as done once nothing that it offered is outstanding.
     pub(in crate::mesh) fn report_caught_up(&mut self, step: &mut Step<'_>, id: PeerId) {
         let Some(peer) = self.peers.touch(id) else { return };
-        let Some(link) = peer.link.as_mut().filter(|link| !link.awaited_ends.ended.is_empty())
-        else {
+        let Some(link) = peer.link.as_mut() else {
             return;
         };
         if link.intake.unasked() == 0 && peer.ledger.is_clear() {
-            for request in link.awaited_ends.ended.drain(..) {
+            for (request, _) in link.awaited_ends.reqs.extract_if(.., |(_, name)| name.is_none()) {
                 if self.interests.note_replayed(request) {
                     step.emit(Action::CaughtUp { request });
                 }

@@ -13,6 +13,7 @@ use alloc::vec::Vec;
 use core::mem::take;
 
 use nostr::event::EventId;
+use smallvec::SmallVec;
 
 pub(super) use self::catch_up::{AwaitedEnds, Ends};
 use self::credit::Credit;
@@ -34,10 +35,7 @@ use crate::wire::compact::{self, Codec, MAX_BATCH, Marker, Parsed};
 pub(super) struct Session {
     /// The largest event that the peer takes.
     pub(super) max_event_bytes: usize,
-    /// Gathered during one input, and written as batches in the peer's turn.
-    pub(super) offers: Vec<compact::Offer>,
-    pub(super) wants: Vec<EventId>,
-    pub(super) missing: Vec<EventId>,
+    batches: Option<Box<Batches>>,
     pub(super) ends: Ends,
     pub(super) lessees: Lessees,
     /// What we have pushed, so that we stay well inside the budget that the peer keeps for us.
@@ -46,7 +44,19 @@ pub(super) struct Session {
     responder: Responder,
 }
 
+/// What is gathered during one input, and written in the peer's turn.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Batches {
+    pub(super) offers: SmallVec<[compact::Offer; 1]>,
+    pub(super) wants: SmallVec<[EventId; 1]>,
+    pub(super) missing: Vec<EventId>,
+}
+
 impl Session {
+    pub(super) fn batches(&mut self) -> &mut Batches {
+        self.batches.get_or_insert_default()
+    }
+
     pub(super) fn holds_snapshot(&self) -> bool {
         self.responder.is_active()
     }
@@ -87,9 +97,7 @@ impl Mesh {
         }
         link.session = Some(Box::new(Session {
             max_event_bytes: marker.max_event_bytes as usize,
-            offers: Vec::new(),
-            wants: Vec::new(),
-            missing: Vec::new(),
+            batches: None,
             ends,
             lessees: Lessees::new(&self.config, salt),
             pushed: Budget::default(),
@@ -156,13 +164,15 @@ impl Mesh {
         let has_room = self.peers.has_room_for_snapshot();
         let Some(link) = self.peers.touch_link(peer) else { return };
         let Some(session) = &mut link.session else { return };
-        for batch in take(&mut session.wants).chunks(MAX_BATCH) {
+        let Batches { offers, wants, missing } =
+            session.batches.as_deref_mut().map(take).unwrap_or_default();
+        for batch in wants.chunks(MAX_BATCH) {
             step.send(link.id, compact::want(batch));
         }
-        for batch in take(&mut session.offers).chunks(MAX_BATCH) {
+        for batch in offers.chunks(MAX_BATCH) {
             step.send(link.id, compact::offer(batch));
         }
-        let missing = take(&mut session.missing);
+
         session.lessees.expire(step.now);
         if link.is_congested {
             return session.responder.expire(step.now);

@@ -86,7 +86,7 @@ impl Mesh {
         link.intake.start(step.now, id, offer.claim.bytes);
         peer.ledger.ask(step.now, id, offer.claim, offer.hops);
         match &mut link.session {
-            Some(session) => session.wants.push(id),
+            Some(session) => session.batches().wants.push(id),
             None => step.send(link.id, link.dialect.want(&self.config, &id)),
         }
     }

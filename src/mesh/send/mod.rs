@@ -65,7 +65,7 @@ impl Mesh {
             && let Some(session) =
                 self.peers.touch_link(peer).and_then(|link| link.session.as_mut())
         {
-            session.missing.push(id);
+            session.batches().missing.push(id);
         }
     }
 }

@@ -184,12 +184,16 @@ impl Sender<'_, '_> {
             // to be like ours, and half is left for the difference between the two clocks.
             let Rate { burst, per_second } = config.push_budget;
             let rate = Rate { burst: burst / 2, per_second: per_second / 2 };
+            // It stays pinned until credit comes, which a small cache cannot wait for. An offer draws a WANT.
+            let has_slack = self.cache.pinned().events <= config.max_cached_events / 4
+                && self.cache.pinned().bytes <= config.max_cached_bytes / 4;
             if (wants_push || news == Some(Origin::Here))
+                && has_slack
                 && session.pushed.try_spend(now, rate, event.size())
             {
                 return self.send(compact::push(*hops, event));
             }
-            session.offers.push(compact::Offer::of(event, *hops));
+            session.batches().offers.push(compact::Offer::of(event, *hops));
             0
         } else if let Some(push) = wants_push.then(|| dialect.push(event, *hops)).flatten() {
             self.mark(seq, Mark::TOLD, Mark::empty());
@@ -210,7 +214,10 @@ impl Sender<'_, '_> {
         let name = self.subscriptions.oldest_match(self.peer, event);
         let name = name.filter(|_| !event.is_expired(self.step.unix));
         let Some(name) = name.filter(|name| self.fits(name, event)) else {
-            self.link.session.iter_mut().for_each(|session| session.missing.push(event.id()));
+            self.link
+                .session
+                .iter_mut()
+                .for_each(|session| session.batches().missing.push(event.id()));
             return Some(if name.is_some() { self.withhold(seq) } else { 0 });
         };
         let record = match self.link.session {
