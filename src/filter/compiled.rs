@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 
 use nostr::filter::Filter;
 
+use smallvec::SmallVec;
+
 use super::Probe;
 use crate::event::VerifiedEvent;
 use crate::json;
@@ -14,7 +16,8 @@ use crate::json;
 pub struct CompiledFilter {
     pub(crate) ids: Option<Box<[[u8; 32]]>>,
     pub(crate) authors: Option<Box<[[u8; 32]]>>,
-    pub(crate) kinds: Option<Box<[u16]>>,
+    /// Inline, since nearly every filter has a few and they are the first thing read.
+    pub(crate) kinds: Option<SmallVec<[u16; 8]>>,
     pub(crate) tags: Box<[TagCondition]>,
     /// In ASCII lowercase.
     pub(crate) search: Option<Box<str>>,
@@ -45,7 +48,10 @@ impl CompiledFilter {
         Self {
             ids: filter.ids.as_ref().map(|ids| sorted(ids, |id| id.to_bytes())),
             authors: filter.authors.as_ref().map(|keys| sorted(keys, |key| key.to_bytes())),
-            kinds: filter.kinds.as_ref().map(|kinds| sorted(kinds, |kind| kind.as_u16())),
+            kinds: filter
+                .kinds
+                .as_ref()
+                .map(|kinds| sorted(kinds, |kind| kind.as_u16()).iter().copied().collect()),
             tags: tags.collect(),
             search: filter.search.as_ref().map(|text| text.to_ascii_lowercase().into()),
             since: filter.since.map_or(0, |time| time.as_secs()),

@@ -1,21 +1,22 @@
 //! The inverted index: from an event's ID, author, kind and tags to the filters that may match it.
 
 use alloc::collections::BTreeSet;
+use core::num::NonZeroU32;
 
 use super::{CompiledFilter, Probe};
 use crate::seed::Salt;
 
-/// Files each filter under the values of its most selective condition, so that an event meets only
-/// the filters that name something about it.
+/// Files each filter under the values of its most selective condition, its anchor, so that an event
+/// meets only the filters that name something about it.
 ///
-/// Values are kept as salted hashes. A collision costs one needless comparison, because every
-/// candidate is matched in full afterwards.
+/// Values are kept as 64-bit hashes under a secret key, and a hit is taken to meet the anchor.
+/// Searching each candidate's list again would cost more than all the rest. With ten million values
+/// filed, fewer than one lookup in 10^12 finds a subscriber that it should not.
 #[derive(Clone, Debug)]
 pub(super) struct Index {
     postings: BTreeSet<(u64, Slot)>,
-    /// How many filters each condition anchors, so that lookups skip the unused ones.
-    filters_by_anchor: [u32; ANCHORS],
-    filters_by_tag: u32,
+    /// How many filters each kind of anchor has, so that lookups skip the unused ones.
+    filters_by_anchor: [u32; 5],
     salt: Salt,
 }
 
@@ -23,73 +24,120 @@ pub(super) struct Index {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Slot {
     pub(super) subscription: u32,
-    pub(super) filter: u32,
+    /// Counted from 1. `None` if the anchor is all that the filter asks, so a hit is a match.
+    pub(super) filter: Option<NonZeroU32>,
 }
 
-// A tag's anchor is its ASCII letter.
-const ANY: u8 = 0;
-const ID: u8 = 1;
-const AUTHOR: u8 = 2;
-const KIND: u8 = 3;
-const ANCHORS: usize = 128;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Anchor {
+    Nothing,
+    Ids,
+    Authors,
+    Kinds,
+    Tag(u8),
+}
 
-impl Index {
-    pub(super) fn new(salt: Salt) -> Self {
-        Self { postings: BTreeSet::new(), filters_by_anchor: [0; ANCHORS], filters_by_tag: 0, salt }
+impl Anchor {
+    fn of(filter: &CompiledFilter) -> Self {
+        match (filter, filter.tags.iter().min_by_key(|tag| tag.values.len())) {
+            (CompiledFilter { ids: Some(_), .. }, _) => Self::Ids,
+            (CompiledFilter { authors: Some(_), .. }, _) => Self::Authors,
+            (_, Some(tag)) => Self::Tag(tag.letter),
+            (CompiledFilter { kinds: Some(_), .. }, _) => Self::Kinds,
+            _ => Self::Nothing,
+        }
     }
 
-    pub(super) fn insert(&mut self, slot: Slot, filter: &CompiledFilter) {
-        let anchor = for_each_key(self.salt, filter, |key| self.postings.insert((key, slot)));
-        self.filters_by_anchor[usize::from(anchor)] += 1;
-        self.filters_by_tag += u32::from(anchor > KIND);
+    fn class(self) -> usize {
+        match self {
+            Self::Nothing => 0,
+            Self::Ids => 1,
+            Self::Authors => 2,
+            Self::Kinds => 3,
+            Self::Tag(_) => 4,
+        }
     }
 
-    pub(super) fn remove(&mut self, slot: Slot, filter: &CompiledFilter) {
-        let anchor = for_each_key(self.salt, filter, |key| self.postings.remove(&(key, slot)));
-        self.filters_by_anchor[usize::from(anchor)] -= 1;
-        self.filters_by_tag -= u32::from(anchor > KIND);
-    }
-
-    /// Calls `each` for every filter that may match, perhaps more than once.
-    pub(super) fn candidates(&self, probe: &Probe<'_>, mut each: impl FnMut(Slot)) {
-        let mut look_up = |anchor: u8, value: &[u8]| {
-            if self.filters_by_anchor[usize::from(anchor)] > 0 {
-                let key = self.salt.mix(anchor.into(), value);
-                let from = (key, Slot { subscription: 0, filter: 0 });
-                let postings = self.postings.range(from..).take_while(|posting| posting.0 == key);
-                postings.for_each(|&(_, slot)| each(slot));
-            }
-        };
-        let event = probe.event();
-        look_up(ANY, &[]);
-        look_up(ID, event.id().as_bytes());
-        look_up(AUTHOR, event.author().as_bytes());
-        look_up(KIND, &event.kind().as_u16().to_le_bytes());
-        if self.filters_by_tag > 0 {
-            probe.tags().iter().for_each(|&(letter, value)| look_up(letter, value.as_bytes()));
+    fn key(self, salt: Salt, value: &[u8]) -> u64 {
+        match self {
+            Self::Nothing => 0,
+            Self::Tag(letter) => salt.mix(letter.into(), value),
+            _ => salt.mix(self.class() as u64, value),
         }
     }
 }
 
-/// Calls `each` with the keys that a filter is filed under, and returns its anchor.
-fn for_each_key(salt: Salt, filter: &CompiledFilter, mut each: impl FnMut(u64) -> bool) -> u8 {
-    let mut file = |anchor: u8, value: &[u8]| {
-        each(salt.mix(anchor.into(), value));
+impl Index {
+    pub(super) fn new(salt: Salt) -> Self {
+        Self { postings: BTreeSet::new(), filters_by_anchor: [0; 5], salt }
+    }
+
+    pub(super) fn insert(&mut self, subscription: u32, filters: &[CompiledFilter]) {
+        for (filter, slot) in slots(subscription, filters) {
+            for_each_key(self.salt, filter, |key| self.postings.insert((key, slot)));
+            self.filters_by_anchor[Anchor::of(filter).class()] += 1;
+        }
+    }
+
+    pub(super) fn remove(&mut self, subscription: u32, filters: &[CompiledFilter]) {
+        for (filter, slot) in slots(subscription, filters) {
+            for_each_key(self.salt, filter, |key| self.postings.remove(&(key, slot)));
+            self.filters_by_anchor[Anchor::of(filter).class()] -= 1;
+        }
+    }
+
+    /// Calls `each` for every filter whose anchor the event meets, perhaps more than once.
+    pub(super) fn candidates(&self, probe: &Probe<'_>, mut each: impl FnMut(Slot, Anchor)) {
+        let is_used = |anchor: Anchor| self.filters_by_anchor[anchor.class()] > 0;
+        let mut look_up = |anchor: Anchor, value: &[u8]| {
+            if is_used(anchor) {
+                let key = anchor.key(self.salt, value);
+                let from = (key, Slot { subscription: 0, filter: None });
+                let postings = self.postings.range(from..).take_while(|posting| posting.0 == key);
+                postings.for_each(|&(_, slot)| each(slot, anchor));
+            }
+        };
+        let event = probe.event();
+        look_up(Anchor::Nothing, &[]);
+        look_up(Anchor::Ids, event.id().as_bytes());
+        look_up(Anchor::Authors, event.author().as_bytes());
+        look_up(Anchor::Kinds, &event.kind().as_u16().to_le_bytes());
+        if is_used(Anchor::Tag(0)) {
+            probe
+                .tags()
+                .iter()
+                .for_each(|&(letter, value)| look_up(Anchor::Tag(letter), value.as_bytes()));
+        }
+    }
+}
+
+fn slots(
+    subscription: u32,
+    filters: &[CompiledFilter],
+) -> impl Iterator<Item = (&CompiledFilter, Slot)> {
+    filters.iter().zip(1..).map(move |(filter, number)| {
+        let lists = [filter.ids.is_some(), filter.authors.is_some(), filter.kinds.is_some()];
+        let asks_more = lists.into_iter().filter(|&is_set| is_set).count() + filter.tags.len() > 1
+            || filter.search.is_some()
+            || (filter.since, filter.until) != (0, u64::MAX);
+        (filter, Slot { subscription, filter: NonZeroU32::new(number).filter(|_| asks_more) })
+    })
+}
+
+/// Calls `each` with the keys that a filter is filed under.
+fn for_each_key(salt: Salt, filter: &CompiledFilter, mut each: impl FnMut(u64) -> bool) {
+    let anchor = Anchor::of(filter);
+    let mut file = |value: &[u8]| {
+        each(anchor.key(salt, value));
     };
-    if let Some(ids) = &filter.ids {
-        ids.iter().for_each(|id| file(ID, id));
-        ID
-    } else if let Some(authors) = &filter.authors {
-        authors.iter().for_each(|author| file(AUTHOR, author));
-        AUTHOR
-    } else if let Some(tag) = filter.tags.iter().min_by_key(|tag| tag.values.len()) {
-        tag.values.iter().for_each(|value| file(tag.letter, value.as_bytes()));
-        tag.letter
-    } else if let Some(kinds) = &filter.kinds {
-        kinds.iter().for_each(|kind| file(KIND, &kind.to_le_bytes()));
-        KIND
-    } else {
-        file(ANY, &[]);
-        ANY
+    match anchor {
+        Anchor::Nothing => file(&[]),
+        Anchor::Ids => filter.ids.iter().flatten().for_each(|id| file(id)),
+        Anchor::Authors => filter.authors.iter().flatten().for_each(|author| file(author)),
+        Anchor::Kinds => filter.kinds.iter().flatten().for_each(|kind| file(&kind.to_le_bytes())),
+        Anchor::Tag(letter) => {
+            let tags = filter.tags.iter().filter(|tag| tag.letter == letter);
+            tags.flat_map(|tag| &tag.values).for_each(|value| file(value.as_bytes()));
+        }
     }
 }

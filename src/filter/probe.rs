@@ -6,6 +6,7 @@ use core::cell::OnceCell;
 use smallvec::SmallVec;
 
 use super::compiled::{CompiledFilter, TagCondition};
+use super::index::Anchor;
 use crate::event::VerifiedEvent;
 
 /// An event, with its tags and content prepared on first use. A large event is then read once,
@@ -30,12 +31,18 @@ impl<'a> Probe<'a> {
     }
 
     pub(crate) fn matches(&self, filter: &CompiledFilter) -> bool {
+        self.matches_beyond(Anchor::Nothing, filter)
+    }
+
+    /// Checks every condition but one that is known to hold.
+    pub(super) fn matches_beyond(&self, met: Anchor, filter: &CompiledFilter) -> bool {
         let event = self.event;
         (filter.since..=filter.until).contains(&event.created_at().as_secs())
             && allows(filter.kinds.as_deref(), &event.kind().as_u16())
-            && allows(filter.authors.as_deref(), event.author().as_bytes())
-            && allows(filter.ids.as_deref(), event.id().as_bytes())
-            && filter.tags.iter().all(|condition| self.has_tag(condition))
+            && (met == Anchor::Authors
+                || allows(filter.authors.as_deref(), event.author().as_bytes()))
+            && (met == Anchor::Ids || allows(filter.ids.as_deref(), event.id().as_bytes()))
+            && filter.tags.iter().all(|tag| met == Anchor::Tag(tag.letter) || self.has_tag(tag))
             && filter.search.as_deref().is_none_or(|text| self.contains(text))
     }
 

@@ -9,7 +9,7 @@ use nostr::message::SubscriptionId;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::index::{Index, Slot};
+use super::index::Index;
 use super::{CompiledFilter, Probe};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
@@ -152,9 +152,7 @@ impl SubscriptionStore {
         self.unsubscribe(peer, &subscription.id);
         let (Ok(position) | Err(position)) = self.position(peer, subscription.id.as_str());
         let key = self.subscriptions.vacant_key() as u32;
-        for (filter, compiled) in (0..).zip(&subscription.filters) {
-            self.index.insert(Slot { subscription: key, filter }, compiled);
-        }
+        self.index.insert(key, &subscription.filters);
         self.filters += subscription.filters.len();
         self.cost += subscription.cost;
         self.ever_opened += 1;
@@ -201,17 +199,25 @@ impl SubscriptionStore {
     /// Every subscription that matches the event, once each.
     pub fn matches(&self, event: &VerifiedEvent) -> Vec<(PeerId, &SubscriptionId)> {
         let probe = Probe::new(event);
-        let mut candidates = SmallVec::<[Slot; 32]>::new();
-        self.index.candidates(&probe, |slot| candidates.push(slot));
-        candidates.sort_unstable();
-        candidates.dedup();
+        let mut hits = SmallVec::<[_; 32]>::new();
+        self.index.candidates(&probe, |slot, anchor| hits.push((slot, anchor)));
+        // An event with many tags can hit one filter many times.
+        hits.sort_unstable_by_key(|(slot, _)| *slot);
+        hits.dedup();
+        // A pass of its own, so that these reads from all over memory overlap.
+        let candidates = hits.iter().map(|&(slot, anchor)| {
+            let subscription = &self.subscriptions[slot.subscription as usize];
+            let filter = slot.filter.map(|number| &subscription.filters[number.get() as usize - 1]);
+            (subscription.peer, &subscription.id, filter, anchor)
+        });
+        let candidates: SmallVec<[_; 16]> = candidates.collect();
         let mut found = Vec::with_capacity(candidates.len());
-        for slots in candidates.chunk_by(|a, b| a.subscription == b.subscription) {
-            let subscription = &self.subscriptions[slots[0].subscription as usize];
-            if slots.iter().any(|slot| probe.matches(&subscription.filters[slot.filter as usize])) {
-                found.push((subscription.peer, &subscription.id));
+        for (peer, id, filter, anchor) in candidates {
+            if filter.is_none_or(|filter| probe.matches_beyond(anchor, filter)) {
+                found.push((peer, id));
             }
         }
+        found.dedup_by(|a, b| core::ptr::eq(a.1, b.1));
         found.sort_unstable();
         found
     }
@@ -280,9 +286,7 @@ impl SubscriptionStore {
 
     fn discard(&mut self, key: u32) {
         let subscription = self.subscriptions.remove(key as usize);
-        for (filter, compiled) in (0..).zip(&subscription.filters) {
-            self.index.remove(Slot { subscription: key, filter }, compiled);
-        }
+        self.index.remove(key, &subscription.filters);
         self.filters -= subscription.filters.len();
         self.cost -= subscription.cost;
         if self.subscriptions.is_empty() {

@@ -83,6 +83,7 @@ use crate::id::{LinkId, PeerId};
 use crate::machine::Machine;
 use crate::seed::{Salt, Seed};
 use crate::time::{Clock, Instant, Now};
+use crate::wire::Inventory;
 
 /// One node of the mesh. See the [module](self) for its loop.
 #[derive(Clone, Debug)]
@@ -227,7 +228,7 @@ impl Machine for Mesh {
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
         let Now { monotonic, unix } = self.clock.advance(now);
-        let step = &mut Step { now: monotonic, unix, out, sent_bytes: 0 };
+        let step = &mut Step { now: monotonic, unix, out, sent_bytes: 0, envelope_offer: None };
         self.dispatch(step, input);
         self.follow_up(step);
     }
@@ -260,6 +261,7 @@ struct Step<'a> {
     out: &'a mut Vec<Action>,
     /// The driver cannot report congestion in the middle of an input, so we keep count.
     sent_bytes: usize,
+    envelope_offer: Option<(Inventory, Bytes)>,
 }
 
 impl Step<'_> {

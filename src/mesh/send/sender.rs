@@ -13,7 +13,7 @@ use crate::filter::SubscriptionStore;
 use crate::id::PeerId;
 use crate::mesh::cache::{Cache, Entry, Seq};
 use crate::mesh::peers::Link;
-use crate::mesh::{Config, GapCause, Step};
+use crate::mesh::{Config, Dialect, GapCause, Step};
 use crate::wire::{Inventory, compact};
 
 /// One turn handles at most this many queued or cached events, and about this many bytes.
@@ -199,7 +199,7 @@ impl Sender<'_, '_> {
             self.mark(seq, Mark::TOLD, Mark::empty());
             self.link.outbox.note_progress(now);
             self.send(push)
-        } else if let Some(offer) = dialect.offer(config, names, &Inventory::of(event, *hops)) {
+        } else if let Some(offer) = self.json_offer(names, Inventory::of(event, *hops)) {
             self.link.outbox.note_offered(self.cache, now, config, seq);
             self.send(offer)
         } else {
@@ -226,6 +226,23 @@ impl Sender<'_, '_> {
         };
         self.mark(seq, Mark::SERVED | Mark::TOLD, Mark::empty());
         Some(self.send(record))
+    }
+
+    /// An envelope offer is the same for every peer, so it is written once for all of an input's.
+    fn json_offer<'n>(
+        &mut self,
+        names: impl Iterator<Item = &'n str> + Clone,
+        offer: Inventory,
+    ) -> Option<Bytes> {
+        let write = || self.link.dialect.offer(self.config, names, &offer);
+        if self.link.dialect != Dialect::Envelope {
+            return write();
+        }
+        let latest = &mut self.step.envelope_offer;
+        if latest.as_ref().is_none_or(|(latest, _)| *latest != offer) {
+            *latest = Some((offer, write()?));
+        }
+        latest.as_ref().map(|(_, record)| record.clone())
     }
 
     fn fits(&self, subscription: &str, event: &VerifiedEvent) -> bool {
