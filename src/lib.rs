@@ -1,4 +1,18 @@
 //! Sans-IO state machines for Nostr.
+//!
+//! Nothing here opens a socket, reads a clock or spawns a task. Each machine is a [`Machine`]: it
+//! takes the time and an input and returns actions, so it runs in any runtime, in a simulator or
+//! under a fuzzer.
+//!
+//! | To | Use |
+//! |---|---|
+//! | move signed events between peers | [`mesh`] |
+//! | ask once and get each event once, from a store, the mesh and relays | [`provider`], or its parts: [`router`], [`store`], [`relay`] |
+//! | check NIP-98 HTTP auth and stop replays | [`replay`] |
+//! | verify, match, read and write events without a machine | [`event`], [`filter`], [`wire`] |
+//!
+//! The crate is `no_std` with `alloc`. Its features are `std` (the default), `serde`, `trace` (record
+//! and replay), `sim` (a network simulator) and `arbitrary`.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -58,3 +72,7 @@ pub use self::id::{LinkId, PeerId, RequestId, SourceId};
 pub use self::machine::Machine;
 pub use self::seed::Seed;
 pub use self::time::{Instant, Now};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
