@@ -1,6 +1,12 @@
 //! The client against `nostr-relay-builder`, on loopback.
 
+#[path = "../../../common/mod.rs"]
+mod common;
+#[path = "../../../provider/process.rs"]
+mod process;
+
 mod driver;
+mod gateway;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
