@@ -43,14 +43,17 @@ fn events_per_second(traffic: &[Traffic], verify_threads: &str) -> f64 {
     command.args(["--verify-threads", verify_threads]).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut node = command.spawn().unwrap();
     let mut log = BufReader::new(node.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let mut stream = TcpStream::connect(log.next().unwrap().strip_prefix("listening on ").unwrap()).unwrap();
+    let mut stream =
+        TcpStream::connect(log.next().unwrap().strip_prefix("listening on ").unwrap()).unwrap();
     stream.set_nodelay(true).unwrap();
     stream.set_read_timeout(Some(common::process::PATIENCE)).unwrap();
-    let mut answers: HashMap<_, _> = traffic.iter().map(|t| (t.want.clone(), framed(&t.frame))).collect();
+    let mut answers: HashMap<_, _> =
+        traffic.iter().map(|t| (t.want.clone(), framed(&t.frame))).collect();
     let mut out = framed(br#"["REQ","all",{}]"#);
     out.extend(traffic.iter().flat_map(|traffic| framed(&traffic.offer)));
 
-    let (start, mut reader, mut buffer) = (Instant::now(), RecordReader::new(1 << 16), vec![0; 1 << 16]);
+    let (start, mut reader, mut buffer) =
+        (Instant::now(), RecordReader::new(1 << 16), vec![0; 1 << 16]);
     'exchange: loop {
         stream.write_all(&out).unwrap();
         out.clear();
@@ -75,7 +78,8 @@ fn events_per_second(traffic: &[Traffic], verify_threads: &str) -> f64 {
 }
 
 fn main() {
-    let traffic = Vec::from_iter((0..EVENTS as u64).map(|n| Traffic::new(Wire::Array, short_note(n))));
+    let traffic =
+        Vec::from_iter((0..EVENTS as u64).map(|n| Traffic::new(Wire::Array, short_note(n))));
     let rounds = Vec::from_iter((0..ROUNDS).map(|_| {
         let one_core = signatures_per_second(&traffic, 1);
         let inline = events_per_second(&traffic, "0");
@@ -93,7 +97,8 @@ fn main() {
         ("signature checks, two threads", 0, "one thread's checks"),
     ];
     for (row, (name, base, base_name)) in rows.into_iter().enumerate() {
-        let (rate, ratio) = (median(&|round| round[row]), median(&|round| round[row] / round[base]));
+        let (rate, ratio) =
+            (median(&|round| round[row]), median(&|round| round[row] / round[base]));
         println!("{name:<30} {rate:>7.0} a second   {ratio:.2} times {base_name}");
     }
 }

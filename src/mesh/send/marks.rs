@@ -67,8 +67,12 @@ impl Marks {
     }
 
     fn position(&self, first: Seq) -> Result<usize, usize> {
-        match self.blocks.last() {
-            Some((newest, _)) if *newest == first => Ok(self.blocks.len() - 1),
+        // Right whenever no later block is missing, as on a link that hears of most events.
+        let newest = self.blocks.last().map_or(0, |(newest, _)| *newest);
+        let behind =
+            usize::try_from(newest.saturating_sub(first) / BLOCK as Seq).unwrap_or(usize::MAX);
+        match self.blocks.len().saturating_sub(1).saturating_sub(behind) {
+            guess if self.blocks.get(guess).is_some_and(|block| block.0 == first) => Ok(guess),
             _ => self.blocks.binary_search_by_key(&first, |(first, _)| *first),
         }
     }

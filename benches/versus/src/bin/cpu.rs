@@ -71,7 +71,9 @@ impl Pair {
 
     fn take_in(&mut self, meter: &mut Meter, batch: &[Traffic]) {
         meter.floor(batch);
+        just_read(batch);
         meter.ours(batch, |traffic| self.ours.take_in(traffic));
+        just_read(batch);
         meter.theirs(batch, |traffic| self.theirs.take_in(traffic));
     }
 
@@ -82,7 +84,9 @@ impl Pair {
         peer: u64,
         pick: fn(&Traffic) -> &Bytes,
     ) {
+        just_read(batch);
         meter.ours(batch, |traffic| self.ours.record(peer, pick(traffic)));
+        just_read(batch);
         meter.theirs(batch, |traffic| self.theirs.record(peer, pick(traffic)));
     }
 
@@ -93,6 +97,15 @@ impl Pair {
             (1..self.subscribed).for_each(|peer| self.ours.record(peer, &traffic.offer));
         }
     }
+}
+
+/// Reads the records, as a driver has just done. Otherwise whoever goes first fetches them from
+/// memory for both.
+fn just_read(batch: &[Traffic]) {
+    let records = batch.iter().flat_map(|traffic| [&traffic.offer, &traffic.frame, &traffic.want]);
+    std::hint::black_box(
+        records.map(|record| record.clone().iter().fold(0, |all, byte| all ^ byte)).max(),
+    );
 }
 
 fn traffic(events: impl Iterator<Item = VerifiedEvent>) -> Vec<Traffic> {
