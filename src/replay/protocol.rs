@@ -13,7 +13,7 @@ use crate::id::RequestId;
 /// admit a later request, even one with the same [`RequestId`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Ticket(pub(super) u64);
+pub struct Ticket(pub(crate) u64);
 
 /// What can happen to a [`ReplayGuard`](super::ReplayGuard).
 #[derive(Clone, Debug, PartialEq, Eq)]

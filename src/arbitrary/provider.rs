@@ -1,0 +1,39 @@
+//! The provider's inputs.
+
+use alloc::format;
+use alloc::vec::Vec;
+
+use arbitrary::{Arbitrary, Result, Unstructured};
+
+use super::{damaged, list};
+use crate::event::VerifiedEvent;
+use crate::provider::Input;
+
+/// It wraps any input of each part, those that a provider ignores included.
+impl Arbitrary<'_> for Input {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        let request = u.arbitrary()?;
+        Ok(match u.int_in_range(0..=47)? {
+            0 => Self::Tick,
+            1..=3 => Self::Publish { request, event: u.arbitrary()? },
+            4 | 5 => Self::Query { request, query: u.arbitrary()? },
+            6..=8 => {
+                Self::Subscribe { request, query: u.arbitrary()?, with_history: u.arbitrary()? }
+            }
+            9 | 10 => Self::Close { request },
+            11 if u.arbitrary()? => Self::SetPolicy(u.arbitrary()?),
+            11 => {
+                let events = list(u, 3, VerifiedEvent::arbitrary)?;
+                let events: Vec<_> = events.iter().map(VerifiedEvent::as_json).collect();
+                Self::Restore(damaged(
+                    u,
+                    format!(r#"{{"version":1,"events":[{}]}}"#, events.join(",")),
+                )?)
+            }
+            12..=23 => Self::Mesh(u.arbitrary()?),
+            24..=32 => Self::Relay(u.arbitrary()?),
+            33..=42 => Self::Client(u.arbitrary()?),
+            _ => Self::Source(u.arbitrary()?),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! The inputs of both ends of a relay link.
+
+use alloc::string::{String, ToString};
+
+use arbitrary::{Arbitrary, Result, Unstructured};
+use bytes::Bytes;
+use nostr::message::SubscriptionId;
+
+use super::universe::{event_id, filters, subscription};
+use super::{damaged, excuse, list, one_in};
+use crate::event::VerifiedEvent;
+use crate::id::{LinkId, RequestId};
+use crate::relay::{client, server};
+use crate::wire::nip01::{Codec, Hint, Prefix, Reason, ToClient, ToRelay};
+
+/// A link or a `REQ` is one of the first that a client opens, and a message is mostly valid.
+impl Arbitrary<'_> for client::Input {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        let (relay, request) = u.arbitrary()?;
+        let link = LinkId(u.int_in_range(1..=8)?);
+        Ok(match u.int_in_range(0..=23)? {
+            0 => Self::Tick,
+            1..=3 => Self::Connected { link },
+            4 => Self::Disconnected { link },
+            5 | 6 => Self::Fetch { relay, request, filters: filters(u)? },
+            7 | 8 => Self::Subscribe { relay, request, filters: filters(u)? },
+            9 => Self::Publish { relay, request, event: u.arbitrary()? },
+            10 => Self::Cancel { relay, request },
+            11 => Self::Signed { relay, request, event: u.arbitrary()? },
+            _ => Self::Received { link, message: to_client(u)? },
+        })
+    }
+}
+
+/// A token is one of the first sixteen that a server issues, and a message is mostly valid.
+impl Arbitrary<'_> for server::Input {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        let (link, request) = (u.arbitrary()?, RequestId(u.int_in_range(1..=16)?));
+        Ok(match u.int_in_range(0..=23)? {
+            0 => Self::Tick,
+            1 | 2 => Self::Connected { link },
+            3 => Self::Disconnected { link },
+            4 => Self::Congested { link },
+            5 | 6 => Self::Drained { link },
+            7..=9 => {
+                let events = list(u, 6, VerifiedEvent::arbitrary)?;
+                Self::Stored { request, events, hint: u.arbitrary()? }
+            }
+            10 => Self::End { request, reason: u.arbitrary()? },
+            11 | 12 => Self::Verdict { request, accepted: u.arbitrary()?, reason: u.arbitrary()? },
+            13..=16 => Self::Live { event: u.arbitrary()? },
+            _ => Self::Received { link, message: to_relay(u)? },
+        })
+    }
+}
+
+impl Arbitrary<'_> for Hint {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        u.choose(&[Self::Finish, Self::More]).copied()
+    }
+}
+
+impl Arbitrary<'_> for Reason {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        let prefixes =
+            [Prefix::AuthRequired, Prefix::AuthRequired, Prefix::Duplicate, Prefix::Error];
+        Ok(if one_in(u, 4)? { Self::none() } else { Self::new(*u.choose(&prefixes)?, excuse()) })
+    }
+}
+
+fn to_client(u: &mut Unstructured<'_>) -> Result<Bytes> {
+    let subscription = SubscriptionId::new(u.int_in_range(1..=16)?.to_string());
+    let message = match u.int_in_range(0..=15)? {
+        0..=6 => ToClient::Event { subscription, event: u.arbitrary()? },
+        7..=10 => ToClient::Eose { subscription, hint: u.arbitrary()? },
+        11 => ToClient::Closed { subscription, reason: u.arbitrary()? },
+        12 | 13 => {
+            ToClient::Ok { id: event_id(u)?, accepted: u.arbitrary()?, reason: u.arbitrary()? }
+        }
+        14 => ToClient::Auth(String::from(*u.choose(&["c", "d"])?)),
+        _ => ToClient::Notice(excuse()),
+    };
+    damaged(u, message.to_json())
+}
+
+fn to_relay(u: &mut Unstructured<'_>) -> Result<Bytes> {
+    let message = match u.int_in_range(0..=7)? {
+        0..=3 => {
+            // This writer keeps the filters that match nothing, which the client's leaves out.
+            let record = crate::wire::array::req(subscription(u)?.as_str(), &filters(u)?);
+            return damaged(u, record);
+        }
+        4 => ToRelay::Close(subscription(u)?),
+        5 | 6 => ToRelay::Event(u.arbitrary()?),
+        _ => ToRelay::Auth(u.arbitrary()?),
+    };
+    damaged(u, Codec::new(usize::MAX).encode_to_relay(&message).unwrap_or_default())
+}

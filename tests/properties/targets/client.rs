@@ -1,0 +1,237 @@
+//! The relay client: a request ends once, and gets only genuine, matching events, each once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arbitrary::{Result, Unstructured};
+use nostr_sansio::relay::client::{
+    Action, Client, Config, Input, PublishOutcome, RelayConfig, RetainedState,
+};
+use nostr_sansio::wire::nip01::{Codec, ToClient, ToRelay};
+use nostr_sansio::{Bytes, EventId, Filter, Kind, LinkId, Now, RequestId, SourceId, VerifiedEvent};
+
+use super::events::has_empty_list;
+use super::rig::{Model, Rig, Step, recent};
+use super::universe::{self, is_expired, matches_any, may_be_relayed};
+
+const CODEC: Codec = Codec::new(usize::MAX);
+
+#[derive(Default)]
+pub struct Asking {
+    /// Each connection's relay, and whether it has opened.
+    links: BTreeMap<LinkId, (SourceId, bool)>,
+    requests: BTreeMap<(SourceId, RequestId), Request>,
+    sent: Sent,
+    signings: Vec<(SourceId, RequestId)>,
+}
+
+enum Request {
+    Fetch(Vec<Filter>, BTreeSet<EventId>),
+    Subscribe(Vec<Filter>, BTreeSet<EventId>),
+    Publish(EventId),
+}
+
+/// The names that a relay's answers have to repeat.
+#[derive(Default)]
+pub struct Sent {
+    reqs: Vec<(LinkId, String)>,
+    events: Vec<(LinkId, String)>,
+}
+
+impl Sent {
+    pub fn note(&mut self, link: LinkId, message: &str) -> ToRelay {
+        let message = CODEC.decode_to_relay(message.as_bytes()).unwrap();
+        match &message {
+            ToRelay::Req { subscription, filters } => {
+                assert!(!filters.is_empty() && !filters.iter().any(has_empty_list));
+                self.reqs.push((link, subscription.to_string()));
+            }
+            ToRelay::Event(event) | ToRelay::Auth(event) => {
+                self.events.push((link, event.id().to_hex()))
+            }
+            _ => {}
+        }
+        message
+    }
+
+    /// Makes a relay's message the answer to something that was sent.
+    pub fn aim(
+        &self,
+        u: &mut Unstructured<'_>,
+        link: &mut LinkId,
+        message: &mut Bytes,
+    ) -> Result<()> {
+        let mut parts: Vec<&[u8]> = message.splitn(5, |&byte| byte == b'"').collect();
+        let names = match parts[..] {
+            [_, b"EVENT" | b"EOSE" | b"CLOSED", _, _, _] => &self.reqs,
+            [_, b"OK", _, _, _] => &self.events,
+            _ => return Ok(()),
+        };
+        if let Some((sent_on, name)) = recent(u, names)? {
+            parts[3] = name.as_bytes();
+            (*link, *message) = (*sent_on, parts.join(&b'"').into());
+        }
+        Ok(())
+    }
+}
+
+impl Model for Asking {
+    type Machine = Client;
+    const TICK: Input = Input::Tick;
+
+    fn config(u: &mut Unstructured<'_>) -> Result<Config> {
+        let mut config = Config::default();
+        let relay = |id| RelayConfig::new(SourceId(id), "ws://127.0.0.1:7777".parse().unwrap());
+        config.relays = vec![relay(0), relay(1)];
+        config.relays[0].authenticate = true;
+        (config.max_requests, config.max_filters, config.max_open_pages) = (3, 2, 2);
+        (config.max_message_bytes, config.max_publish_bytes) = (1_024, 1_024);
+        (config.page_size, config.max_events_per_filter) = (2, *u.choose(&[30, 3])?);
+        (config.max_remembered_events, config.verification_cache) = (*u.choose(&[100, 2])?, 2);
+        Ok(config)
+    }
+
+    fn aim(&mut self, u: &mut Unstructured<'_>, _: Now, mut input: Input) -> Result<Input> {
+        if let Input::Connected { link }
+        | Input::Disconnected { link }
+        | Input::Received { link, .. } = &mut input
+        {
+            *link = recent(u, &Vec::from_iter(self.links.keys()))?.map_or(*link, |open| **open);
+        }
+        match &mut input {
+            Input::Received { link, message } => self.sent.aim(u, link, message)?,
+            Input::Signed { relay, request, event } => {
+                (*relay, *request) =
+                    recent(u, &self.signings)?.copied().unwrap_or((*relay, *request));
+                if u.ratio(3, 4)? {
+                    *event = universe::all().find(|e| e.kind() == Kind::Authentication).cloned();
+                }
+            }
+            _ => {}
+        }
+        Ok(input)
+    }
+
+    fn check(&mut self, client: &Client, step: &Step<'_, Self>) {
+        client.check_invariants();
+        self.note_input(step.input);
+        for action in step.actions {
+            self.check_action(client.config(), step, action);
+        }
+        let state = client.retained_state();
+        assert_eq!((state.links, state.requests), (self.links.len(), self.requests.len()));
+    }
+
+    fn finish(rig: &mut Rig<Self>) {
+        let live = rig.model.requests.iter().filter(|(_, r)| matches!(r, Request::Subscribe(..)));
+        let all = rig.model.requests.keys();
+        // A request with no deadline would go on reconnecting.
+        let cancelled: Vec<_> =
+            if rig.is_tame { live.map(|(k, _)| *k).collect() } else { all.copied().collect() };
+        for (relay, request) in cancelled {
+            rig.send(Input::Cancel { relay, request });
+        }
+        if rig.settle() {
+            assert_eq!(rig.machine.retained_state(), RetainedState::default());
+        }
+    }
+}
+
+impl Asking {
+    fn note_input(&mut self, input: &Input) {
+        let mut open = |relay, id, request| _ = self.requests.insert((relay, id), request);
+        match input.clone() {
+            Input::Connected { link } => _ = self.links.entry(link).and_modify(|l| l.1 = true),
+            Input::Disconnected { link } => _ = self.links.remove(&link),
+            Input::Cancel { relay, request } => _ = self.requests.remove(&(relay, request)),
+            Input::Fetch { relay, request, filters } => {
+                open(relay, request, Request::Fetch(filters, BTreeSet::new()));
+            }
+            Input::Subscribe { relay, request, filters } => {
+                open(relay, request, Request::Subscribe(filters, BTreeSet::new()));
+            }
+            Input::Publish { relay, request, event } => {
+                open(relay, request, Request::Publish(event.id()))
+            }
+            _ => {}
+        }
+    }
+
+    /// What this relay has just said.
+    fn said(&self, input: &Input, relay: SourceId) -> ToClient {
+        let Input::Received { link, message } = input else { panic!("no relay has spoken") };
+        assert_eq!(self.links[link].0, relay);
+        CODEC.decode_to_client(message).unwrap()
+    }
+
+    fn check_action(&mut self, config: &Config, step: &Step<'_, Self>, action: &Action) {
+        match action {
+            Action::Connect { relay, link, .. } => {
+                assert!(
+                    self.links.values().all(|(other, _)| other != relay),
+                    "a second connection"
+                );
+                assert_eq!(self.links.insert(*link, (*relay, false)), None);
+            }
+            Action::Close { link, .. } => assert!(self.links.remove(link).is_some()),
+            Action::Send { link, message, .. } => {
+                let (relay, is_open) = self.links[link];
+                assert!(is_open && message.len() <= config.max_message_bytes);
+                match self.sent.note(*link, message) {
+                    ToRelay::Event(event) => assert!(may_be_relayed(&event)),
+                    ToRelay::Auth(_) => assert_eq!(relay, SourceId(0), "it may not authenticate"),
+                    _ => {}
+                }
+            }
+            Action::Sign { relay, request, .. } => self.signings.push((*relay, *request)),
+            Action::Event { relay, request, event, .. } => {
+                let said = self.said(step.input, *relay);
+                assert!(matches!(said, ToClient::Event { event: sent, .. } if sent == *event));
+                self.check_event(config, step, (*relay, *request), event);
+            }
+            Action::Fetched { relay, request, .. } => {
+                assert!(matches!(
+                    self.requests.remove(&(*relay, *request)),
+                    Some(Request::Fetch(..))
+                ));
+            }
+            Action::Ended { relay, request, .. } => {
+                let ended = self.requests.remove(&(*relay, *request));
+                assert!(matches!(ended, Some(Request::Subscribe(..))));
+            }
+            Action::CaughtUp { relay, request, .. }
+            | Action::Interrupted { relay, request, .. } => {
+                assert!(matches!(self.requests[&(*relay, *request)], Request::Subscribe(..)));
+            }
+            Action::Published { relay, request, outcome, .. } => {
+                let Some(Request::Publish(sent)) = self.requests.remove(&(*relay, *request)) else {
+                    panic!("an outcome that nobody waits for");
+                };
+                if let PublishOutcome::Accepted(_) = outcome {
+                    let said = self.said(step.input, *relay);
+                    assert!(matches!(said, ToClient::Ok { id, accepted: true, .. } if id == sent));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn check_event(
+        &mut self,
+        config: &Config,
+        step: &Step<'_, Self>,
+        request: (SourceId, RequestId),
+        event: &VerifiedEvent,
+    ) {
+        let age = step.now.unix.as_secs().saturating_sub(event.created_at().as_secs());
+        let is_remembered = step.is_steady
+            && age <= config.look_back.as_secs()
+            && config.max_remembered_events >= universe::all().count();
+        let (filters, seen, may_repeat) = match self.requests.get_mut(&request) {
+            Some(Request::Fetch(filters, seen)) => (filters, seen, false),
+            Some(Request::Subscribe(filters, seen)) => (filters, seen, !is_remembered),
+            _ => panic!("an event that nobody waits for"),
+        };
+        assert!(matches_any(&*filters, event) && !is_expired(event, step.now));
+        assert!(seen.insert(event.id()) || may_repeat, "a repeat");
+    }
+}

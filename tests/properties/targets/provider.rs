@@ -1,0 +1,224 @@
+//! The provider: only the parts that it was given speak, a request ends once, only genuine events
+//! leave it, and nothing stays open in any part.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arbitrary::{Result, Unstructured};
+use nostr_sansio::mesh::Dialect;
+use nostr_sansio::provider::{Action, Config, Input, Mode, Provider};
+use nostr_sansio::relay::{client, server};
+use nostr_sansio::router::{AttemptId, Role, Route, SourceKind};
+use nostr_sansio::store::RetentionPolicy;
+use nostr_sansio::wire::nip01::{Codec, ToClient, ToRelay};
+use nostr_sansio::{EventId, Filter, LinkId, Now, RequestId, SourceId, mesh, router, store};
+
+use super::client::{Asking, Sent};
+use super::mesh::Account;
+use super::mesh::records::{self, Message};
+use super::mesh::replies::Replies;
+use super::rig::{Model, Rig, Step, recent};
+use super::router::Routing;
+use super::server::Serving;
+use super::universe::{genuine, matches_any, may_be_relayed};
+
+const RELAY: SourceId = SourceId(2);
+const OWN_SOURCE: SourceId = SourceId(3);
+
+#[derive(Default)]
+pub struct Providing {
+    requests: BTreeMap<RequestId, Request>,
+    replies: Replies,
+    relay_links: Vec<LinkId>,
+    sent: Sent,
+    attempts: Vec<(AttemptId, SourceId, Role)>,
+}
+
+#[derive(Default)]
+struct Request {
+    filters: Vec<Filter>,
+    awaits_report: bool,
+    /// `None` unless it is a subscription.
+    delivered: Option<BTreeSet<EventId>>,
+}
+
+impl Model for Providing {
+    type Machine = Provider;
+    const TICK: Input = Input::Tick;
+
+    fn config(u: &mut Unstructured<'_>) -> Result<Config> {
+        let mode = *u.choose(&[Mode::Router, Mode::Router, Mode::LocalOnly, Mode::DirectRelay])?;
+        let mut config = Config::new(mode);
+        (config.router, config.client) = (Routing::config(u)?, Asking::config(u)?);
+        (config.router.max_requests, config.router.max_publishes) = (*u.choose(&[16, 3])?, 3);
+        config.router.routes.clear();
+        config.client.relays.truncate(usize::from(mode != Mode::LocalOnly));
+        config.client.relays.iter_mut().for_each(|relay| relay.id = RELAY);
+        if mode != Mode::DirectRelay {
+            let mut store = store::Config::default();
+            store.retention = vec![RetentionPolicy::new([], 6)];
+            config.store = u.ratio(3, 4)?.then_some(store);
+            config.mesh = u.ratio(3, 4)?.then_some(Account::config(u)?);
+            let kind = *u.choose(&[SourceKind::LocalIndex, SourceKind::Peer])?;
+            config.router.routes.push(Route::new(OWN_SOURCE, kind));
+        }
+        config.server = u.ratio(3, 4)?.then_some(Serving::config(u)?);
+        (config.keep, config.share) = (u.ratio(3, 4)?, u.arbitrary()?);
+        Ok(config)
+    }
+
+    fn opening() -> Vec<Input> {
+        let clients = Serving::opening().into_iter().map(Input::Client);
+        Account::opening().into_iter().map(Input::Mesh).chain(clients).collect()
+    }
+
+    fn aim(&mut self, u: &mut Unstructured<'_>, _: Now, input: Input) -> Result<Input> {
+        Ok(match input {
+            Input::Mesh(input) => Input::Mesh(self.replies.aim(u, input)?),
+            Input::Source(input) => Input::Source(super::router::aim(u, &self.attempts, input)?),
+            Input::Relay(mut input) => {
+                match &mut input {
+                    client::Input::Received { link, message } => self.sent.aim(u, link, message)?,
+                    client::Input::Connected { link } | client::Input::Disconnected { link } => {
+                        *link = *recent(u, &self.relay_links)?.unwrap_or(link);
+                    }
+                    _ => {}
+                }
+                Input::Relay(input)
+            }
+            other => other,
+        })
+    }
+
+    fn check(&mut self, provider: &Provider, step: &Step<'_, Self>) {
+        provider.check_invariants();
+        self.note_input(step);
+        for action in step.actions {
+            self.check_transport(provider.config(), action);
+            self.check_outcome(provider.config(), action);
+        }
+    }
+
+    fn finish(rig: &mut Rig<Self>) {
+        let is_tame = rig.is_tame;
+        let endless = rig.model.requests.iter().filter(|(_, r)| r.delivered.is_some() || !is_tame);
+        for request in endless.map(|(id, _)| *id).collect::<Vec<_>>() {
+            rig.send(Input::Close { request });
+        }
+        for link in (0..4).map(LinkId) {
+            rig.send(Input::Mesh(mesh::Input::LinkDown(link)));
+            rig.send(Input::Client(server::Input::Disconnected { link }));
+        }
+        // With no deadline, what the provider passes on by itself would go on reconnecting.
+        if is_tame && rig.settle() {
+            let state = rig.machine.retained_state();
+            assert!(rig.model.requests.is_empty(), "a request never ended");
+            assert_eq!((state.requests, state.mesh_queries, state.mesh_backlog), (0, 0, 0));
+            assert_eq!((state.router, state.client.unwrap_or_default()), Default::default());
+        }
+    }
+}
+
+impl Providing {
+    fn note_input(&mut self, step: &Step<'_, Self>) {
+        let (id, request) = match step.input.clone() {
+            Input::Publish { request, .. } => (request, Request::default()),
+            Input::Query { request, query } => {
+                (request, Request { filters: query.filters, awaits_report: true, delivered: None })
+            }
+            Input::Subscribe { request, query, with_history: awaits_report } => {
+                let delivered = Some(BTreeSet::new());
+                (request, Request { filters: query.filters, awaits_report, delivered })
+            }
+            Input::Close { request } => return drop(self.requests.remove(&request)),
+            _ => return,
+        };
+        if !step.actions.iter().any(|action| matches!(action, Action::Refused { .. })) {
+            assert!(self.requests.insert(id, request).is_none(), "an ID in use");
+        }
+    }
+
+    fn check_transport(&mut self, config: &Config, action: &Action) {
+        match action {
+            Action::Mesh(action) => self.check_mesh(config.mesh.as_ref().unwrap(), action),
+            Action::Relay(client::Action::Connect { link, .. }) => {
+                assert_ne!(config.mode, Mode::LocalOnly);
+                self.relay_links.push(*link);
+            }
+            Action::Relay(client::Action::Send { link, message, .. }) => {
+                if let ToRelay::Event(event) = self.sent.note(*link, message) {
+                    assert!(may_be_relayed(&event));
+                }
+            }
+            Action::Client(server::Action::Send { message, .. }) => {
+                let message = Codec::new(usize::MAX).decode_to_client(message.as_bytes()).unwrap();
+                assert!(config.server.is_some());
+                assert!(
+                    !matches!(message, ToClient::Event { event, .. } if !may_be_relayed(&event))
+                );
+            }
+            Action::Source(action) => {
+                let (attempt, source, role) = match *action {
+                    router::Action::Fetch { attempt, source, .. } => (attempt, source, Role::Query),
+                    router::Action::Subscribe { attempt, source, .. } => {
+                        (attempt, source, Role::Live)
+                    }
+                    router::Action::Publish { attempt, source, .. } => {
+                        (attempt, source, Role::Publish)
+                    }
+                    _ => return,
+                };
+                assert!(source == OWN_SOURCE && config.mode != Mode::DirectRelay);
+                self.attempts.push((attempt, source, role));
+            }
+            _ => {}
+        }
+    }
+
+    fn check_mesh(&mut self, config: &mesh::Config, action: &mesh::Action) {
+        match action {
+            mesh::Action::Send { link, record, .. } => {
+                let dialect = if record[0] == b'{' { Dialect::Envelope } else { Dialect::Array };
+                let message = records::read(config, dialect, record).unwrap();
+                if let Message::Event { event, .. } = &message {
+                    genuine(event);
+                }
+                self.replies.note(*link, record, &message);
+            }
+            mesh::Action::Admit { request, peer, json, .. } => {
+                self.replies.admits.push((*request, *peer, json.clone()));
+            }
+            _ => {}
+        }
+    }
+
+    fn check_outcome(&mut self, config: &Config, action: &Action) {
+        match action {
+            Action::QueryDone { request: id, report, .. } => {
+                let request = self.requests.get_mut(id).expect("a report that nobody waits for");
+                assert!(std::mem::take(&mut request.awaits_report));
+                assert!(report.events.iter().all(|f| matches_any(&request.filters, &f.event)));
+                match &mut request.delivered {
+                    Some(delivered) => delivered.extend(report.events.iter().map(|f| f.event.id())),
+                    None => _ = self.requests.remove(id),
+                }
+            }
+            Action::Deliver { request, event, .. } => {
+                let request = self.requests.get_mut(request).expect("nobody waits for this event");
+                assert!(!request.awaits_report && matches_any(&request.filters, event));
+                let delivered = request.delivered.as_mut().unwrap();
+                let is_first = delivered.insert(event.id());
+                assert!(is_first || delivered.len() > config.router.dedup_window, "a repeat");
+            }
+            Action::PublishDone { request, .. } => {
+                let request = self.requests.remove(request).expect("a publish that is not open");
+                assert!(!request.awaits_report && request.delivered.is_none());
+            }
+            Action::Status { request, .. }
+            | Action::Gap { request, .. }
+            | Action::PublishProgress { request, .. } => {
+                assert!(self.requests.contains_key(request))
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The router: a request ends once, and gets only events that a source sent for it and that it asked for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arbitrary::{Result, Unstructured};
+use nostr_sansio::router::{
+    Action, AttemptId, Config, Input, Query, QueryReport, RetainedState, Role, Route, Router,
+    SourceKind,
+};
+use nostr_sansio::{Event, EventId, Now, RequestId, SourceId, VerifiedEvent};
+
+use super::rig::{Model, Rig, Step, recent};
+use super::universe::{genuine, is_expired, matches_any};
+use super::{events, naive};
+
+#[derive(Default)]
+pub struct Routing {
+    requests: BTreeMap<RequestId, Request>,
+    /// Every attempt that a source has heard of, oldest first.
+    attempts: Vec<(AttemptId, SourceId, Role)>,
+    cancelled: BTreeSet<AttemptId>,
+    /// The genuine events that each source has sent.
+    supplied: BTreeSet<(SourceId, EventId)>,
+}
+
+enum Request {
+    Query(Query),
+    Live { query: Query, awaits_history: bool, delivered: BTreeSet<EventId> },
+    Publish,
+}
+
+impl Model for Routing {
+    type Machine = Router;
+    const TICK: Input = Input::Tick;
+
+    fn config(u: &mut Unstructured<'_>) -> Result<Config> {
+        let mut config = Config::default();
+        let route = |source| Route::new(SourceId(source), SourceKind::Relay);
+        config.routes =
+            vec![route(0), route(1).with_dataset("shared"), route(2).with_dataset("shared")];
+        (config.max_requests, config.max_publishes, config.max_filters) = (3, 1, 2);
+        (config.max_fetch_events, config.max_fetch_bytes) = (*u.choose(&[30, 3])?, 4_000);
+        (config.dedup_window, config.max_held_events) = (*u.choose(&[30, 2])?, 3);
+        (config.verification_cache, config.forward_protected) = (2, u.arbitrary()?);
+        Ok(config)
+    }
+
+    fn aim(&mut self, u: &mut Unstructured<'_>, _: Now, input: Input) -> Result<Input> {
+        aim(u, &self.attempts, input)
+    }
+
+    fn check(&mut self, router: &Router, step: &Step<'_, Self>) {
+        router.check_invariants();
+        self.note_input(step);
+        for action in step.actions {
+            self.check_action(router, step, action);
+        }
+        if let Input::Heard { source, event } = step.input {
+            self.check_none_missed(router, step.now, *source, event);
+        }
+        let state = router.retained_state();
+        let waits = |r: &&Request| matches!(r, Request::Live { awaits_history: true, .. });
+        let places = self.requests.len() + self.requests.values().filter(waits).count();
+        assert_eq!(state.queries + state.subscriptions + state.publishes, places);
+    }
+
+    fn finish(rig: &mut Rig<Self>) {
+        let live = rig.model.requests.iter().filter(|(_, r)| matches!(r, Request::Live { .. }));
+        for request in live.map(|(request, _)| *request).collect::<Vec<_>>() {
+            rig.send(Input::Close { request });
+        }
+        if rig.settle() {
+            assert_eq!(rig.machine.retained_state(), RetainedState::default());
+        }
+    }
+}
+
+/// Makes a source's input the answer to one of these attempts.
+pub fn aim(
+    u: &mut Unstructured<'_>,
+    attempts: &[(AttemptId, SourceId, Role)],
+    mut input: Input,
+) -> Result<Input> {
+    let (attempt, role) = match &mut input {
+        Input::Fetched { attempt, .. } => (attempt, Some(Role::Query)),
+        Input::Published { attempt, .. } => (attempt, Some(Role::Publish)),
+        Input::Subscribed { attempt }
+        | Input::Lagged { attempt }
+        | Input::Suspended { attempt, .. } => (attempt, Some(Role::Live)),
+        Input::Events { attempt, .. }
+        | Input::UnverifiedEvents { attempt, .. }
+        | Input::Failed { attempt, .. } => (attempt, None),
+        _ => return Ok(input),
+    };
+    let fitting = attempts.iter().filter(|known| role.is_none_or(|role| role == known.2));
+    *attempt = recent(u, &Vec::from_iter(fitting))?.map_or(*attempt, |known| known.0);
+    Ok(input)
+}
+
+impl Routing {
+    fn note_input(&mut self, step: &Step<'_, Self>) {
+        let is_refused = step.actions.iter().any(|action| matches!(action, Action::Refused { .. }));
+        let mut open = |id: &RequestId, request| {
+            assert!(is_refused || self.requests.insert(*id, request).is_none(), "an ID in use");
+        };
+        match step.input {
+            Input::Query { request, query } => open(request, Request::Query(query.clone())),
+            Input::Subscribe { request, query, with_history } => {
+                let (query, delivered) = (query.clone(), BTreeSet::new());
+                open(request, Request::Live { query, awaits_history: *with_history, delivered });
+            }
+            Input::Publish { request, .. } => open(request, Request::Publish),
+            Input::Close { request } => _ = self.requests.remove(request),
+            Input::Heard { source, event } => _ = self.supplied.insert((*source, event.id())),
+            Input::Events { attempt, events } => self.supply(*attempt, events.iter().cloned()),
+            Input::UnverifiedEvents { attempt, events } => {
+                self.supply(*attempt, events.iter().filter_map(|event| event.try_into().ok()));
+            }
+            _ => {}
+        }
+    }
+
+    fn supply(&mut self, attempt: AttemptId, events: impl Iterator<Item = VerifiedEvent>) {
+        if let Some(&(_, source, _)) = self.attempts.iter().find(|known| known.0 == attempt) {
+            self.supplied.extend(events.map(|event| (source, event.id())));
+        }
+    }
+
+    fn check_action(&mut self, router: &Router, step: &Step<'_, Self>, action: &Action) {
+        match action {
+            Action::Fetch { attempt, source, filters, .. } => {
+                assert!(filters.iter().all(|f| f.limit != Some(0) && !events::has_empty_list(f)));
+                self.open_attempt(router, *attempt, *source, Role::Query);
+            }
+            Action::Subscribe { attempt, source, filters, .. } => {
+                assert!(filters.iter().all(|f| f.limit == Some(0) && !events::has_empty_list(f)));
+                self.open_attempt(router, *attempt, *source, Role::Live);
+            }
+            Action::Publish { attempt, source, event, .. } => {
+                assert!(matches!(step.input, Input::Publish { event: given, origin, .. }
+                    if given == event && *origin != Some(*source)));
+                self.open_attempt(router, *attempt, *source, Role::Publish);
+            }
+            Action::Cancel { attempt, source, .. } => {
+                assert!(
+                    self.attempts.iter().any(|known| (known.0, known.1) == (*attempt, *source))
+                );
+                assert!(self.cancelled.insert(*attempt), "cancelled twice");
+            }
+            Action::QueryDone { request, report, .. } => {
+                let query = match self.requests.get_mut(request) {
+                    Some(Request::Live { query, awaits_history: awaits @ true, delivered }) => {
+                        *awaits = false;
+                        delivered.extend(report.events.iter().map(|found| found.event.id()));
+                        query.clone()
+                    }
+                    _ => match self.requests.remove(request) {
+                        Some(Request::Query(query)) => query,
+                        _ => panic!("a report that nobody waits for"),
+                    },
+                };
+                self.check_report(step.now, &query, report);
+            }
+            Action::Deliver { request, event, from, .. } => {
+                let Some(Request::Live { query, awaits_history: false, delivered }) =
+                    self.requests.get_mut(request)
+                else {
+                    panic!("a delivery that nobody waits for");
+                };
+                assert!(self.supplied.contains(&(from.source, event.id())), "not from there");
+                assert!(matches_any(&query.filters, event));
+                let is_first = delivered.insert(event.id());
+                assert!(is_first || delivered.len() > router.config().dedup_window, "a repeat");
+            }
+            Action::PublishDone { request, .. } => {
+                assert!(matches!(self.requests.remove(request), Some(Request::Publish)));
+            }
+            Action::Status { request, .. }
+            | Action::Gap { request, .. }
+            | Action::PublishProgress { request, .. } => {
+                assert!(self.requests.contains_key(request))
+            }
+            _ => {}
+        }
+    }
+
+    fn open_attempt(&mut self, router: &Router, attempt: AttemptId, source: SourceId, role: Role) {
+        let routes = &router.config().routes;
+        assert!(routes.iter().any(|route| route.source == source && route.roles.contains(&role)));
+        assert!(self.attempts.iter().all(|known| known.0 != attempt), "a token is used again");
+        self.attempts.push((attempt, source, role));
+    }
+
+    fn check_report(&self, now: Now, query: &Query, report: &QueryReport) {
+        for found in &report.events {
+            let sent = |source| self.supplied.contains(&(source, found.event.id()));
+            assert!(
+                !found.provenance.is_empty() && found.provenance.iter().all(|p| sent(p.source))
+            );
+            assert!(!is_expired(&found.event, now));
+        }
+        // A scan of the result itself finds all of it only if it is matching, in order and in limits.
+        let found: Vec<&Event> = report.events.iter().map(|found| genuine(&found.event)).collect();
+        let mut filters = query.filters.clone();
+        filters.retain(|filter| !events::has_empty_list(filter));
+        assert_eq!(naive::scan(&found, &filters, query.limit), found);
+        for (a, b) in found.iter().flat_map(|a| found.iter().map(move |b| (a, b))) {
+            assert!(!naive::replaces(a, b) && !naive::deletes(a, b));
+        }
+    }
+
+    /// The router's index against a scan of the subscriptions.
+    fn check_none_missed(
+        &self,
+        router: &Router,
+        now: Now,
+        source: SourceId,
+        event: &VerifiedEvent,
+    ) {
+        let policy = &router.config().policy.events;
+        let rule = policy.rules.iter().find(|rule| {
+            rule.source.is_none_or(|only| only == source) && matches_any([&rule.filter], event)
+        });
+        let decision = rule.map_or(&policy.otherwise, |rule| &rule.decision);
+        if decision.priority().is_none() || is_expired(event, now) {
+            return;
+        }
+        for (&id, request) in &self.requests {
+            if let Request::Live { query, awaits_history: false, delivered } = request
+                && router.status(id).unwrap().sources.iter().any(|feed| feed.source == source)
+                && matches_any(&query.filters, event)
+            {
+                assert!(delivered.contains(&event.id()), "a subscription missed an event");
+            }
+        }
+    }
+}
