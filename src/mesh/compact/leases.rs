@@ -6,6 +6,7 @@
 
 use core::time::Duration;
 
+use bytes::Bytes;
 use nostr::key::PublicKey;
 
 use crate::bounded::{QueueMap, Recent};
@@ -36,7 +37,6 @@ pub(in crate::mesh) struct Leases {
 struct Lease {
     author: PublicKey,
     peer: PeerId,
-    link: LinkId,
     renew_at: Instant,
 }
 
@@ -129,11 +129,25 @@ impl Lessees {
     }
 }
 
+fn request(author: &PublicKey, time: Duration) -> Bytes {
+    compact::lease(author, u32::try_from(time.as_secs()).unwrap_or(u32::MAX))
+}
+
 impl Mesh {
     /// The peer that should push events with this hint, if we still rely on it.
     pub(in crate::mesh) fn lessor(&self, now: Instant, hint: &Hint) -> Option<PeerId> {
         let lease = self.leases.held.get(hint)?;
-        (self.leasable_link(now, lease.peer) == Some(lease.link)).then_some(lease.peer)
+        self.leasable_link(now, lease.peer).map(|_| lease.peer)
+    }
+
+    /// A grant ends with its stream, so a peer that is back is asked again for what is left of ours.
+    /// Otherwise an author who publishes less often than links break would never be pushed.
+    pub(super) fn restore_leases(&self, step: &mut Step<'_>, peer: PeerId) {
+        let Some(link) = self.leasable_link(step.now, peer) else { return };
+        for (_, taken_at, lease) in self.leases.held.iter().filter(|held| held.2.peer == peer) {
+            let left = (taken_at + self.config.lease_ttl).duration_since(step.now);
+            step.send(link, request(&lease.author, left));
+        }
     }
 
     /// Takes, renews or moves the lease on a new event's author. Call it while the fetch is open.
@@ -172,15 +186,18 @@ impl Mesh {
         let new = { in_order }.find_map(|peer| Some((peer, self.leasable_link(now, peer)?)));
         let Some((peer, link)) = new else { return };
         match old {
-            Some(old) if old.link == link && now < old.renew_at => return,
-            Some(old) if old.link != link && self.peers.on_link(old.link).is_some() => {
-                step.send(old.link, compact::lease(&author, 0));
+            Some(old) if old.peer == peer && now < old.renew_at => return,
+            Some(old) if old.peer != peer => {
+                if let Some(link) = self.peers.link(old.peer).filter(|link| link.session.is_some())
+                {
+                    step.send(link.id, request(&author, Duration::ZERO));
+                }
             }
             _ => {}
         }
         let ttl = self.config.lease_ttl;
-        self.leases.held.insert(now, hint, Lease { author, peer, link, renew_at: now + ttl / 2 });
-        step.send(link, compact::lease(&author, u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX)));
+        self.leases.held.insert(now, hint, Lease { author, peer, renew_at: now + ttl / 2 });
+        step.send(link, request(&author, ttl));
     }
 
     fn leasable_link(&self, now: Instant, id: PeerId) -> Option<LinkId> {

@@ -105,6 +105,7 @@ impl Mesh {
             responder: Responder::default(),
         }));
         step.emit(Action::Upgraded { peer });
+        self.restore_leases(step, peer);
     }
 
     pub(super) fn on_compact_record(
