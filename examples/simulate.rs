@@ -14,6 +14,9 @@ mod goals;
 mod plot;
 #[path = "simulate/svg.rs"]
 mod svg;
+#[path = "shared/traced.rs"]
+#[expect(dead_code, reason = "the simulator does its own recording")]
+mod traced;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -184,7 +187,7 @@ fn run_traced(scenario: &Scenario, mut node: usize, path: &Path) -> Result<Repor
         }
         outcome => outcome,
     };
-    std::fs::write(path, trace).with_context(|| format!("cannot write {path:?}"))?;
+    traced::create_private(path).and_then(|mut file| file.write_all(trace.as_bytes())).with_context(|| format!("cannot write {path:?}"))?;
     eprintln!("simulate: wrote the trace of node {node} to {path:?}");
     Ok(outcome?)
 }

@@ -170,7 +170,8 @@ impl HostileNode {
         let parts = records::parts(self.inner.mesh().config(), &record);
         match (self.attack, parts.first()) {
             (_, None) => Some(record),
-            (Attack::Silent, _) => None,
+            // Silence keeps a victim waiting for longer than "I don't have it" does.
+            (Attack::Silent, _) | (_, Some(Part::Apology)) => None,
             (attack, Some(Part::Offer(_))) if attack.lies_in_offers() => {
                 for part in parts {
                     if let Part::Offer(offer) = part {

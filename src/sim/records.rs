@@ -27,6 +27,8 @@ pub(super) enum Part {
     Offer(Offer),
     Want(EventId),
     Payload(EventId),
+    /// An answer that the event will not come.
+    Apology,
 }
 
 pub(super) type Parts = SmallVec<[Part; 1]>;
@@ -86,6 +88,7 @@ fn compact_parts(config: &Config, record: &[u8]) -> Option<Parts> {
     Some(match compact::Codec::new(config.max_event_bytes).parse(record).ok()? {
         compact::Parsed::Offer(offers) => offers.map(Part::Offer).collect(),
         compact::Parsed::Want(ids) => compact::event_ids(ids).map(Part::Want).collect(),
+        compact::Parsed::DontHave(_) => smallvec![Part::Apology],
         compact::Parsed::Event(event) | compact::Parsed::Push(_, event) => {
             smallvec![Part::Payload(event.claimed_id())]
         }
