@@ -187,7 +187,9 @@ fn run_traced(scenario: &Scenario, mut node: usize, path: &Path) -> Result<Repor
         }
         outcome => outcome,
     };
-    traced::create_private(path).and_then(|mut file| file.write_all(trace.as_bytes())).with_context(|| format!("cannot write {path:?}"))?;
+    traced::create_private(path)
+        .and_then(|mut file| file.write_all(trace.as_bytes()))
+        .with_context(|| format!("cannot write {path:?}"))?;
     eprintln!("simulate: wrote the trace of node {node} to {path:?}");
     Ok(outcome?)
 }
