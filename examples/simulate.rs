@@ -58,7 +58,7 @@ struct Args {
     #[arg(long, value_name = "N", default_value_t = 5, conflicts_with = "scenario")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=1_000))]
     seeds: u64,
-    /// Have every node check every signature itself, which is slower
+    /// Have every node check every signature itself, as compact nodes always do
     #[arg(long)]
     verify_inline: bool,
 

@@ -51,7 +51,8 @@ pub(super) struct MeshNode {
 impl MeshNode {
     pub(super) fn new(setup: &Setup) -> Result<Self, ConfigError> {
         let (mut config, seed) = (setup.config.clone(), Seed::insecure(setup.seed));
-        if setup.shared_checks.is_some() {
+        // A delegated frame withdraws its sender's offer, which can give a lease to another peer.
+        if setup.shared_checks.is_some() && !config.upgrade {
             config.admission = Admission::Delegated;
         }
         if let Some(journal) = &setup.journal {

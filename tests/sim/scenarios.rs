@@ -27,6 +27,7 @@ fn small(name: &str, (dialect, upgrade): (Dialect, bool)) -> Scenario {
         "subscription-flood" => {
             scenario.hostile = vec![Hostile::one(Attack::SubscriptionFlood(300))];
         }
+        "ring" => scenario.degree = 2,
         "slow-links" => (scenario.nodes, scenario.degree) = (10, 3),
         _ => {}
     }
@@ -68,16 +69,26 @@ fn was_felt(report: &Report, clean: &Report) -> bool {
     }
 }
 
+fn is_thrifty(report: &Report) -> bool {
+    match report.scenario.as_str() {
+        // Finding a liar out costs a copy for each of its links, however few events follow.
+        "wrong-size" | "wrong-size-50" | "bad-signature" => {
+            let bad_copies = report.hostile_charges as f64 / report.delivered as f64;
+            report.hostile_charges < report.links as u64 && report.copies - bad_copies <= 1.10
+        }
+        // A push can queue for so long that the event is pulled as well.
+        "slow-links" if report.dialect == "compact" => report.copies <= 1.3,
+        "repeating-hostile" => report.copies <= 1.3,
+        _ => report.copies <= 1.10,
+    }
+}
+
 fn every_scenario_delivers(dialect: (Dialect, bool)) {
     let clean = run(&small("clean", dialect));
     let mut failed = Vec::new();
     for (name, _) in Scenario::catalogue() {
         let report = run(&small(name, dialect));
-        // Finding each liar out costs one copy, and there are few events here to spread that over.
-        // On a slow link a push can queue for so long that the event is pulled as well.
-        let pushes_queue = name == "slow-links" && report.dialect == "compact";
-        let copies = if report.hostile_charges > 0 || pushes_queue { 1.35 } else { 1.10 };
-        if !(report.delivery == 1.0 && report.copies <= copies && was_felt(&report, &clean)) {
+        if !(report.delivery == 1.0 && is_thrifty(&report) && was_felt(&report, &clean)) {
             failed.push(format!("{report:?}"));
         }
     }
@@ -110,7 +121,9 @@ fn a_seed_decides_the_report() {
 
 #[test]
 fn sharing_signature_checks_changes_no_figure() {
-    for (name, dialect) in ["bad-signature", "burst", "repeating-hostile"].into_iter().zip(DIALECTS)
+    for (name, dialect) in ["bad-signature", "burst", "repeating-hostile", "churn"]
+        .into_iter()
+        .zip(DIALECTS.into_iter().cycle())
     {
         let mut scenario = small(name, dialect);
         let shared = run(&scenario);
