@@ -1,0 +1,107 @@
+//! A mesh node on the FIPS overlay. It prints each event that a peer delivers, and relays it.
+
+use std::collections::BTreeSet;
+use std::io::{ErrorKind, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::Parser;
+use fips_core::Identity;
+use nostr_sansio::filter::parse_filter;
+use nostr_sansio::mesh::{Action, Config, Dialect, Mesh};
+use nostr_sansio::wire::array;
+use nostr_sansio::{Filter, PeerId};
+use nostr_sansio_fips::driver::Driver;
+use nostr_sansio_fips::endpoint::{self, Neighbour};
+use nostr_sansio_fips::publisher::Publisher;
+use nostr_sansio_fips::report::Report;
+use nostr_sansio_fips::tcp::Links;
+use nostr_sansio_fips::{clock, traced::Traced};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// A mesh node on the FIPS overlay, with all discovery off. Delivered events go to standard output.
+#[derive(Parser)]
+#[command(name = "fips-node")]
+struct Args {
+    /// The UDP address. Only peers on this machine can be reached from loopback
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// A neighbour to link to
+    #[arg(long, value_name = "NPUB@ADDR")]
+    connect: Vec<Neighbour>,
+    /// A file with this node's secret key, as an nsec or in hex. The default is a new key
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Fetch, print and relay only what one of these NIP-01 filters matches
+    #[arg(long, value_name = "JSON", value_parser = parse_filter)]
+    filter: Vec<Filter>,
+    /// Publish the events in a JSON Lines file, or on standard input
+    #[arg(long, value_name = "FILE|-")]
+    publish: Option<PathBuf>,
+    /// Record every input for the `step` debugger. The file holds the events and the secret seed
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+/// Publishing waits until the stream to each named neighbour is this old, and so has subscribed.
+const SETTLED: Duration = Duration::from_secs(1);
+
+/// The streams have a thread of their own, so a slow reader of our output delays only the mesh.
+#[tokio::main(worker_threads = 1)]
+async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let identity = args.key.as_deref().map_or_else(|| Ok(Identity::generate()), read_key)?;
+    let mut publisher = match &args.publish {
+        Some(path) => Publisher::open(path)?,
+        None => Publisher::new(std::iter::empty()),
+    };
+    let mut config = Config::default();
+    config.max_event_bytes = array::MAX_EVENT_BYTES;
+    if !args.filter.is_empty() {
+        config.filters = args.filter;
+    }
+    let mesh = Traced::<Mesh>::new(config, clock::random_seed(), args.trace.as_deref())?;
+
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let (endpoint, address) = endpoint::bind(&identity, args.listen, &args.connect).await?;
+    let max_record_bytes = mesh.max_record_bytes(Dialect::Array);
+    let links = Links::start(endpoint.clone(), Dialect::Array, max_record_bytes).await?;
+    let mut awaited: BTreeSet<PeerId> =
+        args.connect.iter().map(|neighbour| links.peer_id(&neighbour.identity)).collect();
+    let (mut driver, mut report) = (Driver::new(mesh, links), Report::default());
+    eprintln!("listening on {}@{address}", endpoint.npub());
+
+    let mut roll_call = tokio::time::interval(SETTLED / 4);
+    loop {
+        tokio::select! {
+            action = driver.next() => {
+                publisher.observe(&action);
+                report.observe(&action);
+                let Action::Deliver { event, .. } = action else { continue };
+                match writeln!(std::io::stdout(), "{}", event.as_json()) {
+                    Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
+                    written => written.context("cannot write to standard output")?,
+                }
+            }
+            input = publisher.next(), if awaited.is_empty() && args.publish.is_some() => match input {
+                Some(input) => driver.handle(input),
+                None => eprintln!("published {} events, refused {}", publisher.published, publisher.refused),
+            },
+            _ = roll_call.tick(), if !awaited.is_empty() => {
+                awaited.retain(|&peer| driver.links.link_to(peer).is_none_or(|(_, age)| age < SETTLED));
+            }
+            _ = interrupts.recv() => break,
+        }
+    }
+    report.print_summary(&publisher, &driver.links, &driver.mesh);
+    Ok(endpoint.shutdown().await?)
+}
+
+/// The error leaves out the file's text, which may be most of a key.
+fn read_key(path: &Path) -> anyhow::Result<Identity> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
+    Identity::from_secret_str(text.trim_start_matches('\u{feff}').trim())
+        .map_err(|_| anyhow!("{path:?} holds neither an nsec nor 64 hex digits"))
+}
