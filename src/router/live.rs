@@ -274,6 +274,13 @@ impl Router {
         }
     }
 
+    /// An open attempt that its source has heard of. A retry has its token before that.
+    pub(super) fn announced(&mut self, id: AttemptId) -> Option<Attempt> {
+        let attempt = self.attempts.get(id)?;
+        let feed = self.feed_mut(attempt).filter(|feed| feed.attempt == id);
+        feed.is_none_or(|feed| feed.phase != Phase::Waiting).then_some(attempt)
+    }
+
     fn feed_mut(&mut self, attempt: Attempt) -> Option<&mut Feed> {
         self.subscriptions.get_mut(&attempt.request)?.feeds.get_mut(&attempt.source)
     }

@@ -293,7 +293,7 @@ impl Router {
     }
 
     fn receive(&mut self, now: Now, attempt: AttemptId, batch: Batch, out: &mut Vec<Action>) {
-        let Some(attempt) = self.attempts.get(attempt) else { return };
+        let Some(attempt) = self.announced(attempt) else { return };
         match attempt.role {
             Role::Query => self.receive_stored(attempt, batch),
             Role::Live => self.receive_live(now, attempt, batch, out),
@@ -302,7 +302,7 @@ impl Router {
     }
 
     fn fail(&mut self, now: Now, attempt: AttemptId, reason: Excerpt, out: &mut Vec<Action>) {
-        let Some(attempt) = self.attempts.get(attempt) else { return };
+        let Some(attempt) = self.announced(attempt) else { return };
         match attempt.role {
             Role::Query => self.end_fetch(now, attempt, FetchOutcome::Failed(reason), out),
             Role::Publish => self.end_publish(attempt, PublishOutcome::Failed(reason), out),

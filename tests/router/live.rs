@@ -33,6 +33,18 @@ impl Harness {
 }
 
 #[test]
+fn a_retry_takes_no_input_before_its_source_is_asked() {
+    let mut harness = Harness::new([relay(1)]);
+    harness.subscribe("{}", false);
+    let attempt = nostr_sansio::router::AttemptId(harness.attempts[&1].0 + 1);
+    harness.fail(1);
+    assert_eq!(harness.send(Input::Events { attempt, events: vec![note(0)] }), []);
+    assert_eq!(harness.send(Input::Failed { attempt, reason: Excerpt::new("down") }), []);
+    harness.tick();
+    assert_eq!(harness.attempts[&1], attempt);
+}
+
+#[test]
 fn each_event_comes_once_within_the_window_and_one_close_ends_all() {
     let mut harness = Harness::with([1, 2].map(relay), |config| config.dedup_window = 2);
     let opened = harness.subscribe(r#"{"limit":9}"#, false);
