@@ -104,6 +104,15 @@ fn records_out_of_turn_are_refused_and_the_link_goes_on() {
         (vec![Message::SyncReply { session: 9, payload: Bytes::new() }], "OutOfTurn"),
         (vec![sync(5), sync(4)], "OutOfTurn"),
         (vec![Message::Event(note(1))], "Unsolicited"),
+        (
+            vec![Message::Sync {
+                session: 9,
+                events: 9,
+                subscription: "0".into(),
+                payload: vec![0; 60_001].into(),
+            }],
+            "BadRecord(TooLarge { bytes: 60001, limit: 60000 })",
+        ),
     ];
     for (messages, offence) in cases {
         let mut net = Net::pair(defaults());

@@ -15,7 +15,7 @@ use crate::mesh::interests::Interests;
 use crate::mesh::send::{SCAN_PAUSE, SCAN_RATE, SLICE_EVENTS};
 use crate::mesh::{Config, Offence};
 use crate::time::Instant;
-use crate::wire::compact;
+use crate::wire::{WireError, compact};
 
 /// Answering a round reads every item, at a small fraction of the cost of matching it.
 const ITEMS_PER_SCAN: usize = 64;
@@ -59,6 +59,14 @@ impl Responder {
         subscription: &str,
         payload: &[u8],
     ) -> Result<(), Offence> {
+        // It is held until its turn comes.
+        if payload.len() as u64 > NEGENTROPY_FRAME_BYTES {
+            return Err(WireError::TooLarge {
+                bytes: payload.len() as u64,
+                limit: NEGENTROPY_FRAME_BYTES,
+            }
+            .into());
+        }
         let state = State::Asked(payload.into());
         match &mut self.job {
             _ if session < self.latest_session => return Err(Offence::OutOfTurn),
