@@ -1,0 +1,330 @@
+//! The mesh under a flood of every message in every dialect, with two honest peers in the midst.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use nostr_sansio::mesh::{Action, Config, Dialect, Input, LinkPolicy, Mesh, RetainedState};
+use nostr_sansio::wire::compact::{self, Marker, Offer};
+use nostr_sansio::wire::{Inventory, array, envelope};
+use nostr_sansio::{
+    Bytes, EventId, Filter, Kind, LinkId, Machine, PeerId, PublicKey, Seed, SubscriptionId,
+    VerifiedEvent,
+};
+
+use crate::common::{EPOCH, at_ms, event, note};
+use crate::flood::{Victim, assert_level, fake, flood};
+
+/// The formula of `docs/limits.md`.
+fn bound(c: &Config) -> usize {
+    let requests = 16 * c.max_wants_in_flight;
+    let shared = c.max_cached_bytes
+        + 4_096 * c.max_cached_events
+        + 128 * c.max_delivered_ids
+        + 768
+            * c.offer_pool
+            * (2 + (c.max_peers * c.max_offers_per_peer).div_ceil(c.offer_pool).ilog2() as usize)
+        + (1_024 + 768 * c.max_wants_in_flight) * c.max_departed_peers
+        + 512 * c.max_leases
+        + 16 * c.max_event_bytes.max(1 << 16);
+    let per_peer = 4_096
+        + 96 * c.subscriptions.max_cost_per_peer
+        + 1_024 * c.subscriptions.max_subscriptions_per_peer
+        + 896 * requests
+        + 128 * c.max_leases
+        + 64 * c.max_backlog
+        + 128 * c.max_cached_events
+        + 96 * (c.subscriptions.max_filters_per_subscription * c.max_cached_events).min(4_096)
+        + c.max_event_bytes.max(1 << 16);
+    shared + per_peer * c.max_peers
+}
+
+#[test]
+fn with_the_default_limits_the_heap_stays_under_its_bound() {
+    let mut config = Config::default();
+    config.max_peers = crate::flood::size().0 as usize + 2;
+    flood("mesh, default limits", bound(&config), |peers| Node::new(config, peers));
+}
+
+/// The first messages do not fill tables of the default size, so only small ones can show a level.
+#[test]
+fn once_the_tables_are_full_more_messages_add_nothing() {
+    let (mut c, peers) = (Config::default(), crate::flood::size().0 as usize);
+    (c.max_peers, c.max_departed_peers) = (peers + 2, peers / 4);
+    (c.max_event_bytes, c.max_cached_bytes) = (2_048, 64 << 10);
+    (c.max_cached_events, c.max_delivered_ids, c.max_backlog) = (32, 32, 8);
+    (c.max_offers_per_peer, c.offer_pool, c.max_wants_in_flight) = (16, 8 * peers, 1);
+    (c.max_leases, c.route_ttl) = (4, Duration::from_secs(8));
+    (c.subscriptions.max_subscriptions_per_peer, c.subscriptions.max_cost_per_peer) = (4, 64);
+    assert_level(flood("mesh, small limits", bound(&c), |peers| Node::new(c, peers)));
+}
+
+const PUBLISHER: LinkId = LinkId(0);
+const SUBSCRIBER: LinkId = LinkId(1);
+const HONEST_AUTHOR: u64 = 0;
+
+struct Node {
+    mesh: Mesh,
+    ms: u64,
+    /// Each attacker's present link. It speaks array, envelope or compact, by its place here.
+    attackers: Vec<LinkId>,
+    next_link: u64,
+    /// The publisher's events that the subscriber has yet to get through us.
+    under_way: Vec<VerifiedEvent>,
+    undelivered: BTreeSet<EventId>,
+    honest_events: u64,
+    latest: VerifiedEvent,
+}
+
+impl Node {
+    fn new(config: Config, attackers: u64) -> Self {
+        let mesh = Mesh::new(config, Seed::insecure(1)).unwrap();
+        let (under_way, undelivered) = Default::default();
+        let mut node = Self {
+            mesh,
+            ms: 0,
+            attackers: Vec::new(),
+            next_link: 0,
+            under_way,
+            undelivered,
+            honest_events: 0,
+            latest: note(0),
+        };
+        assert_eq!([node.connect(0), node.connect(0)], [PUBLISHER, SUBSCRIBER]);
+        let filters = vec![Filter::new().author(crate::common::public_key(HONEST_AUTHOR))];
+        node.say(
+            SUBSCRIBER,
+            json(array::Message::Req { subscription: SubscriptionId::new("s"), filters }),
+        );
+        node.attackers = (0..attackers).map(|place| node.connect(place)).collect();
+        node
+    }
+
+    /// Every connection is a new identity.
+    fn connect(&mut self, place: u64) -> LinkId {
+        let (link, peer) = (LinkId(self.next_link), PeerId(self.next_link));
+        self.next_link += 1;
+        let dialect = if place % 3 == 1 { Dialect::Envelope } else { Dialect::Array };
+        self.input(Input::LinkUp { link, peer, dialect, policy: LinkPolicy::default() });
+        if place % 3 == 2 {
+            let marker = SubscriptionId::new(Marker::new(1 << 20).to_string());
+            self.say(link, json(array::Message::Close(marker)));
+        }
+        link
+    }
+
+    fn say(&mut self, link: LinkId, record: Bytes) {
+        self.input(Input::Record { link, record });
+    }
+
+    /// The honest peers answer at once, and the others never.
+    fn input(&mut self, input: Input) {
+        let mut inputs = VecDeque::from([input]);
+        while let Some(input) = inputs.pop_front() {
+            for action in self.mesh.handle_input(at_ms(self.ms), input) {
+                match action {
+                    Action::Send { link: link @ (PUBLISHER | SUBSCRIBER), record, .. } => {
+                        let reply = self.reply(&record).map(json);
+                        inputs.extend(reply.map(|record| Input::Record { link, record }));
+                    }
+                    Action::Deliver { event, .. } => {
+                        self.undelivered.remove(&event.id());
+                        self.latest = event;
+                    }
+                    Action::Misbehaved { peer, .. } => assert!(peer.0 > 1, "{action:?}"),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    fn reply(&mut self, record: &[u8]) -> Option<array::Message> {
+        match array::Codec::default().decode(record).unwrap() {
+            array::Message::Inv { inventory, .. } => Some(array::Message::Want(inventory.event_id)),
+            array::Message::Want(id) => {
+                let event = self.under_way.iter().find(|event| event.id() == id)?.clone();
+                Some(array::Message::Event { subscription: Some(SubscriptionId::new("0")), event })
+            }
+            array::Message::Event { event, .. } => {
+                self.under_way.retain(|other| *other != event);
+                None
+            }
+            _ => None,
+        }
+    }
+
+    fn wait(&mut self, ms: u64) {
+        let end = self.ms + ms;
+        while let Some(due) = self.mesh.next_deadline().map(|at| at.as_micros().div_ceil(1_000))
+            && due <= end
+        {
+            self.ms = self.ms.max(due);
+            self.input(Input::Tick);
+        }
+        self.ms = end;
+    }
+
+    /// Three attackers offer each honest event first, and never serve it.
+    fn publish_honestly(&mut self) {
+        self.honest_events += 1;
+        let event = event(HONEST_AUTHOR, 1, EPOCH, &[], &self.honest_events.to_string());
+        self.undelivered.insert(event.id());
+        self.under_way.push(event.clone());
+        for k in 0..3 {
+            let place = (self.honest_events as usize + k) % self.attackers.len();
+            self.say(self.attackers[place], offer(place as u64, Inventory::of(&event, 3)));
+        }
+        self.say(PUBLISHER, offer(0, Inventory::of(&event, 3)));
+    }
+
+    fn hostile_record(&self, place: u64, round: u64, n: u64) -> Bytes {
+        let id = |index| EventId::from_byte_array(fake(n, index));
+        let author = |index| PublicKey::from_byte_array(fake(n, index));
+        let made_up = |index| Inventory {
+            event_id: id(index),
+            kind: Kind::TextNote,
+            payload_bytes: 400,
+            hops: 255,
+        };
+        let name = || SubscriptionId::new((round / 20 % 80).to_string());
+        let is_compact = place % 3 == 2;
+        match round % 20 {
+            0 | 1 if is_compact => {
+                let offers = (0..8).map(|k| Offer { inventory: made_up(k), author_hint: [0; 4] });
+                binary(compact::Message::Offer(offers.collect()))
+            }
+            2 if is_compact => {
+                binary(compact::Message::Lease { author: author(0), seconds: u32::MAX })
+            }
+            3 if is_compact => binary(compact::Message::Credit { settled: 0, limit: round }),
+            4 if is_compact => {
+                let (subscription, payload) = ("0".into(), Bytes::from_static(b"\x61\0\0\x02\0"));
+                binary(compact::Message::Sync {
+                    session: round,
+                    events: u64::MAX,
+                    subscription,
+                    payload,
+                })
+            }
+            5 if is_compact => {
+                binary(compact::Message::SyncReply { session: 1, payload: "junk".into() })
+            }
+            6 if is_compact => binary(compact::Message::DontHave(vec![id(0)])),
+            7 if is_compact => binary(compact::Message::EndOfReplay {
+                subscription: n.to_string(),
+                refused: false,
+            }),
+            0..=7 => offer(place, made_up(0)),
+            8 => want(place, id(0)),
+            9 => want(
+                place,
+                EventId::from_byte_array(fake(
+                    n.saturating_sub(9 * self.attackers.len() as u64 + 1),
+                    0,
+                )),
+            ),
+            10 => want(place, self.latest.id()),
+            11 => json(array::Message::Req {
+                subscription: name(),
+                filters: vec![Filter::new().authors((0..16).map(author))],
+            }),
+            12 => json(array::Message::Req {
+                subscription: SubscriptionId::new("all"),
+                filters: vec![Filter::new().limit(round as usize)],
+            }),
+            13 => json(array::Message::Close(SubscriptionId::new(n.to_string()))),
+            14 => {
+                json(array::Message::Ok { event_id: id(0), accepted: true, message: n.to_string() })
+            }
+            15 if (round / 20 + place).is_multiple_of(4) => {
+                frame(place, event(1 + n % 7, 1, EPOCH, &[], &n.to_string()))
+            }
+            15 | 16 => {
+                let forged =
+                    self.latest.as_json().replace(&self.latest.id().to_hex(), &id(0).to_hex());
+                format!(r#"["EVENT",{forged}]"#).into()
+            }
+            17 => frame(place, self.latest.clone()),
+            18 => Bytes::from_static(&[b'['; 300]),
+            _ => Bytes::from_static(&[0x83; 1_100_000]),
+        }
+    }
+}
+
+impl Victim for Node {
+    /// Each round, every attacker sends one message, and a tenth of a second passes.
+    fn attack(&mut self, n: u64) {
+        let attackers = self.attackers.len() as u64;
+        let (round, place) = (n / attackers, n % attackers);
+        if place == 0 {
+            self.wait(100);
+            if round.is_multiple_of(20) {
+                self.publish_honestly();
+            }
+        }
+        let link = self.attackers[place as usize];
+        match (round + place) % 200 {
+            0 if place.is_multiple_of(2) => {
+                self.input(Input::LinkDown(link));
+                self.attackers[place as usize] = self.connect(place);
+            }
+            50 => self.input(Input::Congested(link)),
+            100 => self.input(Input::Drained(link)),
+            _ => {}
+        }
+        self.say(self.attackers[place as usize], self.hostile_record(place, round + place, n));
+    }
+
+    fn recover(&mut self) {
+        self.mesh.check_invariants();
+        self.wait(10_000);
+        assert_eq!(
+            (self.undelivered.len(), self.under_way.len()),
+            (0, 0),
+            "of {}",
+            self.honest_events
+        );
+        for link in self.attackers.clone().into_iter().chain([PUBLISHER, SUBSCRIBER]) {
+            self.input(Input::LinkDown(link));
+        }
+        self.wait(2 * 3_600_000);
+        let (state, mut empty) = (self.mesh.retained_state(), RetainedState::default());
+        (empty.delivered_window, empty.own_subscriptions) = (state.delivered_window, 1);
+        empty.departed_peers = state.departed_peers;
+        assert_eq!((state, self.mesh.next_deadline()), (empty, None));
+    }
+}
+
+fn json(message: array::Message) -> Bytes {
+    array::Codec::default().encode(&message).unwrap()
+}
+
+fn enveloped(message: envelope::Message) -> Bytes {
+    envelope::Codec::default().encode(&message).unwrap()
+}
+
+fn binary(message: compact::Message) -> Bytes {
+    compact::Codec::default().encode(&message).unwrap()
+}
+
+fn offer(place: u64, inventory: Inventory) -> Bytes {
+    match place % 3 {
+        1 => enveloped(envelope::Message::Inventory(inventory)),
+        _ => json(array::Message::Inv { subscriptions: vec![SubscriptionId::new("0")], inventory }),
+    }
+}
+
+fn want(place: u64, id: EventId) -> Bytes {
+    match place % 3 {
+        0 => json(array::Message::Want(id)),
+        1 => enveloped(envelope::Message::Want(id)),
+        _ => binary(compact::Message::Want(vec![id])),
+    }
+}
+
+fn frame(place: u64, event: VerifiedEvent) -> Bytes {
+    match place % 3 {
+        0 => json(array::Message::Event { subscription: None, event }),
+        1 => enveloped(envelope::Message::Frame(event)),
+        _ => binary(compact::Message::Push { hops: 3, event }),
+    }
+}
