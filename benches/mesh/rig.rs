@@ -6,7 +6,7 @@
 
 use std::fmt::Write;
 use std::hint::black_box;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use nostr_sansio::mesh::{Action, Config, Dialect, Input, LinkPolicy, Mesh, Snapshot};
 use nostr_sansio::wire::{Inventory, array, compact, envelope};
@@ -15,7 +15,7 @@ use nostr_sansio::{
 };
 use secp256k1::{XOnlyPublicKey, schnorr};
 
-use crate::common::{EPOCH, SECP, at_ms, event, public_key};
+use crate::common::{EPOCH, SECP, at_ms, event, public_key, sign};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wire {
@@ -82,10 +82,14 @@ pub fn contact_list(n: u64) -> VerifiedEvent {
     event(n, 3, EPOCH, &Vec::from_iter(tags.iter().map(|tag| &tag[..])), "")
 }
 
-/// Notes that no benchmark sends, enough to fill a default cache.
-pub static OLD_NOTES: LazyLock<Vec<VerifiedEvent>> = LazyLock::new(|| {
-    (0..16_384).map(|n| event(0, 1, EPOCH - 1, &[], &format!("{n:>158}"))).collect()
-});
+/// Notes that no benchmark sends, enough to fill a default cache. Each call makes its own copies,
+/// so that evicting one frees its memory as in a running node.
+fn old_notes() -> impl Iterator<Item = VerifiedEvent> {
+    let old_note = |n| sign(0, 1, EPOCH - 1, &[], &format!("{n:>158}")).as_json();
+    static JSON: OnceLock<Vec<String>> = OnceLock::new();
+    let json = JSON.get_or_init(|| (0..16_384).map(old_note).collect());
+    json.iter().map(|json| VerifiedEvent::from_json(json).unwrap())
+}
 
 /// A snapshot of made-up delivered IDs.
 pub fn old_ids(count: usize) -> Snapshot {
@@ -127,7 +131,7 @@ impl Rig {
     /// Fills the cache and the delivered IDs, so that every new event evicts an old one.
     pub fn filled(mut self) -> Self {
         self.input(Input::Seed(old_ids(self.mesh.config().max_delivered_ids)));
-        self.input(Input::Seed(OLD_NOTES.iter().cloned().collect()));
+        self.input(Input::Seed(old_notes().collect()));
         self
     }
 
