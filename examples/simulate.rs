@@ -58,7 +58,10 @@ struct Args {
     #[arg(long, value_name = "N", default_value_t = 5, conflicts_with = "scenario")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=1_000))]
     seeds: u64,
-    /// Have every node check every signature itself, as compact nodes always do
+    /// With --goals, keep each run's report in this directory, and skip the runs that it holds
+    #[arg(long, value_name = "DIR", conflicts_with = "scenario")]
+    reports: Option<PathBuf>,
+    /// Have every node check every signature itself
     #[arg(long)]
     verify_inline: bool,
 
@@ -85,7 +88,7 @@ struct Args {
     trace_node: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Dialect {
     Array,
     Envelope,

@@ -57,7 +57,15 @@ impl Salt {
         hasher.write(bytes);
         hasher.finish()
     }
+
+    /// A quicker hash, for keys that no peer can choose freely: the embedder's own, and IDs that
+    /// have been checked to be a SHA-256. Looking up any other key adds nothing to a table.
+    pub(crate) fn quick(&self) -> QuickSalt {
+        QuickSalt::with_seed(self.mix(0, b"quick"))
+    }
 }
+
+pub(crate) type QuickSalt = foldhash::fast::FixedState;
 
 impl BuildHasher for Salt {
     type Hasher = SipHasher13;

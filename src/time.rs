@@ -63,6 +63,15 @@ impl Now {
     }
 }
 
+/// The first of some deadlines.
+#[inline]
+pub(crate) fn earliest<const N: usize>(deadlines: [Option<Instant>; N]) -> Option<Instant> {
+    deadlines.into_iter().fold(None, |first, deadline| match (first, deadline) {
+        (Some(first), Some(deadline)) => Some(deadline.min(first)),
+        _ => first.or(deadline),
+    })
+}
+
 /// A machine's view of the monotonic clock, which never runs backwards.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Clock {

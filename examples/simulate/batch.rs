@@ -1,8 +1,14 @@
 //! Many runs at once, and their figures as text.
 
+use std::fmt::Debug;
 use std::num::NonZero;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use nostr_sansio::sim::{Error, Report, Scenario};
+use serde_json::Value;
 
 /// Does every job, on all cores, and returns the outcomes in the jobs' order.
 pub fn run_all<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> T + Sync) -> Vec<T> {
@@ -23,6 +29,34 @@ pub fn run_all<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> T + Sync) -> V
     });
     outcomes.sort_by_key(|(number, _)| *number);
     outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+}
+
+/// The report of one run, as JSON. With a `directory` it is kept there, and not run a second time.
+pub fn report(
+    directory: Option<&Path>,
+    who: impl Debug,
+    scenario: &Scenario,
+    run: impl FnOnce() -> Result<Report, Error>,
+) -> Result<Value> {
+    let Scenario { name, nodes, degree, seed, .. } = scenario;
+    let name = format!("{who:?}-{name}-{nodes}-{degree}-{seed}");
+    let path = directory.map(|directory| directory.join(format!("{name}.json")));
+    let kept = path.as_ref().and_then(|path| serde_json::from_slice(&fs::read(path).ok()?).ok());
+    if let Some(report) = kept {
+        return Ok(report);
+    }
+    let report = serde_json::to_value(run().context(name)?)?;
+    if let (Some(directory), Some(path)) = (directory, &path) {
+        fs::create_dir_all(directory)
+            .and_then(|()| fs::write(path, report.to_string()))
+            .with_context(|| format!("cannot write {path:?}"))?;
+    }
+    Ok(report)
+}
+
+/// One figure of a report, or NaN if it could not be measured.
+pub fn figure(report: &Value, key: &str) -> f64 {
+    report[key].as_f64().unwrap_or(f64::NAN)
 }
 
 /// Rounds down, so that only everything reads as 100%.

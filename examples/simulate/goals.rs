@@ -4,9 +4,10 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use nostr_sansio::sim::{Error, Report, Scenario, Simulation, Topology};
+use nostr_sansio::sim::{Error, Scenario, Simulation, Topology};
+use serde_json::Value;
 
-use crate::batch::{percent, run_all};
+use crate::batch::{figure, percent, report, run_all};
 use crate::{Args, Dialect};
 
 const DEGREES: [usize; 3] = [8, 16, 32];
@@ -68,19 +69,18 @@ impl Goal {
     }
 
     /// The cells of one row, from the worst of its runs, and whether every goal is met.
-    fn judge(&self, reports: &[Report]) -> (String, bool) {
+    fn judge(&self, reports: &[Value]) -> (String, bool) {
+        let figures = |key| reports.iter().map(move |report| figure(report, key));
         // A figure that could not be measured is NaN, which sorts last and meets no goal.
-        let worst = |figure: fn(&Report) -> f64| {
-            reports.iter().map(|report| figure(report).abs()).max_by(f64::total_cmp)
-        };
-        let lowest = reports.iter().map(|report| report.delivery).fold(1.0, f64::min);
-        let mut is_met = reports.iter().all(|report| report.delivery >= self.delivery);
+        let worst = |key| figures(key).max_by(f64::total_cmp);
+        let lowest = figures("delivery").fold(1.0, f64::min);
+        let mut is_met = figures("delivery").all(|delivery| delivery >= self.delivery);
         let mut cells =
             cell(percent(lowest), is_met, Some(format!("≥ {}", percent(self.delivery))));
         for (figure, limit, digits) in [
-            (worst(|report| report.copies), self.copies, 3),
-            (worst(|report| report.wire_ratio), self.wire, 2),
-            (worst(|report| report.latency_ratio), self.latency, 2),
+            (worst("copies"), self.copies, 3),
+            (worst("wire_ratio"), self.wire, 2),
+            (worst("latency_ratio"), self.latency, 2),
         ] {
             let figure = figure.unwrap_or(f64::NAN);
             let holds = limit.is_none_or(|limit| figure <= limit);
@@ -100,14 +100,14 @@ fn cell(figure: String, holds: bool, goal: Option<String>) -> String {
 }
 
 /// The scenario of each row, with its first seed.
-fn rows(args: &Args, filter: &str) -> Result<Vec<Scenario>> {
+fn rows(args: &Args, filter: &str) -> Result<Vec<(Dialect, Scenario)>> {
     let dialects = args.dialect.map_or(Dialect::value_variants().to_vec(), |only| vec![only]);
     let degrees = args.degree.map_or(DEGREES.to_vec(), |only| vec![only]);
     let mut rows = Vec::new();
     for dialect in dialects {
         if dialect == Dialect::Compact && degrees.contains(&8) {
             for name in LEASE_SCENARIOS.into_iter().filter(|name| name.contains(filter)) {
-                rows.push(args.scenario(name)?);
+                rows.push((dialect, args.scenario(name)?));
             }
         }
         for name in SCENARIOS.into_iter().filter(|name| name.contains(filter)) {
@@ -116,7 +116,7 @@ fn rows(args: &Args, filter: &str) -> Result<Vec<Scenario>> {
             let count = if scenario.topology == Topology::Star { 1 } else { degrees.len() };
             for &degree in &degrees[..count] {
                 scenario.degree = degree;
-                rows.push(scenario.clone());
+                rows.push((dialect, scenario.clone()));
             }
         }
     }
@@ -127,21 +127,26 @@ fn rows(args: &Args, filter: &str) -> Result<Vec<Scenario>> {
 pub fn run(args: &Args, filter: &str, out: &mut impl Write) -> Result<()> {
     let rows = rows(args, filter)?;
     let jobs: Vec<_> = rows.iter().flat_map(|row| (0..args.seeds).map(move |n| (row, n))).collect();
-    let outcomes = run_all(&jobs, |&(row, offset)| {
+    let mut outcomes = run_all(&jobs, |&((dialect, row), offset)| {
         let mut scenario = row.clone();
         scenario.seed = scenario.seed.wrapping_add(offset);
-        Simulation::new(&scenario).run()
-    });
+        report(args.reports.as_deref(), dialect, &scenario, || Simulation::new(&scenario).run())
+    })
+    .into_iter();
 
     writeln!(out, "| Scenario | Dialect | Degree | Delivery | Copies | Wire | Latency | Goals |")?;
     writeln!(out, "|---|---|---|---|---|---|---|---|")?;
     let mut misses = 0;
-    for (row, outcomes) in rows.iter().zip(outcomes.chunks(args.seeds as usize)) {
+    for (dialect, row) in &rows {
         let degree = if row.topology == Topology::Star { row.nodes - 1 } else { row.degree };
-        let (dialect, (cells, is_met)) = match outcomes.iter().cloned().collect() {
-            Ok::<Vec<Report>, _>(reports) => (reports[0].dialect, Goal::of(row).judge(&reports)),
-            Err(Error::Failed(failure)) => ("", (format!(" {failure} | | | |"), false)),
-            Err(error) => return Err(error.into()),
+        let dialect = format!("{dialect:?}").to_lowercase();
+        let seeds = Vec::from_iter(outcomes.by_ref().take(args.seeds as usize));
+        let (cells, is_met) = match seeds.into_iter().collect::<Result<Vec<_>>>() {
+            Ok(reports) => Goal::of(row).judge(&reports),
+            Err(error) => match error.downcast_ref() {
+                Some(Error::Failed(failure)) => (format!(" {failure} | | | |"), false),
+                _ => return Err(error),
+            },
         };
         let verdict = if is_met { "pass" } else { "**FAIL**" };
         writeln!(out, "| {} | {dialect} | {degree} |{cells} {verdict} |", row.name)?;

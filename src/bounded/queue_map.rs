@@ -13,10 +13,10 @@ use crate::seed::Salt;
 /// the oldest are all O(1), and memory shrinks with the contents. The owner enforces the cap,
 /// because the owner knows what overflow means.
 #[derive(Clone)]
-pub(crate) struct QueueMap<K, V> {
+pub(crate) struct QueueMap<K, V, S = Salt> {
     /// Made on first use. Every peer has several maps, and most are never used.
     table: Option<Box<Table<K, V>>>,
-    salt: Salt,
+    salt: S,
 }
 
 #[derive(Clone)]
@@ -47,8 +47,8 @@ fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-impl<K: Hash + Eq, V> QueueMap<K, V> {
-    pub(crate) fn new(salt: Salt) -> Self {
+impl<K: Hash + Eq, V, S: BuildHasher> QueueMap<K, V, S> {
+    pub(crate) fn new(salt: S) -> Self {
         Self { table: None, salt }
     }
 
@@ -67,13 +67,22 @@ impl<K: Hash + Eq, V> QueueMap<K, V> {
 
     /// Makes `key` the newest entry, and returns the value that it had.
     pub(crate) fn push(&mut self, key: K, value: V) -> Option<V> {
+        self.push_within(usize::MAX, key, value)
+    }
+
+    /// The same, but with `capacity` entries or more a new key takes the place of the oldest.
+    pub(crate) fn push_within(&mut self, capacity: usize, key: K, value: V) -> Option<V> {
         let (hash, table) = (self.hash(&key), self.table_mut());
         if let Some(at) = table.find(hash, &key) {
             table.unlink(at);
             table.link_as_newest(at);
             return Some(core::mem::replace(&mut table.nodes[at as usize].value, value));
         }
-        table.append(hash, key, value);
+        if table.nodes.len() >= capacity.max(1) {
+            table.replace_oldest(hash, key, value);
+        } else {
+            table.append(hash, key, value);
+        }
         None
     }
 
@@ -122,18 +131,36 @@ impl<K: Eq, V> Table<K, V> {
     fn append(&mut self, hash: u32, key: K, value: V) -> u32 {
         let at = u32::try_from(self.nodes.len()).expect("tables are capped far below 2^32");
         self.nodes.push(Node { key, value, hash, older: NONE, newer: NONE });
-        self.link_as_newest(at);
-        let nodes = &self.nodes;
-        self.index.insert_unique(widen(hash), at, |&at| widen(nodes[at as usize].hash));
+        self.enter(at, hash);
         at
     }
 
-    fn remove_at(&mut self, at: u32) -> (K, V) {
+    fn replace_oldest(&mut self, hash: u32, key: K, value: V) {
+        let at = self.oldest;
+        self.withdraw(at);
+        self.nodes[at as usize] = Node { key, value, hash, older: NONE, newer: NONE };
+        self.enter(at, hash);
+    }
+
+    /// Puts a node into the queue and the index.
+    fn enter(&mut self, at: u32, hash: u32) {
+        self.link_as_newest(at);
+        let nodes = &self.nodes;
+        self.index.insert_unique(widen(hash), at, |&at| widen(nodes[at as usize].hash));
+    }
+
+    /// Takes it out of both.
+    fn withdraw(&mut self, at: u32) {
         self.unlink(at);
-        let node = self.nodes.swap_remove(at as usize);
-        if let Ok(entry) = self.index.find_entry(widen(node.hash), |&other| other == at) {
+        let hash = widen(self.nodes[at as usize].hash);
+        if let Ok(entry) = self.index.find_entry(hash, |&other| other == at) {
             entry.remove();
         }
+    }
+
+    fn remove_at(&mut self, at: u32) -> (K, V) {
+        self.withdraw(at);
+        let node = self.nodes.swap_remove(at as usize);
         if let Some(&Node { hash, older, newer, .. }) = self.nodes.get(at as usize) {
             let moved_from = self.nodes.len() as u32;
             if let Some(slot) = self.index.find_mut(widen(hash), |&other| other == moved_from) {
@@ -178,7 +205,7 @@ impl<K: Eq, V> Table<K, V> {
     }
 }
 
-impl<K, V> QueueMap<K, V> {
+impl<K, V, S> QueueMap<K, V, S> {
     pub(crate) fn len(&self) -> usize {
         self.nodes().len()
     }
@@ -206,7 +233,7 @@ impl<K, V> QueueMap<K, V> {
     }
 }
 
-impl<K: fmt::Debug, V: fmt::Debug> fmt::Debug for QueueMap<K, V> {
+impl<K: fmt::Debug, V: fmt::Debug, S> fmt::Debug for QueueMap<K, V, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
     }
@@ -229,7 +256,11 @@ mod tests {
             let pushes = if step / 2_000 % 2 == 0 { 8 } else { 2 };
             match dice.mix(step, b"op") % 10 {
                 op if op < pushes => {
-                    assert_eq!(map.push(key, step), known.map(|at| model.remove(at).1));
+                    let old = map.push_within(120, key, step);
+                    assert_eq!(old, known.map(|at| model.remove(at).1));
+                    if model.len() == 120 {
+                        model.remove(0);
+                    }
                     model.push((key, step));
                 }
                 op if op % 2 == 0 => {

@@ -1,6 +1,6 @@
 //! What happened lately, within a count and an age.
 
-use core::hash::Hash;
+use core::hash::{BuildHasher, Hash};
 use core::time::Duration;
 
 use super::QueueMap;
@@ -9,14 +9,14 @@ use crate::time::Instant;
 
 /// A map that forgets its oldest entry when it is full, and any entry after a fixed time.
 #[derive(Clone, Debug)]
-pub(crate) struct Recent<K, V = ()> {
-    entries: QueueMap<K, (Instant, V)>,
+pub(crate) struct Recent<K, V = (), S = Salt> {
+    entries: QueueMap<K, (Instant, V), S>,
     capacity: usize,
     ttl: Duration,
 }
 
-impl<K: Hash + Eq, V> Recent<K, V> {
-    pub(crate) fn new(capacity: usize, ttl: Duration, salt: Salt) -> Self {
+impl<K: Hash + Eq, V, S: BuildHasher> Recent<K, V, S> {
+    pub(crate) fn new(capacity: usize, ttl: Duration, salt: S) -> Self {
         Self { entries: QueueMap::new(salt), capacity, ttl }
     }
 
@@ -34,11 +34,7 @@ impl<K: Hash + Eq, V> Recent<K, V> {
 
     /// Adds or renews an entry, and returns whether it is new.
     pub(crate) fn insert(&mut self, now: Instant, key: K, value: V) -> bool {
-        // Making room first keeps a full table from doubling its memory for one extra entry.
-        if self.entries.len() >= self.capacity && !self.entries.contains(&key) {
-            self.entries.pop_oldest();
-        }
-        self.entries.push(key, (now, value)).is_none()
+        self.entries.push_within(self.capacity, key, (now, value)).is_none()
     }
 
     pub(crate) fn clear(&mut self) {

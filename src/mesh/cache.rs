@@ -7,16 +7,19 @@
 //! its turn to leave comes is set aside, so that the ring never has holes.
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use core::hash::BuildHasher;
+use core::mem::take;
 use core::ops::Range;
 use core::time::Duration;
 
+use hashbrown::HashTable;
 use nostr::event::EventId;
 use nostr::types::Timestamp;
 
 use super::Config;
-use crate::bounded::QueueMap;
+
 use crate::event::VerifiedEvent;
-use crate::seed::Salt;
+use crate::seed::{QuickSalt, Salt};
 use crate::time::Instant;
 
 /// An entry's place in the order of arrival. It is never reused, so a stale one finds nothing.
@@ -28,7 +31,8 @@ pub(super) struct Entry {
     /// The budget that our offers carry. At zero the event is served but not offered.
     pub(super) hops: u8,
     pins: u32,
-    /// The event's size, kept here so that pinning need not read the event.
+    /// Copies, so that finding, pinning and evicting an event need not fetch it from memory.
+    id: EventId,
     bytes: usize,
     expires: Instant,
 }
@@ -64,7 +68,8 @@ pub(super) struct Cache {
     set_aside: BTreeMap<Seq, Entry>,
     /// Those of them that nothing pins any more.
     released: BTreeSet<Seq>,
-    by_id: QueueMap<EventId, Seq>,
+    by_id: HashTable<Seq>,
+    salt: QuickSalt,
     load: Load,
     pinned: Load,
     capacity: Load,
@@ -78,7 +83,8 @@ impl Cache {
             ring_start: 0,
             set_aside: BTreeMap::new(),
             released: BTreeSet::new(),
-            by_id: QueueMap::new(salt),
+            by_id: HashTable::new(),
+            salt: salt.quick(),
             load: Load::default(),
             pinned: Load::default(),
             capacity: Load { events: config.max_cached_events, bytes: config.max_cached_bytes },
@@ -103,7 +109,8 @@ impl Cache {
     }
 
     pub(super) fn find(&self, id: &EventId) -> Option<Seq> {
-        self.by_id.get(id).copied()
+        let is_it = |seq: &Seq| self.get(*seq).is_some_and(|entry| entry.id == *id);
+        self.by_id.find(self.salt.hash_one(id), is_it).copied()
     }
 
     pub(super) fn get(&self, seq: Seq) -> Option<&Entry> {
@@ -134,7 +141,8 @@ impl Cache {
 
     /// Adds an event, or raises its hop budget if it is there already.
     pub(super) fn insert(&mut self, now: Instant, event: VerifiedEvent, hops: u8) -> Seq {
-        if let Some(seq) = self.find(&event.id()) {
+        let id = event.id();
+        if let Some(seq) = self.find(&id) {
             self.get_mut(seq).into_iter().for_each(|entry| entry.hops = entry.hops.max(hops));
             return seq;
         }
@@ -146,8 +154,10 @@ impl Cache {
         }
         let seq = self.next_seq();
         self.load.add(bytes);
-        self.by_id.push(event.id(), seq);
-        self.ring.push_back(Entry { event, hops, pins: 0, bytes, expires: now + self.ttl });
+        self.ring.push_back(Entry { event, hops, pins: 0, id, bytes, expires: now + self.ttl });
+        let mut by_id = take(&mut self.by_id);
+        by_id.insert_unique(self.salt.hash_one(id), seq, |seq| self.hash_of(*seq));
+        self.by_id = by_id;
         seq
     }
 
@@ -180,6 +190,9 @@ impl Cache {
         }
         if self.ring.capacity() > 4 * self.ring.len() {
             self.ring.shrink_to(2 * self.ring.len());
+            let mut by_id = take(&mut self.by_id);
+            by_id.shrink_to(2 * self.load.events, |seq| self.hash_of(*seq));
+            self.by_id = by_id;
         }
     }
 
@@ -188,21 +201,27 @@ impl Cache {
         released.or(self.ring.front()).map(|entry| entry.expires)
     }
 
+    fn hash_of(&self, seq: Seq) -> u64 {
+        self.salt.hash_one(self.get(seq).expect("the index lists only what is cached").id)
+    }
+
     fn evict_or_set_aside(&mut self) {
         let evicted = if let Some(seq) = self.released.pop_first() {
-            self.set_aside.remove(&seq)
+            self.set_aside.remove_entry(&seq)
         } else if let Some(oldest) = self.ring.pop_front() {
             self.ring_start += 1;
             if oldest.pins > 0 {
                 self.set_aside.insert(self.ring_start - 1, oldest);
                 return;
             }
-            Some(oldest)
+            Some((self.ring_start - 1, oldest))
         } else {
-            self.set_aside.pop_first().map(|(_, entry)| entry)
+            self.set_aside.pop_first()
         };
-        let entry = evicted.expect("an event fits an empty cache");
-        self.by_id.remove(&entry.event.id());
+        let (seq, entry) = evicted.expect("an event fits an empty cache");
+        if let Ok(found) = self.by_id.find_entry(self.salt.hash_one(entry.id), |at| *at == seq) {
+            found.remove();
+        }
         self.load.subtract(entry.bytes);
         if entry.pins > 0 {
             self.pinned.subtract(entry.bytes);

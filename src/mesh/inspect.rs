@@ -3,6 +3,7 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use super::peers::{Link, Peer};
 use super::{Config, Mesh, PeerBehaviorObservation};
 use crate::event::VerifiedEvent;
 use crate::filter::{SubscriptionStats, SubscriptionStore};
@@ -67,6 +68,47 @@ pub struct RetainedState {
     pub peer_subscriptions: SubscriptionStats,
 }
 
+/// The sizes of the tables that each peer has to itself, or their sum over several peers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct PeerTables {
+    open_requests: usize,
+    disrupted_requests: usize,
+    requests_in_flight: usize,
+    reverse_wants: usize,
+    backlog: usize,
+    replays: usize,
+    leases_granted: usize,
+}
+
+impl PeerTables {
+    pub(super) fn of(peer: &Peer) -> Self {
+        let of_link = |count: fn(&Link) -> usize| peer.link.as_deref().map_or(0, count);
+        Self {
+            open_requests: peer.ledger.len(),
+            disrupted_requests: peer.ledger.disrupted(),
+            requests_in_flight: of_link(|link| link.intake.in_flight()),
+            reverse_wants: of_link(|link| link.intake.reverse_wants()),
+            backlog: of_link(|link| link.outbox.backlog()),
+            replays: of_link(|link| link.outbox.replays()),
+            leases_granted: of_link(|link| link.session.as_ref().map_or(0, |s| s.lessees.len())),
+        }
+    }
+
+    /// This sum, with one of its terms exchanged for another.
+    pub(super) fn replacing(self, old: Self, new: Self) -> Self {
+        let sum = |size: fn(&Self) -> usize| size(&self) - size(&old) + size(&new);
+        Self {
+            open_requests: sum(|tables| tables.open_requests),
+            disrupted_requests: sum(|tables| tables.disrupted_requests),
+            requests_in_flight: sum(|tables| tables.requests_in_flight),
+            reverse_wants: sum(|tables| tables.reverse_wants),
+            backlog: sum(|tables| tables.backlog),
+            replays: sum(|tables| tables.replays),
+            leases_granted: sum(|tables| tables.leases_granted),
+        }
+    }
+}
+
 impl Mesh {
     /// The settings in force.
     pub fn config(&self) -> &Config {
@@ -90,29 +132,42 @@ impl Mesh {
 
     /// The size of every table. It takes time in proportion to the number of peers.
     pub fn retained_state(&self) -> RetainedState {
-        let mut state = RetainedState {
+        let (none, peers) = (PeerTables::default(), self.peers.iter());
+        let total = peers.fold(none, |sum, (_, peer)| sum.replacing(none, PeerTables::of(peer)));
+        let unanswered_offers = self.peers.links().map(|(_, link)| link.outbox.unanswered()).sum();
+        RetainedState { unanswered_offers, ..self.state_with(total) }
+    }
+
+    pub(super) fn state_with(&self, peers: PeerTables) -> RetainedState {
+        let (leases_held, recent_authors) = self.leases.len();
+        RetainedState {
             cached_events: self.cache.load().events,
             cached_event_bytes: self.cache.load().bytes,
             pinned_events: self.cache.pinned().events,
             delivered_ids: self.delivered.len(),
             delivered_window: self.delivered.window(self.clock.latest()),
             dismissed_ids: self.dismissed.len(),
+            routes: self.fetching.routes(),
+            waiting_offers: self.fetching.waiting_offers(),
+            open_requests: peers.open_requests,
+            requests_in_flight: peers.requests_in_flight,
+            disrupted_requests: peers.disrupted_requests,
+            reverse_wants: peers.reverse_wants,
+            pending_verdicts: self.fetching.pending_verdicts(),
             deferred_announcements: self.deferred.len(),
+            unanswered_offers: 0,
+            backlog: peers.backlog,
+            replays: peers.replays,
             reconciliations: self.peers.snapshots(),
+            leases_held,
+            leases_granted: peers.leases_granted,
+            recent_authors,
             links: self.peers.connected(),
+            compact_links: self.peers.upgraded(),
             departed_peers: self.peers.departed(),
             own_subscriptions: self.interests.len(),
             peer_subscriptions: self.subscriptions.stats(),
-            ..RetainedState::default()
-        };
-        self.count_fetching(&mut state);
-        (state.leases_held, state.recent_authors) = self.leases.len();
-        for session in self.peers.links().filter_map(|(_, link)| link.session.as_ref()) {
-            state.compact_links += 1;
-            state.leases_granted += session.lessees.len();
         }
-        self.peers.links().for_each(|(_, link)| link.outbox.count(&mut state));
-        state
     }
 
     /// Rebuilds every cached count and checks every cap. For tests and fuzzers.

@@ -53,6 +53,8 @@ mod peers;
 mod publish;
 mod records;
 mod send;
+#[cfg(feature = "sim")]
+mod simulated;
 mod snapshot;
 
 use alloc::collections::VecDeque;
@@ -75,14 +77,16 @@ pub use self::inspect::RetainedState;
 use self::interests::Interests;
 use self::peers::Peers;
 pub use self::send::{Candidate, select_peers};
+#[cfg(feature = "sim")]
+pub(crate) use self::simulated::Preverified;
 pub use self::snapshot::{Snapshot, SnapshotError};
 use crate::bounded::Recent;
 use crate::error::ConfigError;
 use crate::filter::SubscriptionStore;
 use crate::id::{LinkId, PeerId};
 use crate::machine::Machine;
-use crate::seed::{Salt, Seed};
-use crate::time::{Clock, Instant, Now};
+use crate::seed::{QuickSalt, Salt, Seed};
+use crate::time::{Clock, Instant, Now, earliest};
 use crate::wire::Inventory;
 
 /// One node of the mesh. See the [module](self) for its loop.
@@ -97,7 +101,7 @@ pub struct Mesh {
     interests: Interests,
     cache: Cache,
     /// Events that were delivered or published here. Only a verified copy puts an ID in.
-    delivered: Recent<EventId>,
+    delivered: Recent<EventId, (), QuickSalt>,
     /// Events that we looked at and do not want.
     dismissed: Recent<EventId>,
     fetching: Fetching,
@@ -105,6 +109,8 @@ pub struct Mesh {
     /// Events that the peers past the fanout have yet to hear of, and when they will.
     deferred: VecDeque<(Instant, Seq)>,
     flow: Flow,
+    #[cfg(feature = "sim")]
+    simulated: Option<simulated::Simulated>,
 }
 
 /// Old entries are dropped in batches this far apart, to spare the driver a tick for each.
@@ -122,12 +128,14 @@ impl Mesh {
             subscriptions: SubscriptionStore::new(config.subscriptions.clone(), seed)?,
             interests: Interests::new(&config.filters)?,
             cache: Cache::new(&config, tables),
-            delivered: Recent::new(config.max_delivered_ids, config.delivered_ttl, tables),
+            delivered: Recent::new(config.max_delivered_ids, config.delivered_ttl, tables.quick()),
             dismissed: Recent::new(config.max_cached_events, config.cache_ttl, tables),
             fetching: Fetching::new(tables),
             leases: Leases::new(&config, tables),
             deferred: VecDeque::new(),
             flow: Flow::default(),
+            #[cfg(feature = "sim")]
+            simulated: None,
             config,
         })
     }
@@ -212,6 +220,8 @@ impl Mesh {
                 }
             }
             self.peers.finish_turn(peer, step.now, &self.config, &self.flow);
+            #[cfg(feature = "sim")]
+            self.recount(peer);
             self.update_flow(step);
         }
     }
@@ -248,10 +258,6 @@ impl Machine for Mesh {
             earliest(expiries).map(|expiry| expiry + SWEEP_INTERVAL),
         ])
     }
-}
-
-fn earliest<const N: usize>(deadlines: [Option<Instant>; N]) -> Option<Instant> {
-    deadlines.iter().flatten().min().copied()
 }
 
 /// The time of the input being handled, and where its actions go.

@@ -5,7 +5,6 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 
 use super::compact::{AwaitedEnds, Session, Trust};
@@ -13,11 +12,11 @@ use super::evidence::Evidence;
 use super::fetch::{Intake, Ledger};
 use super::flow::{Flow, Stalls};
 use super::send::Outbox;
-use super::{Config, Dialect, earliest};
+use super::{Config, Dialect};
 use crate::bounded::{QueueMap, Timers};
 use crate::id::{LinkId, PeerId};
-use crate::seed::Salt;
-use crate::time::Instant;
+use crate::seed::{QuickSalt, Salt};
+use crate::time::{Instant, earliest};
 
 /// Each takes 48 bytes an event. With no room for another, a replay offers every match.
 const MAX_SNAPSHOTS: usize = 32;
@@ -54,8 +53,8 @@ pub(super) struct Link {
 
 #[derive(Clone, Debug)]
 pub(super) struct Peers {
-    /// The embedder picks these keys, so a quick hash will do. Its order must reach no action.
-    all: HashMap<PeerId, Box<Peer>, FixedState>,
+    /// Its order must reach no action.
+    all: HashMap<PeerId, Box<Peer>, QuickSalt>,
     by_link: BTreeMap<LinkId, PeerId>,
     departed: QueueMap<PeerId, ()>,
     timers: Timers<PeerId>,
@@ -63,18 +62,21 @@ pub(super) struct Peers {
     touched: VecDeque<PeerId>,
     /// The copies of the cache's IDs that reconciliations hold, over all links.
     snapshots: usize,
+    /// The links that speak the compact dialect.
+    upgraded: usize,
     salt: Salt,
 }
 
 impl Peers {
     pub(super) fn new(salt: Salt) -> Self {
         Self {
-            all: HashMap::with_hasher(FixedState::with_seed(salt.mix(0, b"peers"))),
+            all: HashMap::with_hasher(salt.quick()),
             by_link: BTreeMap::new(),
             departed: QueueMap::new(salt),
             timers: Timers::default(),
             touched: VecDeque::new(),
             snapshots: 0,
+            upgraded: 0,
             salt,
         }
     }
@@ -93,6 +95,18 @@ impl Peers {
 
     pub(super) fn connected(&self) -> usize {
         self.by_link.len()
+    }
+
+    pub(super) fn upgraded(&self) -> usize {
+        self.upgraded
+    }
+
+    /// Gives a link that has none its session.
+    pub(super) fn upgrade(&mut self, id: PeerId, session: Session) {
+        if let Some(link) = self.touch_link(id) {
+            link.session = Some(Box::new(session));
+            self.upgraded += 1;
+        }
     }
 
     pub(super) fn departed(&self) -> usize {
@@ -219,6 +233,7 @@ impl Peers {
     pub(super) fn disconnect(&mut self, id: PeerId) -> Option<Box<Link>> {
         let link = self.touch(id)?.link.take()?;
         self.by_link.remove(&link.id);
+        self.upgraded -= usize::from(link.session.is_some());
         self.departed.push(id, ());
         Some(link)
     }
@@ -243,6 +258,7 @@ impl Peers {
             self.iter().map(|(_, p)| usize::from(p.snapshots)).sum::<usize>()
         );
         assert!(self.snapshots <= MAX_SNAPSHOTS + 1);
+        assert_eq!(self.upgraded, self.links().filter(|(_, link)| link.session.is_some()).count());
         assert_eq!(self.all.len(), self.connected() + self.departed());
         assert_eq!(self.timers.len(), self.iter().filter(|(_, p)| p.wake_at.is_some()).count());
         for (id, peer) in self.iter() {

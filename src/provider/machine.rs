@@ -19,7 +19,7 @@ use crate::relay::server::{self, Server};
 use crate::router::{self, Knowledge, Route, Router, SourceKind, SubscriptionStatus};
 use crate::seed::Seed;
 use crate::store::{self, EventStore};
-use crate::time::{Clock, Instant, Now};
+use crate::time::{Clock, Instant, Now, earliest};
 
 /// Publishes, queries and subscribes across the sources in its config. See the [module](super).
 #[derive(Clone, Debug)]
@@ -290,12 +290,11 @@ impl Machine for Provider {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        let deadlines = [
+        earliest([
             self.router.next_deadline(),
             self.mesh.as_ref().and_then(MeshSource::next_deadline),
             self.client.as_ref().and_then(Client::next_deadline),
             self.server.as_ref().and_then(Server::next_deadline),
-        ];
-        deadlines.into_iter().flatten().min()
+        ])
     }
 }

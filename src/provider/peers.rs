@@ -23,7 +23,7 @@ use crate::mesh::{self, Admission, GapCause, Input, Mesh, PublishError, Verdict}
 use crate::relay::may_forward;
 use crate::router::{self, AttemptId, FetchOutcome, PublishOutcome};
 use crate::seed::Seed;
-use crate::time::Instant;
+use crate::time::{Instant, earliest};
 
 /// Fetching pauses while this many events wait for a local index.
 const MAX_KEEPING: usize = 1_024;
@@ -74,7 +74,7 @@ impl MeshSource {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        [self.mesh.next_deadline(), self.windows.next(), self.lag_due].into_iter().flatten().min()
+        earliest([self.mesh.next_deadline(), self.windows.next(), self.lag_due])
     }
 
     pub(super) fn count(&self, state: &mut RetainedState) {

@@ -13,14 +13,14 @@ use rand_chacha::ChaCha8Rng;
 
 use super::agenda::{Agenda, Happening};
 use super::links::Connections;
-use super::mesh_node::SharedChecks;
+
 use super::plan::Plan;
 use super::tally::Tally;
 use super::workload::EPOCH;
 use super::{Attack, Build, Effect, Error, Failure, Gauge, Node, Report, Scenario, Violation};
 use crate::error::Excerpt;
 use crate::id::{LinkId, RequestId};
-use crate::mesh::{Input, Snapshot};
+use crate::mesh::{Input, Preverified, Snapshot};
 use crate::time::{Instant, Now};
 use crate::wire::length_prefix;
 
@@ -30,7 +30,7 @@ pub(super) struct Engine<'a, 'b> {
     pub(super) scenario: &'a Scenario,
     pub(super) plan: &'a Plan,
     pub(super) build: &'a mut Build<'b>,
-    pub(super) shared_checks: Option<SharedChecks>,
+    pub(super) preverified: Preverified,
     pub(super) agenda: Agenda,
     pub(super) connections: Connections<'a>,
     pub(super) hosts: Vec<Host>,
@@ -55,11 +55,14 @@ pub(super) struct Host {
 
 impl<'a, 'b> Engine<'a, 'b> {
     pub(super) fn new(scenario: &'a Scenario, plan: &'a Plan, build: &'a mut Build<'b>) -> Self {
+        let shared = plan.publications.iter().filter(|_| scenario.share_signature_checks);
         Self {
             scenario,
             plan,
             build,
-            shared_checks: scenario.share_signature_checks.then(SharedChecks::default),
+            preverified: Preverified::new(
+                shared.map(|p| (p.event.id(), p.event.clone())).collect(),
+            ),
             agenda: Agenda::default(),
             connections: Connections::new(&plan.graph, &scenario.links),
             hosts: (0..scenario.nodes).map(|_| Host::default()).collect(),

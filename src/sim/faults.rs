@@ -39,7 +39,7 @@ impl Engine<'_, '_> {
                 ..self.scenario.config.clone()
             },
             seed: self.scenario.rng(&format!("node {node} start {}", host.starts)).random(),
-            shared_checks: self.shared_checks.clone(),
+            preverified: self.preverified.clone(),
             journal: None,
             measure_from: Instant::ZERO + self.plan.measure_from,
             calm_from: Instant::ZERO + self.plan.calm_from,

@@ -1,19 +1,17 @@
 //! The driver that makes a [`Mesh`] a [`Node`].
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::RefCell;
-
-use bytes::Bytes;
 
 use super::{Effect, Gauge, Node, Setup};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::machine::Machine;
-use crate::mesh::{Action, Admission, Input, Mesh, Offence, PublishError, Snapshot, Verdict};
+use crate::mesh::{Action, Input, Mesh, Offence, PublishError, RetainedState, Snapshot};
 use crate::seed::Seed;
 use crate::time::{Instant, Now};
 use crate::trace;
@@ -21,25 +19,10 @@ use crate::trace;
 /// Where a traced node writes. It outlives the node, and so holds the input that made it panic.
 pub(super) type Journal = Rc<RefCell<String>>;
 
-/// The exact bytes that have verified in this run, at any node.
-#[derive(Clone, Debug, Default)]
-pub(super) struct SharedChecks(Rc<RefCell<BTreeMap<Bytes, VerifiedEvent>>>);
-
-impl SharedChecks {
-    fn judge(&self, json: Bytes) -> Verdict {
-        let mut verified = self.0.borrow_mut();
-        if let Some(event) = verified.get(&json) {
-            return Verdict::Verified(event.clone());
-        }
-        let result = VerifiedEvent::from_json(&json);
-        result.inspect(|event| _ = verified.insert(json, event.clone())).into()
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct MeshNode {
     mesh: Mesh,
-    checks: Option<SharedChecks>,
+
     journal: Option<Journal>,
     /// What the mesh has yet to take. It is tried in order, at once or when the mesh is ready.
     unpublished: VecDeque<(RequestId, VerifiedEvent)>,
@@ -50,17 +33,14 @@ pub(super) struct MeshNode {
 
 impl MeshNode {
     pub(super) fn new(setup: &Setup) -> Result<Self, ConfigError> {
-        let (mut config, seed) = (setup.config.clone(), Seed::insecure(setup.seed));
-        // A delegated frame withdraws its sender's offer, which can give a lease to another peer.
-        if setup.shared_checks.is_some() && !config.upgrade {
-            config.admission = Admission::Delegated;
-        }
+        let (config, seed) = (setup.config.clone(), Seed::insecure(setup.seed));
         if let Some(journal) = &setup.journal {
             journal.replace(trace::header::<Mesh>(&config, seed).expect("a config is plain data"));
         }
+        let mut mesh = Mesh::new(config, seed)?;
+        mesh.simulate(setup.preverified.clone());
         Ok(Self {
-            mesh: Mesh::new(config, seed)?,
-            checks: setup.shared_checks.clone(),
+            mesh,
             journal: setup.journal.clone(),
             unpublished: VecDeque::new(),
             is_busy: false,
@@ -89,10 +69,7 @@ impl MeshNode {
                 out.push(Effect::Charge(peer, Excerpt::new(offence)));
             }
             Action::Admit { request, json, .. } => {
-                let verdict = match &self.checks {
-                    Some(shared) => shared.judge(json),
-                    None => VerifiedEvent::from_json(json).into(),
-                };
+                let verdict = VerifiedEvent::from_json(json).into();
                 self.inputs.push_back(Input::Verdict { request, verdict });
             }
             Action::Published { result: Err(PublishError::Busy), .. } => self.is_busy = true,
@@ -131,7 +108,7 @@ impl Node for MeshNode {
     }
 
     fn gauges(&self, out: &mut Vec<Gauge>) {
-        let (state, config) = (self.mesh.retained_state(), self.mesh.config());
+        let (state, config) = (self.mesh.simulated_state(), self.mesh.config());
         let per_link = |limit: usize| limit.saturating_mul(state.links);
         let subscriptions = per_link(config.subscriptions.max_subscriptions_per_peer);
         let widening = if state.compact_links > 0 { 8 } else { 1 };
@@ -167,5 +144,7 @@ impl Node for MeshNode {
 
     fn audit(&self) {
         self.mesh.check_invariants();
+        let counted = RetainedState { unanswered_offers: 0, ..self.mesh.retained_state() };
+        assert_eq!(self.mesh.simulated_state(), counted);
     }
 }

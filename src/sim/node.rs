@@ -8,10 +8,10 @@ use bytes::Bytes;
 
 use super::Attack;
 use super::hostile::HostileNode;
-use super::mesh_node::{Journal, MeshNode, SharedChecks};
+use super::mesh_node::{Journal, MeshNode};
 use crate::error::{ConfigError, Excerpt};
 use crate::id::{LinkId, PeerId, RequestId};
-use crate::mesh::{Config, Input, Snapshot};
+use crate::mesh::{Config, Input, Preverified, Snapshot};
 use crate::time::{Instant, Now};
 
 /// A participant in a run: a mesh, something that wraps one, or another implementation.
@@ -80,7 +80,7 @@ pub struct Setup {
     pub config: Config,
     /// For its own random choices. It differs after each restart.
     pub seed: u64,
-    pub(super) shared_checks: Option<SharedChecks>,
+    pub(super) preverified: Preverified,
     pub(super) journal: Option<Journal>,
     pub(super) measure_from: Instant,
     pub(super) calm_from: Instant,

@@ -48,9 +48,8 @@ pub struct Scenario {
     pub dialect: Dialect,
     /// Every node's settings.
     pub config: Config,
-    /// Checks a signature once for all nodes that receive the same bytes, through
-    /// [`Admission::Delegated`](crate::mesh::Admission), which is faster. A node that may upgrade
-    /// keeps its config's admission, because delegating can change its leases. Default: yes.
+    /// Spares a node the signature check of bytes that are exactly a published event's. That is
+    /// faster, and changes no action. Default: yes.
     pub share_signature_checks: bool,
     /// Counts charges of one honest node against another, instead of failing at the first. It is
     /// for measuring implementations that make them. Default: no.

@@ -14,9 +14,9 @@ use crate::event::VerifiedEvent;
 use crate::id::{LinkId, PeerId};
 use crate::mesh::evidence::{LATELY, Rank};
 use crate::mesh::peers::Peer;
-use crate::mesh::{Config, Mesh, Step, earliest};
+use crate::mesh::{Config, Mesh, Step};
 use crate::seed::Salt;
-use crate::time::Instant;
+use crate::time::{Instant, earliest};
 use crate::wire::compact::{self, author_hint};
 
 /// A neighbour whose offer beats the push by this much takes the lease over.
@@ -158,7 +158,7 @@ impl Mesh {
         from: PeerId,
         was_pushed: bool,
     ) {
-        if !self.config.upgrade || self.config.max_leases == 0 {
+        if self.peers.upgraded() == 0 || self.config.max_leases == 0 {
             return;
         }
         let (now, author) = (step.now, event.author());

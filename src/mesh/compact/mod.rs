@@ -22,11 +22,11 @@ pub(super) use self::leases::{Leases, Lessees, Trust};
 use self::responder::Responder;
 use super::fetch::{Payload, Sent};
 use super::peers::Link;
-use super::{Action, Config, Dialect, Mesh, Offence, Step, earliest};
+use super::{Action, Config, Dialect, Mesh, Offence, Step};
 use crate::bounded::Budget;
 use crate::event::VerifiedEvent;
 use crate::id::PeerId;
-use crate::time::Instant;
+use crate::time::{Instant, earliest};
 use crate::wire::WireError;
 use crate::wire::compact::{self, Codec, MAX_BATCH, Marker, Parsed};
 
@@ -95,7 +95,7 @@ impl Mesh {
             // Its one subscription opened with the link.
             ends.open("", false);
         }
-        link.session = Some(Box::new(Session {
+        let session = Session {
             max_event_bytes: marker.max_event_bytes as usize,
             batches: None,
             ends,
@@ -103,7 +103,8 @@ impl Mesh {
             pushed: Budget::default(),
             credit: Credit::default(),
             responder: Responder::default(),
-        }));
+        };
+        self.peers.upgrade(peer, session);
         step.emit(Action::Upgraded { peer });
         self.restore_leases(step, peer);
     }

@@ -152,15 +152,17 @@ impl Mesh {
     }
 
     fn verify(&mut self, step: &mut Step<'_>, arrival: Arrival, body: Body) -> Result<(), Offence> {
-        let cached = self.cache.find(&arrival.id).and_then(|seq| self.cache.get(seq));
-        let event = match (body, cached) {
+        let is_delegated = self.config.admission == Admission::Delegated;
+        let checked = self.cache.find(&arrival.id).and_then(|seq| self.cache.get(seq));
+        let checked = checked.map(|entry| &entry.event);
+        #[cfg(feature = "sim")]
+        let checked = checked.or_else(|| self.preverified(&arrival.id).filter(|_| !is_delegated));
+        let event = match (body, checked) {
             (Body::Verified(event), _) => event,
-            (Body::Unverified(late), Some(entry)) if late.json() == entry.event.as_json() => {
-                entry.event.clone()
+            (Body::Unverified(copy), Some(event)) if copy.json() == event.as_json() => {
+                event.clone()
             }
-            (Body::Unverified(event), _)
-                if self.config.admission == Admission::Delegated && !self.knows(&arrival.id) =>
-            {
+            (Body::Unverified(event), _) if is_delegated && !self.knows(&arrival.id) => {
                 // Without this, a forgery could get a real event's ID dismissed.
                 event.check_id().map_err(WireError::from)?;
                 self.delegate(step, arrival, &event);

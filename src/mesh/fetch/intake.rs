@@ -7,10 +7,10 @@ use nostr::event::EventId;
 
 use super::Ledger;
 use crate::bounded::{Budget, QueueMap};
+use crate::mesh::Config;
 use crate::mesh::flow::{Flow, Pace};
-use crate::mesh::{Config, earliest};
 use crate::seed::Salt;
-use crate::time::Instant;
+use crate::time::{Instant, earliest};
 
 /// Under pressure, one request in this time. It is well inside a peer's `pin_timeout`.
 const TRICKLE_INTERVAL: Duration = Duration::from_millis(500);
@@ -104,7 +104,11 @@ impl Intake {
         window.min(config.max_cached_events.div_ceil(CACHE_FRACTION_IN_FLIGHT))
     }
 
-    pub(super) fn in_flight(&self) -> usize {
+    pub(in crate::mesh) fn reverse_wants(&self) -> usize {
+        self.reverse_wants.len()
+    }
+
+    pub(in crate::mesh) fn in_flight(&self) -> usize {
         self.in_flight.len()
     }
 

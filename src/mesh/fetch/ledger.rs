@@ -54,7 +54,7 @@ impl Ledger {
         config.max_wants_in_flight.saturating_mul(WINDOWS)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::mesh) fn len(&self) -> usize {
         self.requests.len()
     }
 
@@ -63,7 +63,7 @@ impl Ledger {
         self.requests.is_empty() && self.pending_verdicts == 0
     }
 
-    pub(super) fn disrupted(&self) -> usize {
+    pub(in crate::mesh) fn disrupted(&self) -> usize {
         self.disrupted
     }
 

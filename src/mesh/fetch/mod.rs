@@ -19,10 +19,10 @@ pub(super) use self::frames::{Payload, Sent};
 pub(super) use self::intake::Intake;
 pub(super) use self::ledger::Ledger;
 use self::route::Fetch;
-use super::{Mesh, RetainedState, earliest};
+use super::Mesh;
 use crate::bounded::{QueueMap, Timers};
 use crate::seed::Salt;
-use crate::time::Instant;
+use crate::time::{Instant, earliest};
 use crate::wire::Inventory;
 
 /// What an offer says about its event. The frame has to bear it out exactly.
@@ -67,6 +67,14 @@ impl Fetching {
         }
     }
 
+    pub(super) fn routes(&self) -> usize {
+        self.fetches.len()
+    }
+
+    pub(super) fn pending_verdicts(&self) -> usize {
+        self.admissions.len()
+    }
+
     pub(super) fn waiting_offers(&self) -> usize {
         self.waiting_offers
     }
@@ -77,20 +85,6 @@ impl Fetching {
 }
 
 impl Mesh {
-    pub(super) fn count_fetching(&self, state: &mut RetainedState) {
-        state.routes = self.fetching.fetches.len();
-        state.waiting_offers = self.fetching.waiting_offers;
-        state.pending_verdicts = self.fetching.admissions.len();
-        for (_, peer) in self.peers.iter() {
-            state.open_requests += peer.ledger.len();
-            state.disrupted_requests += peer.ledger.disrupted();
-            if let Some(link) = &peer.link {
-                state.requests_in_flight += link.intake.in_flight();
-                state.reverse_wants += link.intake.reverse_wants.len();
-            }
-        }
-    }
-
     pub(super) fn check_fetching_invariants(&self) {
         let (mut unasked, mut askers, mut timers, mut verdicts) = (0, 0, 0, 0);
         for (id, fetch) in self.fetching.fetches.iter() {

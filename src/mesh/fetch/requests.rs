@@ -8,8 +8,8 @@ use super::ledger::{Debt, Request};
 use super::route::Offer;
 use crate::id::PeerId;
 use crate::mesh::evidence::Rank;
-use crate::mesh::{Action, Config, GapCause, Mesh, Offence, Step, earliest};
-use crate::time::Instant;
+use crate::mesh::{Action, Config, GapCause, Mesh, Offence, Step};
+use crate::time::{Instant, earliest};
 
 /// Every bad frame is a wasted payload. So a peer that has sent one waits for honest offers to come
 /// in, and when there are both such peers and proven ones about (`is_wary`), a stranger waits too.

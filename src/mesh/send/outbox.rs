@@ -12,8 +12,8 @@ use super::window::{NARROW, Window};
 use crate::bounded::Budget;
 use crate::mesh::cache::{Cache, Seq};
 use crate::mesh::compact::{CREDIT_STEP, INITIAL_CREDIT};
-use crate::mesh::{Config, Dialect, Offence, RetainedState, earliest};
-use crate::time::Instant;
+use crate::mesh::{Config, Dialect, Offence};
+use crate::time::{Instant, earliest};
 
 /// The pause between two slices of a long flush, in which the driver can report congestion.
 const SLICE_INTERVAL: Duration = Duration::from_millis(1);
@@ -57,7 +57,7 @@ impl Outbox {
     /// Releases every pin, and returns how many events were still to be sent.
     pub(in crate::mesh) fn close(mut self, cache: &mut Cache) -> usize {
         self.set_pinning(cache, false);
-        self.owed.len() + self.unsent.len()
+        self.backlog()
     }
 
     /// About how many events it pins.
@@ -273,7 +273,7 @@ impl Outbox {
     }
 
     fn held(&self) -> usize {
-        self.owed.len() + self.unsent.len() + self.offered.len()
+        self.backlog() + self.offered.len()
     }
 
     fn set_pinning(&mut self, cache: &mut Cache, is_pinning: bool) {
@@ -299,10 +299,16 @@ impl Outbox {
         self.offered.len() < before
     }
 
-    pub(in crate::mesh) fn count(&self, state: &mut RetainedState) {
-        state.unanswered_offers += self.offered.len();
-        state.backlog += self.owed.len() + self.unsent.len();
-        state.replays += self.replays.len();
+    pub(in crate::mesh) fn unanswered(&self) -> usize {
+        self.offered.len()
+    }
+
+    pub(in crate::mesh) fn backlog(&self) -> usize {
+        self.owed.len() + self.unsent.len()
+    }
+
+    pub(in crate::mesh) fn replays(&self) -> usize {
+        self.replays.len()
     }
 
     /// Calls `pin` for each event that this link should be pinning.

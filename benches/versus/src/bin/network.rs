@@ -22,7 +22,7 @@ use clap::{Parser, ValueEnum};
 use nostr_sansio::sim::Scenario;
 use serde_json::Value;
 
-use self::batch::{percent, run_all};
+use self::batch::{figure, percent, report, run_all};
 use self::contender::Contender;
 
 /// Compares meshes in the simulator. Each cell has one figure per degree.
@@ -60,7 +60,7 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn figures(&self, key: &str) -> impl Iterator<Item = f64> {
-        self.reports.iter().map(move |report| report[key].as_f64().unwrap_or(f64::NAN))
+        self.reports.iter().map(move |report| figure(report, key))
     }
 
     fn cell(&self, key: &str, show: impl Fn(f64) -> String) -> String {
@@ -84,7 +84,9 @@ fn main() -> Result<()> {
             }
         }
     }
-    let reports = run_all(&jobs, |(scenario, contender)| report(&args, scenario, *contender));
+    let reports = run_all(&jobs, |(scenario, contender)| {
+        report(args.reports.as_deref(), contender, scenario, || contender.run(scenario))
+    });
     let reports: Vec<_> = reports.into_iter().collect::<Result<_>>()?;
 
     let per_row = args.degrees.len();
@@ -97,23 +99,6 @@ fn main() -> Result<()> {
             .with_context(|| format!("cannot write {path:?}"))?;
     }
     Ok(())
-}
-
-fn report(args: &Args, scenario: &Scenario, contender: Contender) -> Result<Value> {
-    let Scenario { name, nodes, degree, seed, .. } = scenario;
-    let run = format!("{contender:?}-{name}-{nodes}-{degree}-{seed}");
-    let path = args.reports.as_ref().map(|directory| directory.join(format!("{run}.json")));
-    let kept = path.as_ref().and_then(|path| serde_json::from_slice(&fs::read(path).ok()?).ok());
-    if let Some(report) = kept {
-        return Ok(report);
-    }
-    let report = serde_json::to_value(contender.run(scenario).context(run)?)?;
-    if let (Some(directory), Some(path)) = (&args.reports, &path) {
-        fs::create_dir_all(directory)
-            .and_then(|()| fs::write(path, report.to_string()))
-            .with_context(|| format!("cannot write {path:?}"))?;
-    }
-    Ok(report)
 }
 
 fn print(rows: &[Row<'_>]) {
