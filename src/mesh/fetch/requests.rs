@@ -50,17 +50,20 @@ impl Mesh {
             if !fetch.may_ask(offer, self.config.max_routes_per_event) {
                 continue;
             }
-            let Some(peer) = self.peers.touch(offer.peer) else { continue };
-            let (rank, Some(link)) = (peer.evidence.rank(now), &mut peer.link) else { continue };
+            // Not touched, or each new offer would give every earlier provider a turn.
+            let Some(peer) = self.peers.get(offer.peer) else { continue };
+            let rank = peer.evidence.rank(now);
+            let link = peer.link.as_ref().filter(|_| awaited.is_none() || rank < Rank::Failed);
+            let Some(link) = link else { continue };
             let not_before = earliest_ask(offer, rank, fetch.awaited_push, is_wary, &self.config);
-            if awaited.is_some() && rank >= Rank::Failed {
-                continue;
-            } else if not_before > now {
+            if not_before > now {
                 wake_at = earliest([wake_at, Some(not_before)]);
             } else if link.is_congested
                 || !link.intake.has_room(now, &self.config, pace, &peer.ledger)
             {
-                link.intake.queued.get_or_push(id, || ());
+                if let Some(link) = self.peers.touch_link(offer.peer) {
+                    link.intake.queued.get_or_push(id, || ());
+                }
             } else {
                 let luck = self.tie_break.mix(offer.peer.0, id.as_bytes());
                 let key = (rank, offer.asks, !fetch.joins(offer), luck, position);
