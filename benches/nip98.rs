@@ -70,7 +70,7 @@ impl Bench {
         let (now, start) = (at_ms(0), Instant::now());
         for sample in black_box(&self.samples) {
             let request = request(&self.tenant, &sample.header);
-            let input = Input::Request { id: RequestId(0), request };
+            let input = Input::Request { request: RequestId(0), http: request };
             self.guard.handle_input_into(now, input, &mut self.actions);
         }
         let elapsed = start.elapsed();

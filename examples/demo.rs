@@ -7,6 +7,8 @@
 mod clock;
 #[path = "shared/driver.rs"]
 mod driver;
+#[path = "shared/lines.rs"]
+mod lines;
 #[path = "demo/member.rs"]
 mod member;
 #[path = "shared/publisher.rs"]
@@ -30,8 +32,9 @@ use nostr_sansio::{EventId, Kind, PeerId};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::driver::Driver;
+use crate::lines::Line;
 use crate::member::{Conduct, Member};
-use crate::publisher::{Line, Publisher};
+use crate::publisher::Publisher;
 
 /// Moves events through a small mesh on loopback TCP that has two hostile peers.
 #[derive(Parser)]
@@ -111,7 +114,7 @@ async fn connect(config: &Config) -> anyhow::Result<Vec<Node>> {
             config.max_leases = 0;
         }
         let mesh = Mesh::new(config, clock::random_seed())?;
-        let links = tcp::Links::new(Dialect::Array, mesh.max_record_bytes(Dialect::Array));
+        let links = tcp::Links::new(Dialect::Array, mesh.config());
         nodes.push(Driver::new(Member::new(name, conduct, mesh), links));
     }
     let listener = TcpListener::bind("127.0.0.1:0").await?;

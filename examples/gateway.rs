@@ -63,8 +63,8 @@ impl Gateway {
         let (seed, trace) = (clock::random_seed(), options.trace.as_deref());
         let provider = Traced::<Provider>::new(options.config(), seed, trace)?;
         let database = Database::open(options.db.as_deref()).await?;
-        let max_record_bytes = provider.mesh().map_or(0, |m| m.max_record_bytes(Dialect::Array));
-        let peers = tcp::Links::new(Dialect::Array, max_record_bytes);
+        let mesh = provider.config().mesh.clone().unwrap_or_default();
+        let peers = tcp::Links::new(Dialect::Array, &mesh);
         let (clients, relays) = (Sockets::new(), Sockets::new());
 
         let cannot_listen = |address| format!("cannot listen on {address:?}");
@@ -103,27 +103,28 @@ impl Gateway {
 
     fn carry_out(&mut self, action: Action) {
         match action {
-            Action::Client(server::Action::Send { link, message, .. }) => {
+            Action::Server(server::Action::Send { link, message, .. }) => {
                 self.batched_bytes += message.len();
                 self.clients.send(link, message);
             }
-            Action::Client(server::Action::Close { link, reason, .. }) => {
+            Action::Server(server::Action::Disconnect { link, reason, .. }) => {
                 eprintln!("client {link}: closed: {reason}");
                 self.clients.close(link);
             }
-            Action::Relay(client::Action::Connect { link, url, .. }) => self.relays.dial(link, url),
-            Action::Relay(client::Action::Send { link, message, .. }) => {
+            Action::Client(client::Action::Connect { link, url, .. }) => {
+                self.relays.dial(link, url)
+            }
+            Action::Client(client::Action::Send { link, message, .. }) => {
                 self.relays.send(link, message);
             }
-            Action::Relay(client::Action::Close { link, .. }) => self.relays.close(link),
-            Action::Relay(client::Action::Notice { relay, text, .. }) => {
+            Action::Client(client::Action::Disconnect { link, .. }) => self.relays.close(link),
+            Action::Client(client::Action::Notice { relay, text, .. }) => {
                 eprintln!("{}: notice: {text}", self.options.name(relay));
             }
-            Action::Mesh(mesh::Action::Send { link, record, .. }) => self.peers.send(link, &record),
-            Action::Mesh(mesh::Action::Disconnect { link, .. }) => self.peers.close(link),
             Action::Mesh(mesh::Action::Gap { peer, events, cause, .. }) => {
                 eprintln!("peer {peer}: {events} events {cause}");
             }
+            Action::Mesh(action) => _ = self.peers.streams.carry_out(action),
             Action::Source(request) => self.database.submit(request),
             Action::NotPassedOn { event_id, source, outcome, .. } => {
                 eprintln!("{}: event {event_id}: {outcome}", self.options.name(source));
@@ -134,20 +135,20 @@ impl Gateway {
 }
 
 fn from_client(news: News) -> Input {
-    Input::Client(match news {
-        News::Opened(link) => server::Input::Connected { link },
+    Input::Server(match news {
+        News::Opened(link) => server::Input::LinkUp { link },
         News::Message(link, message) => server::Input::Received { link, message },
         News::Congested(link) => server::Input::Congested { link },
         News::Drained(link) => server::Input::Drained { link },
-        News::Closed(link) => server::Input::Disconnected { link },
+        News::Closed(link) => server::Input::LinkDown { link },
     })
 }
 
 fn from_relay(news: News) -> Option<Input> {
-    Some(Input::Relay(match news {
-        News::Opened(link) => client::Input::Connected { link },
+    Some(Input::Client(match news {
+        News::Opened(link) => client::Input::LinkUp { link },
         News::Message(link, message) => client::Input::Received { link, message },
         News::Congested(_) | News::Drained(_) => return None,
-        News::Closed(link) => client::Input::Disconnected { link },
+        News::Closed(link) => client::Input::LinkDown { link },
     }))
 }

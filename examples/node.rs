@@ -11,6 +11,8 @@
 mod clock;
 #[path = "shared/driver.rs"]
 mod driver;
+#[path = "shared/lines.rs"]
+mod lines;
 #[path = "shared/publisher.rs"]
 mod publisher;
 #[path = "node/report.rs"]
@@ -128,7 +130,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
         None => Publisher::new(std::iter::empty()),
     };
     let mesh = Traced::<Mesh>::new(args.config(), clock::random_seed(), args.trace.as_deref())?;
-    let links = tcp::Links::new(args.dialect(), mesh.max_record_bytes(args.dialect()));
+    let links = tcp::Links::new(args.dialect(), mesh.config());
     let mut driver = Driver::new(mesh, links);
     let mut verifiers = Verifiers::start(args.verify_threads);
 

@@ -164,7 +164,7 @@ fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     args.set_workload(&mut scenario)?;
     let report = match &args.trace {
         Some(path) => run_traced(&scenario, args.trace_node, path)?,
-        None => Simulation::new(&scenario).on_progress(progress()).run()?,
+        None => Simulation::new(&scenario).with_progress(progress()).run()?,
     };
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&report)?)?;
@@ -180,8 +180,9 @@ fn run(args: &Args, out: &mut impl Write) -> Result<()> {
 
 fn run_traced(scenario: &Scenario, mut node: usize, path: &Path) -> Result<Report> {
     let mut trace = String::new();
-    let mut run =
-        |node| Simulation::new(scenario).on_progress(progress()).with_trace(node, &mut trace).run();
+    let mut run = |node| {
+        Simulation::new(scenario).with_progress(progress()).with_trace(node, &mut trace).run()
+    };
     let outcome = match run(node) {
         Err(Error::Config(error)) => return Err(error.into()),
         Err(Error::Failed(failure)) if failure.node != node => {

@@ -7,14 +7,19 @@ use core::fmt::{self, Write};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("config field `{field}` {requirement}")]
 pub struct ConfigError {
-    field: &'static str,
+    field: String,
     requirement: &'static str,
 }
 
 impl ConfigError {
-    /// The field at fault.
-    pub fn field(&self) -> &'static str {
-        self.field
+    /// The field at fault, as a path from the config that was given, such as `mesh.max_peers`.
+    pub fn field(&self) -> &str {
+        &self.field
+    }
+
+    /// The same error, seen from a config that holds the faulty one as `part`.
+    pub(crate) fn within(self, part: &str) -> Self {
+        Self { field: alloc::format!("{part}.{}", self.field), ..self }
     }
 
     /// Fails unless `holds`. The requirement completes "config field `x` …".
@@ -23,7 +28,7 @@ impl ConfigError {
         field: &'static str,
         requirement: &'static str,
     ) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self { field, requirement }) }
+        if holds { Ok(()) } else { Err(Self { field: field.into(), requirement }) }
     }
 
     /// Fails for the first field whose flag says that it is zero.

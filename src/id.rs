@@ -1,7 +1,5 @@
 //! Names that the embedder picks and the machines repeat.
 
-use core::fmt;
-
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -9,13 +7,14 @@ macro_rules! id {
         #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         pub struct $name(pub u64);
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl core::fmt::Display for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
                 self.0.fmt(f)
             }
         }
     };
 }
+pub(crate) use id;
 
 id! {
     /// A remote party. Give the same identity the same ID, so that evidence outlives a reconnect.
@@ -23,8 +22,10 @@ id! {
 }
 
 id! {
-    /// One connection. Never reuse one: it is how input left over from an earlier connection is
-    /// recognised.
+    /// One connection. It is never reused, so input left over from an earlier one is recognised.
+    ///
+    /// The driver picks it, except that a relay client names the connections that it asks for. The
+    /// mesh, the relay client and the relay server each have their own numbers, also in a provider.
     LinkId
 }
 

@@ -16,7 +16,8 @@
 
 #![no_std]
 #![forbid(unsafe_code)]
-#![warn(missing_docs)]
+#![warn(missing_docs, unnameable_types, unreachable_pub)]
+#![warn(clippy::exhaustive_enums, clippy::missing_errors_doc)]
 
 extern crate alloc;
 #[cfg(any(test, feature = "std"))]
@@ -59,11 +60,11 @@ pub mod sim;
 
 pub use bytes::Bytes;
 pub use nostr;
-pub use nostr::event::{Event, EventId, Kind};
+pub use nostr::event::{Event, EventId, Kind, Tag};
 pub use nostr::filter::Filter;
-pub use nostr::key::PublicKey;
+pub use nostr::key::{PublicKey, SecretKey};
 pub use nostr::message::{ClientMessage, RelayMessage, SubscriptionId};
-pub use nostr::types::Timestamp;
+pub use nostr::types::{RelayUrl, Timestamp};
 
 pub use self::bounded::Rate;
 pub use self::error::{ConfigError, Excerpt};
@@ -73,6 +74,29 @@ pub use self::machine::Machine;
 pub use self::seed::Seed;
 pub use self::time::{Instant, Now};
 
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+/// The manual's code is compiled and run with the doctests. That of `adapters.md` needs the adapters.
+#[cfg(all(doctest, feature = "sim", feature = "arbitrary"))]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)+) => {$(#[doc = include_str!($path)] mod $name {})+};
+    }
+    pages! {
+        readme: "../README.md",
+        architecture: "../docs/architecture.md",
+        compact_dialect: "../docs/compact-dialect.md",
+        debugging: "../docs/debugging.md",
+        embedding: "../docs/embedding.md",
+        fuzzing: "../docs/fuzzing.md",
+        limits: "../docs/limits.md",
+        mesh: "../docs/mesh.md",
+        migrating: "../docs/migrating.md",
+        performance: "../docs/performance.md",
+        provider: "../docs/provider.md",
+        relay_links: "../docs/relay-links.md",
+        replay_guard: "../docs/replay-guard.md",
+        routing: "../docs/routing.md",
+        simulating: "../docs/simulating.md",
+        store: "../docs/store.md",
+        wire_formats: "../docs/wire-formats.md",
+    }
+}

@@ -65,7 +65,7 @@ fn an_idle_peer_takes_at_most_a_kilobyte() {
 fn id_table_bytes(ids: usize) -> isize {
     let mut rig = Rig::new(Wire::Array, Config::default(), 0, 0);
     let before = heap_bytes();
-    rig.input(Input::Seed(old_ids(ids)));
+    rig.input(Input::Restore(old_ids(ids)));
     heap_bytes() - before
 }
 

@@ -15,8 +15,8 @@ use nostr_sansio::{Event, Filter, PeerId, Seed, SubscriptionId, VerifiedEvent};
 use proptest::prelude::*;
 use serde_json::Value;
 
-fn store(limits: SubscriptionLimits) -> SubscriptionStore {
-    SubscriptionStore::new(limits, Seed::insecure(0)).unwrap()
+fn store(max_peers: usize, limits: SubscriptionLimits) -> SubscriptionStore {
+    SubscriptionStore::new(max_peers, limits, Seed::insecure(0)).unwrap()
 }
 
 #[test]
@@ -66,9 +66,9 @@ fn a_condition_that_cannot_be_honoured_is_refused_and_never_widened() {
 #[test]
 fn each_limit_refuses_and_changes_nothing() {
     let mut limits = SubscriptionLimits::default();
-    (limits.max_peers, limits.max_subscriptions_per_peer, limits.max_id_bytes) = (1, 2, 1);
+    (limits.max_subscriptions_per_peer, limits.max_id_bytes) = (2, 1);
     (limits.max_filters_per_subscription, limits.max_cost_per_peer) = (2, 12);
-    let mut store = store(limits);
+    let mut store = store(1, limits);
     for (peer, id, filters, outcome) in [
         (1, "a", 1, Ok(())),
         (1, "b", 2, Ok(())),
@@ -105,7 +105,7 @@ proptest! {
     fn the_index_agrees_with_a_scan(
         changes in prop::collection::vec((0..4u64, "[ab]", prop::collection::vec(any_filter(), 0..3)), 0..20),
     ) {
-        let (mut store, mut model) = (store(SubscriptionLimits::default()), BTreeMap::new());
+        let (mut store, mut model) = (store(1_024, SubscriptionLimits::default()), BTreeMap::new());
         for (peer, id, filters) in changes {
             let key = (PeerId(peer), SubscriptionId::new(id));
             if filters.is_empty() {
@@ -142,7 +142,7 @@ fn the_shared_subscription_case_holds() {
     let event = |name: &Value| {
         VerifiedEvent::from_json(vectors["events"][name.as_str().unwrap()].to_string()).unwrap()
     };
-    let mut store = store(SubscriptionLimits::default());
+    let mut store = store(1_024, SubscriptionLimits::default());
     for operation in &operations {
         let id = SubscriptionId::new(operation["subscriptionId"].as_str().unwrap());
         let filters: Vec<_> =

@@ -130,8 +130,8 @@ impl Rig {
 
     /// Fills the cache and the delivered IDs, so that every new event evicts an old one.
     pub fn filled(mut self) -> Self {
-        self.input(Input::Seed(old_ids(self.mesh.config().max_delivered_ids)));
-        self.input(Input::Seed(old_notes().collect()));
+        self.input(Input::Restore(old_ids(self.mesh.config().max_delivered_ids)));
+        self.input(Input::Restore(old_notes().collect()));
         self
     }
 

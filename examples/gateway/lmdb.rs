@@ -39,8 +39,7 @@ impl Lmdb {
         // With IDs, LMDB would stop at the first that it finds instead of the newest.
         filter.limit = filter.limit.filter(|_| filter.ids.is_none());
         let events = self.events.query(filter).await?;
-        let verify =
-            |event: &Event| self.signatures.borrow_mut().verify_json(&event.as_json()).ok();
+        let verify = |event: &Event| self.signatures.borrow_mut().verify_json(event.as_json()).ok();
         Ok(events.iter().filter_map(verify).collect())
     }
 

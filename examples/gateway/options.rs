@@ -69,7 +69,7 @@ impl Options {
         // A busy disk or mesh is worth waiting for.
         config.router.attempt_timeout = Duration::from_secs(20);
         // The server drops repeats itself, with one table for all clients.
-        config.router.dedup_window = 16;
+        config.router.max_remembered_events = 16;
         config
     }
 

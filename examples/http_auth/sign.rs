@@ -36,7 +36,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut token = Token::new(options.method.as_str(), &url, now().unix, random()?);
     if let Some(path) = &options.body {
         let body = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
-        token = token.body(BodyHash::of(body));
+        token = token.with_body(BodyHash::of(body));
     }
     println!("Authorization: {}", token.sign(&key));
     Ok(())

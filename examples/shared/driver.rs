@@ -24,13 +24,8 @@ impl<M: Machine<Input = Input, Action = Action>> Driver<M> {
     /// Gives the mesh an input and does the I/O that it asks for.
     pub fn handle(&mut self, input: Input) {
         self.mesh.handle_input_into(self.clock.now(), input, &mut self.actions);
-        for action in self.actions.drain(..) {
-            match action {
-                Action::Send { link, record, .. } => self.links.send(link, &record),
-                Action::Disconnect { link, .. } => self.links.close(link),
-                news => self.news.push_back(news),
-            }
-        }
+        let streams = &mut self.links.streams;
+        self.news.extend(self.actions.drain(..).filter_map(|action| streams.carry_out(action)));
     }
 
     /// The next action for the application, if one is waiting.
@@ -50,7 +45,7 @@ impl<M: Machine<Input = Input, Action = Action>> Driver<M> {
             };
             self.handle(input);
             // One read is handled whole, so that its replies go out in one write.
-            while let Some(input) = self.links.try_next() {
+            while let Some(input) = self.links.streams.next_input() {
                 self.handle(input);
             }
             self.links.flush();

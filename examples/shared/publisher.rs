@@ -2,21 +2,15 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use anyhow::{Context, bail};
 use nostr_sansio::mesh::{Action, Input, PublishError};
-use nostr_sansio::wire::array;
 use nostr_sansio::{RequestId, VerifiedEvent};
 use tokio::sync::mpsc;
 
-/// Leaves room for a 1 MiB event in which every character is escaped.
-const MAX_LINE_BYTES: usize = 8 << 20;
-
-/// A line's number, and its event or what is wrong with it.
-pub type Line = (u64, anyhow::Result<VerifiedEvent>);
+use crate::lines::{self, Line};
 
 pub struct Publisher {
     lines: mpsc::Receiver<Line>,
@@ -45,7 +39,7 @@ impl Publisher {
         } else {
             Box::new(File::open(path).with_context(|| format!("cannot read {path:?}"))?)
         };
-        Ok(Self::new(read_lines(input)))
+        Ok(Self::new(lines::read(input)))
     }
 
     /// `lines` runs on a thread of its own, since reading blocks and verifying takes time.
@@ -95,46 +89,5 @@ impl Publisher {
     fn refuse(&mut self, line: u64, cause: impl Display) {
         self.refused += 1;
         eprintln!("line {line}: {cause}");
-    }
-}
-
-fn read_lines(input: impl Read) -> impl Iterator<Item = Line> {
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-    let mut reader = Some(BufReader::new(text));
-    let lines = (1..).map_while(move |number| match read_line(reader.as_mut()?) {
-        Ok(line) if line.is_empty() => None,
-        Ok(line) => Some(parse(&line).transpose().map(|event| (number, event))),
-        Err(error) => {
-            reader = None;
-            Some(Some((number, Err(anyhow!("cannot read on: {error}")))))
-        }
-    });
-    lines.flatten()
-}
-
-/// Keeps at most one byte past the limit.
-fn read_line(reader: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let mut line = Vec::new();
-    reader.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)?;
-    if line.len() > MAX_LINE_BYTES && !line.ends_with(b"\n") {
-        reader.skip_until(b'\n')?;
-    }
-    Ok(line)
-}
-
-/// `None` for a blank line.
-fn parse(line: &[u8]) -> anyhow::Result<Option<VerifiedEvent>> {
-    if line.len() > MAX_LINE_BYTES {
-        bail!("too large: the line exceeds {MAX_LINE_BYTES} bytes");
-    }
-    // Files joined with `cat` have their byte order marks in the middle.
-    match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii() {
-        [] => Ok(None),
-        wrapped @ [b'[', ..] => match array::Codec::new(MAX_LINE_BYTES).decode(wrapped) {
-            Ok(array::Message::Event { event, .. }) => Ok(Some(event)),
-            Ok(_) => bail!(r#"expected one event or ["EVENT",…] on each line"#),
-            Err(error) => bail!(r#"expected one event or ["EVENT",…] on each line: {error}"#),
-        },
-        json => Ok(Some(VerifiedEvent::from_json(json)?)),
     }
 }

@@ -12,18 +12,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
-use nostr_sansio::mesh::{Dialect, Input, LinkPolicy};
-use nostr_sansio::wire::{RecordReader, length_prefix};
+use nostr_sansio::mesh::{Config, Dialect, Input, LinkPolicy, StreamAction, Streams};
 use nostr_sansio::{LinkId, PeerId};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 
 const READ_BYTES: usize = 64 << 10;
-const CONGESTED_BYTES: usize = 256 << 10;
-const DRAINED_BYTES: usize = 64 << 10;
-/// The mesh still sends subscriptions to a congested link, so the queue needs a cap of its own.
-const MAX_QUEUE_BYTES: usize = 16 << 20;
 const FIRST_REDIAL: Duration = Duration::from_millis(100);
 const LAST_REDIAL: Duration = Duration::from_secs(10);
 
@@ -33,13 +28,11 @@ pub fn listen_address(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(port.map_or_else(|_| text.to_owned(), |port| format!("127.0.0.1:{port}")))
 }
 
-/// Turns sockets into mesh inputs, and queues what the mesh sends.
+/// The sockets under a mesh's [`Streams`].
 pub struct Links {
+    pub streams: Streams,
     dialect: Dialect,
-    max_record_bytes: usize,
     open: HashMap<LinkId, Link>,
-    inputs: VecDeque<Input>,
-    unflushed: Vec<LinkId>,
     events: mpsc::Receiver<Event>,
     sender: mpsc::Sender<Event>,
     pub bytes_read: u64,
@@ -49,10 +42,8 @@ pub struct Links {
 struct Link {
     peer: PeerId,
     opened_at: Instant,
-    reader: RecordReader,
     socket: Arc<OwnedWriteHalf>,
-    queue: BytesMut,
-    is_congested: bool,
+    unwritten: VecDeque<Bytes>,
     /// Dropping these ends the link's tasks, and with them the socket.
     _reading: oneshot::Sender<()>,
     blocked: Option<oneshot::Sender<()>>,
@@ -66,14 +57,12 @@ enum Event {
 }
 
 impl Links {
-    pub fn new(dialect: Dialect, max_record_bytes: usize) -> Self {
+    pub fn new(dialect: Dialect, config: &Config) -> Self {
         let (sender, events) = mpsc::channel(16);
         Self {
+            streams: Streams::new(config),
             dialect,
-            max_record_bytes,
             open: HashMap::new(),
-            inputs: VecDeque::new(),
-            unflushed: Vec::new(),
             events,
             sender,
             bytes_read: 0,
@@ -136,108 +125,96 @@ impl Links {
         self.open.values().find(|link| link.peer == peer).map(|link| link.opened_at.elapsed())
     }
 
-    /// The next input that has arrived already.
-    pub fn try_next(&mut self) -> Option<Input> {
-        self.inputs.pop_front()
-    }
-
     /// The next input. It writes out the queues before it waits, and is safe to cancel.
     pub async fn next(&mut self) -> Input {
         loop {
-            if self.inputs.is_empty() {
-                self.flush();
-            }
-            if let Some(input) = self.try_next() {
+            if let Some(input) = self.streams.next_input() {
                 return input;
+            }
+            self.flush();
+            if let Some(drained) = self.streams.next_input() {
+                return drained;
             }
             let event = self.events.recv().await.expect("we hold a sender");
             self.on_event(event);
         }
     }
 
-    pub fn send(&mut self, id: LinkId, record: &[u8]) {
-        let Some(link) = self.open.get_mut(&id) else { return };
-        if link.queue.is_empty() {
-            self.unflushed.push(id);
-        }
-        link.queue.extend_from_slice(&length_prefix(record));
-        link.queue.extend_from_slice(record);
-        if link.queue.len() > MAX_QUEUE_BYTES {
-            self.close(id);
-        } else if link.queue.len() > CONGESTED_BYTES && !link.is_congested {
-            link.is_congested = true;
-            self.inputs.push_front(Input::Congested(id));
-        }
-    }
-
-    pub fn close(&mut self, id: LinkId) {
-        if self.open.remove(&id).is_some() {
-            self.inputs.push_back(Input::LinkDown(id));
-        }
-    }
-
     /// Writes what the sockets will take without waiting.
     pub fn flush(&mut self) {
-        while let Some(id) = self.unflushed.pop() {
-            let Some(link) = self.open.get_mut(&id) else { continue };
-            match link.socket.try_write(&link.queue) {
-                Ok(written) => {
-                    link.queue.advance(written);
-                    self.bytes_written += written as u64;
+        while let Some(action) = self.streams.next_action() {
+            match action {
+                StreamAction::Write { link, bytes, .. } => {
+                    self.open.entry(link).and_modify(|link| link.unwritten.push_back(bytes));
+                    self.write(link);
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // The reader closes the link, once it has passed on what had arrived.
-                Err(_) => link.queue.clear(),
+                StreamAction::Disconnect { link, .. } => drop(self.open.remove(&link)),
+                _ => {}
             }
-            if !link.queue.is_empty() {
-                let (socket, events) = (link.socket.clone(), self.sender.clone());
-                let (guard, dropped) = oneshot::channel();
-                link.blocked = Some(guard);
-                tokio::spawn(async move {
-                    tokio::select! {
-                        _ = socket.writable() => drop(events.send(Event::Writable(id)).await),
-                        _ = dropped => {}
+        }
+    }
+
+    fn write(&mut self, id: LinkId) {
+        let Some(link) = self.open.get_mut(&id).filter(|link| link.blocked.is_none()) else {
+            return;
+        };
+        while let Some(bytes) = link.unwritten.front_mut() {
+            let taken =
+                match link.socket.try_write(bytes).inspect(|n| self.bytes_written += *n as u64) {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                        link.blocked =
+                            Some(when_writable(id, link.socket.clone(), self.sender.clone()));
+                        return;
                     }
-                });
-            }
-            if link.is_congested && link.queue.len() < DRAINED_BYTES {
-                link.is_congested = false;
-                self.inputs.push_back(Input::Drained(id));
+                    // The reader closes a broken link, once it has passed on what had arrived.
+                    written => written.unwrap_or(bytes.len()),
+                };
+            self.streams.written(id, taken);
+            bytes.advance(taken);
+            if bytes.is_empty() {
+                link.unwritten.pop_front();
             }
         }
     }
 
     fn on_event(&mut self, event: Event) {
         match event {
-            Event::Opened(id, peer, socket, reading) => {
-                let link = Link {
-                    peer,
-                    opened_at: Instant::now(),
-                    reader: RecordReader::new(self.max_record_bytes),
-                    socket: Arc::new(socket),
-                    queue: BytesMut::new(),
-                    is_congested: false,
-                    _reading: reading,
-                    blocked: None,
-                };
-                self.open.insert(id, link);
-                let (dialect, policy) = (self.dialect, LinkPolicy::default());
-                self.inputs.push_back(Input::LinkUp { link: id, peer, dialect, policy });
+            Event::Opened(id, peer, socket, _reading) => {
+                let (opened_at, socket, unwritten) =
+                    (Instant::now(), socket.into(), VecDeque::new());
+                self.open.insert(
+                    id,
+                    Link { peer, opened_at, socket, unwritten, _reading, blocked: None },
+                );
+                self.streams.opened(id, peer, self.dialect, LinkPolicy::default());
             }
-            Event::Read(id, mut bytes) => {
-                let Some(link) = self.open.get_mut(&id) else { return };
+            Event::Read(id, bytes) => {
                 self.bytes_read += bytes.len() as u64;
-                while let Some(record) = link.reader.next_record(&mut bytes) {
-                    self.inputs.push_back(match record {
-                        Ok(record) => Input::Record { link: id, record },
-                        Err(error) => Input::BadRecord { link: id, error },
-                    });
-                }
+                self.streams.received(id, bytes);
             }
-            Event::Writable(id) => self.unflushed.push(id),
-            Event::Closed(id) => self.close(id),
+            Event::Writable(id) => {
+                self.open.entry(id).and_modify(|link| link.blocked = None);
+                self.write(id);
+            }
+            Event::Closed(id) => self.streams.close(id),
         }
     }
+}
+
+/// Sends [`Event::Writable`] once the socket is, unless what it returns is dropped first.
+fn when_writable(
+    id: LinkId,
+    socket: Arc<OwnedWriteHalf>,
+    events: mpsc::Sender<Event>,
+) -> oneshot::Sender<()> {
+    let (guard, dropped) = oneshot::channel();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = socket.writable() => drop(events.send(Event::Writable(id)).await),
+            _ = dropped => {}
+        }
+    });
+    guard
 }
 
 fn fresh_id() -> u64 {

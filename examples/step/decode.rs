@@ -18,8 +18,7 @@ struct Message {
 /// Puts what the bytes among `fields` say in their place. It returns the type of a wire message.
 pub fn open(kind: &str, fields: &mut Fields) -> Option<String> {
     // The guard's input holds its HTTP request one level down.
-    if let Some(Value::Object(request)) = fields.get("request").cloned() {
-        fields.remove("request");
+    if let Some(Value::Object(request)) = fields.remove("http") {
         fields.extend(request);
         if let Some(Ok(hash)) = fields.get("body").map(<[u8; 32]>::deserialize) {
             fields.insert("body".into(), const_hex::encode(hash).into());
@@ -112,7 +111,7 @@ fn envelope_record(record: &[u8]) -> Result<Message, WireError> {
 
 fn compact_record(record: &[u8]) -> Result<Message, WireError> {
     use compact::Message::*;
-    Ok(match compact::Codec::new(usize::MAX).decode(record)? {
+    Ok(match compact::Codec::for_events_up_to(usize::MAX).decode(record)? {
         Offer(offers) => match &*offers {
             [only] => message("offer", offer(&only.inventory)),
             _ => {
@@ -132,7 +131,8 @@ fn compact_record(record: &[u8]) -> Result<Message, WireError> {
         }
         Sync { session, events, subscription, payload } => {
             let mut fields = round(session, &payload);
-            (fields["events"], fields["subscription"]) = (events.into(), subscription.into());
+            (fields["events"], fields["subscription"]) =
+                (events.into(), subscription.as_str().into());
             message("sync", fields)
         }
         SyncReply { session, payload } => message("sync_reply", round(session, &payload)),

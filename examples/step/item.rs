@@ -12,13 +12,11 @@ use crate::text::{self, Fields};
 /// Fields that name the other party.
 pub const PARTIES: [&str; 4] = ["peer", "relay", "source", "link"];
 /// Variants that wrap an input or action of a machine inside the provider.
-const INNER: [&str; 4] = ["mesh", "relay", "client", "source"];
+const INNER: [&str; 4] = ["mesh", "client", "server", "source"];
 /// Fields that stand for the party that they were first seen with.
 const CHANNELS: [&str; 2] = ["link", "attempt"];
-/// Kinds that hold nothing but a link.
-const BARE_LINKS: [&str; 3] = ["link_down", "congested", "drained"];
 /// Actions on a link that its other end notices. The rest are news for the driver.
-const SENT: [&str; 4] = ["send", "connect", "disconnect", "close"];
+const SENT: [&str; 3] = ["send", "connect", "disconnect"];
 const REFUSALS: [&str; 3] = ["misbehaved", "bad_message", "refused"];
 /// A question about an event, the field that its answers repeat, and those answers.
 const QUESTIONS: [(&str, &str, &[&str]); 6] = [
@@ -26,7 +24,7 @@ const QUESTIONS: [(&str, &str, &[&str]); 6] = [
     ("publish", "request", &["published", "publish_progress", "publish_done", "verdict"]),
     ("publish", "attempt", &["published", "failed", "cancel"]),
     ("replay", "request", &["published"]),
-    ("request", "id", &["claim", "reject"]),
+    ("request", "request", &["claim", "reject"]),
     ("claim", "ticket", &["answer"]),
 ];
 
@@ -172,10 +170,10 @@ fn variant(value: Value) -> (String, Fields) {
         Value::Object(tagged) if tagged.len() == 1 => tagged.into_iter().next().unwrap_or_default(),
         other => ("value".into(), other),
     };
-    let name = if BARE_LINKS.contains(&&*kind) { "link" } else { "" };
+
     match body {
         Value::Object(fields) => (kind, fields),
-        other => (kind, Fields::from_iter([(name.into(), other)])),
+        other => (kind, Fields::from_iter([(String::new(), other)])),
     }
 }
 

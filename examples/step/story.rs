@@ -7,7 +7,7 @@ use crate::text::join;
 use crate::timeline::{Step, Timeline};
 
 /// These name no event, but tell why an offer or a request came to nothing.
-const SETBACKS: [&str; 5] = ["link_down", "disconnect", "disconnected", "gap", "failed"];
+const SETBACKS: [&str; 4] = ["link_down", "disconnect", "gap", "failed"];
 const PAUSES: [&str; 2] = ["pause_fetching", "resume_fetching"];
 
 /// The part that an item plays, in the order in which a summary lists them.

@@ -1,6 +1,5 @@
 //! Records of the compact dialect.
 
-use alloc::string::ToString;
 use alloc::vec;
 use alloc::vec::Vec;
 
@@ -26,15 +25,11 @@ pub(super) fn record(u: &mut Unstructured<'_>) -> Result<Bytes> {
             Message::Lease { author, seconds: *u.choose(&[600, 1, 0, u32::MAX])? }
         }
         14 | 15 => {
-            let (session, events, subscription) =
-                (number(u)?, number(u)?, subscription(u)?.to_string());
+            let (session, events, subscription) = (number(u)?, number(u)?, subscription(u)?);
             Message::Sync { session, events, subscription, payload: negentropy(u)? }
         }
         16 | 17 => Message::SyncReply { session: number(u)?, payload: negentropy(u)? },
-        18 => Message::EndOfReplay {
-            subscription: subscription(u)?.to_string(),
-            refused: u.arbitrary()?,
-        },
+        18 => Message::EndOfReplay { subscription: subscription(u)?, refused: u.arbitrary()? },
         _ => Message::Ignorable { record_type: u8::MAX, body: Bytes::new() },
     };
     damaged(u, Codec::default().encode(&message).unwrap_or_default())

@@ -26,9 +26,9 @@ impl Arbitrary<'_> for Input {
                 let (peer, policy) = u.arbitrary()?;
                 Self::LinkUp { link, peer, dialect: dialect(link), policy }
             }
-            3 => Self::LinkDown(link),
-            4 => Self::Congested(link),
-            5 | 6 => Self::Drained(link),
+            3 => Self::LinkDown { link },
+            4 => Self::Congested { link },
+            5 | 6 => Self::Drained { link },
             7 => Self::SetPolicy { link, policy: u.arbitrary()? },
             8 => Self::BadRecord { link, error: WireError::WrongLength },
             9 => Self::Frame { link, event: u.arbitrary()? },
@@ -39,12 +39,12 @@ impl Arbitrary<'_> for Input {
                 let (request, peer, event) = u.arbitrary()?;
                 Self::Replay { request, peer, event }
             }
-            16 => Self::Seed(list(u, 2, VerifiedEvent::arbitrary)?.into_iter().collect()),
+            16 => Self::Restore(list(u, 2, VerifiedEvent::arbitrary)?.into_iter().collect()),
             17 => Self::Subscribe { request: u.arbitrary()?, filters: filters(u)? },
             18 if u.arbitrary()? => {
                 Self::EndReplay { peer: u.arbitrary()?, subscription: subscription(u)? }
             }
-            18 => Self::Unsubscribe(u.arbitrary()?),
+            18 => Self::Cancel { request: u.arbitrary()? },
             19 if one_in(u, 3)? => Self::PauseFetching,
             19 => Self::ResumeFetching,
             20 => Self::Record { link, record: marker(u, dialect(link))? },

@@ -20,19 +20,17 @@ impl Arbitrary<'_> for Input {
             6..=8 => {
                 Self::Subscribe { request, query: u.arbitrary()?, with_history: u.arbitrary()? }
             }
-            9 | 10 => Self::Close { request },
+            9 | 10 => Self::Cancel { request },
             11 if u.arbitrary()? => Self::SetPolicy(u.arbitrary()?),
             11 => {
                 let events = list(u, 3, VerifiedEvent::arbitrary)?;
                 let events: Vec<_> = events.iter().map(VerifiedEvent::as_json).collect();
-                Self::Restore(damaged(
-                    u,
-                    format!(r#"{{"version":1,"events":[{}]}}"#, events.join(",")),
-                )?)
+                let json = format!(r#"{{"version":1,"events":[{}]}}"#, events.join(","));
+                Self::Restore { request, json: damaged(u, json)? }
             }
             12..=23 => Self::Mesh(u.arbitrary()?),
-            24..=32 => Self::Relay(u.arbitrary()?),
-            33..=42 => Self::Client(u.arbitrary()?),
+            24..=32 => Self::Client(u.arbitrary()?),
+            33..=42 => Self::Server(u.arbitrary()?),
             _ => Self::Source(u.arbitrary()?),
         })
     }

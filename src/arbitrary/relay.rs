@@ -20,8 +20,8 @@ impl Arbitrary<'_> for client::Input {
         let link = LinkId(u.int_in_range(1..=8)?);
         Ok(match u.int_in_range(0..=23)? {
             0 => Self::Tick,
-            1..=3 => Self::Connected { link },
-            4 => Self::Disconnected { link },
+            1..=3 => Self::LinkUp { link },
+            4 => Self::LinkDown { link },
             5 | 6 => Self::Fetch { relay, request, filters: filters(u)? },
             7 | 8 => Self::Subscribe { relay, request, filters: filters(u)? },
             9 => Self::Publish { relay, request, event: u.arbitrary()? },
@@ -38,8 +38,8 @@ impl Arbitrary<'_> for server::Input {
         let (link, request) = (u.arbitrary()?, RequestId(u.int_in_range(1..=16)?));
         Ok(match u.int_in_range(0..=23)? {
             0 => Self::Tick,
-            1 | 2 => Self::Connected { link },
-            3 => Self::Disconnected { link },
+            1 | 2 => Self::LinkUp { link },
+            3 => Self::LinkDown { link },
             4 => Self::Congested { link },
             5 | 6 => Self::Drained { link },
             7..=9 => {
@@ -74,9 +74,11 @@ fn to_client(u: &mut Unstructured<'_>) -> Result<Bytes> {
         0..=6 => ToClient::Event { subscription, event: u.arbitrary()? },
         7..=10 => ToClient::Eose { subscription, hint: u.arbitrary()? },
         11 => ToClient::Closed { subscription, reason: u.arbitrary()? },
-        12 | 13 => {
-            ToClient::Ok { id: event_id(u)?, accepted: u.arbitrary()?, reason: u.arbitrary()? }
-        }
+        12 | 13 => ToClient::Ok {
+            event_id: event_id(u)?,
+            accepted: u.arbitrary()?,
+            reason: u.arbitrary()?,
+        },
         14 => ToClient::Auth(String::from(*u.choose(&["c", "d"])?)),
         _ => ToClient::Notice(excuse()),
     };

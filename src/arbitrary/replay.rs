@@ -17,7 +17,7 @@ impl Arbitrary<'_> for Input {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         Ok(match u.int_in_range(0..=15)? {
             0 => Self::Tick,
-            1..=9 => Self::Request { id: u.arbitrary()?, request: u.arbitrary()? },
+            1..=9 => Self::Request { request: u.arbitrary()?, http: u.arbitrary()? },
             10..=14 => {
                 let result = if one_in(u, 4)? { Err(excuse()) } else { Ok(u.arbitrary()?) };
                 Self::Answer { ticket: Ticket(u.int_in_range(0..=3)?), result }

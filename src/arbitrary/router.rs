@@ -26,7 +26,7 @@ impl Arbitrary<'_> for Input {
                 Self::Subscribe { request, query: u.arbitrary()?, with_history: u.arbitrary()? }
             }
             5 => Self::Publish { request, event: u.arbitrary()?, origin: u.arbitrary()? },
-            6 | 7 => Self::Close { request },
+            6 | 7 => Self::Cancel { request },
             8..=11 => Self::Events { attempt, events: list(u, 6, VerifiedEvent::arbitrary)? },
             12 => Self::UnverifiedEvents { attempt, events: list(u, 2, unverified)? },
             13..=15 => Self::Heard { source: u.arbitrary()?, event: u.arbitrary()? },

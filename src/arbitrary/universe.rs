@@ -7,13 +7,12 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 
 use arbitrary::{Result, Unstructured};
-use nostr::event::{Event, EventId, Kind, Signature, Tag, UnsignedEvent};
+use nostr::event::{EventId, Tag};
 use nostr::filter::{Filter, SingleLetterTag};
-use nostr::key::PublicKey;
+use nostr::key::SecretKey;
 use nostr::message::SubscriptionId;
 use nostr::types::Timestamp;
 use once_cell::race::OnceBox;
-use secp256k1::{Keypair, Secp256k1};
 
 use super::{list, one_in, rarely};
 use crate::event::VerifiedEvent;
@@ -57,17 +56,12 @@ pub(super) fn sign(
     tags: &[[&str; 2]],
     content: &str,
 ) -> VerifiedEvent {
-    let (context, mut secret) = (Secp256k1::signing_only(), [1; 32]);
+    let mut secret = [1; 32];
     secret[24..].copy_from_slice(&u64::from(author).to_be_bytes());
-    let keys = Keypair::from_seckey_slice(&context, &secret).expect("the key is in range");
-    let author = PublicKey::from_byte_array(keys.x_only_public_key().0.serialize());
-    let (created_at, kind) = (Timestamp::from_secs(created_at), Kind::from_u16(kind));
-    let tags: Vec<Tag> = tags.iter().map(|&[name, value]| Tag::custom(name, [value])).collect();
-    let id = UnsignedEvent::new(author, created_at, kind, tags.clone(), content).compute_id();
-    let signature = context.sign_schnorr_no_aux_rand(id.as_bytes(), &keys).to_byte_array();
-    Event::new(id, author, created_at, kind, tags, content, Signature::from_byte_array(signature))
-        .try_into()
-        .expect("our own signature holds")
+    let key = SecretKey::from_slice(&secret).expect("the key is in range");
+    let tags = tags.iter().map(|&[name, value]| Tag::custom(name, [value]));
+    VerifiedEvent::sign(&key, created_at.into(), kind.into(), tags, content)
+        .expect("no tag is empty")
 }
 
 /// Mostly the ID of an event, and otherwise one of 256 that no event has.

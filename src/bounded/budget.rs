@@ -3,7 +3,7 @@
 use crate::time::Instant;
 
 /// How much may be spent at once, and how fast that comes back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Rate {
     /// The most that can be saved up.

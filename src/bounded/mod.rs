@@ -1,11 +1,13 @@
 //! The containers that the machines share. None of them lets hash order be observed, and none has
 //! an operation that costs time in proportion to its size.
 
+mod backoff;
 mod budget;
 mod queue_map;
 mod recent;
 mod timers;
 
+pub(crate) use self::backoff::backoff;
 pub(crate) use self::budget::Budget;
 pub use self::budget::Rate;
 pub(crate) use self::queue_map::QueueMap;

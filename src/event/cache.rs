@@ -24,8 +24,12 @@ impl VerificationCache {
     }
 
     /// Parses and verifies an event.
-    pub fn verify_json(&mut self, json: &str) -> Result<VerifiedEvent, EventError> {
-        self.verify(RawEvent::parse(json)?.canonicalize()?)
+    ///
+    /// # Errors
+    ///
+    /// If it is not an event, or its ID or signature does not hold.
+    pub fn verify_json(&mut self, json: impl AsRef<[u8]>) -> Result<VerifiedEvent, EventError> {
+        self.verify(RawEvent::from_bytes(json.as_ref())?.canonicalize()?)
     }
 
     /// How many signatures it has had to check.
@@ -39,9 +43,8 @@ impl VerificationCache {
         if self.signatures.get(&event.id) != Some(&signature) {
             self.signature_checks += 1;
             event.check_signature()?;
-            self.signatures.push(event.id, signature);
-            if self.signatures.len() > self.capacity {
-                self.signatures.pop_oldest();
+            if self.capacity > 0 {
+                self.signatures.push_within(self.capacity, event.id, signature);
             }
         }
         Ok(VerifiedEvent::checked(event))

@@ -7,6 +7,7 @@
 
 mod cache;
 mod raw;
+mod sign;
 mod tags;
 mod unverified;
 mod verified;
@@ -47,10 +48,11 @@ pub enum EventError {
 }
 
 /// One of an event's seven fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[expect(missing_docs, reason = "each variant is the field of that name")]
+#[non_exhaustive]
 pub enum Field {
     Id,
     Pubkey,

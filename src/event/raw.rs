@@ -8,6 +8,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, SeqAccess, Visitor};
 
 use super::unverified::{Header, UnverifiedEvent};
 use super::{EventError, Field};
+use crate::error::Excerpt;
 use crate::json::{self, Scanner, Stop, WriteJson};
 
 /// What an event claims to be. Its tags and content are known to be JSON, and nothing more.
@@ -43,6 +44,10 @@ impl<'a> RawEvent<'a> {
                 scanned.map_or_else(|| Self::parse_any_spelling(text), Ok)
             }
         }
+    }
+
+    pub(super) fn from_bytes(json: &'a [u8]) -> Result<Self, EventError> {
+        Self::parse(str::from_utf8(json).map_err(|error| EventError::Syntax(Excerpt::new(error)))?)
     }
 
     /// The fast path: the seven fields in any order, each in canonical form.

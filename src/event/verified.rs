@@ -12,7 +12,7 @@ use nostr::types::Timestamp;
 
 use super::tags::{self, TagRef};
 use super::{EventError, Field, RawEvent, UnverifiedEvent};
-use crate::error::Excerpt;
+
 use crate::json;
 
 /// An event whose ID and Schnorr signature hold. Verifying is the only way to get one.
@@ -38,10 +38,12 @@ impl VerifiedEvent {
     /// Parses and verifies an event.
     ///
     /// Keys may come in any order, with any white space and escapes. Unknown keys are dropped.
+    ///
+    /// # Errors
+    ///
+    /// If it is not an event, or its ID or signature does not hold.
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self, EventError> {
-        let text = core::str::from_utf8(json.as_ref())
-            .map_err(|error| EventError::Syntax(Excerpt::new(error)))?;
-        RawEvent::parse(text)?.canonicalize()?.verify()
+        RawEvent::from_bytes(json.as_ref())?.canonicalize()?.verify()
     }
 
     /// Wraps an event that has just passed both checks.

@@ -35,6 +35,10 @@ pub enum FilterError {
 /// Parses a filter, refusing any key that it does not know.
 ///
 /// `Filter::from_json` skips such keys, which turns `{"#word":["x"]}` into "everything".
+///
+/// # Errors
+///
+/// If it is not a JSON object, or a key is unknown, repeated or has a value of the wrong type.
 pub fn parse_filter(json: &str) -> Result<Filter, FilterError> {
     let mut filter = Filter::new();
     json::for_each_member(json, |key, value| read_member(&mut filter, key, value)).map_err(

@@ -6,7 +6,8 @@ mod rules;
 
 pub use self::deletions::deletes;
 pub(crate) use self::deletions::{Deletions, Target, is_deletion};
+pub(crate) use self::lifecycle::Address;
 pub(crate) use self::lifecycle::Position;
-pub use self::lifecycle::{Address, is_ephemeral, standard_order, supersedes};
+pub use self::lifecycle::{is_ephemeral, standard_order, supersedes};
 pub(crate) use self::rules::CompiledPolicy;
 pub use self::rules::{Decision, EventPolicy, EventRule};

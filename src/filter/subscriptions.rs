@@ -16,13 +16,11 @@ use crate::event::VerifiedEvent;
 use crate::id::PeerId;
 use crate::seed::Seed;
 
-/// The caps of a [`SubscriptionStore`]. Whatever exceeds one is refused, and nothing is evicted.
+/// The caps on one peer of a [`SubscriptionStore`]. Whatever exceeds one is refused, and nothing is evicted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct SubscriptionLimits {
-    /// Peers that hold a subscription. Default: 1,024.
-    pub max_peers: usize,
     /// Subscriptions of one peer. Default: 64.
     pub max_subscriptions_per_peer: usize,
     /// Filters in one subscription. Default: 16.
@@ -36,7 +34,6 @@ pub struct SubscriptionLimits {
 impl Default for SubscriptionLimits {
     fn default() -> Self {
         Self {
-            max_peers: 1_024,
             max_subscriptions_per_peer: 64,
             max_filters_per_subscription: 16,
             max_cost_per_peer: 16_384,
@@ -45,13 +42,13 @@ impl Default for SubscriptionLimits {
     }
 }
 
-/// Which of the [`SubscriptionLimits`] a subscription would exceed.
+/// Which limit a subscription would exceed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum SubscribeError {
-    /// `max_peers`.
+    /// The store's `max_peers`.
     #[error("no room for another subscriber")]
     TooManyPeers,
     /// `max_subscriptions_per_peer`.
@@ -69,7 +66,8 @@ pub enum SubscribeError {
 }
 
 /// What a peer's subscriptions say about an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Interest {
     /// One of them matches.
     Subscribed,
@@ -100,6 +98,7 @@ pub struct SubscriptionStats {
 /// Every listing runs by peer ID and then by subscription ID.
 #[derive(Clone, Debug)]
 pub struct SubscriptionStore {
+    max_peers: usize,
     limits: SubscriptionLimits,
     subscriptions: Slab<Subscription>,
     /// Each peer's keys into `subscriptions`, sorted by subscription ID.
@@ -121,16 +120,25 @@ struct Subscription {
 }
 
 impl SubscriptionStore {
-    /// An empty store.
-    pub fn new(limits: SubscriptionLimits, seed: Seed) -> Result<Self, ConfigError> {
+    /// An empty store for up to `max_peers` subscribers.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
+    pub fn new(
+        max_peers: usize,
+        limits: SubscriptionLimits,
+        seed: Seed,
+    ) -> Result<Self, ConfigError> {
         ConfigError::refuse_zeros(&[
-            ("max_peers", limits.max_peers == 0),
+            ("max_peers", max_peers == 0),
             ("max_subscriptions_per_peer", limits.max_subscriptions_per_peer == 0),
             ("max_filters_per_subscription", limits.max_filters_per_subscription == 0),
             ("max_cost_per_peer", limits.max_cost_per_peer == 0),
             ("max_id_bytes", limits.max_id_bytes == 0),
         ])?;
         Ok(Self {
+            max_peers,
             limits,
             subscriptions: Slab::new(),
             peers: BTreeMap::new(),
@@ -142,6 +150,10 @@ impl SubscriptionStore {
     }
 
     /// Opens a subscription, or replaces the peer's one with the same ID. An error changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If it would exceed a limit.
     pub fn subscribe(
         &mut self,
         peer: PeerId,
@@ -271,7 +283,7 @@ impl SubscriptionStore {
             return Err(SubscribeError::IdTooLong);
         } else if filters.len() > limits.max_filters_per_subscription {
             return Err(SubscribeError::TooManyFilters);
-        } else if !self.peers.contains_key(&peer) && self.peers.len() >= limits.max_peers {
+        } else if !self.peers.contains_key(&peer) && self.peers.len() >= self.max_peers {
             return Err(SubscribeError::TooManyPeers);
         } else if others().count() >= limits.max_subscriptions_per_peer {
             return Err(SubscribeError::TooManySubscriptions);

@@ -15,9 +15,10 @@ use crate::wire::WireError;
 
 /// An action of the [`Mesh`](super::Mesh). A driver has to carry out `Send` and `Disconnect`, and
 /// `Admit` if it asked for that. The others are news.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[must_use = "the driver must carry out the action"]
 #[non_exhaustive]
 pub enum Action {
     /// Write one record.
@@ -139,7 +140,7 @@ pub enum Action {
 }
 
 /// Why the mesh gave up a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -210,7 +211,7 @@ pub enum Offence {
 }
 
 /// Why events did not cross a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]

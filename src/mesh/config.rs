@@ -8,10 +8,11 @@ use core::time::Duration;
 use nostr::event::Kind;
 use nostr::filter::Filter;
 
+use super::Dialect;
 use crate::bounded::Rate;
 use crate::error::ConfigError;
 use crate::filter::SubscriptionLimits;
-use crate::wire::envelope;
+use crate::wire::{array, compact, envelope};
 
 /// The settings of a [`Mesh`](super::Mesh). Start from the default and set what you need.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,14 +104,14 @@ pub struct Config {
 
     /// Connected peers. Default: 1,024.
     pub max_peers: usize,
-    /// Disconnected peers whose evidence is kept, oldest out. Default: 4,096.
+    /// LinkDown peers whose evidence is kept, oldest out. Default: 4,096.
     pub max_departed_peers: usize,
-    /// What peers may subscribe to.
+    /// What each of them may subscribe to.
     pub subscriptions: SubscriptionLimits,
 }
 
 /// Who decides whether a received event is let in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -170,6 +171,17 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The longest record that a link of this dialect may carry: the limit for its
+    /// [`RecordReader`](crate::wire::RecordReader).
+    pub fn max_record_bytes(&self, dialect: Dialect) -> usize {
+        let compact = compact::Codec::for_events_up_to(self.max_event_bytes).max_record_bytes();
+        let json = match dialect {
+            Dialect::Array => array::MAX_RECORD_BYTES,
+            Dialect::Envelope => self.envelope.max_record_bytes(),
+        };
+        if self.upgrade { json.max(compact) } else { json }
+    }
+
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         ConfigError::refuse_zeros(&[
             ("max_event_bytes", self.max_event_bytes == 0),

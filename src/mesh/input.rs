@@ -14,7 +14,7 @@ use crate::id::{LinkId, PeerId, RequestId};
 use crate::wire::WireError;
 
 /// An input to the [`Mesh`](super::Mesh). One that names an unknown link or request is ignored.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -34,12 +34,21 @@ pub enum Input {
         policy: LinkPolicy,
     },
     /// A connection has ended.
-    LinkDown(LinkId),
+    LinkDown {
+        /// The connection.
+        link: LinkId,
+    },
     /// The link's send queue is long enough. Report it before the next record is handled, and keep
     /// reading: the answers that we wait for share the stream.
-    Congested(LinkId),
+    Congested {
+        /// The connection.
+        link: LinkId,
+    },
     /// The link's send queue has room again.
-    Drained(LinkId),
+    Drained {
+        /// The connection.
+        link: LinkId,
+    },
     /// Replaces a link's policy.
     SetPolicy {
         /// The connection.
@@ -112,7 +121,7 @@ pub enum Input {
         subscription: SubscriptionId,
     },
     /// Fills the cache and the delivered IDs without telling anyone. Their TTLs start again.
-    Seed(Snapshot),
+    Restore(Snapshot),
     /// Opens or replaces a subscription of this node, beside [`Config::filters`](super::Config).
     Subscribe {
         /// Names the subscription.
@@ -121,7 +130,10 @@ pub enum Input {
         filters: Vec<Filter>,
     },
     /// Ends a subscription of this node.
-    Unsubscribe(RequestId),
+    Cancel {
+        /// One that is not open is ignored.
+        request: RequestId,
+    },
     /// Stops asking for events, for when the application is behind. Offers are kept, within
     /// each peer's quota, however long the pause lasts.
     PauseFetching,
@@ -130,7 +142,7 @@ pub enum Input {
 }
 
 /// The wire format that a link starts in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -164,7 +176,7 @@ impl Default for LinkPolicy {
 }
 
 /// The embedder's decision on a delegated frame.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]

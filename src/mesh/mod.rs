@@ -10,7 +10,8 @@
 //! use nostr_sansio::mesh::{Action, Config, Dialect, Input, LinkPolicy, Mesh};
 //! use nostr_sansio::{LinkId, Machine, Now, PeerId, RequestId, Seed, VerifiedEvent};
 //!
-//! # let event = VerifiedEvent::from_json(include_str!("../../tests/data/note.json"))?;
+//! # let key = nostr_sansio::SecretKey::from_slice(&[1; 32])?;
+//! # let event = VerifiedEvent::sign(&key, 1_790_000_000.into(), 1.into(), [], "hello")?;
 //! let mut nodes = [
 //!     Mesh::new(Config::default(), Seed::insecure(0))?,
 //!     Mesh::new(Config::default(), Seed::insecure(1))?,
@@ -56,6 +57,7 @@ mod send;
 #[cfg(feature = "sim")]
 mod simulated;
 mod snapshot;
+mod streams;
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
@@ -80,8 +82,10 @@ pub use self::send::{Candidate, select_peers};
 #[cfg(feature = "sim")]
 pub(crate) use self::simulated::Preverified;
 pub use self::snapshot::{Snapshot, SnapshotError};
+pub use self::streams::{StreamAction, Streams};
 use crate::bounded::Recent;
 use crate::error::ConfigError;
+use crate::event::VerifiedEvent;
 use crate::filter::SubscriptionStore;
 use crate::id::{LinkId, PeerId};
 use crate::machine::Machine;
@@ -118,6 +122,10 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Mesh {
     /// A node with no links.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
         let tables = seed.salt("mesh tables");
@@ -125,7 +133,12 @@ impl Mesh {
             clock: Clock::default(),
             tie_break: seed.salt("mesh ties"),
             peers: Peers::new(tables),
-            subscriptions: SubscriptionStore::new(config.subscriptions.clone(), seed)?,
+            subscriptions: SubscriptionStore::new(
+                config.max_peers,
+                config.subscriptions.clone(),
+                seed,
+            )
+            .map_err(|error| error.within("subscriptions"))?,
             interests: Interests::new(&config.filters)?,
             cache: Cache::new(&config, tables),
             delivered: Recent::new(config.max_delivered_ids, config.delivered_ttl, tables.quick()),
@@ -140,15 +153,25 @@ impl Mesh {
         })
     }
 
+    /// Dismisses an event ahead of the input that brings it.
+    pub(crate) fn refuse(&mut self, now: Now, event: &VerifiedEvent) {
+        let now = self.clock.advance(now).monotonic;
+        self.dismiss(now, event.id());
+    }
+
+    pub(crate) fn has_links(&self) -> bool {
+        self.peers.connected() > 0
+    }
+
     fn dispatch(&mut self, step: &mut Step<'_>, input: Input) {
         match input {
             Input::Tick => self.tick(step),
             Input::LinkUp { link, peer, dialect, policy } => {
                 self.link_up(step, link, peer, dialect, policy);
             }
-            Input::LinkDown(link) => self.link_down(step, link),
-            Input::Congested(link) => self.set_congested(link, true),
-            Input::Drained(link) => self.set_congested(link, false),
+            Input::LinkDown { link } => self.link_down(step, link),
+            Input::Congested { link } => self.set_congested(link, true),
+            Input::Drained { link } => self.set_congested(link, false),
             Input::SetPolicy { link, policy } => self.set_policy(step, link, policy),
             Input::Record { link, record } => self.on_record(step, link, &record),
             Input::BadRecord { link, error } => self.on_bad_record(step, link, error),
@@ -164,7 +187,7 @@ impl Mesh {
                 step.emit(Action::Published { request, result });
             }
             Input::EndReplay { peer, subscription } => self.end_replay(peer, &subscription),
-            Input::Seed(snapshot) => self.seed(step, snapshot),
+            Input::Restore(snapshot) => self.restore(step, snapshot),
             Input::Subscribe { request, filters } => {
                 let result = self.subscribe(step, request, filters);
                 step.emit(Action::Subscribed { request, result });
@@ -172,7 +195,7 @@ impl Mesh {
                     step.emit(Action::CaughtUp { request });
                 }
             }
-            Input::Unsubscribe(request) => self.unsubscribe(step, request),
+            Input::Cancel { request } => self.unsubscribe(step, request),
             Input::PauseFetching => self.set_paused(step, true),
             Input::ResumeFetching => self.set_paused(step, false),
         }

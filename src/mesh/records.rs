@@ -14,17 +14,6 @@ use crate::wire::compact::{self, Marker};
 use crate::wire::{Inventory, WireError, array, envelope};
 
 impl Mesh {
-    /// The longest record that a link of this dialect may carry: the limit for its
-    /// [`RecordReader`](crate::wire::RecordReader).
-    pub fn max_record_bytes(&self, dialect: Dialect) -> usize {
-        let compact = compact::Codec::new(self.config.max_event_bytes).max_record_bytes();
-        let json = match dialect {
-            Dialect::Array => array::MAX_RECORD_BYTES,
-            Dialect::Envelope => self.config.envelope.max_record_bytes(),
-        };
-        if self.config.upgrade { json.max(compact) } else { json }
-    }
-
     pub(super) fn on_record(&mut self, step: &mut Step<'_>, link: LinkId, record: &[u8]) {
         let Some(peer) = self.peers.on_link(link) else { return };
         let outcome = match self.peers.link(peer).map(|link| link.dialect) {

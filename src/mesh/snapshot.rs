@@ -66,6 +66,10 @@ impl Snapshot {
 
     /// Reads what [`encode`](Self::encode) wrote, and verifies every event again. A damaged line
     /// loses only itself, and is returned beside the rest.
+    ///
+    /// # Errors
+    ///
+    /// If it is not a snapshot, or is of a later version. A bad line is returned beside the rest.
     pub fn decode(stored: &[u8]) -> Result<(Self, Vec<SnapshotError>), SnapshotError> {
         let stored = stored.strip_prefix("\u{feff}".as_bytes()).unwrap_or(stored);
         let lines = (1..).zip(stored.split(|&byte| byte == b'\n'));
@@ -121,7 +125,7 @@ impl Mesh {
         }
     }
 
-    pub(super) fn seed(&mut self, step: &mut Step<'_>, snapshot: Snapshot) {
+    pub(super) fn restore(&mut self, step: &mut Step<'_>, snapshot: Snapshot) {
         for id in snapshot.delivered {
             self.delivered.insert(step.now, id, ());
             self.cancel_fetch(id);

@@ -15,19 +15,20 @@ use crate::store::{RestoreError, Restored};
 
 /// The first four are for the driver, and come only from parts that the config names. The rest are
 /// for the application.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[must_use = "the driver must carry out the action"]
 #[non_exhaustive]
 pub enum Action {
     /// For the mesh's transport: `Send`, `Disconnect`, `Admit` if the mesh's config delegates, and
     /// news of peers.
     Mesh(mesh::Action),
-    /// For the connections to relays: `Connect`, `Send`, `Close` and `Sign`, and as news `Notice`
+    /// For the connections to relays: `Connect`, `Send`, `Disconnect` and `Sign`, and as news `Notice`
     /// and `BadMessage`.
-    Relay(client::Action),
-    /// For the connections of Nostr clients: `Send` and `Close`, and as news `BadMessage`.
-    Client(server::Action),
+    Client(client::Action),
+    /// For the connections of Nostr clients: `Send` and `Disconnect`, and as news `BadMessage`.
+    Server(server::Action),
     /// For a source of the embedder's: `Fetch`, `Subscribe`, `Publish` and `Cancel`. A local index
     /// is never asked to subscribe, since the provider delivers what it accepts.
     Source(router::Action),
@@ -103,7 +104,13 @@ pub enum Action {
     /// There is room again after [`Refusal::Busy`].
     Ready,
     /// The outcome of [`Restore`](super::Input::Restore).
-    Restored(Result<Restored, RestoreError>),
+    #[non_exhaustive]
+    Restored {
+        /// The input's token.
+        request: RequestId,
+        /// What was stored, or why nothing was.
+        result: Result<Restored, RestoreError>,
+    },
     /// The provider passed an event on of its own accord, for a client or to keep it, and a source
     /// failed, did not answer or, if it is not local, refused.
     #[non_exhaustive]

@@ -3,7 +3,6 @@
 //! The server matches live events against its own index, so an event costs the router nothing for
 //! each subscriber. A `REQ` is subscribed at the router only where a source needs its filters.
 
-use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::fmt::Display;
 
@@ -24,12 +23,12 @@ impl Provider {
     }
 
     pub(super) fn on_client_input(&mut self, step: &mut Step<'_>, input: Input) {
-        use Input::{Congested, Connected, Disconnected, Drained, Received};
-        if let Connected { .. }
+        use Input::{Congested, Drained, LinkDown, LinkUp, Received};
+        if let LinkUp { .. }
         | Received { .. }
         | Congested { .. }
         | Drained { .. }
-        | Disconnected { .. } = input
+        | LinkDown { .. } = input
         {
             self.tell_server(step, input);
         }
@@ -55,7 +54,7 @@ impl Provider {
             server::Action::Publish { request, event, .. } => {
                 self.store_for_client(step, request, &event);
             }
-            for_the_driver => step.out.push(Action::Client(for_the_driver)),
+            for_the_driver => step.out.push(Action::Server(for_the_driver)),
         }
     }
 
@@ -154,7 +153,7 @@ impl Provider {
         let reason = match outcome {
             Some(PublishOutcome::Accepted) => Reason::none(),
             Some(PublishOutcome::Duplicate) => Reason::new(Prefix::Duplicate, "already stored"),
-            Some(PublishOutcome::Refused(reason)) => Reason::quote(reason.as_str()),
+            Some(PublishOutcome::Refused(reason)) => Reason::from_text(reason.as_str()),
             Some(_) => Reason::new(Prefix::Error, "the event could not be stored"),
             None => Reason::new(Prefix::Blocked, "this relay does not take the event"),
         };
@@ -169,7 +168,7 @@ impl Provider {
         request: RequestId,
         why: impl Display,
     ) {
-        let reason = Reason::quote(&why.to_string());
+        let reason = Reason::from_text(why);
         self.tell_server(step, Input::Verdict { request, accepted: false, reason });
     }
 
@@ -180,6 +179,6 @@ impl Provider {
         request: RequestId,
         why: impl Display,
     ) {
-        self.tell_server(step, Input::End { request, reason: Reason::quote(&why.to_string()) });
+        self.tell_server(step, Input::End { request, reason: Reason::from_text(why) });
     }
 }

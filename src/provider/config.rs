@@ -18,7 +18,7 @@ pub struct Config {
     pub mode: Mode,
     /// An in-memory store, as the source [`Provider::STORE`]. Default: none.
     pub store: Option<store::Config>,
-    /// A mesh, as the source [`Provider::MESH`]. Default: none.
+    /// A mesh, as the source [`Provider::MESH`]. Its `hold_replays` follows `share`. Default: none.
     pub mesh: Option<mesh::Config>,
     /// Relays, each a source under its own ID. Default: none.
     pub client: client::Config,
@@ -62,7 +62,9 @@ impl Config {
     /// Gives every part a route, and checks the routes against the parts and the mode.
     pub(super) fn complete(&mut self) -> Result<(), ConfigError> {
         self.validate_parts()?;
-        let require = |holds, requirement| ConfigError::require(holds, "routes", requirement);
+        self.mesh.iter_mut().for_each(|mesh| mesh.hold_replays = self.share);
+        let require =
+            |holds, requirement| ConfigError::require(holds, "router.routes", requirement);
         let defaults = self.default_routes();
         let routes = &mut self.router.routes;
         for reserved in [Provider::STORE, Provider::MESH] {
@@ -92,9 +94,9 @@ impl Config {
         require(!is_direct || self.store.is_none(), "store", "must be unset in `direct-relay`")?;
         require(!is_direct || self.mesh.is_none(), "mesh", "must be unset in `direct-relay`")?;
         let holds = self.mode != Mode::LocalOnly || relays.is_empty();
-        require(holds, "relays", "must be empty in `local-only`")?;
+        require(holds, "client.relays", "must be empty in `local-only`")?;
         let holds = relays.iter().all(|r| ![Provider::STORE, Provider::MESH].contains(&r.id));
-        require(holds, "relays", "must not use the IDs 0 and 1 of the store and the mesh")?;
+        require(holds, "client.relays", "must not use the IDs 0 and 1 of the store and the mesh")?;
         ConfigError::refuse_zeros(&[("mesh_window", self.mesh_window.is_zero())])
     }
 

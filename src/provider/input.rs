@@ -15,7 +15,7 @@ use crate::router::{self, Policy, Query};
 ///
 /// The last four variants wrap a part's own input type, so that a driver written for that part fits.
 /// Each lists what it passes on. Anything else is ignored, as is input for a part that is not there.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -48,23 +48,29 @@ pub enum Input {
         with_history: bool,
     },
     /// End a request of any sort at every source. Nothing more is reported for it.
-    Close {
+    Cancel {
         /// One that is not open is ignored.
         request: RequestId,
     },
     /// Replace the policy, also for open requests.
     SetPolicy(Policy),
     /// Fill the store from an [export](crate::store::EventStore::export), telling no subscriber.
-    Restore(#[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))] Bytes),
+    Restore {
+        /// Repeated by [`Restored`](super::Action::Restored).
+        request: RequestId,
+        /// The export.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        json: Bytes,
+    },
 
     /// From the mesh's transport: all but `Tick`, `Publish`, `Replay`, `EndReplay`, `Subscribe` and
-    /// `Unsubscribe`.
+    /// `Cancel`.
     Mesh(mesh::Input),
-    /// From a connection to a relay: `Connected`, `Received`, `Disconnected` and `Signed`.
-    Relay(client::Input),
-    /// From a connection of a Nostr client: `Connected`, `Received`, `Congested`, `Drained` and
-    /// `Disconnected`.
-    Client(server::Input),
+    /// From a connection to a relay: `LinkUp`, `Received`, `LinkDown` and `Signed`.
+    Client(client::Input),
+    /// From a connection of a Nostr client: `LinkUp`, `Received`, `Congested`, `Drained` and
+    /// `LinkDown`.
+    Server(server::Input),
     /// From a source of the embedder's: `Heard`, and every input that has an `attempt`.
     Source(router::Input),
 }

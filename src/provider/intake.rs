@@ -38,10 +38,8 @@ impl Provider {
     pub(super) fn take_in(&mut self, step: &mut Step<'_>, source: SourceId, event: &VerifiedEvent) {
         if self.taken_in.contains(&event.id()) {
             return;
-        } else if self.taken_in.len() >= Self::MAX_TAKEN_IN {
-            self.taken_in.pop_oldest();
         }
-        self.taken_in.push(event.id(), ());
+        self.taken_in.push_within(Self::MAX_TAKEN_IN, event.id(), ());
         self.tell_server(step, server::Input::Live { event: event.clone() });
         let (keep, share) = (self.config.keep, self.config.share && may_forward(event));
         let reach = |route: &Route| keep && is_local(route) || share && route.source == Self::MESH;

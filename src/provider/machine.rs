@@ -18,7 +18,7 @@ use crate::relay::client::{self, Client};
 use crate::relay::server::{self, Server};
 use crate::router::{self, Knowledge, Route, Router, SourceKind, SubscriptionStatus};
 use crate::seed::Seed;
-use crate::store::{self, EventStore};
+use crate::store::{self, EventStore, RestoreError};
 use crate::time::{Clock, Instant, Now, earliest};
 
 /// Publishes, queries and subscribes across the sources in its config. See the [module](super).
@@ -79,7 +79,7 @@ pub(super) struct Step<'a> {
 pub(super) enum Pending {
     Router(router::Action),
     Mesh(mesh::Action),
-    Relay(client::Action),
+    Client(client::Action),
     Server(server::Action),
 }
 
@@ -104,20 +104,25 @@ impl Provider {
     pub const MESH: SourceId = SourceId(1);
 
     /// Builds the parts that the config names, if its mode allows them.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn new(mut config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.complete()?;
-        let share = config.share;
-        let store = |config| EventStore::new(config, seed.derive("store"));
-        let mesh = |config| MeshSource::new(config, share, seed.derive("mesh"));
-        let client = |config| Client::new(config, seed.derive("client"));
-        let server = |config| Server::new(config, seed.derive("server"));
+        let within = |part| move |error: ConfigError| error.within(part);
+        let store = |config| EventStore::new(config, seed.derive("store")).map_err(within("store"));
+        let mesh = |config| MeshSource::new(config, seed.derive("mesh")).map_err(within("mesh"));
+        let client = |config| Client::new(config, seed.derive("client")).map_err(within("client"));
+        let server = |config| Server::new(config, seed.derive("server")).map_err(within("server"));
+        let router = |config| Router::new(config, seed.derive("router")).map_err(within("router"));
         let relays = Some(config.client.clone()).filter(|client| !client.relays.is_empty());
         Ok(Self {
             store: config.store.clone().map(store).transpose()?,
             mesh: config.mesh.clone().map(mesh).transpose()?,
             client: relays.map(client).transpose()?,
             server: config.server.clone().map(server).transpose()?,
-            router: Router::new(config.router.clone(), seed.derive("router"))?,
+            router: router(config.router.clone())?,
             requests: Requests::default(),
             served: BTreeMap::new(),
             taken_in: QueueMap::new(seed.salt("taken in")),
@@ -223,20 +228,21 @@ impl Provider {
                 let subscribe = |request| router::Input::Subscribe { request, query, with_history };
                 self.start(step, Owner::Subscription(request), subscribe);
             }
-            Input::Close { request } => {
+            Input::Cancel { request } => {
                 self.requests.of_application(request).into_iter().for_each(|r| self.close(step, r));
             }
             Input::SetPolicy(policy) => {
                 self.config.router.policy = policy.clone();
                 self.tell_router(step, router::Input::SetPolicy(policy));
             }
-            Input::Restore(json) => {
-                let restored = self.store.as_mut().map(|store| store.restore(step.now.unix, json));
-                step.out.extend(restored.map(Action::Restored));
+            Input::Restore { request, json } => {
+                let store = self.store.as_mut().ok_or(RestoreError::NoStore);
+                let result = store.and_then(|store| store.restore(step.now.unix, json));
+                step.out.push(Action::Restored { request, result });
             }
             Input::Mesh(input) => self.on_mesh_input(step, input),
-            Input::Relay(input) => self.on_relay_input(step, input),
-            Input::Client(input) => self.on_client_input(step, input),
+            Input::Client(input) => self.on_relay_input(step, input),
+            Input::Server(input) => self.on_client_input(step, input),
             Input::Source(input) => self.on_source_input(step, input),
         }
     }
@@ -256,7 +262,7 @@ impl Provider {
             match action {
                 Pending::Router(action) => self.on_router_action(step, action),
                 Pending::Mesh(action) => self.on_mesh_action(step, action),
-                Pending::Relay(action) => self.on_relay_action(step, action),
+                Pending::Client(action) => self.on_relay_action(step, action),
                 Pending::Server(action) => self.on_server_action(step, action),
             }
             if step.pending.is_empty() {

@@ -11,7 +11,8 @@
 //! use nostr_sansio::router::Query;
 //! use nostr_sansio::{Filter, Machine, Now, RequestId, Seed, VerifiedEvent, store};
 //!
-//! # let event = VerifiedEvent::from_json(include_str!("../../tests/data/note.json"))?;
+//! # let key = nostr_sansio::SecretKey::from_slice(&[1; 32])?;
+//! # let event = VerifiedEvent::sign(&key, 1_790_000_000.into(), 1.into(), [], "hello")?;
 //! let mut config = Config::new("local-only".parse()?);
 //! config.store = Some(store::Config::default());
 //! let mut provider = Provider::new(config, Seed::insecure(1))?;

@@ -50,12 +50,8 @@ pub(super) struct MeshSource {
 }
 
 impl MeshSource {
-    pub(super) fn new(
-        mut config: mesh::Config,
-        share: bool,
-        seed: Seed,
-    ) -> Result<Self, ConfigError> {
-        (config.admission, config.hold_replays) = (Admission::Delegated, share);
+    pub(super) fn new(mut config: mesh::Config, seed: Seed) -> Result<Self, ConfigError> {
+        config.admission = Admission::Delegated;
         let is_all = |filter: &Filter| Filter { limit: None, ..filter.clone() } == Filter::new();
         Ok(Self {
             mesh: Mesh::new(config.clone(), seed)?,
@@ -105,7 +101,7 @@ impl MeshSource {
 
     /// Ends a query or a live subscription, and returns a query's filters.
     fn unsubscribe(&mut self, step: &mut Step<'_>, attempt: AttemptId) -> Option<Vec<Filter>> {
-        self.tell(step, Input::Unsubscribe(RequestId(attempt.0)));
+        self.tell(step, Input::Cancel { request: RequestId(attempt.0) });
         self.live.remove(&attempt);
         let (filters, until) = self.queries.remove(&attempt)?;
         self.windows.cancel(until, attempt);
@@ -119,7 +115,11 @@ impl Provider {
             Input::Verdict { request, verdict } => {
                 Input::Verdict { request, verdict: self.review(verdict) }
             }
-            Input::Frame { event, .. } if !self.may_enter(&event) => return,
+            // The frame still has to settle its request, or an honest peer would be charged.
+            Input::Frame { ref event, .. } if !self.may_enter(event) => {
+                self.mesh.iter_mut().for_each(|source| source.mesh.refuse(step.now, event));
+                input
+            }
             input => input,
         };
         let Some(source) = &mut self.mesh else { return };
@@ -129,12 +129,12 @@ impl Provider {
             | Input::Replay { .. }
             | Input::EndReplay { .. }
             | Input::Subscribe { .. }
-            | Input::Unsubscribe(_) => {}
+            | Input::Cancel { .. } => {}
             Input::PauseFetching | Input::ResumeFetching => {
                 source.is_paused_by_embedder = input == Input::PauseFetching;
                 self.pace_mesh(step);
             }
-            Input::Seed(_) => {
+            Input::Restore(_) => {
                 source.tell(step, input);
                 source.mesh.cached_events().for_each(|e| source.mirror.insert(step.now.unix, e));
             }
@@ -151,7 +151,7 @@ impl Provider {
                 let until = step.now.monotonic + self.config.mesh_window.min(most);
                 source.queries.insert(attempt, (filters.clone(), until));
                 source.windows.set(until, attempt);
-                if source.mesh.retained_state().links == 0 {
+                if !source.mesh.has_links() {
                     self.end_mesh_query(step, attempt, FetchOutcome::Complete);
                 } else {
                     source.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });

@@ -12,12 +12,12 @@ use crate::wire::nip01::Prefix;
 
 impl Provider {
     pub(super) fn tell_relays(&mut self, step: &mut Step<'_>, input: client::Input) {
-        step.drive(self.client.as_mut(), input, Pending::Relay);
+        step.drive(self.client.as_mut(), input, Pending::Client);
     }
 
     pub(super) fn on_relay_input(&mut self, step: &mut Step<'_>, input: client::Input) {
-        use client::Input::{Connected, Disconnected, Received, Signed};
-        if let Connected { .. } | Received { .. } | Disconnected { .. } | Signed { .. } = input {
+        use client::Input::{LinkDown, LinkUp, Received, Signed};
+        if let LinkUp { .. } | Received { .. } | LinkDown { .. } | Signed { .. } = input {
             self.tell_relays(step, input);
         }
     }
@@ -46,7 +46,7 @@ impl Provider {
         use client::Action as A;
         use router::Input;
         let input = match action {
-            A::Event { request, event, .. } => {
+            A::Deliver { request, event, .. } => {
                 Input::Events { attempt: AttemptId(request.0), events: vec![event] }
             }
             A::Fetched { request, outcome, .. } => {
@@ -70,7 +70,7 @@ impl Provider {
                 Input::Suspended { attempt: AttemptId(request.0), reason }
             }
             A::Ready { .. } => return,
-            for_the_driver => return step.out.push(Action::Relay(for_the_driver)),
+            for_the_driver => return step.out.push(Action::Client(for_the_driver)),
         };
         self.tell_router(step, input);
     }
@@ -79,7 +79,7 @@ impl Provider {
 fn fetched(outcome: client::FetchOutcome) -> FetchOutcome {
     match outcome {
         client::FetchOutcome::Complete => FetchOutcome::Complete,
-        client::FetchOutcome::MoreMayExist => FetchOutcome::CutShort,
+        client::FetchOutcome::CutShort => FetchOutcome::CutShort,
         client::FetchOutcome::Failed(Failure::TimedOut) => FetchOutcome::TimedOut,
         client::FetchOutcome::Failed(failure) => FetchOutcome::Failed(Excerpt::new(failure)),
     }

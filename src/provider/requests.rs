@@ -135,7 +135,7 @@ impl Provider {
 
     pub(super) fn close(&mut self, step: &mut Step<'_>, request: RequestId) {
         if self.requests.remove(request).is_some() {
-            self.tell_router(step, router::Input::Close { request });
+            self.tell_router(step, router::Input::Cancel { request });
         }
     }
 
@@ -165,7 +165,7 @@ impl Provider {
                 step.out.extend(subscription(request).map(gap));
             }
             A::PublishProgress { request, source, outcome } => {
-                self.on_progress(step, request, source, outcome);
+                self.with_progress(step, request, source, outcome);
             }
             A::PublishDone { request, report } => match self.requests.remove(request) {
                 Some(Owner::Publish { request, .. }) => {
@@ -205,7 +205,7 @@ impl Provider {
         }
     }
 
-    fn on_progress(
+    fn with_progress(
         &mut self,
         step: &mut Step<'_>,
         id: RequestId,

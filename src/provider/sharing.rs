@@ -34,8 +34,8 @@ impl Provider {
         filters: Vec<Filter>,
     ) {
         let Some(source) = &mut self.mesh else { return };
-        if source.askers.len() >= source.mesh.config().max_peers && !source.askers.contains(&peer) {
-            source.askers.pop_oldest();
+        if !source.askers.contains(&peer) {
+            source.askers.push_within(source.mesh.config().max_peers, peer, Budget::default());
         }
         let limits = filters.iter().map(|filter| filter.limit.unwrap_or(usize::MAX));
         let cost = COST_PER_QUERY + limits.fold(0, usize::saturating_add).min(MAX_OFFERED);

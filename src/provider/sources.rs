@@ -40,7 +40,7 @@ impl Provider {
             | Input::Query { .. }
             | Input::Subscribe { .. }
             | Input::Publish { .. }
-            | Input::Close { .. }
+            | Input::Cancel { .. }
             | Input::SetRoutes(_)
             | Input::SetPolicy(_) => {}
         }

@@ -34,7 +34,7 @@ use crate::id::RequestId;
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # use std::time::Duration;
 /// # let now = || nostr_sansio::Now::new(Duration::ZERO, Duration::from_secs(1_790_000_000));
-/// # let key = nostr_sansio::nostr::key::SecretKey::from_slice(&[1; 32]).unwrap();
+/// # let key = nostr_sansio::SecretKey::from_slice(&[1; 32]).unwrap();
 /// # let header = Token::new("GET", "https://acme.example/me", now().unix, [7; 16]).sign(&key);
 ///
 /// let tenant = Tenant::new("acme".parse()?, "https://acme.example".parse()?);
@@ -51,6 +51,11 @@ use crate::id::RequestId;
 /// assert_eq!(again, Err(Refusal::Replayed));
 /// # Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// If the token is bad or used, or the store cannot prove it fresh. The refusal has the HTTP
+/// status.
 pub async fn authenticate<Timer: Future>(
     id: RequestId,
     request: Request,
@@ -58,7 +63,7 @@ pub async fn authenticate<Timer: Future>(
     seen: &impl SeenSet,
     sleep: impl FnOnce(Duration) -> Timer,
 ) -> Result<VerifiedEvent, Refusal> {
-    let mut action = own_action(id, step(Input::Request { id, request }));
+    let mut action = own_action(id, step(Input::Request { request: id, http: request }));
     if let Some(Action::Claim { ticket, claim, timeout, .. }) = action {
         let (mut answer, mut timer) = (pin!(seen.try_mark(&claim)), pin!(sleep(timeout)));
         let input = poll_fn(|context| match answer.as_mut().poll(context) {
@@ -85,8 +90,9 @@ pub async fn authenticate<Timer: Future>(
 /// Actions for other requests are all rejections, which their own calls arrive at too.
 fn own_action(own: RequestId, actions: Vec<Action>) -> Option<Action> {
     actions.into_iter().rfind(|action| {
-        let (Action::Claim { id, .. } | Action::Admit { id, .. } | Action::Reject { id, .. }) =
-            action;
+        let (Action::Claim { request: id, .. }
+        | Action::Admit { request: id, .. }
+        | Action::Reject { request: id, .. }) = action;
         *id == own
     })
 }

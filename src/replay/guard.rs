@@ -32,7 +32,7 @@ use crate::time::{Clock, Instant, Now};
 /// use nostr_sansio::{Excerpt, Machine, RequestId, Seed, Timestamp};
 /// # use std::time::Duration;
 /// # let now = nostr_sansio::Now::new(Duration::ZERO, Duration::from_secs(1_790_000_000));
-/// # let key = nostr_sansio::nostr::key::SecretKey::from_slice(&[1; 32]).unwrap();
+/// # let key = nostr_sansio::SecretKey::from_slice(&[1; 32]).unwrap();
 ///
 /// let mut guard = ReplayGuard::new(Config::default(), Seed::insecure(1))?;
 /// let mut seen = MemorySeenSet::new(1_000, Timestamp::from_secs(0));
@@ -42,7 +42,7 @@ use crate::time::{Clock, Instant, Now};
 ///
 /// let mut statuses = Vec::new();
 /// for id in [RequestId(1), RequestId(2)] {
-///     let mut inputs = vec![Input::Request { id, request: request.clone() }];
+///     let mut inputs = vec![Input::Request { request: id, http: request.clone() }];
 ///     while let Some(input) = inputs.pop() {
 ///         for action in guard.handle_input(now, input) {
 ///             match action {
@@ -94,6 +94,10 @@ pub struct RetainedState {
 
 impl ReplayGuard {
     /// A guard that knows of no reset. Give each guard its own seed.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
         Ok(Self {
@@ -151,7 +155,7 @@ impl ReplayGuard {
         self.pending_by_tenant.push(community.clone(), waiting + 1);
         self.pending
             .push(ticket, Pending { id, community, event, deadline: now.monotonic + timeout });
-        Ok(Action::Claim { id, ticket, claim, timeout })
+        Ok(Action::Claim { request: id, ticket, claim, timeout })
     }
 
     fn settle(
@@ -172,8 +176,8 @@ impl ReplayGuard {
             Err(error) => Err(Refusal::StoreFailed(error)),
         };
         Some(match verdict {
-            Ok(()) => Action::Admit { id, event },
-            Err(reason) => Action::Reject { id, reason },
+            Ok(()) => Action::Admit { request: id, event },
+            Err(reason) => Action::Reject { request: id, reason },
         })
     }
 
@@ -216,7 +220,7 @@ impl ReplayGuard {
             && due.is_none_or(|due| deadline <= due)
         {
             self.take(ticket);
-            out.push(Action::Reject { id, reason: reason.clone() });
+            out.push(Action::Reject { request: id, reason: reason.clone() });
         }
     }
 
@@ -238,9 +242,9 @@ impl Machine for ReplayGuard {
         let now = self.clock.advance(now);
         self.fail_pending(Some(now.monotonic), &Refusal::TimedOut, out);
         match input {
-            Input::Request { id, request } => {
+            Input::Request { request: id, http: request } => {
                 let claim = self.claim(now, id, request);
-                out.push(claim.unwrap_or_else(|reason| Action::Reject { id, reason }));
+                out.push(claim.unwrap_or_else(|reason| Action::Reject { request: id, reason }));
             }
             Input::Answer { ticket, result } => out.extend(self.settle(now, ticket, result)),
             Input::StoreReset { at } => {

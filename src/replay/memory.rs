@@ -43,6 +43,10 @@ impl MemorySeenSet {
 
     /// Sets the claim's key if it is absent. [`authenticate`](super::authenticate) shows how to use
     /// this as a [`SeenSet`](super::SeenSet).
+    ///
+    /// # Errors
+    ///
+    /// If the key is new and the set is full.
     pub fn try_mark(&mut self, now: Now, claim: &Claim) -> Result<Mark, SeenSetFull> {
         let now = self.clock.advance(now).monotonic;
         for _ in 0..EXPIRIES_PER_CLAIM {

@@ -24,9 +24,9 @@ pub enum Input {
     /// A request arrived. It gets exactly one [`Action::Admit`] or [`Action::Reject`].
     Request {
         /// Repeated in its actions. Requests that overlap need different ones.
-        id: RequestId,
-        /// The request.
-        request: Request,
+        request: RequestId,
+        /// What is to be judged.
+        http: Request,
     },
     /// The store answered an [`Action::Claim`]. An answer that nothing awaits admits nothing.
     Answer {
@@ -49,13 +49,14 @@ pub enum Input {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[must_use = "the driver must carry out the action"]
 #[non_exhaustive]
 pub enum Action {
     /// The request passed every check. Make this claim, once, and send [`Input::Answer`].
     #[non_exhaustive]
     Claim {
-        /// The request.
-        id: RequestId,
+        /// The input's token.
+        request: RequestId,
         /// To repeat in the answer.
         ticket: Ticket,
         /// What to ask of the store.
@@ -66,16 +67,16 @@ pub enum Action {
     /// The token is valid and this is its first use. Serve the request.
     #[non_exhaustive]
     Admit {
-        /// The request.
-        id: RequestId,
+        /// The input's token.
+        request: RequestId,
         /// The token, whose author is the caller.
         event: VerifiedEvent,
     },
     /// Refuse the request.
     #[non_exhaustive]
     Reject {
-        /// The request.
-        id: RequestId,
+        /// The input's token.
+        request: RequestId,
         /// Why, with the HTTP status.
         reason: Refusal,
     },

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::Tenant;
 
 /// The SHA-256 of a request's body, taken over the body's own bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct BodyHash(pub(super) [u8; 32]);
 

@@ -17,6 +17,10 @@ use crate::json;
 ///
 /// This says nothing of whether the token was used before. [`ReplayGuard`](super::ReplayGuard)
 /// does both.
+///
+/// # Errors
+///
+/// If the header is not a valid token for this request at this time.
 pub fn verify(
     config: &Config,
     request: &Request,

@@ -12,9 +12,10 @@ use crate::id::{RequestId, SourceId};
 use crate::time::Instant;
 
 /// The first four are for a source, and the rest for the application.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[must_use = "the driver must carry out the action"]
 #[non_exhaustive]
 pub enum Action {
     /// Look up stored events. Answer with any number of [`Events`](super::Input::Events), and then

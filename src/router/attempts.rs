@@ -5,13 +5,13 @@ use alloc::vec::Vec;
 
 use super::{Action, Role};
 use crate::bounded::Timers;
-use crate::id::{RequestId, SourceId};
+use crate::id::{RequestId, SourceId, id};
 use crate::time::Instant;
 
-/// Ties a source's answers to the action that asked. A router never uses one twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct AttemptId(pub u64);
+id! {
+    /// Ties a source's answers to the action that asked. A router never uses one twice.
+    AttemptId
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {

@@ -27,7 +27,7 @@ pub struct Config {
     /// Where that doubling stops. A source that stays up this long starts afresh. Default: 60 s.
     pub max_retry_delay: Duration,
     /// Whether protected events (NIP-70) are published beyond local indexes. Set it only where
-    /// this node publishes as their author. Default: false.
+    /// this node publishes as their author. A relay link refuses them all the same. Default: false.
     pub forward_protected: bool,
     /// Open queries and subscriptions together, where a subscription that waits for its history
     /// is one of each. More are refused as busy. Default: 65,536.
@@ -46,7 +46,7 @@ pub struct Config {
     pub max_fetch_bytes: usize,
     /// How many IDs each subscription remembers so as not to repeat them, oldest out.
     /// Default: 4,096.
-    pub dedup_window: usize,
+    pub max_remembered_events: usize,
     /// Live events that wait for a subscription's history. With this many, the history ends early
     /// and they are delivered. Default: 1,024.
     pub max_held_events: usize,
@@ -71,7 +71,7 @@ impl Default for Config {
             max_filter_cost: 16_384,
             max_fetch_events: 10_000,
             max_fetch_bytes: 16 << 20,
-            dedup_window: 4_096,
+            max_remembered_events: 4_096,
             max_held_events: 1_024,
             verification_cache: 4_096,
         }
@@ -89,7 +89,7 @@ impl Config {
             ("max_filter_cost", self.max_filter_cost == 0),
             ("max_fetch_events", self.max_fetch_events == 0),
             ("max_fetch_bytes", self.max_fetch_bytes == 0),
-            ("dedup_window", self.dedup_window == 0),
+            ("max_remembered_events", self.max_remembered_events == 0),
             ("max_held_events", self.max_held_events == 0),
         ])?;
         ConfigError::require(self.max_requests >= 2, "max_requests", "must be at least 2")?;

@@ -110,6 +110,10 @@ impl HistoryCursor {
 
     /// Starts at the filter's `until`, or else at `now`. The filter's `limit` is the size of a
     /// page, which may grow to `max_page_size`, and that is 65,536 at most.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn new(
         source: SourceId,
         mut filter: Filter,

@@ -57,7 +57,7 @@ impl Query {
 ///
 /// Queries, subscriptions and publishes share one space of request IDs. An ID is free again once
 /// its request is done, refused or closed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -93,7 +93,7 @@ pub enum Input {
         origin: Option<SourceId>,
     },
     /// End a request of any sort at every source. Nothing more is reported for it.
-    Close {
+    Cancel {
         /// One that is not open is ignored.
         request: RequestId,
     },

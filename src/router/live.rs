@@ -2,7 +2,6 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
-use core::time::Duration;
 
 use nostr::event::EventId;
 use nostr::filter::Filter;
@@ -16,7 +15,7 @@ use super::{
     Action, AttemptId, Config, Context, DeliveryStatus, Dropped, Found, Provenance, Query, Role,
     Router, SourceStatus, SubscriptionStatus,
 };
-use crate::bounded::QueueMap;
+use crate::bounded::{QueueMap, backoff};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::Interest;
@@ -96,7 +95,7 @@ impl Subscription {
     pub(super) fn check_invariants(&self, config: &Config, has_query: bool) {
         assert_eq!(self.held.is_some(), has_query);
         assert!(self.held_events() < config.max_held_events);
-        assert!(self.seen.len() <= config.dedup_window);
+        assert!(self.seen.len() <= config.max_remembered_events);
     }
 
     /// Returns the held events that the history does not have.
@@ -120,10 +119,7 @@ impl Subscription {
 
     /// Returns whether the ID is new.
     fn remember(&mut self, id: EventId, window: usize) -> bool {
-        if self.seen.len() >= window && !self.seen.contains(&id) {
-            self.seen.pop_oldest();
-        }
-        self.seen.push(id, ()).is_none()
+        self.seen.push_within(window, id, ()).is_none()
     }
 
     fn overall(&self) -> DeliveryStatus {
@@ -351,7 +347,7 @@ impl Router {
             return;
         }
         let from = Provenance { source, priority: feed.choice.priority.saturating_add(priority) };
-        if !subscription.remember(event.id(), self.config.dedup_window) {
+        if !subscription.remember(event.id(), self.config.max_remembered_events) {
             return;
         }
         match &mut subscription.held {
@@ -399,18 +395,13 @@ impl Router {
         {
             feed.failures = 0;
         }
-        let delay = retry_delay(&self.config, feed.failures, self.salt.mix(id.0, b"retry"));
+        let Config { retry_delay, max_retry_delay, .. } = self.config;
+        let delay =
+            backoff(retry_delay, max_retry_delay, feed.failures, self.salt.mix(id.0, b"retry"));
         feed.failures = feed.failures.saturating_add(1);
         feed.attempt = self.attempts.open(Role::Live, request, source, now.monotonic + delay);
         feed.phase = Phase::Waiting;
         feed.owes_gap = true;
         subscription.announce(source, Some(reason), out);
     }
-}
-
-/// Between half and all of the backoff, so that the subscriptions of one source spread out.
-fn retry_delay(config: &Config, failures: u32, dice: u64) -> Duration {
-    let doubled = config.retry_delay.saturating_mul(2_u32.saturating_pow(failures));
-    let longest = doubled.min(config.max_retry_delay);
-    longest - longest / 2_048 * (dice % 1_024) as u32
 }

@@ -75,10 +75,13 @@ pub struct RetainedState {
 
 impl Router {
     /// A router with nothing open.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
         let limits = SubscriptionLimits {
-            max_peers: config.max_requests,
             max_filters_per_subscription: config.max_filters,
             max_cost_per_peer: config.max_filter_cost,
             ..SubscriptionLimits::default()
@@ -88,7 +91,11 @@ impl Router {
             attempts: Attempts::default(),
             queries: BTreeMap::new(),
             subscriptions: BTreeMap::new(),
-            index: SubscriptionStore::new(limits, seed.derive("router index"))?,
+            index: SubscriptionStore::new(
+                config.max_requests,
+                limits,
+                seed.derive("router index"),
+            )?,
             publishes: QueueMap::new(seed.salt("router publishes")),
             salt: seed.salt("router"),
             verifier: VerificationCache::new(
@@ -160,9 +167,7 @@ impl Router {
     ) {
         let now = self.clock.advance(now);
         let open_before = self.open_requests();
-        // The input goes first, so that an answer which is at hand beats its own deadline.
         self.dispatch(now, input, knowledge, out);
-        self.run_timers(now, out);
         if self.owes_ready && self.open_requests() < open_before {
             self.owes_ready = false;
             out.push(Action::Ready);
@@ -214,7 +219,8 @@ impl Router {
             Batch { events, obsolete, invalid }
         };
         match input {
-            Input::Tick => {}
+            // Only here, so that the answers which a late driver has at hand beat their deadlines.
+            Input::Tick => self.run_timers(now, out),
             Input::Query { request, mut query } => match self.admit(request, &mut query, 1) {
                 Ok(()) => self.start_query(now, request, query, known.reach, out),
                 Err(reason) => out.push(Action::Refused { request, reason }),
@@ -230,7 +236,7 @@ impl Router {
                     out.push(Action::Refused { request, reason });
                 }
             }
-            Input::Close { request } => self.close(request, out),
+            Input::Cancel { request } => self.close(request, out),
             Input::Events { attempt, events } => self.receive(now, attempt, batch(events, 0), out),
             Input::UnverifiedEvents { attempt, events } => {
                 // Nobody waits for a stale attempt's events, so they are not worth a signature check.

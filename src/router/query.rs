@@ -310,7 +310,8 @@ impl Router {
         let Some(query) = self.queries.remove(&request) else { return };
         let report = query.into_report(merged);
         let subscription = self.subscriptions.get_mut(&request);
-        let held = subscription.map(|s| s.end_history(&report.events, self.config.dedup_window));
+        let held =
+            subscription.map(|s| s.end_history(&report.events, self.config.max_remembered_events));
         out.push(Action::QueryDone { request, report });
         let held = held.into_iter().flatten();
         out.extend(held.map(|(event, from)| Action::Deliver { request, event, from }));

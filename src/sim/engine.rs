@@ -111,7 +111,7 @@ impl<'a, 'b> Engine<'a, 'b> {
             Happening::Drain { link, node } => return self.drain(link, node),
             Happening::Publish(number) => return self.publish(number),
             Happening::Dial(edge) => return self.dial(edge),
-            Happening::Notice { link, node } => return self.step(node, Input::LinkDown(link)),
+            Happening::Notice { link, node } => return self.step(node, Input::LinkDown { link }),
             Happening::BreakSomeLink => self.break_some_link(),
             Happening::Partition(number) => self.partition(number),
             Happening::Stop(node) => self.stop(node),
@@ -156,7 +156,7 @@ impl<'a, 'b> Engine<'a, 'b> {
         self.set_alarm(node);
         for link in congested {
             self.agenda.add(now.monotonic, Happening::Drain { link, node });
-            self.step(node, Input::Congested(link))?;
+            self.step(node, Input::Congested { link })?;
         }
         Ok(())
     }
@@ -201,7 +201,7 @@ impl<'a, 'b> Engine<'a, 'b> {
 
     fn drain(&mut self, link: LinkId, node: usize) -> Result<(), Error> {
         match self.connections.drain(self.agenda.now(), link, node) {
-            Some(at) if at <= self.agenda.now() => return self.step(node, Input::Drained(link)),
+            Some(at) if at <= self.agenda.now() => return self.step(node, Input::Drained { link }),
             Some(at) => self.agenda.add(at, Happening::Drain { link, node }),
             None => {}
         }

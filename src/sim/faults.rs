@@ -46,7 +46,7 @@ impl Engine<'_, '_> {
         })?);
         let snapshot = host.snapshot.take();
         self.set_alarm(node);
-        snapshot.map_or(Ok(()), |snapshot| self.step(node, Input::Seed(snapshot)))
+        snapshot.map_or(Ok(()), |snapshot| self.step(node, Input::Restore(snapshot)))
     }
 
     pub(super) fn stop(&mut self, node: usize) {

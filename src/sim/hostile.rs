@@ -26,7 +26,7 @@ use crate::wire::Inventory;
 use crate::wire::compact::Offer;
 
 /// What a hostile node does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Attack {
     /// Subscribes, and then never offers, asks or answers.
@@ -239,7 +239,7 @@ impl Node for HostileNode {
                 let victim = Victim { peer, format: dialect.into(), wants: BTreeSet::new() };
                 self.links.insert(link, victim);
             }
-            Input::LinkDown(link) => _ = self.links.remove(link),
+            Input::LinkDown { link } => _ = self.links.remove(link),
             Input::Record { link, record } if is_attacking => self.overhear(*link, record, out),
             // A hostile node publishes nothing, so this is a forewarning.
             Input::Publish { event, .. } => {

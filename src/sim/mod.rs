@@ -87,7 +87,7 @@ impl<'a> Simulation<'a> {
 
     /// Calls `progress` every few thousand steps with how much of the workload is done, 0 to 1.
     #[must_use]
-    pub fn on_progress(self, progress: impl FnMut(f64) + 'a) -> Self {
+    pub fn with_progress(self, progress: impl FnMut(f64) + 'a) -> Self {
         Self { progress: Box::new(progress), ..self }
     }
 
@@ -99,6 +99,10 @@ impl<'a> Simulation<'a> {
     }
 
     /// Runs to the end, or to the first step that breaks a rule.
+    ///
+    /// # Errors
+    ///
+    /// If the scenario is invalid, or a step breaks a rule.
     pub fn run(mut self) -> Result<Report, Error> {
         let plan = Plan::draw(self.scenario)?;
         let (traced, journal) = (self.trace.as_ref().map(|(node, _)| *node), Journal::default());

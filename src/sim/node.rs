@@ -16,7 +16,7 @@ use crate::time::{Instant, Now};
 
 /// A participant in a run: a mesh, something that wraps one, or another implementation.
 ///
-/// It is given `LinkUp`, `LinkDown`, `Congested`, `Drained`, `Record`, `Publish`, `Seed` and `Tick`.
+/// It is given `LinkUp`, `LinkDown`, `Congested`, `Drained`, `Record`, `Publish`, `Restore` and `Tick`.
 /// A peer's [`PeerId`] is its node number.
 pub trait Node {
     /// Handles one input, and appends what follows from it.
@@ -30,7 +30,7 @@ pub trait Node {
     /// Appends the sizes of its tables. An honest node's are read after each of its steps.
     fn gauges(&self, _out: &mut Vec<Gauge>) {}
 
-    /// What it is given as `Seed` after a restart that keeps state.
+    /// What it is given as `Restore` after a restart that keeps state.
     fn export(&self) -> Option<Snapshot> {
         None
     }
@@ -88,6 +88,10 @@ pub struct Setup {
 
 impl Setup {
     /// A [`Mesh`](crate::mesh::Mesh), which carries out its attack if it has one.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn into_node(self) -> Result<Box<dyn Node>, ConfigError> {
         let node = MeshNode::new(&self)?;
         Ok(match self.attack {

@@ -85,7 +85,7 @@ fn without_hint(inventory: Inventory) -> Part {
 }
 
 fn compact_parts(config: &Config, record: &[u8]) -> Option<Parts> {
-    Some(match compact::Codec::new(config.max_event_bytes).parse(record).ok()? {
+    Some(match compact::Codec::for_events_up_to(config.max_event_bytes).parse(record).ok()? {
         compact::Parsed::Offer(offers) => offers.map(Part::Offer).collect(),
         compact::Parsed::Want(ids) => compact::event_ids(ids).map(Part::Want).collect(),
         compact::Parsed::DontHave(_) => smallvec![Part::Apology],

@@ -5,13 +5,12 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use nostr::event::{Event, Kind, Signature, Tag, UnsignedEvent};
-use nostr::key::PublicKey;
+use nostr::event::{Kind, Tag};
+use nostr::key::SecretKey;
 use nostr::types::Timestamp;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
-use secp256k1::{Keypair, Secp256k1, SignOnly};
 use sha2::{Digest, Sha256};
 
 use super::scenario::MAX_TIME;
@@ -178,7 +177,7 @@ impl Notes {
         topics: &[Vec<String>],
         rng: &mut ChaCha8Rng,
     ) -> Vec<Scheduled> {
-        let signer = Signer { context: Secp256k1::signing_only(), salt: rng.random() };
+        let signer = Signer { salt: rng.random() };
         let repeating = if let Authors::Repeating(count) = self.authors { count } else { 0 };
         let mut round: Vec<_> = (0..repeating).map(|author| (author, pick(honest, rng))).collect();
         let (mut author, mut node) = (0, 0);
@@ -210,7 +209,6 @@ impl Notes {
 }
 
 struct Signer {
-    context: Secp256k1<SignOnly>,
     salt: u64,
 }
 
@@ -223,14 +221,9 @@ impl Signer {
         content: &str,
     ) -> VerifiedEvent {
         let secret = Sha256::digest([self.salt, author as u64].map(u64::to_le_bytes).concat());
-        let keys = Keypair::from_seckey_slice(&self.context, &secret).expect("a hash is a key");
-        let author = PublicKey::from_byte_array(keys.x_only_public_key().0.serialize());
-        let (date, kind) = (Timestamp::from_secs((EPOCH + at).as_secs()), Kind::TextNote);
-        let tags = Vec::from_iter(topic.map(|t| Tag::parse(["t", t]).expect("it is not empty")));
-        let id = UnsignedEvent::new(author, date, kind, tags.clone(), content).compute_id();
-        let signature = self.context.sign_schnorr_no_aux_rand(id.as_bytes(), &keys);
-        let signature = Signature::from_byte_array(signature.to_byte_array());
-        let event = Event::new(id, author, date, kind, tags, content, signature);
-        event.try_into().expect("it was just signed")
+        let key = SecretKey::from_slice(&secret).expect("a hash is a key");
+        let tags = topic.map(|topic| Tag::custom("t", [topic]));
+        let date = Timestamp::from_secs((EPOCH + at).as_secs());
+        VerifiedEvent::sign(&key, date, Kind::TextNote, tags, content).expect("no tag is empty")
     }
 }

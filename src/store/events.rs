@@ -50,6 +50,10 @@ pub struct RetainedState {
 
 impl EventStore {
     /// An empty store.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         ConfigError::require(!config.retention.is_empty(), "retention", "must not be empty")?;
         ConfigError::refuse_zeros(&[

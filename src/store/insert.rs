@@ -7,7 +7,7 @@ use crate::event::VerifiedEvent;
 use crate::filter::{Deletions, Target, is_deletion, is_ephemeral, standard_order};
 
 /// How a store took an event. A relay answers each of these with `OK true`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -57,6 +57,10 @@ pub enum Refusal {
 impl Config {
     /// Refuses an event that is too large, dated too far ahead or expired, whatever is stored. A
     /// database that takes the store's place can apply the same limits with it.
+    ///
+    /// # Errors
+    ///
+    /// If the event is one that the store does not take.
     pub fn check(&self, now: Timestamp, event: &VerifiedEvent) -> Result<(), Refusal> {
         if event.size() > self.max_event_bytes {
             Err(Refusal::TooLarge)
@@ -79,6 +83,10 @@ impl Config {
 impl EventStore {
     /// Takes an event, and removes what it replaces, deletes or needs the room of. A refused event
     /// removes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the event is one that the store does not take, or there is no room for it.
     pub fn insert(&mut self, now: Timestamp, event: VerifiedEvent) -> Result<Insertion, Refusal> {
         self.expire(now);
         self.config.check(now, &event)?;

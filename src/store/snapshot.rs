@@ -39,6 +39,9 @@ pub enum RestoreError {
     /// It has a format that this release does not know.
     #[error("the exported event store has version {0}, and only version {VERSION} can be read")]
     UnknownVersion(u64),
+    /// It was given to a provider that has no store.
+    #[error("there is no store to restore into")]
+    NoStore,
 }
 
 #[derive(serde::Deserialize)]
@@ -64,6 +67,10 @@ impl EventStore {
     }
 
     /// Verifies and inserts each event of an exported document. A bad event costs only itself.
+    ///
+    /// # Errors
+    ///
+    /// If it is not an export, or is of a later version.
     pub fn restore(
         &mut self,
         now: Timestamp,

@@ -12,12 +12,8 @@ pub enum TraceError {
     #[error("not a trace: its first line is not a trace header")]
     NotATrace,
     /// A later release wrote it, in a format that this one does not know.
-    #[error("the trace has format version {version}, and this release reads up to {VERSION}")]
-    #[non_exhaustive]
-    NewerVersion {
-        /// The version in its header.
-        version: u64,
-    },
+    #[error("the trace has format version {0}, and this release reads up to {VERSION}")]
+    UnknownVersion(u64),
     /// It is a trace of another machine.
     #[error("the trace is of `{found}`, not of `{expected}`")]
     #[non_exhaustive]

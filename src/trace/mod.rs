@@ -14,7 +14,8 @@
 //! use nostr_sansio::trace::{self, Trace};
 //! use nostr_sansio::{Now, RequestId, Seed, VerifiedEvent};
 //!
-//! # let event = VerifiedEvent::from_json(include_str!("../../tests/data/note.json"))?;
+//! # let key = nostr_sansio::SecretKey::from_slice(&[1; 32])?;
+//! # let event = VerifiedEvent::sign(&key, 1_790_000_000.into(), 1.into(), [], "hello")?;
 //! let (config, seed) = (Config::default(), Seed::insecure(1));
 //! let mut file = trace::header::<Mesh>(&config, seed)?;
 //! let mut mesh = Mesh::new(config, seed)?;
@@ -64,6 +65,10 @@ pub trait Traceable:
     type State: Serialize;
 
     /// The machine before its first input.
+    ///
+    /// # Errors
+    ///
+    /// If the machine refuses the config.
     fn build(config: Self::Config, seed: Seed) -> Result<Self, Box<dyn Error + Send + Sync>>;
 
     /// The state as of the last input. For this crate's machines that is `retained_state()`.

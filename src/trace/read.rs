@@ -15,13 +15,17 @@ use crate::error::Excerpt;
 use crate::time::Now;
 
 /// The [name](Traceable::NAME) of the machine that a trace is of. It reads only the first line.
+///
+/// # Errors
+///
+/// If it is not a trace, or is of a later version.
 pub fn machine_name(trace: &[u8]) -> Result<String, TraceError> {
     let line = split_line(trace).0;
     match serde_json::from_slice(line) {
         Ok(Preamble { format, version }) if format == FORMAT => match version {
             VERSION => Ok(parse::<Header<IgnoredAny>>(1, line)?.machine),
             0 => Err(TraceError::NotATrace),
-            _ => Err(TraceError::NewerVersion { version }),
+            _ => Err(TraceError::UnknownVersion(version)),
         },
         Err(error) if memchr::memmem::find(line, FORMAT.as_bytes()).is_some() => {
             Err(TraceError::damaged(1, &error))
@@ -48,6 +52,10 @@ impl<M: Traceable> core::fmt::Debug for Trace<'_, M> {
 
 impl<'a, M: Traceable> Trace<'a, M> {
     /// Checks the header. A last line that was cut off is left out.
+    ///
+    /// # Errors
+    ///
+    /// If it is not a trace of an `M`, is of a later version, or its header is damaged.
     pub fn open(trace: &'a [u8]) -> Result<Self, TraceError> {
         let name = machine_name(trace)?;
         if name != M::NAME {
@@ -67,6 +75,10 @@ impl<'a, M: Traceable> Trace<'a, M> {
     }
 
     /// The machine as it was before the first step.
+    ///
+    /// # Errors
+    ///
+    /// If the machine refuses the recorded config.
     pub fn start(&self) -> Result<M, TraceError> {
         let Header { config, seed, .. } = parse(1, self.header)?;
         M::build(config, seed).map_err(|error| TraceError::Config(Excerpt::new(error)))
@@ -93,6 +105,10 @@ impl<'a, M: Traceable> Trace<'a, M> {
 
     /// Replays every step, and returns the machine after the last. It stops with
     /// [`TraceError::Diverged`] at the first step that differs from its recording.
+    ///
+    /// # Errors
+    ///
+    /// If the replay differs from the recording, or the recording cannot be read.
     pub fn replay(&self) -> Result<M, TraceError> {
         let (mut machine, mut actions) = (self.start()?, Vec::new());
         for step in self.steps() {
@@ -123,6 +139,10 @@ impl<M: Traceable> Step<M> {
 
     /// Hands the input to the machine and appends its actions to `out`. If they or the next deadline
     /// differ from the recording, the step has still been taken, and the result says how.
+    ///
+    /// # Errors
+    ///
+    /// If the replay differs from the recording, or the recording cannot be read.
     pub fn replay(self, machine: &mut M, out: &mut Vec<M::Action>) -> Result<(), TraceError> {
         let earlier = out.len();
         machine.handle_input_into(self.now, self.input, out);

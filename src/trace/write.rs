@@ -12,6 +12,10 @@ use crate::seed::Seed;
 use crate::time::Now;
 
 /// The first line of a trace, for a machine that is built from this config and seed.
+///
+/// # Errors
+///
+/// If the config has no JSON form.
 pub fn header<M: Traceable>(config: &M::Config, seed: Seed) -> Result<String, TraceError> {
     line(&Header {
         format: FORMAT.into(),
@@ -27,6 +31,10 @@ pub fn header<M: Traceable>(config: &M::Config, seed: Seed) -> Result<String, Tr
 /// `write`: the input before the machine sees it, and then a summary of what it did.
 ///
 /// The machine handles the input even if that fails. The trace then lacks a step, so end it.
+///
+/// # Errors
+///
+/// If the input or an action has no JSON form.
 pub fn record<M: Traceable>(
     machine: &mut M,
     now: Now,

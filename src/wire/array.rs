@@ -88,6 +88,10 @@ impl Codec {
     }
 
     /// Reads one record, and verifies the event if there is one.
+    ///
+    /// # Errors
+    ///
+    /// If it is over the size limit or malformed, or its event does not verify.
     pub fn decode(&self, record: &[u8]) -> Result<Message, WireError> {
         let message = match self.parse(record)? {
             Parsed::Req(id, filters) => {
@@ -112,6 +116,10 @@ impl Codec {
     }
 
     /// Writes one record. It refuses whatever [`decode`](Self::decode) would.
+    ///
+    /// # Errors
+    ///
+    /// If the record would be over the size limit, or could not be decoded again.
     pub fn encode(&self, message: &Message) -> Result<Bytes, WireError> {
         let record = match message {
             Message::Req { filters, .. } if filters.is_empty() => Err(WireError::WrongLength)?,

@@ -99,6 +99,10 @@ impl Codec {
     }
 
     /// Reads one record, and verifies the event if there is one.
+    ///
+    /// # Errors
+    ///
+    /// If it is over the size limit or malformed, or its event does not verify.
     pub fn decode(&self, record: &[u8]) -> Result<Message, WireError> {
         Ok(match self.parse(record)? {
             Parsed::Inventory(inventory) => Message::Inventory(inventory),
@@ -111,6 +115,10 @@ impl Codec {
     }
 
     /// Writes one record.
+    ///
+    /// # Errors
+    ///
+    /// If the record would be over the size limit, or could not be decoded again.
     pub fn encode(&self, message: &Message) -> Result<Bytes, WireError> {
         let record = match message {
             Message::Inventory(inventory) => self.inventory(inventory),

@@ -16,7 +16,7 @@ use crate::filter::FilterError;
 use crate::json::{self, Raw, Scanner, Stop, decode_lowercase_hex};
 
 /// An offer of one event, in any dialect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Inventory {
     /// The event on offer.
     pub event_id: EventId,

@@ -19,12 +19,13 @@ mod message;
 mod reason;
 
 pub use self::decode::DecodeError;
+pub(crate) use self::decode::{SplitToClient, SplitToRelay};
 pub use self::encode::EncodeError;
 pub use self::message::{Hint, ToClient, ToRelay};
 pub use self::reason::{Prefix, Reason};
 
 /// Reads and writes one WebSocket message at a time, within a size limit.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Codec {
     max_message_bytes: usize,
 }

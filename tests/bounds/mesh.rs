@@ -197,7 +197,8 @@ impl Node {
             }
             3 if is_compact => binary(compact::Message::Credit { settled: 0, limit: round }),
             4 if is_compact => {
-                let (subscription, payload) = ("0".into(), Bytes::from_static(b"\x61\0\0\x02\0"));
+                let (subscription, payload) =
+                    (SubscriptionId::new("0"), Bytes::from_static(b"\x61\0\0\x02\0"));
                 binary(compact::Message::Sync {
                     session: round,
                     events: u64::MAX,
@@ -210,7 +211,7 @@ impl Node {
             }
             6 if is_compact => binary(compact::Message::DontHave(vec![id(0)])),
             7 if is_compact => binary(compact::Message::EndOfReplay {
-                subscription: n.to_string(),
+                subscription: SubscriptionId::new(n.to_string()),
                 refused: false,
             }),
             0..=7 => offer(place, made_up(0)),
@@ -264,11 +265,11 @@ impl Victim for Node {
         let link = self.attackers[place as usize];
         match (round + place) % 200 {
             0 if place.is_multiple_of(2) => {
-                self.input(Input::LinkDown(link));
+                self.input(Input::LinkDown { link });
                 self.attackers[place as usize] = self.connect(place);
             }
-            50 => self.input(Input::Congested(link)),
-            100 => self.input(Input::Drained(link)),
+            50 => self.input(Input::Congested { link }),
+            100 => self.input(Input::Drained { link }),
             _ => {}
         }
         self.say(self.attackers[place as usize], self.hostile_record(place, round + place, n));
@@ -284,7 +285,7 @@ impl Victim for Node {
             self.honest_events
         );
         for link in self.attackers.clone().into_iter().chain([PUBLISHER, SUBSCRIBER]) {
-            self.input(Input::LinkDown(link));
+            self.input(Input::LinkDown { link });
         }
         self.wait(2 * 3_600_000);
         let (state, mut empty) = (self.mesh.retained_state(), RetainedState::default());

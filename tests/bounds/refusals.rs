@@ -21,7 +21,9 @@ pub const READERS: [(&str, Reader); 5] = [
             .unwrap_err()
             .to_string()
     }),
-    ("compact", |bytes| compact::Codec::new(1 << 16).decode(bytes).unwrap_err().to_string()),
+    ("compact", |bytes| {
+        compact::Codec::for_events_up_to(1 << 16).decode(bytes).unwrap_err().to_string()
+    }),
     ("to a relay", |bytes| {
         nip01::Codec::new(1 << 16).decode_to_relay(bytes).unwrap_err().to_string()
     }),
@@ -95,7 +97,7 @@ fn a_client_past_its_rate_is_told_so_before_its_signature_is_checked() {
     let forged = note(0).as_json().replace(&note(0).signature().to_hex(), &"0".repeat(128));
     let publish =
         server::Input::Received { link, message: format!(r#"["EVENT",{forged}]"#).into() };
-    assert_eq!(server.handle_input(at_ms(0), server::Input::Connected { link }), []);
+    assert_eq!(server.handle_input(at_ms(0), server::Input::LinkUp { link }), []);
     for (ms, reason) in [(0, "invalid: the signature"), (999, "rate-limited:"), (1_000, "invalid:")]
     {
         let actions = server.handle_input(at_ms(ms), publish.clone());

@@ -94,7 +94,7 @@ fn insert(event: VerifiedEvent) {
 
 fn subscribed(peers: usize, filter: fn(usize) -> Filter) -> SubscriptionStore {
     let mut index =
-        SubscriptionStore::new(SubscriptionLimits::default(), Seed::insecure(1)).unwrap();
+        SubscriptionStore::new(1_024, SubscriptionLimits::default(), Seed::insecure(1)).unwrap();
     for k in 0..peers {
         index.subscribe(PeerId(k as u64), SubscriptionId::new("s"), &[filter(k)]).unwrap();
     }

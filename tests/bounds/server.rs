@@ -15,13 +15,13 @@ fn bound(c: &Config) -> usize {
         + (2_048 + c.max_answer_bytes / 16) * c.max_subscriptions
         + 384 * c.max_pending_publishes
         + 2 * (c.max_backlog_bytes + c.max_answer_bytes);
-    128 * c.remembered_events + 16 * c.max_message_bytes + per_client * c.max_clients
+    128 * c.max_remembered_events + 16 * c.max_message_bytes + per_client * c.max_clients
 }
 
 #[test]
 fn once_the_tables_are_full_more_messages_add_nothing() {
     let mut c = Config::default();
-    (c.max_clients, c.remembered_events) = (crate::flood::size().0 as usize + 1, 16);
+    (c.max_clients, c.max_remembered_events) = (crate::flood::size().0 as usize + 1, 16);
     (c.max_subscriptions, c.max_filters, c.max_filter_cost) = (4, 2, 64);
     (c.default_limit, c.max_limit, c.max_pending_publishes) = (8, 8, 2);
     (c.max_message_bytes, c.max_answer_bytes, c.max_backlog_bytes) = (2_048, 2_048, 8_192);
@@ -55,7 +55,7 @@ impl Relay {
     fn connect(&mut self) -> LinkId {
         let link = LinkId(self.next_link);
         self.next_link += 1;
-        self.input(Input::Connected { link });
+        self.input(Input::LinkUp { link });
         link
     }
 
@@ -65,7 +65,7 @@ impl Relay {
                 Action::Send { link: HONEST, message, .. } => {
                     self.owed -= i64::from(message.starts_with(r#"["EVENT""#));
                 }
-                Action::Close { link, .. } => assert_ne!(link, HONEST),
+                Action::Disconnect { link, .. } => assert_ne!(link, HONEST),
                 _ => {}
             }
         }
@@ -112,7 +112,7 @@ impl Victim for Relay {
         let link = self.attackers[place as usize];
         match (round + place) % 200 {
             0 => {
-                self.input(Input::Disconnected { link });
+                self.input(Input::LinkDown { link });
                 self.attackers[place as usize] = self.connect();
             }
             100 | 160 => self.input(Input::Congested { link }),
@@ -128,10 +128,10 @@ impl Victim for Relay {
         self.server.check_invariants();
         assert_eq!(self.owed, 0);
         for link in self.attackers.clone().into_iter().chain([HONEST]) {
-            self.input(Input::Disconnected { link });
+            self.input(Input::LinkDown { link });
         }
         let mut empty = RetainedState::default();
-        empty.remembered_events = self.server.config().remembered_events;
+        empty.remembered_events = self.server.config().max_remembered_events;
         assert_eq!(self.server.retained_state(), empty);
     }
 }

@@ -21,7 +21,8 @@ fn a_unit_of_filter_cost_takes_at_most_96_bytes() {
     for shape in shapes {
         let heap = Gauge::start();
         let mut index =
-            SubscriptionStore::new(SubscriptionLimits::default(), Seed::insecure(1)).unwrap();
+            SubscriptionStore::new(1_024, SubscriptionLimits::default(), Seed::insecure(1))
+                .unwrap();
         for n in 0..64 {
             index.subscribe(PeerId(0), SubscriptionId::new(n.to_string()), &shape(n)).unwrap();
         }

@@ -91,7 +91,7 @@ fn records_out_of_turn_are_refused_and_the_link_goes_on() {
     let sync = |session| Message::Sync {
         session,
         events: 99,
-        subscription: "0".into(),
+        subscription: SubscriptionId::new("0"),
         payload: vec![0x61].into(),
     };
     let mut old = Net::pair([Config::default(), config(|c| c.upgrade = false)]);
@@ -108,7 +108,7 @@ fn records_out_of_turn_are_refused_and_the_link_goes_on() {
             vec![Message::Sync {
                 session: 9,
                 events: 9,
-                subscription: "0".into(),
+                subscription: SubscriptionId::new("0"),
                 payload: vec![0; 60_001].into(),
             }],
             "BadRecord(TooLarge { bytes: 60001, limit: 60000 })",
@@ -162,7 +162,7 @@ fn a_receiver_that_pauses_for_minutes_loses_nothing() {
 #[test]
 fn an_ignored_offer_does_not_cost_a_peer_its_pins() {
     let mut net = Net::pair([config(|c| c.max_cached_events = 400), Config::default()]);
-    net.input(1, Input::Seed([note(1)].into_iter().collect()));
+    net.input(1, Input::Restore([note(1)].into_iter().collect()));
     net.publish(0, &note(1)).unwrap();
     net.run(10_000);
     assert_eq!(net.nodes[0].retained_state().pinned_events, 0);
@@ -191,7 +191,7 @@ fn caches_that_differ_in_ten_events_resync_in_under_20_kb() {
         // Spread evenly, which is the worst case: no two fall into one range.
         for (node, lacks) in [(0, 500), (1, 1_501)] {
             let events = MANY[..10_005].iter().enumerate().filter(|(n, _)| n % 2_000 != lacks);
-            net.input(node, Input::Seed(events.map(|(_, event)| event.clone()).collect()));
+            net.input(node, Input::Restore(events.map(|(_, event)| event.clone()).collect()));
             assert_eq!(net.nodes[node].retained_state().cached_events, 10_000);
         }
         net.connect(0, 1, dialect, 50);
@@ -213,8 +213,8 @@ fn a_replay_is_whole_however_the_reconciliation_goes() {
         [(0..0, open), (200..900, open), (400..3_000, open), (100..300, no_replies)]
     {
         let mut net = Net::new(defaults::<2>());
-        net.input(0, Input::Seed(MANY[..500].iter().cloned().collect()));
-        net.input(1, Input::Seed(MANY[theirs.clone()].iter().cloned().collect()));
+        net.input(0, Input::Restore(MANY[..500].iter().cloned().collect()));
+        net.input(1, Input::Restore(MANY[theirs.clone()].iter().cloned().collect()));
         net.gate = gate;
         net.connect(0, 1, Dialect::Array, 10);
         net.run(20_000);
@@ -251,7 +251,7 @@ fn a_query_ends_when_every_peer_has_replayed() {
     let star = |change| {
         let mut net = Net::new([quiet(|_| {}), quiet(|_| {}), quiet(change)]);
         for (peer, events) in [(1, &MANY[..100]), (2, &MANY[90..120])] {
-            net.input(peer, Input::Seed(events.iter().cloned().collect()));
+            net.input(peer, Input::Restore(events.iter().cloned().collect()));
             net.connect(0, peer, Dialect::Array, 10 * peer as u64);
         }
         net.run(100);
@@ -322,7 +322,7 @@ fn a_lease_that_is_not_kept_costs_one_wait_and_then_moves() {
 fn a_lease_ends_with_its_link() {
     let mut net = diamond();
     (1..=3).for_each(|n| _ = time_to_arrive(&mut net, &note(n)));
-    [1, 3].into_iter().for_each(|node| net.input(node, Input::LinkDown(LinkId(0))));
+    [1, 3].into_iter().for_each(|node| net.input(node, Input::LinkDown { link: LinkId(0) }));
     assert_eq!([4, 5].map(|n| time_to_arrive(&mut net, &note(n))), [100, 50]);
 }
 

@@ -161,9 +161,14 @@ fn newcomers_are_refused_visibly_and_push_nobody_out() {
         assert_eq!(node.connect(M, Default::default()), "disconnect 1024: TooManyPeers");
         assert_eq!(node.mesh.subscriptions().subscriptions(H).len(), 1);
     }
-    for mut node in Node::each(config(|c| c.subscriptions.max_peers = 1), &[H]) {
-        assert_eq!(node.join(M), "refuse M: TooManyPeers");
-        assert_eq!(node.publish(&note(1)), "offer e1/16 to H");
+}
+
+#[test]
+fn every_peer_that_may_connect_may_subscribe() {
+    for mut node in Node::each(config(|c| c.max_peers = 1_025), &[H]) {
+        node.check_rarely();
+        crowd(1_024).for_each(|peer| assert_eq!(node.join(peer), ""));
+        assert_eq!(node.mesh.subscriptions().stats().peers, 1_025);
     }
 }
 

@@ -88,11 +88,11 @@ fn offers_outlast_a_pause_of_any_length() {
 fn a_congested_link_gets_a_bounded_backlog_with_answers_first() {
     for mut node in Node::each(config(|c| c.max_backlog = 2), &[A]) {
         node.publish(&note(0));
-        node.input(Input::Congested(node.link(A)));
+        node.input(Input::Congested { link: node.link(A) });
         assert_eq!([1, 2, 3].map(|n| node.publish(&note(n))), ["", "", "gap A: 1 BacklogFull"]);
         assert_eq!(node.want(A, note(0).id()), "");
         assert_eq!(node.clone().leave(A), "gap A: 3 LinkDown");
-        let drained = node.input(Input::Drained(node.link(A)));
+        let drained = node.input(Input::Drained { link: node.link(A) });
         assert_eq!(drained, "serve e0 to A; offer e2/16 to A; offer e3/16 to A");
     }
 }
@@ -100,22 +100,22 @@ fn a_congested_link_gets_a_bounded_backlog_with_answers_first() {
 #[test]
 fn a_backlog_that_left_the_cache_is_a_gap() {
     for mut node in Node::each(Config::default(), &[A]) {
-        node.input(Input::Congested(node.link(A)));
+        node.input(Input::Congested { link: node.link(A) });
         for n in [1, 2] {
             node.publish(&note(n));
         }
         node.wait(700_000);
-        assert_eq!(node.input(Input::Drained(node.link(A))), "gap A: 2 Evicted");
+        assert_eq!(node.input(Input::Drained { link: node.link(A) }), "gap A: 2 Evicted");
     }
 }
 
 #[test]
 fn a_congested_peer_is_passed_over_when_asking() {
     for mut node in Node::each(Config::default(), &[A, B]) {
-        node.input(Input::Congested(node.link(A)));
+        node.input(Input::Congested { link: node.link(A) });
         assert_eq!([1, 2].map(|n| node.offer(A, &note(n))), ["", ""]);
         assert_eq!(node.offer(B, &note(1)), "want e1 from B");
-        assert_eq!(node.input(Input::Drained(node.link(A))), "want e2 from A");
+        assert_eq!(node.input(Input::Drained { link: node.link(A) }), "want e2 from A");
     }
 }
 

@@ -156,7 +156,7 @@ impl Node {
     }
 
     pub fn leave(&mut self, peer: PeerId) -> String {
-        self.input(Input::LinkDown(self.link(peer)))
+        self.input(Input::LinkDown { link: self.link(peer) })
     }
 
     /// The peer's latest link.

@@ -35,7 +35,7 @@ fn input_from_a_replaced_link_is_ignored() {
             "disconnect 0: Replaced"
         );
         let junk = Input::Record { link, record: "junk".into() };
-        for stale in [junk, Input::Congested(link), Input::LinkDown(link)] {
+        for stale in [junk, Input::Congested { link }, Input::LinkDown { link }] {
             assert_eq!(node.input(stale), "");
         }
         assert_eq!(node.supply(A, &note(1)), "deliver e1 from A");
@@ -88,7 +88,7 @@ fn a_seeded_node_serves_its_cache_and_delivers_nothing_twice() {
     let (snapshot, skipped) = Snapshot::decode(old.mesh.export().encode().as_bytes()).unwrap();
     assert_eq!((&snapshot, skipped), (&old.mesh.export(), vec![]));
     for mut node in Node::each(Config::default(), &[H]) {
-        assert_eq!(node.input(Input::Seed(snapshot.clone())), "");
+        assert_eq!(node.input(Input::Restore(snapshot.clone())), "");
         assert_eq!([1, 2].map(|n| node.offer(H, &note(n))), ["", ""]);
         assert_eq!(node.join(A), "offer e2/15 to A");
     }

@@ -58,8 +58,8 @@ fn apply(node: &mut Node, events: &[VerifiedEvent], (what, peer, event, n): Oper
             node.dialect = DIALECTS[n % 2];
             node.join_with(peer, policy(|p| p.push = n % 3 == 0))
         }
-        21 => node.input(Input::Congested(link)),
-        22 => node.input(Input::Drained(link)),
+        21 => node.input(Input::Congested { link }),
+        22 => node.input(Input::Drained { link }),
         23 => node.input(Input::Disrupted { peer, event_id: event.id() }),
         24 | 25 => {
             let Some((request, json)) = node.admits.pop() else { return String::new() };
@@ -71,7 +71,7 @@ fn apply(node: &mut Node, events: &[VerifiedEvent], (what, peer, event, n): Oper
         27 => node.record(peer, r#"["CLOSE","s"]"#),
         28 => node.input(if n % 3 == 0 { Input::PauseFetching } else { Input::ResumeFetching }),
         29 => node.input(Input::Subscribe { request, filters: vec![filter(filters)] }),
-        30 => node.input(Input::Seed([event.clone()].into_iter().collect())),
+        30 => node.input(Input::Restore([event.clone()].into_iter().collect())),
         31 => {
             node.lag(n as u64 * 500);
             node.input(Input::Tick)

@@ -89,7 +89,7 @@ fn a_limit_replays_the_newest_matches_and_leaves_the_subscription_live() {
 fn a_long_replay_runs_in_slices_and_misses_nothing() {
     for mut node in Node::each(Config::default(), &[]) {
         node.check_rarely();
-        node.input(Input::Seed((0..600).map(note).collect()));
+        node.input(Input::Restore((0..600).map(note).collect()));
         assert!(count("offer", &node.join(A)) <= 256);
         let log = join([node.fetch_all(A), node.wait(10), node.fetch_all(A)]);
         assert_eq!((count("serve", &log), node.state().replays), (600, 0));
@@ -158,7 +158,7 @@ fn our_subscriptions_go_out_four_filters_at_a_time_and_never_empty() {
     assert_eq!(node.input(subscribe), "req 0 of 4 to H; req 1 of 1 to H");
     assert_eq!(node.connect(A, Default::default()), "req 0 of 4 to A; req 1 of 1 to A");
     node.leave(A);
-    assert_eq!(node.input(Input::Unsubscribe(RequestId(9))), "close 0 to H; close 1 to H");
+    assert_eq!(node.input(Input::Cancel { request: RequestId(9) }), "close 0 to H; close 1 to H");
     // Both may have crossed the CLOSE on the way.
     assert_eq!([node.offer(H, &note(1)), node.frame(H, &note(2))], ["", ""]);
 }

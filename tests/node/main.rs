@@ -1,4 +1,4 @@
-//! The `node` and `demo` examples, as processes on loopback.
+//! The `node`, `blocking` and `demo` examples, as processes on loopback.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -71,6 +71,30 @@ fn a_burst_crosses_a_chain_of_three() {
 fn a_burst_crosses_a_chain_past_a_peer_that_never_reads() {
     cross_a_chain(&[], true);
     cross_a_chain(&["--no-upgrade"], true);
+}
+
+#[test]
+fn a_burst_crosses_from_the_blocking_driver_to_the_tokio_one_and_back() {
+    let blocking = |address: &str| Process::spawn(example("blocking").args(["--connect", address]));
+    let (middle, address) = node(&[]);
+    let last = blocking(&address);
+    middle.wait_for("subscribed");
+    let mut first = blocking(&address);
+    first.stdin().write_all(format!("junk\n{}", BURST.join("\n")).as_bytes()).unwrap();
+    assert!(first.wait_for("line 1: ").starts_with("not a JSON object"));
+    let printed: BTreeSet<String> = BURST.iter().map(|_| last.line()).collect();
+    assert!(printed == BURST.iter().cloned().collect(), "events were repeated or changed");
+    assert!(expect_exactly(middle, &BURST).contains(" 0 offences"));
+}
+
+#[test]
+fn the_blocking_driver_serves_a_peer_that_dials_it_after_one_that_has_left() {
+    let mut blocking = Process::spawn(&mut example("blocking"));
+    let (address, events) = (blocking.wait_for("listening on "), lines(&[note(1), note(2)]));
+    blocking.stdin().write_all(events.join("\n").as_bytes()).unwrap();
+    for flags in [&[][..], &["--no-upgrade"]] {
+        expect_exactly(node(&[flags, &["--connect", &address]].concat()).0, &events);
+    }
 }
 
 #[test]

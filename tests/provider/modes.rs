@@ -44,22 +44,22 @@ fn a_source_outside_the_mode_or_without_its_part_is_refused() {
     use SourceKind::{LocalIndex, Peer, Relay};
     let (none, relay) = (Config::default, || with_relay(Config::default(), 0));
     for (mode, mut config, field) in [
-        (LocalOnly, relay(), Some("relays")),
-        (LocalOnly, with_route(relay(), relay_source(0), Peer), Some("relays")),
-        (LocalOnly, with_route(relay_config(), SourceId(2), Relay), Some("routes")),
+        (LocalOnly, relay(), Some("client.relays")),
+        (LocalOnly, with_route(relay(), relay_source(0), Peer), Some("client.relays")),
+        (LocalOnly, with_route(relay_config(), SourceId(2), Relay), Some("router.routes")),
         (LocalOnly, with_route(with_mesh(relay_config()), SourceId(2), Peer), None),
         (DirectRelay, with_relay(relay_config(), 0), Some("store")),
         (DirectRelay, with_mesh(relay()), Some("mesh")),
-        (DirectRelay, with_route(relay(), SourceId(2), LocalIndex), Some("routes")),
+        (DirectRelay, with_route(relay(), SourceId(2), LocalIndex), Some("router.routes")),
         (DirectRelay, relay(), None),
-        (Router, none(), Some("routes")),
-        (Router, with_route(relay(), Provider::STORE, LocalIndex), Some("routes")),
-        (Router, with_route(relay(), relay_source(0), LocalIndex), Some("routes")),
+        (Router, none(), Some("router.routes")),
+        (Router, with_route(relay(), Provider::STORE, LocalIndex), Some("router.routes")),
+        (Router, with_route(relay(), relay_source(0), LocalIndex), Some("router.routes")),
         (Router, with_mesh(with_relay(relay_config(), 0)), None),
     ] {
         config.mode = mode;
         let outcome = Provider::new(config.clone(), Seed::insecure(1));
-        assert_eq!(outcome.err().map(|error| error.field()), field, "{config:?}");
+        assert_eq!(outcome.as_ref().err().map(|error| error.field()), field, "{config:?}");
     }
 }
 
@@ -75,7 +75,7 @@ fn any_input() -> impl Strategy<Value = (u64, Input)> {
         })
     };
     let says = move |message: serde_json::Value| {
-        Input::Client(server::Input::Received { link, message: message.to_string().into() })
+        Input::Server(server::Input::Received { link, message: message.to_string().into() })
     };
     let routes = vec![Route::new(relay, SourceKind::Relay)];
     let input = prop_oneof![
@@ -84,10 +84,10 @@ fn any_input() -> impl Strategy<Value = (u64, Input)> {
         (request(), query(), any::<bool>()).prop_map(|(request, query, with_history)| {
             Input::Subscribe { request, query, with_history }
         }),
-        request().prop_map(|request| Input::Close { request }),
+        request().prop_map(|request| Input::Cancel { request }),
         event().prop_map(move |event| says(json!(["EVENT", nostr_sansio::Event::from(event)]))),
         ("[ab]", any_filter()).prop_map(move |(id, filter)| says(json!(["REQ", id, filter]))),
-        (request(), event()).prop_map(move |(request, event)| Input::Relay(
+        (request(), event()).prop_map(move |(request, event)| Input::Client(
             client::Input::Publish { relay, request, event }
         )),
         event().prop_map(move |event| Input::Source(router::Input::Heard { source: relay, event })),
@@ -96,8 +96,8 @@ fn any_input() -> impl Strategy<Value = (u64, Input)> {
             Input::Tick,
             Input::SetPolicy(Policy::default()),
             Input::Source(router::Input::SetRoutes(routes)),
-            Input::Relay(client::Input::Connected { link }),
-            Input::Client(server::Input::Connected { link }),
+            Input::Client(client::Input::LinkUp { link }),
+            Input::Server(server::Input::LinkUp { link }),
         ]),
     ];
     (0..3_000_u64, input)
@@ -114,7 +114,7 @@ fn outward_actions(config: Config, inputs: &[(u64, Input)]) -> usize {
         provider.check_invariants();
         assert!(!is_tick || provider.next_deadline().is_none_or(|at| at > at_ms(ms).monotonic));
     }
-    actions.iter().filter(|action| matches!(action, Action::Relay(_) | Action::Source(_))).count()
+    actions.iter().filter(|action| matches!(action, Action::Client(_) | Action::Source(_))).count()
 }
 
 proptest! {

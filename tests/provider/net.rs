@@ -153,21 +153,21 @@ impl Net {
         for (served, (_, node, link)) in self.dialled.clone().into_iter().filter(|d| d.1.0 == relay)
         {
             self.dialled.remove(&served);
-            self.send(relay, Input::Client(server::Input::Disconnected { link: served }));
-            self.send(node, Input::Relay(client::Input::Disconnected { link }));
+            self.send(relay, Input::Server(server::Input::LinkDown { link: served }));
+            self.send(node, Input::Client(client::Input::LinkDown { link }));
         }
     }
 
     pub fn connect(&mut self, node: usize) -> Client {
         let link = self.fresh();
-        self.send(node, Input::Client(server::Input::Connected { link }));
+        self.send(node, Input::Server(server::Input::LinkUp { link }));
         Client(node, link)
     }
 
     /// Returns all that the client has been sent since it last looked.
     pub fn say(&mut self, client @ Client(node, link): Client, message: Value) -> Vec<Value> {
         let message = message.to_string().into();
-        self.send(node, Input::Client(server::Input::Received { link, message }));
+        self.send(node, Input::Server(server::Input::Received { link, message }));
         self.heard(client)
     }
 
@@ -187,29 +187,29 @@ impl Net {
                 let other = self.peers[&link].iter().sum::<usize>() - node;
                 self.queue.push_back((other, Input::Mesh(mesh::Input::Record { link, record })));
             }
-            Action::Relay(client::Action::Connect { relay, link, .. }) => {
+            Action::Client(client::Action::Connect { relay, link, .. }) => {
                 let relay = relay.0 as usize - 10;
-                let mut answer = client::Input::Disconnected { link };
+                let mut answer = client::Input::LinkDown { link };
                 if !self.down.contains(&relay) {
                     let served = self.fresh();
                     self.dialled.insert(served, (relay, node, link));
-                    let connected = server::Input::Connected { link: served };
-                    self.queue.push_back((relay, Input::Client(connected)));
-                    answer = client::Input::Connected { link };
+                    let connected = server::Input::LinkUp { link: served };
+                    self.queue.push_back((relay, Input::Server(connected)));
+                    answer = client::Input::LinkUp { link };
                 }
-                self.queue.push_back((node, Input::Relay(answer)));
+                self.queue.push_back((node, Input::Client(answer)));
             }
-            Action::Relay(client::Action::Send { link, message, .. }) => {
+            Action::Client(client::Action::Send { link, message, .. }) => {
                 let to = self.dialled.iter().find(|(_, ends)| (ends.1, ends.2) == (node, link));
                 if let Some((&link, &(relay, ..))) = to.filter(|to| !self.hung.contains(&to.1.0)) {
                     let received = server::Input::Received { link, message: message.into() };
-                    self.queue.push_back((relay, Input::Client(received)));
+                    self.queue.push_back((relay, Input::Server(received)));
                 }
             }
-            Action::Client(server::Action::Send { link, message, .. }) => {
+            Action::Server(server::Action::Send { link, message, .. }) => {
                 if let Some(&(_, node, link)) = self.dialled.get(&link) {
                     let received = client::Input::Received { link, message: message.into() };
-                    self.queue.push_back((node, Input::Relay(received)));
+                    self.queue.push_back((node, Input::Client(received)));
                 } else {
                     let message = serde_json::from_str(&message).unwrap();
                     self.inboxes.entry(link).or_default().push(message);

@@ -1,11 +1,12 @@
 //! An application's requests, across the store, the mesh, relays and a source of its own.
 
 use nostr_sansio::filter::{Decision, EventRule};
+use nostr_sansio::mesh::{self, Dialect};
 use nostr_sansio::provider::{Action, Config, Input, Mode, Provider};
 use nostr_sansio::relay::client;
 use nostr_sansio::router::DeliveryStatus::{Active, Closed};
 use nostr_sansio::router::{self, FetchOutcome, PublishOutcome, Refusal, Route, SourceKind};
-use nostr_sansio::{Excerpt, Machine, RequestId, Seed, SourceId, VerifiedEvent};
+use nostr_sansio::{Excerpt, LinkId, Machine, PeerId, RequestId, Seed, SourceId, VerifiedEvent};
 
 use crate::common::{EPOCH, at_ms, event, filter, note};
 use crate::net::{Net, REQUEST, events, query, relay_config, relay_source, with_mesh, with_relay};
@@ -32,7 +33,7 @@ fn an_event_that_every_source_brings_is_delivered_once_and_kept() {
     let sources: Vec<_> = report.events[0].provenance.iter().map(|from| from.source).collect();
     assert_eq!(sources, [Provider::STORE, Provider::MESH, relay_source(2)]);
 
-    net.send(0, Input::Close { request: REQUEST });
+    net.send(0, Input::Cancel { request: REQUEST });
     net.publish(1, &note(2));
     assert_eq!(net.delivered(0), []);
     assert_eq!(net.nodes[2].retained_state().server.unwrap().subscriptions, 1);
@@ -46,7 +47,7 @@ fn a_request_id_is_free_only_once_its_request_is_over() {
     net.take(0);
     net.send(0, Input::Publish { request: REQUEST, event: note(1) });
     assert!(matches!(net.take(0)[..], [Action::Refused { reason: Refusal::InUse, .. }]));
-    net.send(0, Input::Close { request: REQUEST });
+    net.send(0, Input::Cancel { request: REQUEST });
     assert_eq!(net.nodes[0].status(REQUEST), None);
     net.send(0, Input::Publish { request: REQUEST, event: note(1) });
     assert!(matches!(net.take(0)[..], [_, Action::PublishDone { request: REQUEST, .. }]));
@@ -79,15 +80,15 @@ fn a_relays_demand_for_auth_reaches_the_embedder_and_its_answer_the_relay() {
     let mut provider = Provider::new(config, Seed::insecure(1)).unwrap();
     let mut step = |input| provider.handle_input(at_ms(0), input).pop();
     let connect = step(Input::Publish { request: REQUEST, event: note(1) });
-    let Some(Action::Relay(client::Action::Connect { link, .. })) = connect else { panic!() };
-    let says = |text: String| Input::Relay(client::Input::Received { link, message: text.into() });
-    step(Input::Relay(client::Input::Connected { link }));
+    let Some(Action::Client(client::Action::Connect { link, .. })) = connect else { panic!() };
+    let says = |text: String| Input::Client(client::Input::Received { link, message: text.into() });
+    step(Input::Client(client::Input::LinkUp { link }));
     step(says(r#"["AUTH","riddle"]"#.into()));
     let sign = step(says(format!(r#"["OK","{}",false,"auth-required: who?"]"#, note(1).id())));
-    let Some(Action::Relay(client::Action::Sign { relay, request, .. })) = sign else { panic!() };
+    let Some(Action::Client(client::Action::Sign { relay, request, .. })) = sign else { panic!() };
     let tags: [&[&str]; 2] = [&["relay", "ws://127.0.0.1:1001"], &["challenge", "riddle"]];
     let answer = event(1, 22_242, EPOCH, &tags, "");
-    step(Input::Relay(client::Input::Signed { relay, request, event: Some(answer.clone()) }));
+    step(Input::Client(client::Input::Signed { relay, request, event: Some(answer.clone()) }));
     step(says(format!(r#"["OK","{}",true,""]"#, answer.id())));
     let done = step(says(format!(r#"["OK","{}",true,""]"#, note(1).id())));
     assert!(matches!(done, Some(Action::PublishDone { report, .. }) if report.is_accepted()));
@@ -178,14 +179,73 @@ fn the_mesh_does_not_relay_what_is_protected_or_against_policy() {
 }
 
 #[test]
+fn a_frame_that_may_not_enter_still_answers_its_request() {
+    let mut provider = Provider::new(with_mesh(Config::default()), Seed::insecure(1)).unwrap();
+    let (link, peer, event) = (LinkId(1), PeerId(1), event(1, 1, EPOCH, &[&["-"]], ""));
+    let record = format!(r#"["INV",["0"],"{}",1,{},8]"#, event.id(), event.size()).into();
+    let up =
+        mesh::Input::LinkUp { link, peer, dialect: Dialect::Array, policy: Default::default() };
+    let open_requests = |provider: &Provider| provider.retained_state().mesh.unwrap().open_requests;
+    for input in [up, mesh::Input::Record { link, record }] {
+        _ = provider.handle_input(at_ms(0), Input::Mesh(input));
+    }
+    assert_eq!(open_requests(&provider), 1);
+    assert_eq!(
+        provider.handle_input(at_ms(1), Input::Mesh(mesh::Input::Frame { link, event })),
+        []
+    );
+    assert_eq!(open_requests(&provider), 0);
+    assert_eq!(provider.handle_input(at_ms(200_000), Input::Tick), []);
+    assert_eq!(provider.mesh().unwrap().cached_events().count(), 0);
+}
+
+#[test]
+fn a_late_tick_loses_no_answer_that_is_at_hand() {
+    let mut old_peer = with_mesh(Config::default());
+    old_peer.mesh.as_mut().unwrap().upgrade = false;
+    let mut net = Net::new([with_mesh(Config::default()), old_peer]);
+    net.join(0, 1);
+    net.publish(1, &note(1));
+    for request in [1, 2].map(RequestId) {
+        net.send(0, Input::Query { request, query: query("{}") });
+    }
+    net.ms += 60_000;
+    net.send(0, Input::Tick);
+    let answer = |action| match action {
+        Action::QueryDone { report, .. } => Some((events(&report), mesh_outcome(&report))),
+        _ => None,
+    };
+    let answers = Vec::from_iter(net.take(0).into_iter().filter_map(answer));
+    assert_eq!(answers, vec![(vec![note(1)], FetchOutcome::WindowEnded); 2]);
+}
+
+#[test]
+fn a_restore_without_a_store_is_answered() {
+    let mut net = Net::new([with_mesh(Config::default())]);
+    net.send(0, Input::Restore { request: REQUEST, json: "{}".into() });
+    let [Action::Restored { request: REQUEST, result, .. }] = &net.take(0)[..] else { panic!() };
+    assert_eq!(*result, Err(nostr_sansio::store::RestoreError::NoStore));
+}
+
+#[test]
+fn a_bad_setting_is_named_by_its_whole_path() {
+    let mut config = with_mesh(relay_config());
+    config.mesh.as_mut().unwrap().subscriptions.max_id_bytes = 0;
+    let error = Provider::new(config, Seed::insecure(1)).unwrap_err();
+    assert_eq!(error.field(), "mesh.subscriptions.max_id_bytes");
+}
+
+#[test]
 fn what_is_known_here_to_be_deleted_makes_room_for_the_next_event() {
     let mut net = Net::new([with_relay(relay_config(), 1), relay_config()]);
     let [new, old] = [0, 1].map(|age| event(1, 1, EPOCH - age, &[], ""));
     [&new, &old].into_iter().for_each(|event| net.publish(1, event));
     let deletion = event(1, 5, EPOCH, &[&["e", &new.id().to_hex()]], "");
     let export = format!(r#"{{"version":1,"events":[{}]}}"#, deletion.as_json());
-    net.send(0, Input::Restore(export.into()));
-    assert!(matches!(&net.take(0)[..], [Action::Restored(Ok(restored))] if restored.stored == 1));
+    net.send(0, Input::Restore { request: RequestId(0), json: export.into() });
+    assert!(
+        matches!(&net.take(0)[..], [Action::Restored { result: Ok(restored), .. }] if restored.stored == 1)
+    );
     let (report, _) = net.ask(0, query(r#"{"kinds":[1],"limit":1}"#));
     assert_eq!((events(&report), report.is_complete()), (vec![old], true));
 }
@@ -195,7 +255,7 @@ fn events_wait_in_order_for_a_busy_mesh() {
     let mut small = with_mesh(Config::default());
     let mesh = small.mesh.as_mut().unwrap();
     // Every offer on an array link is answered, so only the paused peer holds the four places.
-    (mesh.max_cached_events, mesh.upgrade) = (4, false);
+    mesh.max_cached_events = 4;
     let mut net = Net::new([small, with_mesh(Config::default())]);
     net.join(0, 1);
     net.subscribe(1, "{}");
@@ -256,8 +316,8 @@ fn a_source_of_the_embedders_is_subscribed_heard_and_cancelled() {
     net.send(0, Input::Source(router::Input::Heard { source, event: note(2) }));
     assert_eq!(net.delivered(0), [note(1), note(2)]);
     assert_eq!(net.nodes[0].retained_state().store.unwrap().events, 2);
-    net.send(0, Input::Close { request: RequestId(8) });
+    net.send(0, Input::Cancel { request: RequestId(8) });
     assert_eq!(net.take(0), []);
-    net.send(0, Input::Close { request: REQUEST });
+    net.send(0, Input::Cancel { request: REQUEST });
     assert!(matches!(net.take(0)[..], [Action::Source(router::Action::Cancel { .. })]));
 }

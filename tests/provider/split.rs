@@ -5,7 +5,7 @@ use std::time::Duration;
 use nostr_sansio::nostr::filter::SingleLetterTag;
 use nostr_sansio::provider::{Config, Input, Provider};
 use nostr_sansio::router::{FetchOutcome, Query};
-use nostr_sansio::{Event, Filter, VerifiedEvent};
+use nostr_sansio::{Event, Filter, RequestId, VerifiedEvent};
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -67,7 +67,7 @@ fn split<'a>(net: &mut Net, verified: &[VerifiedEvent], all: &'a [Event]) -> Vec
         }
     }
     let export = format!(r#"{{"version":1,"events":[{}]}}"#, in_store.join(","));
-    net.send(APP, Input::Restore(export.into()));
+    net.send(APP, Input::Restore { request: RequestId(0), json: export.into() });
     let is_current = |event: &&Event| {
         let is_outdated = reachable.iter().any(|r| replaces(r, event) || deletes(r, event));
         !is_outdated && !is_expired(event, EPOCH) && !event.kind.is_ephemeral()

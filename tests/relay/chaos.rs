@@ -57,8 +57,8 @@ fn server_input(step: u8, n: u64, latest: u64) -> server::Input {
     let (event, reason) = (EVENTS[n as usize].clone(), Reason::new(Prefix::Error, "x"));
     let say = |text: String| Received { link, message: text.into() };
     match step {
-        0 => Connected { link },
-        1 => Disconnected { link: LinkId(n) },
+        0 => LinkUp { link },
+        1 => LinkDown { link: LinkId(n) },
         2 => Congested { link },
         3 => Drained { link },
         4 | 5 => say(format!(r#"["REQ","{}",{{}}]"#, n / 2)),
@@ -91,7 +91,7 @@ proptest! {
     fn the_server_keeps_its_invariants_and_ends_what_it_opens(steps in steps()) {
         let mut config = server::Config::default();
         (config.max_message_bytes, config.max_answer_bytes) = (1_000, 1_000);
-        (config.max_backlog_bytes, config.burst_bytes, config.remembered_events) = (3_000, 1, 1);
+        (config.max_backlog_bytes, config.burst_bytes, config.max_remembered_events) = (3_000, 1, 1);
         let mut machine = server::Server::new(config, Seed::insecure(1)).unwrap();
         let (mut ms, mut latest, mut open) = (0, 0, BTreeSet::new());
         for (step, n) in steps.into_iter().chain([(1, 0), (1, 1)]) {

@@ -26,7 +26,7 @@ fn every_message_survives_a_round_trip_and_the_nostr_crate_reads_it() {
     }
     for message in [
         ToClient::Event { subscription: id(), event: note(1) },
-        ToClient::Ok { id: note(1).id(), accepted: true, reason: Reason::none() },
+        ToClient::Ok { event_id: note(1).id(), accepted: true, reason: Reason::none() },
         ToClient::Eose { subscription: id(), hint: None },
         ToClient::Closed { subscription: id(), reason: Reason::new(Prefix::Pow, "a \"b\"") },
         ToClient::Notice(Excerpt::new("hello")),
@@ -40,7 +40,7 @@ fn every_message_survives_a_round_trip_and_the_nostr_crate_reads_it() {
 #[test]
 fn a_forged_event_is_never_returned() {
     let forged = note(1).as_json().replace("note 1", "note 2");
-    let error = DecodeError::Event { id: Some(note(1).id()), error: EventError::WrongId };
+    let error = DecodeError::Event { event_id: Some(note(1).id()), error: EventError::WrongId };
     for name in ["EVENT", "AUTH"] {
         let message = format!(r#"["{name}",{forged}]"#);
         assert_eq!(CODEC.decode_to_relay(message.as_bytes()), Err(error.clone()));
@@ -56,8 +56,11 @@ fn the_size_limit_counts_the_framing_in_both_directions() {
     let (size, limit) = (text.len(), text.len() - 1);
     assert_eq!(Codec::new(size).decode_to_relay(text.as_bytes()), Ok(message.clone()));
     let tight = Codec::new(limit);
-    assert_eq!(tight.decode_to_relay(text.as_bytes()), Err(DecodeError::TooLarge { size, limit }));
-    assert_eq!(tight.encode_to_relay(&message), Err(EncodeError::TooLarge { size, limit }));
+    assert_eq!(
+        tight.decode_to_relay(text.as_bytes()),
+        Err(DecodeError::TooLarge { bytes: size, limit })
+    );
+    assert_eq!(tight.encode_to_relay(&message), Err(EncodeError::TooLarge { bytes: size, limit }));
 }
 
 #[test]

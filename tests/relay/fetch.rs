@@ -25,9 +25,9 @@ fn five_events_in_one_second_are_all_fetched_or_reported_incomplete() {
     for (cap, hints, count, outcome) in [
         (usize::MAX, true, 5, "1 Complete"),
         // Without a hint, this looks just like a relay whose cap is five.
-        (usize::MAX, false, 5, "1 MoreMayExist"),
-        (2, true, 2, "1 MoreMayExist"),
-        (2, false, 2, "1 MoreMayExist"),
+        (usize::MAX, false, 5, "1 CutShort"),
+        (2, true, 2, "1 CutShort"),
+        (2, false, 2, "1 CutShort"),
     ] {
         let mut rig = Rig::new(|config| config.page_size = 2);
         (rig.stored, rig.cap, rig.gives_hints) = ((0..5).map(note).collect(), cap, hints);
@@ -50,7 +50,7 @@ fn paging_stops_at_its_cap_and_says_so() {
     rig.stored = (0..9).map(|n| dated(-n, 0)).collect();
     rig.fetch(1, &["{}"]);
     assert_eq!(rig.events(), rig.stored[..3]);
-    assert_eq!(rig.news(), ["1 MoreMayExist"]);
+    assert_eq!(rig.news(), ["1 CutShort"]);
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn each_relay_has_its_own_outcome_and_a_signature_is_checked_once() {
             client.handle_input(at_ms(0), Input::Fetch { relay, request: RequestId(1), filters });
         let [Action::Connect { link, .. }] = actions[..] else { panic!("{actions:?}") };
         let Some(ms) = answers_at else { continue };
-        let actions = client.handle_input(at_ms(0), Input::Connected { link });
+        let actions = client.handle_input(at_ms(0), Input::LinkUp { link });
         let [Action::Send { message, .. }] = &actions[..] else { panic!("{actions:?}") };
         let id = message.split(',').nth(1).unwrap();
         let event = format!(r#"["EVENT",{id},{}]"#, note(1).as_json());
@@ -141,7 +141,7 @@ fn each_relay_has_its_own_outcome_and_a_signature_is_checked_once() {
     }
     client.handle_input_into(at_ms(10_000), Input::Tick, &mut told);
     let outcomes = told.iter().filter_map(|action| match action {
-        Action::Event { relay, .. } => Some(format!("{relay} event")),
+        Action::Deliver { relay, .. } => Some(format!("{relay} event")),
         Action::Fetched { relay, outcome, .. } => Some(format!("{relay} {outcome:?}")),
         _ => None,
     });
@@ -174,7 +174,7 @@ proptest! {
         if news == ["1 Complete"] {
             prop_assert_eq!(events, expected);
         } else {
-            prop_assert_eq!(news, ["1 MoreMayExist"]);
+            prop_assert_eq!(news, ["1 CutShort"]);
             let most_ties = dates.iter().map(|a| dates.iter().filter(|b| a == *b).count()).max();
             let fewest_in_doubt = if hints { cap } else { 2 };
             prop_assert!(most_ties.unwrap() >= fewest_in_doubt);

@@ -1,6 +1,6 @@
 //! Connecting, probing and backing off.
 
-use nostr_sansio::relay::client::{Client, CloseReason, Config, Input};
+use nostr_sansio::relay::client::{Client, Config, DisconnectReason, Input};
 use nostr_sansio::{Machine, Seed};
 
 use crate::rig::Rig;
@@ -14,10 +14,10 @@ fn a_quiet_socket_is_probed_and_a_dead_one_replaced() {
     let old = rig.link.unwrap();
     rig.answers = 0;
     rig.wait(70_000);
-    assert_eq!(rig.closes, [(190_000, CloseReason::Unresponsive)]);
+    assert_eq!(rig.closes, [(190_000, DisconnectReason::Unresponsive)]);
     rig.answers = usize::MAX;
     rig.wait(500);
-    rig.input(Input::Disconnected { link: old });
+    rig.input(Input::LinkDown { link: old });
     assert_eq!(rig.news(), ["1 caught up", "1 interrupted", "1 caught up"]);
 }
 
@@ -49,7 +49,7 @@ fn an_unused_connection_is_closed_and_nothing_remains() {
     let mut rig = Rig::new(|_| {});
     rig.fetch(1, &["{}"]);
     rig.wait(600_000);
-    assert_eq!(rig.closes, [(60_000, CloseReason::Unused)]);
+    assert_eq!(rig.closes, [(60_000, DisconnectReason::Unused)]);
     assert_eq!((rig.client.retained_state(), rig.client.next_deadline()), Default::default());
 }
 

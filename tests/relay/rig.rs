@@ -21,7 +21,7 @@ pub struct Rig {
     pub told: Vec<Action>,
     pub sent: Vec<ToRelay>,
     pub connects: Vec<u64>,
-    pub closes: Vec<(u64, CloseReason)>,
+    pub closes: Vec<(u64, DisconnectReason)>,
     pub stored: Vec<VerifiedEvent>,
     pub cap: usize,
     pub gives_hints: bool,
@@ -85,11 +85,11 @@ impl Rig {
                 self.open.clear();
                 self.link = (!self.is_down).then_some(link);
                 inputs.push_back(match self.is_down {
-                    true => Input::Disconnected { link },
-                    false => Input::Connected { link },
+                    true => Input::LinkDown { link },
+                    false => Input::LinkUp { link },
                 });
             }
-            Action::Close { reason, .. } => {
+            Action::Disconnect { reason, .. } => {
                 self.link = None;
                 self.closes.push((self.ms, reason));
             }
@@ -127,7 +127,7 @@ impl Rig {
                 replies
             }
             ToRelay::Event(event) => {
-                vec![ToClient::Ok { id: event.id(), accepted: true, reason: Reason::none() }]
+                vec![ToClient::Ok { event_id: event.id(), accepted: true, reason: Reason::none() }]
             }
             ToRelay::Close(subscription) => {
                 self.open.remove(&subscription);
@@ -166,7 +166,7 @@ impl Rig {
 
     pub fn drop_link(&mut self) {
         if let Some(link) = self.link.take() {
-            self.input(Input::Disconnected { link });
+            self.input(Input::LinkDown { link });
         }
     }
 
@@ -199,7 +199,7 @@ impl Rig {
     pub fn events(&mut self) -> Vec<VerifiedEvent> {
         let mut events = vec![];
         self.told.retain(|action| {
-            let Action::Event { event, .. } = action else { return true };
+            let Action::Deliver { event, .. } = action else { return true };
             events.push(event.clone());
             false
         });
@@ -215,7 +215,7 @@ impl Rig {
             Action::CaughtUp { request, .. } => format!("{request} gap"),
             Action::Interrupted { request, .. } => format!("{request} interrupted"),
             Action::Ended { request, failure, .. } => format!("{request} ended {failure:?}"),
-            Action::BadMessage { fault, .. } => format!("bad: {fault}"),
+            Action::BadMessage { error, .. } => format!("bad: {error}"),
             Action::Notice { text, .. } => format!("notice: {text}"),
             Action::Ready { .. } => "ready".into(),
             other => format!("{other:?}"),

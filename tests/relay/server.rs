@@ -20,8 +20,8 @@ impl Desk {
         let mut config = Config::default();
         adjust(&mut config);
         let mut desk = Self { server: Server::new(config, Seed::insecure(1)).unwrap(), ms: 0 };
-        desk.input(Input::Connected { link: A });
-        desk.input(Input::Connected { link: B });
+        desk.input(Input::LinkUp { link: A });
+        desk.input(Input::LinkUp { link: B });
         desk
     }
 
@@ -63,7 +63,7 @@ impl Desk {
 fn sent(actions: Vec<Action>) -> Vec<String> {
     let text = |action| match action {
         Action::Send { message, .. } => Some(message),
-        Action::Close { link, reason, .. } => Some(format!("close {link}: {reason}")),
+        Action::Disconnect { link, reason, .. } => Some(format!("close {link}: {reason}")),
         _ => None,
     };
     actions.into_iter().filter_map(text).collect()
@@ -196,7 +196,7 @@ fn one_clients_limits_do_not_touch_another() {
     assert_eq!(second, [r#"["CLOSED","t","rate-limited: too many subscriptions"]"#]);
     assert!(sent(desk.say(A, &publish(&note(1))))[0].contains("rate-limited: slow down"));
     desk.req(B, "{}");
-    let third = sent(desk.input(Input::Connected { link: LinkId(3) }));
+    let third = sent(desk.input(Input::LinkUp { link: LinkId(3) }));
     assert_eq!(third, ["close 3: too many clients"]);
 }
 
@@ -208,7 +208,7 @@ fn the_owner_hears_once_of_every_end() {
         &|desk, _| desk.say(A, r#"["CLOSE","s"]"#),
         &|desk, _| desk.say(A, r#"["REQ","s",{}]"#),
         &|desk, _| desk.say(A, r#"["REQ","s",7]"#),
-        &|desk, _| desk.input(Input::Disconnected { link: A }),
+        &|desk, _| desk.input(Input::LinkDown { link: A }),
         &|desk, _| desk.wait(30_000),
         &|desk, request| desk.input(Input::End { request, reason: reason() }),
     ];
@@ -276,7 +276,7 @@ fn an_event_reaches_just_its_own_among_ten_thousand_subscribers() {
     let mut server = Server::new(Config::default(), Seed::insecure(1)).unwrap();
     let mut handle = |input| server.handle_input(at_ms(0), input);
     for link in (0..10_000).map(LinkId) {
-        handle(Input::Connected { link });
+        handle(Input::LinkUp { link });
         let message = format!(r##"["REQ","s",{{"#t":["{}"],"limit":0}}]"##, link.0 % 2).into();
         handle(Input::Received { link, message });
     }

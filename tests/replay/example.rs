@@ -32,7 +32,7 @@ fn any_method_and_path_works_and_a_large_body_streams() {
         ("PUT", "/upload", &large),
     ] {
         let url = format!("https://{HOST}{target}");
-        let header = sign(token(method, &url, unix_now()).body(BodyHash::of(body)));
+        let header = sign(token(method, &url, unix_now()).with_body(BodyHash::of(body)));
         let headers = [("Host", "ACME.example:443"), ("Authorization", &header)];
         let send = |body| pod.connect().send(&format!("{method} {target}"), &headers, body);
         assert_eq!([send("other").status, send(body).status], [401, 200], "{method}");

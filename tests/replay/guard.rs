@@ -17,8 +17,8 @@ fn verdicts(guard: &mut ReplayGuard, now: Now, input: Input) -> Vec<Verdict> {
     let actions = guard.handle_input(now, input);
     guard.check_invariants();
     let verdict = |action| match action {
-        Action::Admit { id, .. } => (id.0, Ok(())),
-        Action::Reject { id, reason, .. } => (id.0, Err(reason)),
+        Action::Admit { request: id, .. } => (id.0, Ok(())),
+        Action::Reject { request: id, reason, .. } => (id.0, Err(reason)),
         other => panic!("not a verdict: {other:?}"),
     };
     actions.into_iter().map(verdict).collect()
@@ -30,7 +30,8 @@ fn submit(
     id: u64,
     request: Request,
 ) -> Result<(Ticket, Claim), Refusal> {
-    let actions = guard.handle_input(at_ms(ms), Input::Request { id: RequestId(id), request });
+    let actions =
+        guard.handle_input(at_ms(ms), Input::Request { request: RequestId(id), http: request });
     guard.check_invariants();
     match <[Action; 1]>::try_from(actions).unwrap() {
         [Action::Claim { ticket, claim, .. }] => Ok((ticket, claim)),
@@ -216,8 +217,8 @@ fn a_recording_replays_and_deserialising_validates() {
         assert_eq!(through_json(&actions), live.handle_input(at_ms(0), input));
         actions
     };
-    step(Input::Request { id: RequestId(1), request: get([0xff]) });
-    let actions = step(Input::Request { id: RequestId(2), request: signed_get(0, EPOCH) });
+    step(Input::Request { request: RequestId(1), http: get([0xff]) });
+    let actions = step(Input::Request { request: RequestId(2), http: signed_get(0, EPOCH) });
     let [Action::Claim { ticket, .. }] = actions[..] else { panic!("{actions:?}") };
     assert!(matches!(
         step(Input::Answer { ticket, result: Ok(FRESH) })[..],

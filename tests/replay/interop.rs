@@ -39,7 +39,7 @@ fn the_nostr_crate() {
         assert_admitted_then_refused(&pod, &method, &header, body, &keys.public_key().to_hex());
     }
 
-    let ours = sign(token("POST", URL, unix_now()).body(BodyHash::of(BODY)));
+    let ours = sign(token("POST", URL, unix_now()).with_body(BodyHash::of(BODY)));
     let now = Timestamp::from_secs(unix_now());
     let author = verify_auth_header(&ours, &url, HttpMethod::POST, now, Some(BODY.as_bytes()));
     assert_eq!(author.unwrap(), common::public_key(1));
@@ -63,7 +63,7 @@ fn the_npm_package_nostr_tools() {
         assert_admitted_then_refused(&pod, &method.to_uppercase(), header, body, key);
     }
 
-    let ours = sign(token("POST", URL, unix_now()).body(BodyHash::of(BODY)));
+    let ours = sign(token("POST", URL, unix_now()).with_body(BodyHash::of(BODY)));
     let author = nostr_tools(&["verify", "POST", URL, BODY, &ours]);
     assert_eq!(author, Ok(common::public_key(1).to_hex()));
     let error = nostr_tools(&["verify", "POST", URL, r#"{"name":"ink"}"#, &ours]).unwrap_err();

@@ -113,7 +113,7 @@ impl World<'_> {
             Happening::Request(n) => {
                 let Use { pod, token, .. } = self.scenario.uses[n];
                 let request = REQUESTS[token].clone();
-                self.step(pod, Input::Request { id: RequestId(n as u64), request });
+                self.step(pod, Input::Request { request: RequestId(n as u64), http: request });
             }
             Happening::Claim(n, ticket, claim) => {
                 let Use { pod, answer_delay, is_garbled, .. } = self.scenario.uses[n];
@@ -154,14 +154,14 @@ impl World<'_> {
         let now = self.clock(pod, self.ms);
         for action in self.guards[pod].handle_input(now, input) {
             match action {
-                Action::Claim { id, ticket, claim, .. } => {
+                Action::Claim { request: id, ticket, claim, .. } => {
                     let n = id.0 as usize;
                     if let Some(delay) = self.scenario.uses[n].claim_delay {
                         self.schedule(self.ms + delay, Happening::Claim(n, ticket, claim));
                     }
                 }
-                Action::Admit { id, .. } => self.verdicts[id.0 as usize].push(true),
-                Action::Reject { id, .. } => self.verdicts[id.0 as usize].push(false),
+                Action::Admit { request: id, .. } => self.verdicts[id.0 as usize].push(true),
+                Action::Reject { request: id, .. } => self.verdicts[id.0 as usize].push(false),
                 other => panic!("unexpected {other:?}"),
             }
         }

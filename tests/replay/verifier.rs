@@ -206,7 +206,7 @@ fn our_tokens_carry_a_nonce_and_an_outside_signer_can_sign_them() {
     assert_ne!(ids[0], ids[1]);
 
     let token = Token::new("GET", URL, NOW, [0xab; 16]);
-    let unsigned = token.unsigned(common::public_key(1));
+    let unsigned = token.into_unsigned(common::public_key(1));
     let id = unsigned.compute_id();
     let signature = common::SECP.sign_schnorr_no_aux_rand(id.as_bytes(), &common::keypair(1));
     let event = unsigned.add_signature(signature.to_string().parse().unwrap()).unwrap();

@@ -100,7 +100,9 @@ fn only_the_open_page_counts() {
 
 #[test]
 fn bad_bounds_name_the_field() {
-    let field = |json, max| HistoryCursor::new(SOURCE, filter(json), max, NOW).unwrap_err().field();
+    let field = |json, max| {
+        HistoryCursor::new(SOURCE, filter(json), max, NOW).unwrap_err().field().to_owned()
+    };
     assert_eq!(field(r#"{"limit":0}"#, 10), "limit");
     assert_eq!(field("{}", 99), "limit");
     assert_eq!(field("{}", 65_537), "max_page_size");

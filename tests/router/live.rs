@@ -46,7 +46,7 @@ fn a_retry_takes_no_input_before_its_source_is_asked() {
 
 #[test]
 fn each_event_comes_once_within_the_window_and_one_close_ends_all() {
-    let mut harness = Harness::with([1, 2].map(relay), |config| config.dedup_window = 2);
+    let mut harness = Harness::with([1, 2].map(relay), |config| config.max_remembered_events = 2);
     let opened = harness.subscribe(r#"{"limit":9}"#, false);
     assert!(matches!(&opened[0], Action::Subscribe { filters, .. } if filters[0].limit == Some(0)));
     harness.feed(1, [0, 1].map(note));
@@ -54,7 +54,7 @@ fn each_event_comes_once_within_the_window_and_one_close_ends_all() {
     assert_eq!(harness.delivered, [0, 1, 2, 0].map(note));
 
     let attempt = harness.attempts[&1];
-    harness.send(Input::Close { request: REQUEST });
+    harness.send(Input::Cancel { request: REQUEST });
     assert!(harness.attempts.is_empty());
     assert_eq!(harness.send(Input::Events { attempt, events: vec![note(3)] }), []);
     harness.assert_idle();
@@ -104,7 +104,7 @@ fn retries_back_off_until_a_source_stays_up() {
         harness.ms += uptime * 1_000;
         harness.fail(1);
     }
-    assert_eq!(harness.send(Input::Close { request: REQUEST }), [], "no source holds anything");
+    assert_eq!(harness.send(Input::Cancel { request: REQUEST }), [], "no source holds anything");
     harness.assert_idle();
 }
 

@@ -81,7 +81,7 @@ fn any_input() -> impl Strategy<Value = Input> {
         }),
         2 => (request(), event())
             .prop_map(|(request, event)| Input::Publish { request, event, origin: None }),
-        2 => request().prop_map(|request| Input::Close { request }),
+        2 => request().prop_map(|request| Input::Cancel { request }),
         8 => (attempt(), vec(event(), 0..20))
             .prop_map(|(attempt, events)| Input::Events { attempt, events }),
         4 => (0..4_u64, event())
@@ -128,14 +128,14 @@ proptest! {
     ) {
         let mut harness = Harness::with([0, 1, 2].map(relay), |config| {
             (config.max_requests, config.max_publishes, config.max_held_events) = (3, 1, 2);
-            (config.max_fetch_events, config.dedup_window) = (3, 4);
+            (config.max_fetch_events, config.max_remembered_events) = (3, 4);
         });
         for (wait, input) in steps {
             harness.ms += wait;
             harness.send(input);
         }
         for request in (0..4).map(RequestId) {
-            harness.send(Input::Close { request });
+            harness.send(Input::Cancel { request });
         }
         harness.assert_idle();
     }

@@ -105,7 +105,7 @@ fn a_source_that_hangs_is_named_at_the_deadline() {
     harness.send(Input::Events { attempt: hung, events: notes });
     harness.send(Input::Fetched { attempt: hung, outcome: Complete });
     assert_eq!(harness.router.retained_state().fetched_events, 0);
-    assert_eq!(harness.send(Input::Close { request: REQUEST }).len(), 3);
+    assert_eq!(harness.send(Input::Cancel { request: REQUEST }).len(), 3);
     harness.assert_idle();
 }
 
@@ -227,7 +227,7 @@ fn roles_rules_and_context_choose_the_sources() {
         query.context.source = source.map(SourceId);
         harness.ask(query);
         let asked = harness.asked();
-        harness.send(Input::Close { request: REQUEST });
+        harness.send(Input::Cancel { request: REQUEST });
         asked
     };
     assert_eq!(asked(None, None, None), [1]);
@@ -265,7 +265,7 @@ fn requests_past_a_limit_are_refused_and_busy_is_followed_by_ready() {
     let refusals = [1, 1, 2, 3].map(|request| refusal(request, query("{}")));
     assert_eq!(refusals, [None, Some(Refusal::InUse), None, Some(Refusal::Busy)]);
     assert_eq!(harness.answer(1, &[], Complete).last(), Some(&Action::Ready));
-    assert!(!harness.send(Input::Close { request: REQUEST }).contains(&Action::Ready));
+    assert!(!harness.send(Input::Cancel { request: REQUEST }).contains(&Action::Ready));
 }
 
 #[test]
@@ -273,9 +273,9 @@ fn bad_config_names_the_field() {
     let field = |change: fn(&mut Config)| {
         let mut config = Config::default();
         change(&mut config);
-        Router::new(config, Seed::insecure(1)).unwrap_err().field()
+        Router::new(config, Seed::insecure(1)).unwrap_err().field().to_owned()
     };
-    assert_eq!(field(|config| config.dedup_window = 0), "dedup_window");
+    assert_eq!(field(|config| config.max_remembered_events = 0), "max_remembered_events");
     assert_eq!(field(|config| config.routes = vec![relay(1).with_dataset("")]), "routes");
     assert_eq!(field(|config| config.max_retry_delay = Duration::ZERO), "max_retry_delay");
 }

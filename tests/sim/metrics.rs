@@ -118,7 +118,7 @@ fn an_impossible_scenario_names_its_field() {
         let mut scenario = line(3);
         spoil(&mut scenario);
         match Simulation::new(&scenario).run() {
-            Err(Error::Config(error)) => error.field(),
+            Err(Error::Config(error)) => error.field().to_owned(),
             other => panic!("{other:?}"),
         }
     };

@@ -69,7 +69,7 @@ fn traces_of_version_1_open_and_step() {
         trace.steps().last().unwrap().map(|last| (last.now, last.input)).unwrap()
     }
     let last = check::<Mesh>(include_bytes!("v1/mesh.jsonl"), 14);
-    assert_eq!(last, (at_ms(516), Input::LinkDown(nostr_sansio::LinkId(102))));
+    assert_eq!(last, (at_ms(516), Input::LinkDown { link: nostr_sansio::LinkId(102) }));
     check::<Provider>(include_bytes!("v1/provider.jsonl"), 6);
     check::<Router>(include_bytes!("v1/router.jsonl"), 4);
     check::<ReplayGuard>(include_bytes!("v1/replay_guard.jsonl"), 4);
@@ -158,7 +158,7 @@ fn other_files_are_refused_by_type() {
         assert_eq!(replay(other).unwrap_err(), TraceError::NotATrace);
     }
     let newer = replay(r#"{"format":"nostr-sansio-trace","version":2,"else":[]}"#).unwrap_err();
-    assert!(matches!(newer, TraceError::NewerVersion { version: 2, .. }));
+    assert!(matches!(newer, TraceError::UnknownVersion(2)));
     let wrong = replay(scenes::router().text).unwrap_err();
     assert_eq!(wrong.to_string(), "the trace is of `router`, not of `mesh`");
     let refused = replay(configured(&text, "max_peers", json!(0))).unwrap_err();

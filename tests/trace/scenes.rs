@@ -91,7 +91,7 @@ pub fn mesh() -> Recording<Mesh> {
     mesh.receive(4, mesh::Config::default().envelope.encode(&want).unwrap());
     mesh.input(mesh::Input::Publish { request: RequestId(1), event: note(1) });
     mesh.receive(2, [b"\xff", HOSTILE.as_bytes()].concat());
-    mesh.input(mesh::Input::LinkDown(LinkId(102))); // Step 14.
+    mesh.input(mesh::Input::LinkDown { link: LinkId(102) }); // Step 14.
     mesh
 }
 
@@ -111,14 +111,14 @@ pub fn router() -> Recording<Router> {
 
 /// Peer 9 serves `note(1)`, and a client that has subscribed gets it. Both are on a link 5.
 pub fn provider() -> Recording<Provider> {
-    use provider::Input::{Client, Mesh};
+    use provider::Input::{Mesh, Server};
     let mut config = provider::Config::new(provider::Mode::Router);
     (config.mesh, config.server) = (Some(Default::default()), Some(Default::default()));
     let (mut provider, link, event) = (Recording::<Provider>::new(config), LinkId(5), note(1));
     let (peer, dialect, policy) = (PeerId(9), Dialect::Array, LinkPolicy::default());
     provider.input(Mesh(mesh::Input::LinkUp { link, peer, dialect, policy }));
-    provider.input(Client(server::Input::Connected { link }));
-    provider.input(Client(server::Input::Received { link, message: r#"["REQ","a",{}]"#.into() }));
+    provider.input(Server(server::Input::LinkUp { link }));
+    provider.input(Server(server::Input::Received { link, message: r#"["REQ","a",{}]"#.into() }));
     provider.at_deadline(provider::Input::Tick);
     for record in [inv(&event), frame(&event)] {
         provider.input(Mesh(mesh::Input::Record { link, record: record.into() }));
@@ -138,7 +138,7 @@ pub fn guard() -> Recording<ReplayGuard> {
     let request = Request::new(tenant, "GET", "/me", header, BodyHash::EMPTY);
     let fresh = Mark::Fresh { remembers_since: Timestamp::from_secs(0) };
     for (id, mark) in [(RequestId(1), fresh), (RequestId(2), Mark::Seen)] {
-        let actions = guard.input(replay::Input::Request { id, request: request.clone() });
+        let actions = guard.input(replay::Input::Request { request: id, http: request.clone() });
         let replay::Action::Claim { ticket, .. } = actions[0] else { panic!("{actions:?}") };
         guard.input(replay::Input::Answer { ticket, result: Ok(mark) });
     }
@@ -153,7 +153,7 @@ pub fn relay_client() -> Recording<client::Client> {
     let actions =
         client.input(client::Input::Publish { relay, request: RequestId(1), event: note(1) });
     let client::Action::Connect { link, .. } = actions[0] else { panic!("{actions:?}") };
-    client.input(client::Input::Connected { link });
+    client.input(client::Input::LinkUp { link });
     let message = format!(r#"["OK","{}",true,""]"#, note(1).id()).into();
     client.input(client::Input::Received { link, message });
     client
@@ -162,7 +162,7 @@ pub fn relay_client() -> Recording<client::Client> {
 /// The client on link 5 publishes `note(1)`.
 pub fn relay_server() -> Recording<server::Server> {
     let (mut server, link) = (Recording::<server::Server>::new(Default::default()), LinkId(5));
-    server.input(server::Input::Connected { link });
+    server.input(server::Input::LinkUp { link });
     let message = format!(r#"["EVENT",{}]"#, note(1).as_json()).into();
     let actions = server.input(server::Input::Received { link, message });
     let server::Action::Publish { request, .. } = actions[0] else { panic!("{actions:?}") };

@@ -41,8 +41,8 @@ fn it_shows_the_pause_and_the_lost_link_that_kept_an_event_away() {
     (1..=2).for_each(|peer| mesh.connect(peer, Dialect::Array));
     mesh.input(Input::PauseFetching);
     mesh.offer(1, &note(1));
-    mesh.input(Input::LinkDown(LinkId(102)));
-    mesh.input(Input::LinkDown(LinkId(101)));
+    mesh.input(Input::LinkDown { link: LinkId(102) });
+    mesh.input(Input::LinkDown { link: LinkId(101) });
     let (summary, steps) = why(&mesh.text, &note(1));
     assert_eq!(summary, ["offered by: peer 1 (step 4)", "not delivered in this trace"]);
     assert_eq!(steps, [3, 4, 6]);

@@ -2,7 +2,7 @@
 
 use nostr_sansio::wire::compact::{Codec, MAX_BATCH, Marker, Message, Offer};
 use nostr_sansio::wire::{Inventory, WireError, envelope};
-use nostr_sansio::{Bytes, EventId, Kind, PublicKey, VerifiedEvent};
+use nostr_sansio::{Bytes, EventId, Kind, PublicKey, SubscriptionId, VerifiedEvent};
 use proptest::prelude::*;
 use serde_json::Value;
 
@@ -46,15 +46,16 @@ fn message(case: &Value, event: VerifiedEvent) -> Message {
         "sync" => Message::Sync {
             session: number(&case["session"]),
             events: number(&case["events"]),
-            subscription: subscription(),
+            subscription: SubscriptionId::new(subscription()),
             payload: hex(&case["payload"]),
         },
         "sync_reply" => {
             Message::SyncReply { session: number(&case["session"]), payload: hex(&case["payload"]) }
         }
-        "end_of_replay" => {
-            Message::EndOfReplay { subscription: subscription(), refused: case["refused"] == true }
-        }
+        "end_of_replay" => Message::EndOfReplay {
+            subscription: SubscriptionId::new(subscription()),
+            refused: case["refused"] == true,
+        },
         "ignorable" => Message::Ignorable {
             record_type: number(&case["record_type"]) as u8,
             body: hex(&case["body"]),
@@ -101,9 +102,10 @@ fn limits_hold_at_their_edges() {
 
     // Its record is a sixth of its JSON, and the limit is on the JSON.
     let escapes = event(1, 1, 5, &[], &"\u{1}".repeat(20_000));
-    let record = Codec::new(escapes.size()).encode(&Message::Event(escapes.clone())).unwrap();
-    assert!(Codec::new(escapes.size()).decode(&record).is_ok());
-    let smaller = Codec::new(escapes.size() - 1);
+    let record =
+        Codec::for_events_up_to(escapes.size()).encode(&Message::Event(escapes.clone())).unwrap();
+    assert!(Codec::for_events_up_to(escapes.size()).decode(&record).is_ok());
+    let smaller = Codec::for_events_up_to(escapes.size() - 1);
     assert!(matches!(smaller.decode(&record), Err(WireError::TooLarge { .. })));
     assert!(matches!(smaller.encode(&Message::Event(escapes)), Err(WireError::TooLarge { .. })));
 }

@@ -145,7 +145,7 @@ impl Node for Rival {
                 self.peers.push(MeshPeer::new(peer.to_string()));
                 self.mesh.replay_cached_to_peer(&peer.to_string(), now_ms)
             }
-            Input::LinkDown(link) => {
+            Input::LinkDown { link } => {
                 if let Some(name) = self.peer_on.remove(&link).map(|peer| peer.to_string()) {
                     self.link_to.remove(&name);
                     self.peers.retain(|peer| peer.id != name);

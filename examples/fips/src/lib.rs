@@ -7,6 +7,8 @@ pub mod clock;
 #[path = "../../shared/driver.rs"]
 pub mod driver;
 pub mod endpoint;
+#[path = "../../shared/lines.rs"]
+pub mod lines;
 #[path = "../../shared/publisher.rs"]
 pub mod publisher;
 #[path = "../../node/report.rs"]

@@ -66,8 +66,8 @@ async fn main() -> anyhow::Result<()> {
 
     let mut interrupts = signal(SignalKind::interrupt())?;
     let (endpoint, address) = endpoint::bind(&identity, args.listen, &args.connect).await?;
-    let max_record_bytes = mesh.max_record_bytes(Dialect::Array);
-    let links = Links::start(endpoint.clone(), Dialect::Array, max_record_bytes).await?;
+    
+    let links = Links::start(endpoint.clone(), Dialect::Array, mesh.config()).await?;
     let mut awaited: BTreeSet<PeerId> =
         args.connect.iter().map(|neighbour| links.peer_id(&neighbour.identity)).collect();
     let (mut driver, mut report) = (Driver::new(mesh, links), Report::default());

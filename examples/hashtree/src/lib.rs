@@ -142,3 +142,7 @@ impl<S: Store> HashtreeSource<S> {
 fn failure(attempt: AttemptId, error: &NostrEventStoreError) -> router::Input {
     router::Input::Failed { attempt, reason: Excerpt::new(error) }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/adapters.md")]
+struct Manual;

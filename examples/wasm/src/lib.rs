@@ -29,7 +29,7 @@ impl Mesh {
         let now = from_str(now).map_err(refusal)?;
         let (snapshot, skipped) = Snapshot::decode(stored.as_bytes())?;
         let skipped = Vec::from_iter(skipped.iter().map(ToString::to_string));
-        Ok(to_string(&(self.0.handle_input(now, Input::Seed(snapshot)), skipped))?)
+        Ok(to_string(&(self.0.handle_input(now, Input::Restore(snapshot)), skipped))?)
     }
 
     pub fn snapshot(&self) -> String {
@@ -41,7 +41,7 @@ impl Mesh {
     }
 
     pub fn max_record_bytes(&self, dialect: &str) -> Result<usize, JsError> {
-        Ok(self.0.max_record_bytes(from_str(dialect).map_err(refusal)?))
+        Ok(self.0.config().max_record_bytes(from_str(dialect).map_err(refusal)?))
     }
 
     pub fn config(&self) -> Result<String, JsError> {

@@ -14,7 +14,7 @@ pub fn standard_order(a: &VerifiedEvent, b: &VerifiedEvent) -> Ordering {
     Position::of(a).cmp(&Position::of(b))
 }
 
-/// Whether `event` replaces `other`: they have one [`Address`], and `event` is later or, within
+/// Whether `event` replaces `other`: they have one kind, author and `d` tag, and `event` is later or, within
 /// one second, has the lower ID.
 pub fn supersedes(event: &VerifiedEvent, other: &VerifiedEvent) -> bool {
     standard_order(event, other).is_lt()
@@ -52,7 +52,7 @@ impl Position {
 
 /// What all versions of a replaceable or addressable event share.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Address {
+pub(crate) struct Address {
     pub(super) author: PublicKey,
     kind: u16,
     /// Escaped as in canonical JSON.
@@ -62,7 +62,7 @@ pub struct Address {
 impl Address {
     /// Kind and author for kinds 0, 3 and 10000 to 19999. For 30000 to 39999, also the value of
     /// the first `d` tag, which is empty if there is none. Other kinds have no address.
-    pub fn of(event: &VerifiedEvent) -> Option<Self> {
+    pub(crate) fn of(event: &VerifiedEvent) -> Option<Self> {
         let kind = event.kind().as_u16();
         let identifier = if has_identifier(kind)? {
             let first = event.tags().find(|tag| tag.escaped_name() == "d");

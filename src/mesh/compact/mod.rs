@@ -117,7 +117,7 @@ impl Mesh {
     ) -> Result<(), Offence> {
         let link = self.peers.touch_link(peer).ok_or(Offence::OutOfTurn)?;
         let session = link.session.as_mut().ok_or(Offence::OutOfTurn)?;
-        match Codec::new(self.config.max_event_bytes).parse(record)? {
+        match Codec::for_events_up_to(self.config.max_event_bytes).parse(record)? {
             Parsed::Offer(offers) => {
                 session.credit.spend(offers.len())?;
                 offers.for_each(|o| self.on_offer(step, peer, o.inventory, Some(o.author_hint)));
@@ -196,5 +196,5 @@ impl Mesh {
 pub(super) const NEGENTROPY_FRAME_BYTES: u64 = 60_000;
 
 pub(super) fn bad_negentropy(error: negentropy::Error) -> Offence {
-    WireError::Syntax(crate::Excerpt::new(format_args!("negentropy: {error}"))).into()
+    WireError::Syntax(crate::error::Excerpt::new(format_args!("negentropy: {error}"))).into()
 }

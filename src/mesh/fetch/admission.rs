@@ -76,7 +76,7 @@ impl Mesh {
         match verdict {
             Verdict::Verified(event) => self.accept(step, arrival, event),
             Verdict::Invalid(error) => self.reject(step, arrival, WireError::from(error).into()),
-            Verdict::Dismissed => self.dismiss(step, arrival.id),
+            Verdict::Dismissed => self.dismiss(step.now, arrival.id),
         }
     }
 

@@ -10,6 +10,7 @@ use crate::mesh::evidence::LATELY;
 use crate::mesh::flow::Pace;
 use crate::mesh::send::Origin;
 use crate::mesh::{Action, Admission, Mesh, Offence, Step};
+use crate::time::Instant;
 use crate::wire::compact::PackedEvent;
 use crate::wire::{WireError, envelope};
 
@@ -193,7 +194,7 @@ impl Mesh {
             self.sending(step).note_has(peer, seq);
             self.spread(step, seq, Origin::Peer);
         } else if is_new {
-            self.dismiss(step, id);
+            self.dismiss(step.now, id);
             let grace = self.interests.narrowed_at().map(|at| at + self.config.route_ttl);
             if !is_match && !was_asked && grace.is_none_or(|grace| step.now >= grace) {
                 self.charge(step, peer, Some(id), Offence::OutsideSubscriptions);
@@ -201,8 +202,8 @@ impl Mesh {
         }
     }
 
-    pub(super) fn dismiss(&mut self, step: &mut Step<'_>, id: EventId) {
-        self.dismissed.insert(step.now, id, ());
+    pub(in crate::mesh) fn dismiss(&mut self, now: Instant, id: EventId) {
+        self.dismissed.insert(now, id, ());
         self.cancel_fetch(id);
     }
 

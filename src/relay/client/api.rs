@@ -25,7 +25,7 @@ pub enum Input {
     /// The deadline has come.
     Tick,
     /// The connection of an [`Action::Connect`] is open.
-    Connected {
+    LinkUp {
         /// The connection.
         link: LinkId,
     },
@@ -38,12 +38,12 @@ pub enum Input {
         message: Bytes,
     },
     /// A connection has ended, or could not be opened.
-    Disconnected {
+    LinkDown {
         /// The connection.
         link: LinkId,
     },
     /// Asks for stored events, page after page, until each filter has its `limit` or the relay has
-    /// no more. Any number of [`Action::Event`] and one [`Action::Fetched`] follow.
+    /// no more. Any number of [`Action::Deliver`] and one [`Action::Fetched`] follow.
     Fetch {
         /// Whom to ask.
         relay: SourceId,
@@ -92,9 +92,10 @@ pub enum Input {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[must_use = "the driver must carry out the action"]
 #[non_exhaustive]
 pub enum Action {
-    /// Open a WebSocket, and answer with [`Input::Connected`] or [`Input::Disconnected`].
+    /// Open a WebSocket, and answer with [`Input::LinkUp`] or [`Input::LinkDown`].
     #[non_exhaustive]
     Connect {
         /// The relay.
@@ -114,11 +115,11 @@ pub enum Action {
     },
     /// Close a connection, or stop opening it. The client has forgotten it already.
     #[non_exhaustive]
-    Close {
+    Disconnect {
         /// The connection.
         link: LinkId,
         /// Why.
-        reason: CloseReason,
+        reason: DisconnectReason,
     },
     /// Answer with [`Input::Signed`]. It comes only for a relay that has `authenticate` set.
     #[non_exhaustive]
@@ -132,7 +133,7 @@ pub enum Action {
     },
     /// An event that matches a fetch or a subscription, and has not expired. It comes once.
     #[non_exhaustive]
-    Event {
+    Deliver {
         /// The relay that sent it.
         relay: SourceId,
         /// The request that it matches.
@@ -208,7 +209,7 @@ pub enum Action {
         /// The relay.
         relay: SourceId,
         /// What was wrong.
-        fault: Fault,
+        error: Fault,
     },
 }
 
@@ -221,7 +222,7 @@ pub enum FetchOutcome {
     /// Each filter got its `limit`, or all that the relay has.
     Complete,
     /// The relay may hold events that were asked for, and paging cannot reach them.
-    MoreMayExist,
+    CutShort,
     /// It was cut short.
     Failed(Failure),
 }
@@ -287,11 +288,11 @@ pub enum Fault {
 }
 
 /// Why the client closes a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
-pub enum CloseReason {
+pub enum DisconnectReason {
     /// It did not open, or answer a probe, within `connect_timeout`.
     #[error("the relay does not answer")]
     Unresponsive,

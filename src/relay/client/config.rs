@@ -68,9 +68,9 @@ pub struct Config {
     pub idle_timeout: Duration,
     /// The first delay before reconnecting. It doubles each time, and a random part of up to half is
     /// taken off. Default: 500 ms.
-    pub min_backoff: Duration,
+    pub retry_delay: Duration,
     /// The longest delay, and how long a connection must last to reset the delay. Default: 30 s.
-    pub max_backoff: Duration,
+    pub max_retry_delay: Duration,
     /// How often a request is sent again after `auth-required:` on one connection. Default: 2.
     pub max_auth_retries: u8,
 }
@@ -92,8 +92,8 @@ impl Default for Config {
             request_timeout: Duration::from_secs(10),
             connect_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(60),
-            min_backoff: Duration::from_millis(500),
-            max_backoff: Duration::from_secs(30),
+            retry_delay: Duration::from_millis(500),
+            max_retry_delay: Duration::from_secs(30),
             max_auth_retries: 2,
         }
     }
@@ -111,7 +111,7 @@ impl Config {
             ("request_timeout", self.request_timeout.is_zero()),
             ("connect_timeout", self.connect_timeout.is_zero()),
             ("idle_timeout", self.idle_timeout.is_zero()),
-            ("min_backoff", self.min_backoff.is_zero()),
+            ("retry_delay", self.retry_delay.is_zero()),
         ])?;
         let require = ConfigError::require;
         let ids: BTreeSet<SourceId> = self.relays.iter().map(|relay| relay.id).collect();
@@ -119,7 +119,7 @@ impl Config {
         require(self.max_message_bytes >= 1_024, "max_message_bytes", "must be at least 1,024")?;
         let holds = self.max_publish_bytes >= self.max_message_bytes;
         require(holds, "max_publish_bytes", "must be at least `max_message_bytes`")?;
-        let holds = self.max_backoff >= self.min_backoff;
-        require(holds, "max_backoff", "must be at least `min_backoff`")
+        let holds = self.max_retry_delay >= self.retry_delay;
+        require(holds, "max_retry_delay", "must be at least `retry_delay`")
     }
 }

@@ -8,7 +8,8 @@ use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 use nostr::types::Timestamp;
 
-use super::{Action, CloseReason, RelayConfig, Step, Timer};
+use super::{Action, DisconnectReason, RelayConfig, Step, Timer};
+use crate::bounded::backoff;
 use crate::id::{LinkId, SourceId};
 use crate::time::Instant;
 use crate::wire::nip01::{Codec, ToRelay};
@@ -89,11 +90,15 @@ impl Link {
     }
 
     /// Returns why the connection must be closed, if it must.
-    pub(super) fn on_timer(&mut self, step: &mut Step<'_>, is_needed: bool) -> Option<CloseReason> {
+    pub(super) fn on_timer(
+        &mut self,
+        step: &mut Step<'_>,
+        is_needed: bool,
+    ) -> Option<DisconnectReason> {
         match self.state {
             State::Closed | State::BackingOff { .. } => self.enter(step, State::Closed, None),
             State::Connecting(_) | State::Up { is_probing: true, .. } => {
-                return Some(CloseReason::Unresponsive);
+                return Some(DisconnectReason::Unresponsive);
             }
             State::Up { id, since, heard, .. } => {
                 let quiet = step.now.monotonic.duration_since(heard);
@@ -104,7 +109,7 @@ impl Link {
                     self.enter(step, probing, Some(step.config.connect_timeout));
                     self.probe(step);
                 } else {
-                    return Some(CloseReason::Unused);
+                    return Some(DisconnectReason::Unused);
                 }
             }
         }
@@ -118,23 +123,22 @@ impl Link {
     }
 
     /// Forgets the connection. The next one must wait, unless this one was merely unused.
-    pub(super) fn end(&mut self, step: &mut Step<'_>, reason: Option<CloseReason>) {
+    pub(super) fn end(&mut self, step: &mut Step<'_>, reason: Option<DisconnectReason>) {
         let Some(link) = self.id() else { return };
         step.links.remove(&link);
-        step.out.extend(reason.map(|reason| Action::Close { link, reason }));
+        step.out.extend(reason.map(|reason| Action::Disconnect { link, reason }));
         if let State::Up { since, .. } = self.state
-            && step.now.monotonic.duration_since(since) >= step.config.max_backoff
+            && step.now.monotonic.duration_since(since) >= step.config.max_retry_delay
         {
             self.failures = 0;
         }
-        if reason == Some(CloseReason::Unused) {
+        if reason == Some(DisconnectReason::Unused) {
             return self.enter(step, State::Closed, None);
         }
-        let doubled = step.config.min_backoff.saturating_mul(2u32.saturating_pow(self.failures));
-        let ceiling = doubled.min(step.config.max_backoff);
-        let jitter = ceiling / 2_048 * (step.salt.mix(link.0, &[]) % 1_024) as u32;
+        let (config, dice) = (step.config, step.salt.mix(link.0, &[]));
+        let delay = backoff(config.retry_delay, config.max_retry_delay, self.failures, dice);
         self.failures = self.failures.saturating_add(1);
-        self.enter(step, State::BackingOff { was_up: self.is_up() }, Some(ceiling - jitter));
+        self.enter(step, State::BackingOff { was_up: self.is_up() }, Some(delay));
     }
 
     fn enter(&mut self, step: &mut Step<'_>, state: State, timeout: Option<Duration>) {

@@ -25,7 +25,7 @@
 //! while let Some(input) = inputs.pop() {
 //!     for action in client.handle_input(now, input) {
 //!         match action {
-//!             Action::Connect { link, .. } => inputs.push(Input::Connected { link }),
+//!             Action::Connect { link, .. } => inputs.push(Input::LinkUp { link }),
 //!             Action::Send { link, message, .. } => {
 //!                 inputs.extend(empty_relay(&message).map(|message| Input::Received { link, message }))
 //!             }
@@ -52,7 +52,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 pub use self::api::{
-    Action, CloseReason, Failure, Fault, FetchOutcome, Input, PublishOutcome, RetainedState,
+    Action, DisconnectReason, Failure, Fault, FetchOutcome, Input, PublishOutcome, RetainedState,
 };
 pub use self::auth::Challenge;
 pub use self::config::{Config, RelayConfig};
@@ -108,6 +108,10 @@ impl Step<'_> {
 
 impl Client {
     /// A client with no connection. It opens one when a request first needs it.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
         let requests = seed.salt("requests");
@@ -176,9 +180,9 @@ impl Machine for Client {
                 }
                 return;
             }
-            Input::Connected { link }
-            | Input::Received { link, .. }
-            | Input::Disconnected { link } => step.links.get(link),
+            Input::LinkUp { link } | Input::Received { link, .. } | Input::LinkDown { link } => {
+                step.links.get(link)
+            }
             Input::Fetch { relay, .. }
             | Input::Subscribe { relay, .. }
             | Input::Publish { relay, .. }
@@ -209,9 +213,9 @@ fn dispatch(step: &mut Step<'_>, target: Option<&mut Relay>, input: Input) {
             submit(step, target, relay, request, Order::Publish(event));
         }
         (Input::Tick, _) | (_, None) => {}
-        (Input::Connected { .. }, Some(relay)) => relay.on_connected(step),
+        (Input::LinkUp { .. }, Some(relay)) => relay.on_connected(step),
         (Input::Received { message, .. }, Some(relay)) => _ = relay.receive(step, &message),
-        (Input::Disconnected { .. }, Some(relay)) => relay.end_link(step, None),
+        (Input::LinkDown { .. }, Some(relay)) => relay.end_link(step, None),
         (Input::Cancel { request, .. }, Some(relay)) => relay.finish(step, request, None),
         (Input::Signed { request, event, .. }, Some(relay)) => {
             relay.on_signed(step, request, event);

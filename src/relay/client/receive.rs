@@ -11,31 +11,31 @@ use super::relay::Relay;
 use super::request::{Job, ReqId};
 use super::{Action, Fault, FetchOutcome, PublishOutcome, Step};
 use crate::id::RequestId;
-use crate::wire::nip01::{Codec, DecodeError, Hint, Reason, ToClient, ToRelay};
+use crate::wire::nip01::{Codec, DecodeError, Hint, Reason, SplitToClient, ToRelay};
 
 impl Relay {
     /// Gives up, with `None`, on a message about a `REQ` that is gone.
     pub(super) fn receive(&mut self, step: &mut Step<'_>, message: &[u8]) -> Option<()> {
         self.link.on_heard(step);
         match Codec::new(step.config.max_message_bytes).split_to_client(message) {
-            Ok(ToClient::Event { subscription, event }) => {
+            Ok(SplitToClient::Event { subscription, event }) => {
                 self.on_event(step, ReqId::parse(&subscription)?, event.text())?;
             }
-            Ok(ToClient::Eose { subscription, .. }) if subscription.as_str() == PROBE => {
+            Ok(SplitToClient::Eose { subscription, .. }) if subscription.as_str() == PROBE => {
                 self.link.send(step, &ToRelay::Close(subscription));
             }
-            Ok(ToClient::Eose { subscription, hint }) => {
+            Ok(SplitToClient::Eose { subscription, hint }) => {
                 self.on_eose(step, ReqId::parse(&subscription)?, hint)?;
             }
-            Ok(ToClient::Closed { subscription, reason }) => {
+            Ok(SplitToClient::Closed { subscription, reason }) => {
                 self.on_closed(step, ReqId::parse(&subscription)?, reason)?;
             }
-            Ok(ToClient::Ok { id, accepted, reason }) => {
+            Ok(SplitToClient::Ok { event_id: id, accepted, reason }) => {
                 self.on_ok(step, id, accepted, &reason);
                 self.on_auth_verdict(step, id, accepted, &reason);
             }
-            Ok(ToClient::Auth(challenge)) => self.on_challenge(step, challenge),
-            Ok(ToClient::Notice(text)) => {
+            Ok(SplitToClient::Auth(challenge)) => self.on_challenge(step, challenge),
+            Ok(SplitToClient::Notice(text)) => {
                 step.out.push(Action::Notice { relay: self.config.id, text });
             }
             Err(error) => self.report(step, Fault::Invalid(error)),
@@ -49,7 +49,7 @@ impl Relay {
         let page = request.pager.as_mut().filter(|_| request.page_req == Some(req));
         let feed = if let Job::Subscribe(feed) = &mut request.job { Some(feed) } else { None };
         let event = match (step.signatures.verify_json(json), &page, &feed) {
-            (Err(error), ..) => Err(Fault::Invalid(DecodeError::Event { id: None, error })),
+            (Err(error), ..) => Err(Fault::Invalid(DecodeError::Event { event_id: None, error })),
             (Ok(event), Some(pager), _) if pager.expects(&event) => Ok(event),
             (Ok(event), None, Some(feed)) if feed.expects(&event) => Ok(event),
             _ => Err(Fault::OutsideFilter),
@@ -73,7 +73,7 @@ impl Relay {
                 }
             });
         if is_new && !event.is_expired(now) {
-            step.out.push(Action::Event { relay: self.config.id, request: id, event });
+            step.out.push(Action::Deliver { relay: self.config.id, request: id, event });
         }
         Some(())
     }
@@ -113,7 +113,7 @@ impl Relay {
             self.set_deadline(step, id, false);
             step.out.push(Action::CaughtUp { relay, request: id, has_gap });
         } else {
-            let outcome = doubt.map_or(FetchOutcome::Complete, |_| FetchOutcome::MoreMayExist);
+            let outcome = doubt.map_or(FetchOutcome::Complete, |_| FetchOutcome::CutShort);
             self.finish(step, id, Some(Action::Fetched { relay, request: id, outcome }));
         }
     }

@@ -9,7 +9,7 @@ use nostr::event::EventId;
 use super::auth::Auth;
 use super::link::Link;
 use super::request::{Job, ReqId, Request};
-use super::{Action, CloseReason, Config, Failure, Fault, RelayConfig, Step, Timer};
+use super::{Action, Config, DisconnectReason, Failure, Fault, RelayConfig, Step, Timer};
 use crate::bounded::QueueMap;
 use crate::id::RequestId;
 use crate::seed::Salt;
@@ -190,7 +190,7 @@ impl Relay {
     }
 
     pub(super) fn report(&self, step: &mut Step<'_>, fault: Fault) {
-        step.out.push(Action::BadMessage { relay: self.config.id, fault });
+        step.out.push(Action::BadMessage { relay: self.config.id, error: fault });
     }
 
     pub(super) fn on_connected(&mut self, step: &mut Step<'_>) {
@@ -199,7 +199,7 @@ impl Relay {
         }
     }
 
-    pub(super) fn end_link(&mut self, step: &mut Step<'_>, reason: Option<CloseReason>) {
+    pub(super) fn end_link(&mut self, step: &mut Step<'_>, reason: Option<DisconnectReason>) {
         self.link.end(step, reason);
         self.end_round(step);
         self.auth = Auth::default();

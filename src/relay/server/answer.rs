@@ -1,10 +1,9 @@
 //! Turns what the owner found into what a `REQ` asked for.
 
 use alloc::vec::Vec;
-use core::cmp::Reverse;
 
 use crate::event::VerifiedEvent;
-use crate::filter::{CompiledFilter, Probe};
+use crate::filter::{CompiledFilter, Probe, standard_order};
 
 /// Keeps each filter's newest `limit` matches, once each and newest first, within `max_bytes`.
 /// Returns whether a match was left out.
@@ -13,7 +12,7 @@ pub(super) fn select(
     filters: &[CompiledFilter],
     max_bytes: usize,
 ) -> bool {
-    events.sort_unstable_by_key(|event| (Reverse(event.created_at()), event.id()));
+    events.sort_unstable_by(standard_order);
     events.dedup();
     let mut room: Vec<usize> = filters.iter().map(|f| f.limit.unwrap_or(usize::MAX)).collect();
     let (mut bytes, mut is_cut) = (0, false);

@@ -19,7 +19,7 @@ pub enum Input {
     /// The deadline has come.
     Tick,
     /// A client has connected.
-    Connected {
+    LinkUp {
         /// The driver's name for the connection.
         link: LinkId,
     },
@@ -42,7 +42,7 @@ pub enum Input {
         link: LinkId,
     },
     /// A connection has ended.
-    Disconnected {
+    LinkDown {
         /// The connection.
         link: LinkId,
     },
@@ -82,6 +82,7 @@ pub enum Input {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[must_use = "the driver must carry out the action"]
 #[non_exhaustive]
 pub enum Action {
     /// Send a WebSocket text message.
@@ -94,11 +95,11 @@ pub enum Action {
     },
     /// Close a connection and drop its queue. The server has forgotten it already.
     #[non_exhaustive]
-    Close {
+    Disconnect {
         /// The connection.
         link: LinkId,
         /// Why.
-        reason: CloseReason,
+        reason: DisconnectReason,
     },
     /// A subscription has opened, and wants matching events through [`Input::Live`].
     #[non_exhaustive]
@@ -147,11 +148,11 @@ pub enum Action {
 }
 
 /// Why the server closes a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
-pub enum CloseReason {
+pub enum DisconnectReason {
     /// `max_clients` are connected already.
     #[error("too many clients")]
     TooManyClients,

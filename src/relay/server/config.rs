@@ -50,7 +50,7 @@ pub struct Config {
     /// How long after `EOSE` a live copy of a stored event is recognised. Default: 30 s.
     pub overlap_window: Duration,
     /// How many of the latest live events are recognised if they come again. Default: 65,536.
-    pub remembered_events: usize,
+    pub max_remembered_events: usize,
 }
 
 impl Default for Config {
@@ -71,7 +71,7 @@ impl Default for Config {
             congestion_timeout: Duration::from_secs(30),
             answer_timeout: Duration::from_secs(30),
             overlap_window: Duration::from_secs(30),
-            remembered_events: 65_536,
+            max_remembered_events: 65_536,
         }
     }
 }
@@ -105,7 +105,7 @@ impl Config {
             ("congestion_timeout", self.congestion_timeout.is_zero()),
             ("answer_timeout", self.answer_timeout.is_zero()),
             ("overlap_window", self.overlap_window.is_zero()),
-            ("remembered_events", self.remembered_events == 0),
+            ("max_remembered_events", self.max_remembered_events == 0),
         ])?;
         let require = ConfigError::require;
         require(self.max_filters <= Codec::MAX_FILTERS, "max_filters", "must be at most 256")?;
@@ -119,7 +119,6 @@ impl Config {
 
     pub(super) fn subscription_limits(&self) -> SubscriptionLimits {
         SubscriptionLimits {
-            max_peers: self.max_clients,
             max_subscriptions_per_peer: self.max_subscriptions,
             max_filters_per_subscription: self.max_filters,
             max_cost_per_peer: self.max_filter_cost,

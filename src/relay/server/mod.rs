@@ -12,7 +12,7 @@
 //!
 //! let mut server = Server::new(Config::default(), Seed::insecure(1))?;
 //! let (link, message) = (LinkId(1), r#"["REQ","feed",{"kinds":[1]}]"#.into());
-//! let mut inputs = vec![Input::Received { link, message }, Input::Connected { link }];
+//! let mut inputs = vec![Input::Received { link, message }, Input::LinkUp { link }];
 //! let mut socket = Vec::new();
 //! while let Some(input) = inputs.pop() {
 //!     for action in server.handle_input(now, input) {
@@ -42,7 +42,7 @@ use alloc::vec::Vec;
 use nostr::event::EventId;
 use nostr::message::SubscriptionId;
 
-pub use self::api::{Action, CloseReason, Input, RetainedState};
+pub use self::api::{Action, DisconnectReason, Input, RetainedState};
 pub use self::config::{Config, Limitation};
 use self::session::Session;
 use self::subscription::Phase;
@@ -136,11 +136,15 @@ impl Server {
     pub const SUPPORTED_NIPS: &[u16] = &[1, 40, 67, 70];
 
     /// A server with no clients.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
         let clients = Clients {
             sessions: BTreeMap::new(),
-            index: SubscriptionStore::new(config.subscription_limits(), seed)?,
+            index: SubscriptionStore::new(config.max_clients, config.subscription_limits(), seed)?,
             latest_events: QueueMap::new(seed.salt("latest events")),
         };
         let (clock, tokens, timers) = Default::default();
@@ -190,7 +194,7 @@ impl Server {
         assert_eq!((subscriptions, timers), (state.subscriptions, state.timers));
         assert_eq!(self.tokens.open.len(), subscriptions + state.pending_publishes);
         assert!(state.clients <= config.max_clients);
-        assert!(state.remembered_events <= config.remembered_events);
+        assert!(state.remembered_events <= config.max_remembered_events);
     }
 }
 
@@ -205,7 +209,7 @@ impl Machine for Server {
         clients.handle(step, input);
         for link in core::mem::take(&mut step.too_slow) {
             if let Some(session) = clients.sessions.remove(&link) {
-                step.out.push(Action::Close { link, reason: CloseReason::TooSlow });
+                step.out.push(Action::Disconnect { link, reason: DisconnectReason::TooSlow });
                 session.end(step, &mut clients.index);
             }
         }
@@ -226,17 +230,18 @@ impl Clients {
                     self.on_timer(step, timer);
                 }
             }
-            Input::Connected { link } if sessions.contains_key(&link) => {}
-            Input::Connected { link } if sessions.len() >= step.config.max_clients => {
-                step.out.push(Action::Close { link, reason: CloseReason::TooManyClients });
+            Input::LinkUp { link } if sessions.contains_key(&link) => {}
+            Input::LinkUp { link } if sessions.len() >= step.config.max_clients => {
+                step.out
+                    .push(Action::Disconnect { link, reason: DisconnectReason::TooManyClients });
             }
-            Input::Connected { link } => _ = sessions.insert(link, Session::new(link)),
+            Input::LinkUp { link } => _ = sessions.insert(link, Session::new(link)),
             Input::Received { link, message } => {
                 sessions.get_mut(&link)?.receive(step, index, &message);
             }
             Input::Congested { link } => sessions.get_mut(&link)?.outbox.on_congested(step),
             Input::Drained { link } => sessions.get_mut(&link)?.outbox.on_drained(step),
-            Input::Disconnected { link } => sessions.remove(&link)?.end(step, index),
+            Input::LinkDown { link } => sessions.remove(&link)?.end(step, index),
             Input::Stored { request, events, hint } => {
                 if let Token::Subscription(link, id) = step.tokens.open.get(&request)?.clone() {
                     sessions.get_mut(&link)?.on_stored(step, index, &id, events, hint);
@@ -278,10 +283,7 @@ impl Clients {
         if !step.may_serve(event) || self.latest_events.contains(&event.id()) {
             return;
         }
-        if self.latest_events.len() >= step.config.remembered_events {
-            self.latest_events.pop_oldest();
-        }
-        self.latest_events.push(event.id(), ());
+        self.latest_events.push_within(step.config.max_remembered_events, event.id(), ());
 
         let fingerprint = step.fingerprint(event);
         let mut overrun = Vec::new();

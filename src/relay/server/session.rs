@@ -15,7 +15,7 @@ use crate::filter::{FilterError, SubscriptionStore};
 use crate::id::{LinkId, RequestId};
 use crate::relay::may_forward;
 use crate::time::Instant;
-use crate::wire::nip01::{Codec, DecodeError, Prefix, Reason, ToClient, ToRelay};
+use crate::wire::nip01::{Codec, DecodeError, Prefix, Reason, SplitToRelay, ToClient};
 
 #[derive(Clone, Debug)]
 pub(super) struct Session {
@@ -42,19 +42,19 @@ impl Session {
         message: &[u8],
     ) {
         match Codec::new(step.config.max_message_bytes).split_to_relay(message) {
-            Ok(ToRelay::Event(event)) => {
+            Ok(SplitToRelay::Event(event)) => {
                 if let Err(reason) = self.publish(step, &event) {
                     self.refuse_event(step, event.claimed_id(), reason);
                 }
             }
-            Ok(ToRelay::Req { subscription, filters }) => {
+            Ok(SplitToRelay::Req { subscription, filters }) => {
                 self.withdraw(step, index, &subscription);
                 if let Err(reason) = self.subscribe(step, index, &subscription, filters) {
                     self.outbox.send(step, ToClient::Closed { subscription, reason });
                 }
             }
-            Ok(ToRelay::Close(subscription)) => self.withdraw(step, index, &subscription),
-            Ok(ToRelay::Auth(event)) => {
+            Ok(SplitToRelay::Close(subscription)) => self.withdraw(step, index, &subscription),
+            Ok(SplitToRelay::Auth(event)) => {
                 let reason = Reason::new(Prefix::Invalid, "this relay has sent no challenge");
                 self.refuse_event(step, event.claimed_id(), reason);
             }
@@ -72,7 +72,7 @@ impl Session {
         };
         let reason = Reason::new(prefix, &error);
         match &error {
-            DecodeError::Event { id: Some(id), .. } => self.refuse_event(step, *id, reason),
+            DecodeError::Event { event_id: Some(id), .. } => self.refuse_event(step, *id, reason),
             DecodeError::Filter { subscription, .. }
             | DecodeError::TooManyFilters(subscription)
             | DecodeError::Count(subscription) => {
@@ -97,7 +97,7 @@ impl Session {
             return Err(Reason::new(Prefix::RateLimited, "too many events await an OK"));
         }
         let event = raw.canonicalize().and_then(|event| event.verify()).map_err(|error| {
-            let error = DecodeError::Event { id: Some(raw.claimed_id()), error };
+            let error = DecodeError::Event { event_id: Some(raw.claimed_id()), error };
             let reason = Reason::new(Prefix::Invalid, &error);
             step.out.push(Action::BadMessage { link, error });
             reason
@@ -116,7 +116,7 @@ impl Session {
     }
 
     fn refuse_event(&mut self, step: &mut Step<'_>, id: EventId, reason: Reason) {
-        self.outbox.send(step, ToClient::Ok { id, accepted: false, reason });
+        self.outbox.send(step, ToClient::Ok { event_id: id, accepted: false, reason });
     }
 
     pub(super) fn on_verdict(
@@ -131,7 +131,7 @@ impl Session {
             // NIP-01 requires a prefix on every refusal.
             let is_bare = !accepted && reason.prefix().is_none();
             let reason = if is_bare { Reason::new(Prefix::Error, reason) } else { reason };
-            self.outbox.send(step, ToClient::Ok { id, accepted, reason });
+            self.outbox.send(step, ToClient::Ok { event_id: id, accepted, reason });
         }
     }
 

@@ -5,12 +5,12 @@ mod bytes_io;
 mod event;
 mod marker;
 
-use alloc::string::String;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
 use nostr::event::{EventId, Kind};
 use nostr::key::PublicKey;
+use nostr::message::SubscriptionId;
 
 use self::bytes_io::{Reader, WriteBinary};
 pub(crate) use self::event::PackedEvent;
@@ -65,7 +65,7 @@ pub enum Message {
         /// How many events the sender has for the subscription.
         events: u64,
         /// The receiver's subscription.
-        subscription: String,
+        subscription: SubscriptionId,
         /// A Negentropy message.
         payload: Bytes,
     },
@@ -79,7 +79,7 @@ pub enum Message {
     /// No more cached events will be offered for a subscription.
     EndOfReplay {
         /// The receiver's subscription.
-        subscription: String,
+        subscription: SubscriptionId,
         /// Whether that is because the subscription was refused.
         refused: bool,
     },
@@ -138,13 +138,13 @@ pub struct Codec {
 
 impl Default for Codec {
     fn default() -> Self {
-        Self::new(1 << 20)
+        Self::for_events_up_to(1 << 20)
     }
 }
 
 impl Codec {
     /// A codec for events whose canonical JSON is at most this long.
-    pub const fn new(max_event_bytes: usize) -> Self {
+    pub const fn for_events_up_to(max_event_bytes: usize) -> Self {
         Self { max_event_bytes }
     }
 
@@ -154,6 +154,10 @@ impl Codec {
     }
 
     /// Reads one record, and verifies the event if there is one.
+    ///
+    /// # Errors
+    ///
+    /// If it is over the size limit or malformed, or its event does not verify.
     pub fn decode(&self, record: &[u8]) -> Result<Message, WireError> {
         let verify = |event: PackedEvent<'_>| Ok::<_, WireError>(event.unpack()?.verify()?);
         Ok(match self.parse(record)? {
@@ -167,14 +171,14 @@ impl Codec {
             Parsed::Sync { session, events, subscription, payload } => Message::Sync {
                 session,
                 events,
-                subscription: subscription.into(),
+                subscription: SubscriptionId::new(subscription),
                 payload: Bytes::copy_from_slice(payload),
             },
             Parsed::SyncReply(session, payload) => {
                 Message::SyncReply { session, payload: Bytes::copy_from_slice(payload) }
             }
             Parsed::EndOfReplay(subscription, refused) => {
-                Message::EndOfReplay { subscription: subscription.into(), refused }
+                Message::EndOfReplay { subscription: SubscriptionId::new(subscription), refused }
             }
             Parsed::Ignorable => Message::Ignorable {
                 record_type: record[0],
@@ -184,6 +188,10 @@ impl Codec {
     }
 
     /// Writes one record. It refuses whatever [`decode`](Self::decode) would.
+    ///
+    /// # Errors
+    ///
+    /// If the record would be over the size limit, or could not be decoded again.
     pub fn encode(&self, message: &Message) -> Result<Bytes, WireError> {
         if let Message::Event(event) | Message::Push { event, .. } = message {
             WireError::check_size(event.size(), self.max_event_bytes)?;
@@ -197,10 +205,12 @@ impl Codec {
             Message::Credit { settled, limit } => credit(*settled, *limit),
             Message::Lease { author, seconds } => lease(author, *seconds),
             Message::Sync { session, events, subscription, payload } => {
-                sync(*session, *events, subscription, payload)
+                sync(*session, *events, subscription.as_str(), payload)
             }
             Message::SyncReply { session, payload } => sync_reply(*session, payload),
-            Message::EndOfReplay { subscription, refused } => end_of_replay(subscription, *refused),
+            Message::EndOfReplay { subscription, refused } => {
+                end_of_replay(subscription.as_str(), *refused)
+            }
             Message::Ignorable { record_type: ..IGNORABLE, .. } => Err(WireError::bad("type"))?,
             Message::Ignorable { record_type, body } => write(*record_type, 0, |out| out.put(body)),
         };

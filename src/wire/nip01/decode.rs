@@ -1,8 +1,11 @@
 //! Reading messages. The machines stop before the signature, so that cheap checks come first.
 
 use alloc::borrow::Cow;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use nostr::event::EventId;
+use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 use smallvec::SmallVec;
 
@@ -19,10 +22,10 @@ use crate::json::{self, Raw, Stop};
 #[non_exhaustive]
 pub enum DecodeError {
     /// It exceeds the codec's limit.
-    #[error("the message is {size} bytes, and the limit is {limit}")]
+    #[error("the message is {bytes} bytes, and the limit is {limit}")]
     TooLarge {
         /// Its length.
-        size: usize,
+        bytes: usize,
         /// The codec's limit.
         limit: usize,
     },
@@ -39,7 +42,7 @@ pub enum DecodeError {
     #[error("{error}")]
     Event {
         /// The ID that the event claims, if that is readable, so that an `OK` can name it.
-        id: Option<EventId>,
+        event_id: Option<EventId>,
         /// What is wrong with it.
         error: EventError,
     },
@@ -64,38 +67,50 @@ impl Codec {
     pub const MAX_FILTERS: usize = 256;
 
     /// Reads a client's message, and verifies its event if it has one.
+    ///
+    /// # Errors
+    ///
+    /// If it is over the size limit or malformed, or its event does not verify.
     pub fn decode_to_relay(&self, bytes: &[u8]) -> Result<ToRelay, DecodeError> {
         Ok(match self.split_to_relay(bytes)? {
-            ToRelay::Event(event) => ToRelay::Event(verify(&event)?),
-            ToRelay::Auth(event) => ToRelay::Auth(verify(&event)?),
-            ToRelay::Req { subscription, filters } => ToRelay::Req { subscription, filters },
-            ToRelay::Close(subscription) => ToRelay::Close(subscription),
+            SplitToRelay::Event(event) => ToRelay::Event(verify(&event)?),
+            SplitToRelay::Auth(event) => ToRelay::Auth(verify(&event)?),
+            SplitToRelay::Req { subscription, filters } => ToRelay::Req { subscription, filters },
+            SplitToRelay::Close(subscription) => ToRelay::Close(subscription),
         })
     }
 
     /// Reads a relay's message, and verifies its event if it has one.
+    ///
+    /// # Errors
+    ///
+    /// If it is over the size limit or malformed, or its event does not verify.
     pub fn decode_to_client(&self, bytes: &[u8]) -> Result<ToClient, DecodeError> {
         Ok(match self.split_to_client(bytes)? {
-            ToClient::Event { subscription, event } => {
+            SplitToClient::Event { subscription, event } => {
                 ToClient::Event { subscription, event: verify(&raw_event(event)?)? }
             }
-            ToClient::Ok { id, accepted, reason } => ToClient::Ok { id, accepted, reason },
-            ToClient::Eose { subscription, hint } => ToClient::Eose { subscription, hint },
-            ToClient::Closed { subscription, reason } => ToClient::Closed { subscription, reason },
-            ToClient::Notice(text) => ToClient::Notice(text),
-            ToClient::Auth(challenge) => ToClient::Auth(challenge),
+            SplitToClient::Ok { event_id, accepted, reason } => {
+                ToClient::Ok { event_id, accepted, reason }
+            }
+            SplitToClient::Eose { subscription, hint } => ToClient::Eose { subscription, hint },
+            SplitToClient::Closed { subscription, reason } => {
+                ToClient::Closed { subscription, reason }
+            }
+            SplitToClient::Notice(text) => ToClient::Notice(text),
+            SplitToClient::Auth(challenge) => ToClient::Auth(challenge),
         })
     }
 
     pub(crate) fn split_to_relay<'a>(
         &self,
         bytes: &'a [u8],
-    ) -> Result<ToRelay<RawEvent<'a>>, DecodeError> {
+    ) -> Result<SplitToRelay<'a>, DecodeError> {
         let parts = self.split(bytes)?;
         match &*parts.string(0)? {
-            "EVENT" => raw_event(parts.read(1, Some)?).map(ToRelay::Event),
-            "AUTH" => raw_event(parts.read(1, Some)?).map(ToRelay::Auth),
-            "CLOSE" => parts.subscription().map(ToRelay::Close),
+            "EVENT" => raw_event(parts.read(1, Some)?).map(SplitToRelay::Event),
+            "AUTH" => raw_event(parts.read(1, Some)?).map(SplitToRelay::Auth),
+            "CLOSE" => parts.subscription().map(SplitToRelay::Close),
             "COUNT" => Err(DecodeError::Count(parts.subscription()?)),
             "REQ" => {
                 let (subscription, filters) = (parts.subscription()?, &parts.0[2..]);
@@ -103,7 +118,7 @@ impl Codec {
                     return Err(DecodeError::TooManyFilters(subscription));
                 }
                 match filters.iter().map(|filter| parse_filter(filter.text())).collect() {
-                    Ok(filters) => Ok(ToRelay::Req { subscription, filters }),
+                    Ok(filters) => Ok(SplitToRelay::Req { subscription, filters }),
                     Err(error) => Err(DecodeError::Filter { subscription, error }),
                 }
             }
@@ -115,23 +130,27 @@ impl Codec {
     pub(crate) fn split_to_client<'a>(
         &self,
         bytes: &'a [u8],
-    ) -> Result<ToClient<Raw<'a>>, DecodeError> {
+    ) -> Result<SplitToClient<'a>, DecodeError> {
         let parts = self.split(bytes)?;
         Ok(match &*parts.string(0)? {
-            "EVENT" => {
-                ToClient::Event { subscription: parts.subscription()?, event: parts.read(2, Some)? }
-            }
-            "OK" => ToClient::Ok {
-                id: EventId::from_byte_array(parts.read(1, Raw::hex)?),
+            "EVENT" => SplitToClient::Event {
+                subscription: parts.subscription()?,
+                event: parts.read(2, Some)?,
+            },
+            "OK" => SplitToClient::Ok {
+                event_id: EventId::from_byte_array(parts.read(1, Raw::hex)?),
                 accepted: parts.read(2, Raw::scalar)?,
                 reason: parts.reason(3),
             },
-            "EOSE" => ToClient::Eose { subscription: parts.subscription()?, hint: parts.hint(2) },
-            "CLOSED" => {
-                ToClient::Closed { subscription: parts.subscription()?, reason: parts.reason(2) }
+            "EOSE" => {
+                SplitToClient::Eose { subscription: parts.subscription()?, hint: parts.hint(2) }
             }
-            "NOTICE" => ToClient::Notice(Excerpt::new(parts.string(1)?)),
-            "AUTH" => ToClient::Auth(parts.string(1)?.into_owned()),
+            "CLOSED" => SplitToClient::Closed {
+                subscription: parts.subscription()?,
+                reason: parts.reason(2),
+            },
+            "NOTICE" => SplitToClient::Notice(Excerpt::new(parts.string(1)?)),
+            "AUTH" => SplitToClient::Auth(parts.string(1)?.into_owned()),
             other => return Err(DecodeError::UnknownType(Excerpt::new(other))),
         })
     }
@@ -139,7 +158,7 @@ impl Codec {
     fn split<'a>(&self, bytes: &'a [u8]) -> Result<Parts<'a>, DecodeError> {
         let (size, limit) = (bytes.len(), self.max_message_bytes);
         if size > limit {
-            return Err(DecodeError::TooLarge { size, limit });
+            return Err(DecodeError::TooLarge { bytes: size, limit });
         }
         let text = str::from_utf8(bytes).map_err(|e| DecodeError::Syntax(Excerpt::new(e)))?;
         let mut parts = SmallVec::new();
@@ -154,6 +173,24 @@ impl Codec {
             .map_err(|Stop::Syntax(detail)| DecodeError::Syntax(detail))?;
         Ok(Parts(parts))
     }
+}
+
+/// A [`ToRelay`] whose event is yet to be verified.
+pub(crate) enum SplitToRelay<'a> {
+    Event(RawEvent<'a>),
+    Req { subscription: SubscriptionId, filters: Vec<Filter> },
+    Close(SubscriptionId),
+    Auth(RawEvent<'a>),
+}
+
+/// A [`ToClient`] whose event is yet to be read.
+pub(crate) enum SplitToClient<'a> {
+    Event { subscription: SubscriptionId, event: Raw<'a> },
+    Ok { event_id: EventId, accepted: bool, reason: Reason },
+    Eose { subscription: SubscriptionId, hint: Option<Hint> },
+    Closed { subscription: SubscriptionId, reason: Reason },
+    Notice(Excerpt),
+    Auth(String),
 }
 
 /// The elements of a message.
@@ -174,7 +211,7 @@ impl<'a> Parts<'a> {
 
     /// A verdict stands even if its reason is missing.
     fn reason(&self, at: usize) -> Reason {
-        Reason::quote(&self.string(at).unwrap_or_default())
+        Reason::from_text(self.string(at).unwrap_or_default())
     }
 
     /// Unknown hints are ignored. If both known ones are there, the cautious one wins.
@@ -196,11 +233,11 @@ impl<'a> Parts<'a> {
 fn raw_event(event: Raw<'_>) -> Result<RawEvent<'_>, DecodeError> {
     RawEvent::parse(event.text()).map_err(|error| {
         let id = json::members(event.text(), ["id"]).ok().and_then(|[id]| id?.hex());
-        DecodeError::Event { id: id.map(EventId::from_byte_array), error }
+        DecodeError::Event { event_id: id.map(EventId::from_byte_array), error }
     })
 }
 
 fn verify(event: &RawEvent<'_>) -> Result<VerifiedEvent, DecodeError> {
     (event.canonicalize().and_then(|event| event.verify()))
-        .map_err(|error| DecodeError::Event { id: Some(event.claimed_id()), error })
+        .map_err(|error| DecodeError::Event { event_id: Some(event.claimed_id()), error })
 }

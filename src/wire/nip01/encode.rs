@@ -11,10 +11,10 @@ use crate::json::WriteJson;
 #[non_exhaustive]
 pub enum EncodeError {
     /// It would exceed the codec's limit.
-    #[error("the message would be {size} bytes, and the limit is {limit}")]
+    #[error("the message would be {bytes} bytes, and the limit is {limit}")]
     TooLarge {
         /// Its length.
-        size: usize,
+        bytes: usize,
         /// The codec's limit.
         limit: usize,
     },
@@ -29,6 +29,10 @@ const EVENT_FRAMING_BYTES: usize = r#"["EVENT","",]"#.len();
 impl Codec {
     /// Writes a client's message. Filters that match nothing are left out, because some relays read
     /// an empty list as "anything".
+    ///
+    /// # Errors
+    ///
+    /// If it would be over the size limit, or is a `REQ` that can match nothing.
     pub fn encode_to_relay(&self, message: &ToRelay) -> Result<String, EncodeError> {
         let mut out = String::new();
         match message {
@@ -54,13 +58,17 @@ impl Codec {
     }
 
     /// Writes a relay's message.
+    ///
+    /// # Errors
+    ///
+    /// If it would be over the size limit.
     pub fn encode_to_client(&self, message: &ToClient) -> Result<String, EncodeError> {
         self.within_limit(message.to_json())
     }
 
     fn within_limit(&self, message: String) -> Result<String, EncodeError> {
         let (size, limit) = (message.len(), self.max_message_bytes);
-        if size <= limit { Ok(message) } else { Err(EncodeError::TooLarge { size, limit }) }
+        if size <= limit { Ok(message) } else { Err(EncodeError::TooLarge { bytes: size, limit }) }
     }
 }
 
@@ -73,7 +81,7 @@ impl ToClient {
                 out.reserve_exact(EVENT_FRAMING_BYTES + subscription.len() + event.size());
                 out.raw(r#"["EVENT","#).string(subscription).raw(",").raw(event.as_json())
             }
-            Self::Ok { id, accepted, reason } => {
+            Self::Ok { event_id: id, accepted, reason } => {
                 let accepted = if *accepted { ",true," } else { ",false," };
                 out.raw(r#"["OK","#).hex(id.as_bytes()).raw(accepted).string(reason.as_str())
             }

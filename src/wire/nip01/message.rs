@@ -11,12 +11,12 @@ use super::Reason;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 
-/// A message from a client to a relay. Outside this crate, `E` is always [`VerifiedEvent`].
+/// A message from a client to a relay.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum ToRelay<E = VerifiedEvent> {
+pub enum ToRelay {
     /// `EVENT`: publishes an event.
-    Event(E),
+    Event(VerifiedEvent),
     /// `REQ`: asks for stored events, and then for new ones.
     Req {
         /// The client's name for the subscription. Using it again replaces the subscription.
@@ -27,24 +27,24 @@ pub enum ToRelay<E = VerifiedEvent> {
     /// `CLOSE`: ends a subscription.
     Close(SubscriptionId),
     /// `AUTH`: answers a challenge (NIP-42).
-    Auth(E),
+    Auth(VerifiedEvent),
 }
 
-/// A message from a relay to a client. Outside this crate, `E` is always [`VerifiedEvent`].
+/// A message from a relay to a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum ToClient<E = VerifiedEvent> {
+pub enum ToClient {
     /// `EVENT`: an event for a subscription.
     Event {
         /// The subscription that asked for it.
         subscription: SubscriptionId,
         /// The event.
-        event: E,
+        event: VerifiedEvent,
     },
     /// `OK`: the verdict on an `EVENT` or an `AUTH`.
     Ok {
         /// The event that was judged.
-        id: EventId,
+        event_id: EventId,
         /// Whether the relay took it.
         accepted: bool,
         /// Why. It may be empty.
@@ -71,7 +71,7 @@ pub enum ToClient<E = VerifiedEvent> {
 }
 
 /// What a relay says about the stored events that it has sent (NIP-67).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]

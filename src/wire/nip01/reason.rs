@@ -17,10 +17,11 @@ impl Reason {
 
     /// No reason, as in most `OK true` messages.
     pub fn none() -> Self {
-        Self::quote("")
+        Self::from_text("")
     }
 
-    pub(crate) fn quote(text: &str) -> Self {
+    /// Text that has its prefix already, as the refusals of the store and the router do.
+    pub fn from_text(text: impl fmt::Display) -> Self {
         Self(Excerpt::new(text))
     }
 
@@ -43,7 +44,7 @@ impl fmt::Display for Reason {
 }
 
 /// The machine-readable start of a [`Reason`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Prefix {
     /// The relay has it already.

@@ -91,9 +91,8 @@ impl Model for Asking {
     }
 
     fn aim(&mut self, u: &mut Unstructured<'_>, _: Now, mut input: Input) -> Result<Input> {
-        if let Input::Connected { link }
-        | Input::Disconnected { link }
-        | Input::Received { link, .. } = &mut input
+        if let Input::LinkUp { link } | Input::LinkDown { link } | Input::Received { link, .. } =
+            &mut input
         {
             *link = recent(u, &Vec::from_iter(self.links.keys()))?.map_or(*link, |open| **open);
         }
@@ -140,8 +139,8 @@ impl Asking {
     fn note_input(&mut self, input: &Input) {
         let mut open = |relay, id, request| _ = self.requests.insert((relay, id), request);
         match input.clone() {
-            Input::Connected { link } => _ = self.links.entry(link).and_modify(|l| l.1 = true),
-            Input::Disconnected { link } => _ = self.links.remove(&link),
+            Input::LinkUp { link } => _ = self.links.entry(link).and_modify(|l| l.1 = true),
+            Input::LinkDown { link } => _ = self.links.remove(&link),
             Input::Cancel { relay, request } => _ = self.requests.remove(&(relay, request)),
             Input::Fetch { relay, request, filters } => {
                 open(relay, request, Request::Fetch(filters, BTreeSet::new()));
@@ -172,7 +171,7 @@ impl Asking {
                 );
                 assert_eq!(self.links.insert(*link, (*relay, false)), None);
             }
-            Action::Close { link, .. } => assert!(self.links.remove(link).is_some()),
+            Action::Disconnect { link, .. } => assert!(self.links.remove(link).is_some()),
             Action::Send { link, message, .. } => {
                 let (relay, is_open) = self.links[link];
                 assert!(is_open && message.len() <= config.max_message_bytes);
@@ -183,7 +182,7 @@ impl Asking {
                 }
             }
             Action::Sign { relay, request, .. } => self.signings.push((*relay, *request)),
-            Action::Event { relay, request, event, .. } => {
+            Action::Deliver { relay, request, event, .. } => {
                 let said = self.said(step.input, *relay);
                 assert!(matches!(said, ToClient::Event { event: sent, .. } if sent == *event));
                 self.check_event(config, step, (*relay, *request), event);
@@ -208,7 +207,9 @@ impl Asking {
                 };
                 if let PublishOutcome::Accepted(_) = outcome {
                     let said = self.said(step.input, *relay);
-                    assert!(matches!(said, ToClient::Ok { id, accepted: true, .. } if id == sent));
+                    assert!(
+                        matches!(said, ToClient::Ok { event_id: id, accepted: true, .. } if id == sent)
+                    );
                 }
             }
             _ => {}

@@ -32,14 +32,14 @@ pub fn compact(data: &[u8]) {
 fn check_event(event: &VerifiedEvent) {
     let from_json = read_event(&serde_json::from_str(event.as_json()).unwrap()).unwrap();
     assert_eq!(from_json.as_json(), event.as_json());
-    let codec = Codec::new(event.size());
+    let codec = Codec::for_events_up_to(event.size());
     let record = codec.encode(&Message::Event(event.clone())).unwrap();
     assert!(record.len() < event.size());
     assert!(
         matches!(codec.decode(&record), Ok(Message::Event(e)) if e.as_json() == event.as_json())
     );
     assert!(matches!(
-        Codec::new(event.size() - 1).decode(&record),
+        Codec::for_events_up_to(event.size() - 1).decode(&record),
         Err(WireError::TooLarge { .. })
     ));
 }

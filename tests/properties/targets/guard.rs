@@ -50,9 +50,9 @@ impl Model for Guard {
 
     fn aim(&mut self, u: &mut Unstructured<'_>, now: Now, input: Input) -> Result<Input> {
         Ok(match input {
-            Input::Request { request, .. } => {
+            Input::Request { http, .. } => {
                 self.requests += 1;
-                Input::Request { id: RequestId(self.requests), request }
+                Input::Request { request: RequestId(self.requests), http }
             }
             Input::Answer { ticket, result } => {
                 let Some((ticket, claim)) = recent(u, &self.claims)? else {
@@ -79,12 +79,12 @@ impl Model for Guard {
     fn check(&mut self, guard: &ReplayGuard, step: &Step<'_, Self>) {
         guard.check_invariants();
         let mut asking = match step.input {
-            Input::Request { id, request } => Some((*id, request)),
+            Input::Request { request: id, http: request } => Some((*id, request)),
             _ => None,
         };
         for action in step.actions {
             match action {
-                Action::Claim { id, ticket, claim, timeout, .. } => {
+                Action::Claim { request: id, ticket, claim, timeout, .. } => {
                     let (_, request) = asking.take_if(|asking| asking.0 == *id).unwrap();
                     let token = valid_token(guard.config(), request, step.now);
                     let community = request.tenant.community.clone();
@@ -94,7 +94,7 @@ impl Model for Guard {
                         .insert(*id, Pending { ticket: *ticket, deadline, community, token });
                     self.claims.push((*ticket, claim.clone()));
                 }
-                Action::Admit { id, event, .. } => {
+                Action::Admit { request: id, event, .. } => {
                     let pending = self.pending.remove(id).expect("admitted without a claim");
                     assert!(step.now.monotonic < pending.deadline, "admitted on a late answer");
                     assert!(
@@ -106,7 +106,7 @@ impl Model for Guard {
                     let is_first = self.admitted.insert((pending.community, event.id()));
                     assert!(is_first || !step.is_steady, "admitted twice");
                 }
-                Action::Reject { id, .. } => {
+                Action::Reject { request: id, .. } => {
                     let is_at_once = asking.take_if(|asking| asking.0 == *id).is_some();
                     assert!(is_at_once || self.pending.remove(id).is_some(), "a second verdict");
                 }

@@ -55,7 +55,7 @@ fn read_to_client(value: &Value) -> Option<ToClient> {
         "EVENT" => ToClient::Event { subscription: subscription()?, event: read_event(&value[2])? },
         "OK" => {
             let (id, accepted) = (json::event_id(&value[1])?, value[2].as_bool()?);
-            ToClient::Ok { id, accepted, reason: reason(3) }
+            ToClient::Ok { event_id: id, accepted, reason: reason(3) }
         }
         "EOSE" => {
             let says = |word| value[2].as_array().is_some_and(|all| all.iter().any(|w| w == word));

@@ -67,7 +67,7 @@ impl Model for Providing {
     }
 
     fn opening() -> Vec<Input> {
-        let clients = Serving::opening().into_iter().map(Input::Client);
+        let clients = Serving::opening().into_iter().map(Input::Server);
         Account::opening().into_iter().map(Input::Mesh).chain(clients).collect()
     }
 
@@ -75,15 +75,15 @@ impl Model for Providing {
         Ok(match input {
             Input::Mesh(input) => Input::Mesh(self.replies.aim(u, input)?),
             Input::Source(input) => Input::Source(super::router::aim(u, &self.attempts, input)?),
-            Input::Relay(mut input) => {
+            Input::Client(mut input) => {
                 match &mut input {
                     client::Input::Received { link, message } => self.sent.aim(u, link, message)?,
-                    client::Input::Connected { link } | client::Input::Disconnected { link } => {
+                    client::Input::LinkUp { link } | client::Input::LinkDown { link } => {
                         *link = *recent(u, &self.relay_links)?.unwrap_or(link);
                     }
                     _ => {}
                 }
-                Input::Relay(input)
+                Input::Client(input)
             }
             other => other,
         })
@@ -102,11 +102,11 @@ impl Model for Providing {
         let is_tame = rig.is_tame;
         let endless = rig.model.requests.iter().filter(|(_, r)| r.delivered.is_some() || !is_tame);
         for request in endless.map(|(id, _)| *id).collect::<Vec<_>>() {
-            rig.send(Input::Close { request });
+            rig.send(Input::Cancel { request });
         }
         for link in (0..4).map(LinkId) {
-            rig.send(Input::Mesh(mesh::Input::LinkDown(link)));
-            rig.send(Input::Client(server::Input::Disconnected { link }));
+            rig.send(Input::Mesh(mesh::Input::LinkDown { link }));
+            rig.send(Input::Server(server::Input::LinkDown { link }));
         }
         // With no deadline, what the provider passes on by itself would go on reconnecting.
         if is_tame && rig.settle() {
@@ -129,7 +129,7 @@ impl Providing {
                 let delivered = Some(BTreeSet::new());
                 (request, Request { filters: query.filters, awaits_report, delivered })
             }
-            Input::Close { request } => return drop(self.requests.remove(&request)),
+            Input::Cancel { request } => return drop(self.requests.remove(&request)),
             _ => return,
         };
         if !step.actions.iter().any(|action| matches!(action, Action::Refused { .. })) {
@@ -140,16 +140,16 @@ impl Providing {
     fn check_transport(&mut self, config: &Config, action: &Action) {
         match action {
             Action::Mesh(action) => self.check_mesh(config.mesh.as_ref().unwrap(), action),
-            Action::Relay(client::Action::Connect { link, .. }) => {
+            Action::Client(client::Action::Connect { link, .. }) => {
                 assert_ne!(config.mode, Mode::LocalOnly);
                 self.relay_links.push(*link);
             }
-            Action::Relay(client::Action::Send { link, message, .. }) => {
+            Action::Client(client::Action::Send { link, message, .. }) => {
                 if let ToRelay::Event(event) = self.sent.note(*link, message) {
                     assert!(may_be_relayed(&event));
                 }
             }
-            Action::Client(server::Action::Send { message, .. }) => {
+            Action::Server(server::Action::Send { message, .. }) => {
                 let message = Codec::new(usize::MAX).decode_to_client(message.as_bytes()).unwrap();
                 assert!(config.server.is_some());
                 assert!(
@@ -207,7 +207,10 @@ impl Providing {
                 assert!(!request.awaits_report && matches_any(&request.filters, event));
                 let delivered = request.delivered.as_mut().unwrap();
                 let is_first = delivered.insert(event.id());
-                assert!(is_first || delivered.len() > config.router.dedup_window, "a repeat");
+                assert!(
+                    is_first || delivered.len() > config.router.max_remembered_events,
+                    "a repeat"
+                );
             }
             Action::PublishDone { request, .. } => {
                 let request = self.requests.remove(request).expect("a publish that is not open");

@@ -40,7 +40,7 @@ impl Model for Routing {
             vec![route(0), route(1).with_dataset("shared"), route(2).with_dataset("shared")];
         (config.max_requests, config.max_publishes, config.max_filters) = (3, 1, 2);
         (config.max_fetch_events, config.max_fetch_bytes) = (*u.choose(&[30, 3])?, 4_000);
-        (config.dedup_window, config.max_held_events) = (*u.choose(&[30, 2])?, 3);
+        (config.max_remembered_events, config.max_held_events) = (*u.choose(&[30, 2])?, 3);
         (config.verification_cache, config.forward_protected) = (2, u.arbitrary()?);
         Ok(config)
     }
@@ -67,7 +67,7 @@ impl Model for Routing {
     fn finish(rig: &mut Rig<Self>) {
         let live = rig.model.requests.iter().filter(|(_, r)| matches!(r, Request::Live { .. }));
         for request in live.map(|(request, _)| *request).collect::<Vec<_>>() {
-            rig.send(Input::Close { request });
+            rig.send(Input::Cancel { request });
         }
         if rig.settle() {
             assert_eq!(rig.machine.retained_state(), RetainedState::default());
@@ -110,7 +110,7 @@ impl Routing {
                 open(request, Request::Live { query, awaits_history: *with_history, delivered });
             }
             Input::Publish { request, .. } => open(request, Request::Publish),
-            Input::Close { request } => _ = self.requests.remove(request),
+            Input::Cancel { request } => _ = self.requests.remove(request),
             Input::Heard { source, event } => _ = self.supplied.insert((*source, event.id())),
             Input::Events { attempt, events } => self.supply(*attempt, events.iter().cloned()),
             Input::UnverifiedEvents { attempt, events } => {
@@ -170,7 +170,10 @@ impl Routing {
                 assert!(self.supplied.contains(&(from.source, event.id())), "not from there");
                 assert!(matches_any(&query.filters, event));
                 let is_first = delivered.insert(event.id());
-                assert!(is_first || delivered.len() > router.config().dedup_window, "a repeat");
+                assert!(
+                    is_first || delivered.len() > router.config().max_remembered_events,
+                    "a repeat"
+                );
             }
             Action::PublishDone { request, .. } => {
                 assert!(matches!(self.requests.remove(request), Some(Request::Publish)));

@@ -45,12 +45,12 @@ impl Model for Serving {
         (config.max_message_bytes, config.max_answer_bytes) = (1_000, 2_000);
         (config.max_backlog_bytes, config.burst_bytes) = (4_000, *u.choose(&[4_000, 1])?);
         config.request_rate = Rate { burst: 12, per_second: 4 };
-        config.remembered_events = *u.choose(&[30, 1])?;
+        config.max_remembered_events = *u.choose(&[30, 1])?;
         Ok(config)
     }
 
     fn opening() -> Vec<Input> {
-        [0, 1].map(|link| Input::Connected { link: LinkId(link) }).into()
+        [0, 1].map(|link| Input::LinkUp { link: LinkId(link) }).into()
     }
 
     fn aim(&mut self, u: &mut Unstructured<'_>, _: Now, mut input: Input) -> Result<Input> {
@@ -93,7 +93,7 @@ impl Model for Serving {
 
     fn finish(rig: &mut Rig<Self>) {
         for link in rig.model.links.clone().into_keys() {
-            rig.send(Input::Disconnected { link });
+            rig.send(Input::LinkDown { link });
         }
         let (state, mut empty) = (rig.machine.retained_state(), RetainedState::default());
         empty.remembered_events = state.remembered_events;
@@ -104,8 +104,8 @@ impl Model for Serving {
 impl Serving {
     fn note_input(&mut self, input: &Input) {
         match input {
-            Input::Connected { link } => _ = self.links.entry(*link).or_default(),
-            Input::Disconnected { link } => _ = self.links.remove(link),
+            Input::LinkUp { link } => _ = self.links.entry(*link).or_default(),
+            Input::LinkDown { link } => _ = self.links.remove(link),
             Input::Congested { link } => _ = self.links.entry(*link).and_modify(|c| *c = true),
             Input::Drained { link } => _ = self.links.entry(*link).and_modify(|c| *c = false),
             Input::Stored { events, .. } => self.supplied.extend(events.iter().map(|e| e.id())),
@@ -128,7 +128,7 @@ impl Serving {
                 assert_eq!(self.links.get(link), Some(&false), "the link is gone or congested");
                 self.check_sent(*link, CODEC.decode_to_client(message.as_bytes()).unwrap());
             }
-            Action::Close { link, .. } => assert!(self.links.remove(link).is_some()),
+            Action::Disconnect { link, .. } => assert!(self.links.remove(link).is_some()),
             Action::Subscribed { request, link, filters, .. } => {
                 let Ok(ToRelay::Req { subscription: name, filters: asked }) = said(link) else {
                     panic!("a subscription without a REQ");
@@ -169,7 +169,9 @@ impl Serving {
                     assert_eq!(naive::scan(&stored, &s.filters, None), stored);
                 }
             }
-            ToClient::Ok { id, accepted: true, .. } => assert!(self.accepted.contains(&(link, id))),
+            ToClient::Ok { event_id: id, accepted: true, .. } => {
+                assert!(self.accepted.contains(&(link, id)))
+            }
             _ => {}
         }
     }

@@ -85,10 +85,10 @@ type Subscriptions = BTreeMap<(PeerId, SubscriptionId), Vec<Filter>>;
 
 pub fn subscriptions(u: &mut Unstructured<'_>) -> Result<()> {
     let mut limits = SubscriptionLimits::default();
-    (limits.max_peers, limits.max_subscriptions_per_peer) = (3, 2);
+    limits.max_subscriptions_per_peer = 2;
     (limits.max_filters_per_subscription, limits.max_id_bytes) = (2, 1);
     limits.max_cost_per_peer = *u.choose(&[16, 3_000, usize::MAX])?;
-    let mut index = SubscriptionStore::new(limits.clone(), Seed::insecure(1)).unwrap();
+    let mut index = SubscriptionStore::new(MAX_PEERS, limits.clone(), Seed::insecure(1)).unwrap();
     let mut model = Subscriptions::new();
     while !u.is_empty() {
         let (peer, id) = (u.arbitrary()?, SubscriptionId::new(*u.choose(&["a", "b", "", "long"])?));
@@ -125,10 +125,12 @@ fn cost(filter: &Filter) -> usize {
     CompiledFilter::new(filter).cost()
 }
 
+const MAX_PEERS: usize = 3;
+
 fn fits(model: &Subscriptions, limits: &SubscriptionLimits) -> bool {
     let all = Vec::from_iter(model);
     let peers = || all.chunk_by(|a, b| a.0.0 == b.0.0);
-    peers().count() <= limits.max_peers
+    peers().count() <= MAX_PEERS
         && peers().all(|own| {
             own.len() <= limits.max_subscriptions_per_peer
                 && own.iter().flat_map(|s| s.1).map(cost).sum::<usize>() <= limits.max_cost_per_peer

@@ -53,7 +53,7 @@ pub fn snapshot(data: &[u8]) {
         damaged.into_iter().for_each(assert_fit_to_log);
         assert_eq!(Snapshot::decode(snapshot.encode().as_bytes()), Ok((snapshot.clone(), vec![])));
         let mut mesh = Mesh::new(Default::default(), Seed::insecure(1)).unwrap();
-        let seed = nostr_sansio::mesh::Input::Seed(snapshot);
+        let seed = nostr_sansio::mesh::Input::Restore(snapshot);
         assert_eq!(nostr_sansio::Machine::handle_input(&mut mesh, at_ms(0), seed), []);
         mesh.check_invariants();
     }

@@ -61,7 +61,8 @@ async fn a_late_subscriber_gets_its_replay_on_either_side() {
     rig.until("our replay", |rig| has_all(&rig.they_got, &ours)).await;
 
     // Without a stream we have no subscription, so only a replay can bring these.
-    rig.driver.links.close(rig.link().unwrap());
+    let link = rig.link().unwrap();
+    rig.driver.links.streams.close(link);
     rig.they_publish(&theirs).await;
     rig.until("the client's replay", |rig| has_all(&rig.we_got, &theirs)).await;
 }
@@ -75,7 +76,7 @@ async fn recover_from_resets(smaller: Smaller) {
     let (first_link, in_flight) = (rig.link().unwrap(), notes(8, 10));
     rig.we_publish(&in_flight);
     rig.driver.links.flush();
-    rig.driver.links.close(first_link);
+    rig.driver.links.streams.close(first_link);
     rig.until("what was in flight", |rig| has_all(&rig.they_got, &in_flight)).await;
     rig.settle().await;
     rig.exchange(&notes(3, 10), &notes(3, 10)).await;

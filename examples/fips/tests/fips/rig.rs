@@ -52,8 +52,8 @@ impl Rig {
         let neighbours = [Neighbour { identity, address }];
         let (endpoint, _) = endpoint::bind(ours, loopback, &neighbours).await.unwrap();
         let mesh = Mesh::new(Config::default(), Seed::insecure(1)).unwrap();
-        let limit = mesh.max_record_bytes(Dialect::Array);
-        let links = Links::start(endpoint, Dialect::Array, limit).await.unwrap();
+        
+        let links = Links::start(endpoint, Dialect::Array, mesh.config()).await.unwrap();
         let mut rig = Self {
             peer: links.peer_id(&identity),
             driver: Driver::new(mesh, links),

@@ -29,7 +29,7 @@ impl Driver {
         relay.authenticate = authenticate;
         let mut config = Config::default();
         config.relays.push(relay);
-        (config.min_backoff, config.max_backoff) =
+        (config.retry_delay, config.max_retry_delay) =
             (Duration::from_millis(20), Duration::from_millis(200));
         config.request_timeout = PATIENCE / 2;
         Self {
@@ -60,18 +60,18 @@ impl Driver {
                 Some(Action::Connect { link, url, .. }) => {
                     self.socket = connect_async(url.as_str()).await.ok().map(|(s, _)| (link, s));
                     match self.socket {
-                        Some(_) => Input::Connected { link },
-                        None => Input::Disconnected { link },
+                        Some(_) => Input::LinkUp { link },
+                        None => Input::LinkDown { link },
                     }
                 }
                 Some(Action::Send { link, message, .. }) => {
                     let Some((_, socket)) = &mut self.socket else { continue };
                     match socket.send(Message::text(message)).await {
                         Ok(()) => continue,
-                        Err(_) => Input::Disconnected { link },
+                        Err(_) => Input::LinkDown { link },
                     }
                 }
-                Some(Action::Close { .. }) => {
+                Some(Action::Disconnect { .. }) => {
                     self.socket = None;
                     continue;
                 }
@@ -98,7 +98,7 @@ impl Driver {
             }
         }
         self.socket = None;
-        Input::Disconnected { link }
+        Input::LinkDown { link }
     }
 
     fn sign(&mut self, challenge: &Challenge) -> VerifiedEvent {

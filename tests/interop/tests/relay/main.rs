@@ -129,7 +129,7 @@ async fn collect(driver: &mut Driver) -> (Vec<EventId>, Action) {
     let mut events = vec![];
     loop {
         match driver.next().await {
-            Action::Event { event, .. } => events.push(event),
+            Action::Deliver { event, .. } => events.push(event),
             other => return (ids(&events), other),
         }
     }
@@ -155,7 +155,7 @@ async fn expect_live(reader: &mut Driver, writer: &mut Driver, age: u64) {
     let note = notes([age]);
     publish(writer, &note).await;
     let action = reader.next().await;
-    assert!(matches!(&action, Action::Event { event, .. } if *event == note[0]), "{action:?}");
+    assert!(matches!(&action, Action::Deliver { event, .. } if *event == note[0]), "{action:?}");
 }
 
 #[tokio::test]
@@ -186,7 +186,7 @@ async fn a_second_with_more_events_than_the_cap_is_reported() {
     let relay = Relay::new(false);
     relay.store(&notes([5; CAP + 3].into_iter().chain([9]))).await;
     let (events, outcome) = fetch(&mut Driver::new(relay.port(), false), Filter::new()).await;
-    assert_eq!((events.len(), outcome), (CAP + 1, FetchOutcome::MoreMayExist));
+    assert_eq!((events.len(), outcome), (CAP + 1, FetchOutcome::CutShort));
 }
 
 #[tokio::test]

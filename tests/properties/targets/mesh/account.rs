@@ -171,9 +171,9 @@ impl Account {
                     }
                 });
             }
-            (Input::LinkDown(link), _) => _ = self.links.remove(&link),
-            (Input::Congested(link), _) => change(link, &|link| link.is_congested = true),
-            (Input::Drained(link), _) => change(link, &|link| link.is_congested = false),
+            (Input::LinkDown { link }, _) => _ = self.links.remove(&link),
+            (Input::Congested { link }, _) => change(link, &|link| link.is_congested = true),
+            (Input::Drained { link }, _) => change(link, &|link| link.is_congested = false),
             (Input::SetPolicy { link, policy }, _) => change(link, &|link| {
                 if link.dialect == Dialect::Envelope {
                     subscribe(link, &unnamed, &policy.filters);
@@ -191,7 +191,7 @@ impl Account {
             (Input::Publish { event, .. } | Input::Replay { event, .. }, _) if !is_refused => {
                 self.remember(step, event.id());
             }
-            (Input::Seed(snapshot), _) => {
+            (Input::Restore(snapshot), _) => {
                 let stored = snapshot.encode();
                 self.rememberings += stored.lines().count();
                 let is_seeded = |event: &&VerifiedEvent| stored.contains(event.as_json());
@@ -200,7 +200,7 @@ impl Account {
             (Input::Subscribe { request, filters }, _) if !is_refused => {
                 self.own_filters.insert(request, filters);
             }
-            (Input::Unsubscribe(request), _) => _ = self.own_filters.remove(&request),
+            (Input::Cancel { request }, _) => _ = self.own_filters.remove(&request),
             _ => {}
         }
     }

@@ -27,7 +27,7 @@ impl Account {
         if *offence == Offence::Unserved {
             let id = event_id.unwrap();
             let (_, asked_at) = conduct.owed.remove(&id).expect("it owes nothing");
-            let has_left = matches!(step.input, Input::LinkDown(_) | Input::LinkUp { .. });
+            let has_left = matches!(step.input, Input::LinkDown { .. } | Input::LinkUp { .. });
             let has_given_up = has_left || conduct.disowned.contains(&id);
             return assert!(has_given_up || is_overdue(asked_at), "it still had time");
         } else if conduct.has_synced && matches!(offence, Offence::BadRecord(WireError::Syntax(_)))

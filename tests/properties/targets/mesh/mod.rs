@@ -76,7 +76,7 @@ impl Model for Account {
             an_honest_newcomer_gets_through(rig);
         }
         for link in Vec::from_iter(rig.model.links.keys().copied()) {
-            rig.send(Input::LinkDown(link));
+            rig.send(Input::LinkDown { link });
         }
         if rig.settle() {
             let (state, mut empty) = (rig.machine.retained_state(), RetainedState::default());
@@ -98,7 +98,7 @@ fn an_honest_newcomer_gets_through(rig: &mut Rig<Account>) {
     let (link, codec) = (LinkId(9), envelope::Codec::default());
     let say = |message| Input::Record { link, record: codec.encode(&message).unwrap() };
     if let Some(&oldest) = rig.model.links.keys().next() {
-        rig.send(Input::LinkDown(oldest));
+        rig.send(Input::LinkDown { link: oldest });
     }
     rig.send(Input::ResumeFetching);
     rig.send(Input::Subscribe { request: RequestId(9), filters: vec![Filter::new()] });

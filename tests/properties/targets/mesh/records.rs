@@ -30,7 +30,7 @@ impl Message {
 pub fn read(config: &Config, dialect: Dialect, record: &[u8]) -> Option<Message> {
     Some(match dialect {
         _ if compact::is_compact(record) => {
-            match compact::Codec::new(config.max_event_bytes).decode(record).ok()? {
+            match compact::Codec::for_events_up_to(config.max_event_bytes).decode(record).ok()? {
                 compact::Message::Offer(all) => {
                     Message::Offers(all.iter().map(|o| o.inventory).collect())
                 }

@@ -57,7 +57,9 @@ impl Replies {
             (Input::Verdict { .. } | Input::Tick, Some((request, _, json))) if u.ratio(7, 8)? => {
                 Input::Verdict { request: *request, verdict: VerifiedEvent::from_json(json).into() }
             }
-            (Input::Seed(_), _) if u.arbitrary()? => Input::Seed(CROWD.iter().cloned().collect()),
+            (Input::Restore(_), _) if u.arbitrary()? => {
+                Input::Restore(CROWD.iter().cloned().collect())
+            }
             (Input::Record { link, record }, _) => self.aim_sync_reply(link, record),
             (input, _) => input,
         })

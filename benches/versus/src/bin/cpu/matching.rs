@@ -27,9 +27,8 @@ fn pick(what: &str, who: u64, nth: u64, among: u64) -> u64 {
 pub fn run(table: &mut Table, rounds: u64) {
     let keys = Vec::from_iter((0..AUTHORS).map(public_key));
     let topic = |what, who, nth| format!("topic{}", pick(what, who, nth, TOPICS));
-    let mut limits = SubscriptionLimits::default();
-    limits.max_peers = PEERS as usize;
-    let mut ours = SubscriptionStore::new(limits, Seed::insecure(1)).unwrap();
+    let limits = SubscriptionLimits::default();
+    let mut ours = SubscriptionStore::new(PEERS as usize, limits, Seed::insecure(1)).unwrap();
     let limits = PubsubSubscriptionLimits { max_peers: PEERS as usize, ..Default::default() };
     let mut theirs = PubsubPeerSubscriptionStore::new(limits);
     for peer in 0..PEERS {
