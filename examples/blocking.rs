@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use anyhow::Context;
 use clap::Parser;
@@ -57,8 +57,7 @@ fn main() -> anyhow::Result<()> {
     let now = || Now::new(started.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
     let (mut own, mut publishing, mut has_begun) = (VecDeque::new(), None, false);
     for fresh in 1.. {
-        let wait =
-            mesh.next_deadline().map_or(Duration::MAX, |at| at.duration_since(now().monotonic));
+        let wait = now().until(mesh.next_deadline());
         match (!wait.is_zero()).then(|| inbox.recv_timeout(wait).ok()).flatten() {
             None => own.push_back(Input::Tick),
             Some(Event::Connected(socket)) => {

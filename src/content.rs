@@ -6,6 +6,22 @@ use alloc::string::String;
 
 use bytes::Bytes;
 
+use crate::id::SourceId;
+
+/// A transport of such payloads, so that code which makes them need not know which one it has.
+pub trait Bus {
+    /// Why a message was not taken.
+    type Error;
+
+    /// Announces an inventory, requests a want or publishes a frame, on behalf of `source`. It
+    /// should queue the message, and not wait for the network.
+    ///
+    /// # Errors
+    ///
+    /// If the transport cannot take it.
+    fn send(&mut self, source: SourceId, message: Message) -> Result<(), Self::Error>;
+}
+
 /// Names one payload. Keys sort by stream, then origin, then sequence number.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]

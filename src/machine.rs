@@ -8,7 +8,30 @@ use crate::time::{Instant, Now};
 ///
 /// The same config, seed and inputs give the same actions on every platform. A driver's whole job
 /// is to turn what happens into inputs, carry out the actions in order, and send the machine's
-/// `Tick` input at [`next_deadline`](Self::next_deadline).
+/// `Tick` input at [`next_deadline`](Self::next_deadline). On a thread of its own:
+///
+/// ```
+/// use std::sync::mpsc::{Receiver, RecvTimeoutError};
+/// use std::time::{Duration, Instant, SystemTime};
+/// use nostr_sansio::mesh::{Action, Input, Mesh};
+/// use nostr_sansio::{Machine, Now};
+///
+/// fn drive(mut mesh: Mesh, inbox: Receiver<Input>, mut carry_out: impl FnMut(Action)) {
+///     let started = Instant::now();
+///     let now = || Now::new(started.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap());
+///     loop {
+///         let input = match now().until(mesh.next_deadline()) {
+///             Duration::ZERO => Input::Tick, // First, so that a busy inbox cannot starve it.
+///             wait => match inbox.recv_timeout(wait) {
+///                 Ok(input) => input,
+///                 Err(RecvTimeoutError::Timeout) => Input::Tick,
+///                 Err(RecvTimeoutError::Disconnected) => return,
+///             },
+///         };
+///         mesh.handle_input(now(), input).into_iter().for_each(&mut carry_out);
+///     }
+/// }
+/// ```
 pub trait Machine {
     /// What can happen to the machine.
     type Input;

@@ -61,6 +61,12 @@ impl Now {
             unix: Timestamp::from_secs(since_unix_epoch.as_secs()),
         }
     }
+
+    /// How long a driver may wait before a machine's deadline: zero if a tick is due, and
+    /// `Duration::MAX` if there is no deadline.
+    pub fn until(self, deadline: Option<Instant>) -> Duration {
+        deadline.map_or(Duration::MAX, |deadline| deadline.duration_since(self.monotonic))
+    }
 }
 
 /// The first of some deadlines.

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use common::{event, filter, public_key, shared_text};
 use nostr_sansio::content::{ContentKey, Frame, Message};
 use nostr_sansio::filter::{
-    CompiledFilter, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,
-    parse_filter,
+    Applied, CompiledFilter, Delivery, Interest, SubscribeError, SubscriptionLimits,
+    SubscriptionStats, SubscriptionStore, parse_filter,
 };
 use nostr_sansio::nostr::filter::MatchEventOptions;
-use nostr_sansio::{Event, Filter, PeerId, Seed, SubscriptionId, VerifiedEvent};
+use nostr_sansio::{ClientMessage, Event, Filter, PeerId, Seed, SubscriptionId, VerifiedEvent};
 use proptest::prelude::*;
 use serde_json::Value;
 
@@ -61,6 +61,41 @@ fn a_condition_that_cannot_be_honoured_is_refused_and_never_widened() {
         let error = parse_filter(json).unwrap_err().to_string();
         assert!(error.contains(reason), "{json}: {error}");
     }
+}
+
+#[test]
+fn client_messages_open_and_close_subscriptions_and_their_sizes_are_counted() {
+    let (mut store, event) = (store(9, SubscriptionLimits::default()), note(1));
+    let reqs = [r#"["REQ","é\"",{"kinds":[1]},{}]"#, r#"["REQ","b",{"kinds":[1]}]"#];
+    let other = r#"["REQ","b",{"kinds":[7]}]"#;
+    let apply = |store: &mut SubscriptionStore, peer, json: &str| {
+        store.apply(PeerId(peer), &ClientMessage::from_json(json).unwrap()).unwrap()
+    };
+    for (peer, req) in [(2, reqs[0]), (2, reqs[1]), (1, reqs[1]), (1, other)] {
+        assert_eq!(apply(&mut store, peer, req), Applied::Subscribed);
+    }
+    assert_eq!(
+        apply(&mut store, 3, &format!(r#"["EVENT",{}]"#, event.as_json())),
+        Applied::Ignored
+    );
+    assert_eq!(store.interested_peers(&event), [PeerId(2)]);
+    assert_eq!(store.stats().req_bytes, reqs.concat().len() + other.len());
+    assert_eq!(store.stats().filter_bytes, 3 * r#"{"kinds":[1]}"#.len() + "{}".len());
+
+    for (peer, interest, delivery) in [
+        (1, Interest::Unsubscribed, Delivery::Skip),
+        (2, Interest::Subscribed, Delivery::Push),
+        (3, Interest::Unknown, Delivery::Skip),
+    ] {
+        assert_eq!(
+            Interest::of(store.get(PeerId(peer), "b").unwrap_or_default(), &event),
+            interest
+        );
+        assert_eq!(store.interest(PeerId(peer), &event).delivery(Delivery::Push), delivery);
+    }
+    assert_eq!(apply(&mut store, 1, r#"["CLOSE","b"]"#), Applied::Closed);
+    store.remove_peer(PeerId(2));
+    assert_eq!(store.stats(), SubscriptionStats::default());
 }
 
 #[test]

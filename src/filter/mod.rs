@@ -6,16 +6,18 @@
 
 mod compiled;
 mod index;
+mod interest;
 mod json;
 mod policy;
 mod probe;
 mod subscriptions;
 
 pub use self::compiled::CompiledFilter;
+pub use self::interest::{Delivery, Interest};
 pub(crate) use self::json::write_filter;
 pub use self::json::{FilterError, parse_filter};
 pub use self::policy::*;
 pub(crate) use self::probe::Probe;
 pub use self::subscriptions::{
-    Interest, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,
+    Applied, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,
 };

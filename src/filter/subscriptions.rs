@@ -2,18 +2,20 @@
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
+use alloc::string::String;
 use alloc::vec::Vec;
 
 use nostr::filter::Filter;
-use nostr::message::SubscriptionId;
+use nostr::message::{ClientMessage, SubscriptionId};
 use slab::Slab;
 use smallvec::SmallVec;
 
 use super::index::Index;
-use super::{CompiledFilter, Probe};
+use super::{CompiledFilter, Interest, Probe, write_filter};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
 use crate::id::PeerId;
+use crate::json::WriteJson;
 use crate::seed::Seed;
 
 /// The caps on one peer of a [`SubscriptionStore`]. Whatever exceeds one is refused, and nothing is evicted.
@@ -65,16 +67,16 @@ pub enum SubscribeError {
     IdTooLong,
 }
 
-/// What a peer's subscriptions say about an event.
+/// What a client's message did to a [`SubscriptionStore`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Interest {
-    /// One of them matches.
+pub enum Applied {
+    /// It opened or replaced a subscription.
     Subscribed,
-    /// It has some, and none matches.
-    Unsubscribed,
-    /// It has none.
-    Unknown,
+    /// It named a subscription that is now closed, if it was ever open.
+    Closed,
+    /// It was neither a `REQ` nor a `CLOSE`.
+    Ignored,
 }
 
 /// How much a [`SubscriptionStore`] holds.
@@ -90,6 +92,10 @@ pub struct SubscriptionStats {
     pub filters: usize,
     /// The summed [`CompiledFilter::cost`] of those filters.
     pub cost: usize,
+    /// The summed length of their JSON.
+    pub filter_bytes: usize,
+    /// The summed length of the `REQ`s that would open the subscriptions again.
+    pub req_bytes: usize,
 }
 
 /// Peers' subscriptions on an inverted index: matching an event costs in proportion to the filters
@@ -106,6 +112,8 @@ pub struct SubscriptionStore {
     index: Index,
     filters: usize,
     cost: usize,
+    filter_bytes: usize,
+    req_bytes: usize,
     ever_opened: u64,
 }
 
@@ -115,6 +123,8 @@ struct Subscription {
     id: SubscriptionId,
     filters: Box<[CompiledFilter]>,
     cost: usize,
+    filter_bytes: u32,
+    req_bytes: u32,
     /// Its place in the order of opening.
     serial: u64,
 }
@@ -145,6 +155,8 @@ impl SubscriptionStore {
             index: Index::new(seed.salt("subscription index")),
             filters: 0,
             cost: 0,
+            filter_bytes: 0,
+            req_bytes: 0,
             ever_opened: 0,
         })
     }
@@ -167,6 +179,8 @@ impl SubscriptionStore {
         self.index.insert(key, &subscription.filters);
         self.filters += subscription.filters.len();
         self.cost += subscription.cost;
+        self.filter_bytes += subscription.filter_bytes as usize;
+        self.req_bytes += subscription.req_bytes as usize;
         self.ever_opened += 1;
         self.subscriptions.insert(subscription);
         self.peers.entry(peer).or_default().insert(position, key);
@@ -185,6 +199,30 @@ impl SubscriptionStore {
         }
         self.discard(key);
         true
+    }
+
+    /// Subscribes for a `REQ` and unsubscribes for a `CLOSE`.
+    ///
+    /// # Errors
+    ///
+    /// If a `REQ` would exceed a limit.
+    pub fn apply(
+        &mut self,
+        peer: PeerId,
+        message: &ClientMessage<'_>,
+    ) -> Result<Applied, SubscribeError> {
+        match message {
+            ClientMessage::Req { subscription_id, filters } => {
+                let filters = Vec::from_iter(filters.iter().map(|filter| Filter::clone(filter)));
+                self.subscribe(peer, SubscriptionId::clone(subscription_id), &filters)?;
+                Ok(Applied::Subscribed)
+            }
+            ClientMessage::Close(id) => {
+                self.unsubscribe(peer, id);
+                Ok(Applied::Closed)
+            }
+            _ => Ok(Applied::Ignored),
+        }
     }
 
     /// Closes all of a peer's subscriptions.
@@ -234,6 +272,13 @@ impl SubscriptionStore {
         found
     }
 
+    /// Every peer that wants the event, once each.
+    pub fn interested_peers(&self, event: &VerifiedEvent) -> Vec<PeerId> {
+        let mut peers = Vec::from_iter(self.matches(event).into_iter().map(|(peer, _)| peer));
+        peers.dedup();
+        peers
+    }
+
     /// One peer's subscriptions that match the event.
     pub fn peer_matches<'s>(
         &'s self,
@@ -267,6 +312,8 @@ impl SubscriptionStore {
             subscriptions: self.subscriptions.len(),
             filters: self.filters,
             cost: self.cost,
+            filter_bytes: self.filter_bytes,
+            req_bytes: self.req_bytes,
         }
     }
 
@@ -288,12 +335,14 @@ impl SubscriptionStore {
         } else if others().count() >= limits.max_subscriptions_per_peer {
             return Err(SubscribeError::TooManySubscriptions);
         }
-        let filters: Box<[_]> = filters.iter().map(CompiledFilter::new).collect();
-        let cost = filters.iter().map(CompiledFilter::cost).sum();
+        let compiled: Box<[_]> = filters.iter().map(CompiledFilter::new).collect();
+        let cost = compiled.iter().map(CompiledFilter::cost).sum();
         if others().map(|other| other.cost).sum::<usize>() + cost > limits.max_cost_per_peer {
             return Err(SubscribeError::TooCostly);
         }
-        Ok(Subscription { peer, id, filters, cost, serial: self.ever_opened })
+        let [filter_bytes, req_bytes] = encoded_sizes(&id, filters);
+        let serial = self.ever_opened;
+        Ok(Subscription { peer, id, filters: compiled, cost, filter_bytes, req_bytes, serial })
     }
 
     fn discard(&mut self, key: u32) {
@@ -301,6 +350,8 @@ impl SubscriptionStore {
         self.index.remove(key, &subscription.filters);
         self.filters -= subscription.filters.len();
         self.cost -= subscription.cost;
+        self.filter_bytes -= subscription.filter_bytes as usize;
+        self.req_bytes -= subscription.req_bytes as usize;
         if self.subscriptions.is_empty() {
             self.subscriptions = Slab::new();
         }
@@ -318,4 +369,13 @@ impl SubscriptionStore {
         self.keys(peer)
             .binary_search_by(|&key| self.subscriptions[key as usize].id.as_str().cmp(id))
     }
+}
+
+/// The length of the filters' JSON, and of their whole `REQ`.
+fn encoded_sizes(id: &SubscriptionId, filters: &[Filter]) -> [u32; 2] {
+    let mut json = String::new();
+    let around = json.raw(r#"["REQ","#).string(id.as_str()).raw("]").len();
+    let inside = filters.iter().fold(&mut json, write_filter).len() - around;
+    let commas = filters.len();
+    [inside, around + commas + inside].map(|bytes| u32::try_from(bytes).unwrap_or(u32::MAX))
 }

@@ -104,7 +104,7 @@ pub struct Config {
 
     /// Connected peers. Default: 1,024.
     pub max_peers: usize,
-    /// LinkDown peers whose evidence is kept, oldest out. Default: 4,096.
+    /// Disconnected peers whose evidence is kept, oldest out. Default: 4,096.
     pub max_departed_peers: usize,
     /// What each of them may subscribe to.
     pub subscriptions: SubscriptionLimits,

@@ -22,7 +22,8 @@ pub enum Input {
     /// The deadline has come.
     Tick,
 
-    /// A connection is ready. It replaces any other link to the same peer.
+    /// A connection is ready. It replaces any other link to the same peer. Send it before the
+    /// first record, which would otherwise be ignored.
     LinkUp {
         /// The new connection.
         link: LinkId,
@@ -96,7 +97,8 @@ pub enum Input {
         verdict: Verdict,
     },
 
-    /// Caches an event and spreads it. It is not delivered locally.
+    /// Caches an event and spreads it. It is not delivered locally. A peer that connects or
+    /// subscribes later is offered it too, for as long as it is cached.
     Publish {
         /// Repeated by [`Action::Published`](super::Action::Published).
         request: RequestId,
@@ -141,16 +143,17 @@ pub enum Input {
     ResumeFetching,
 }
 
-/// The wire format that a link starts in.
+/// The wire format that a link starts in. Between two nodes of this crate either one moves on to the
+/// [compact dialect](crate::wire::compact) by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Dialect {
-    /// [`wire::array`](crate::wire::array).
+    /// [JSON arrays](crate::wire::array), with subscriptions. Choose it unless the peer needs the other.
     #[default]
     Array,
-    /// [`wire::envelope`](crate::wire::envelope).
+    /// [JSON objects](crate::wire::envelope), which `nostr-pubsub`'s `InvWantMesh` speaks.
     Envelope,
 }
 

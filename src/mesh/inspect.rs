@@ -60,7 +60,7 @@ pub struct RetainedState {
     pub links: usize,
     /// Those among them that speak the compact dialect.
     pub compact_links: usize,
-    /// LinkDown peers whose evidence is kept.
+    /// Disconnected peers whose evidence is kept.
     pub departed_peers: usize,
     /// Our own subscriptions, counted as REQs.
     pub own_subscriptions: usize,

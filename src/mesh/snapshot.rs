@@ -10,7 +10,7 @@ use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::json::{self, Raw, WriteJson};
 
-/// What [`Mesh::export`] gives and [`Input::Seed`](super::Input::Seed) takes.
+/// What [`Mesh::export`] gives and [`Input::Restore`](super::Input::Restore) takes.
 ///
 /// Store it with [`encode`](Self::encode), whose format is versioned. To seed a node from a
 /// database instead, collect its events into one.

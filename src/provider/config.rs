@@ -20,12 +20,13 @@ pub struct Config {
     pub store: Option<store::Config>,
     /// A mesh, as the source [`Provider::MESH`]. Its `hold_replays` follows `share`. Default: none.
     pub mesh: Option<mesh::Config>,
-    /// Relays, each a source under its own ID. Default: none.
+    /// Relays, each a source under its own ID, from 2 up. Default: none.
     pub client: client::Config,
     /// Serves Nostr clients from all the sources. Default: none.
     pub server: Option<server::Config>,
     /// Policy, timeouts and routes. Each part above gets a default route unless it has one here.
-    /// Any other route is a source of the embedder's own.
+    /// Any other route is a source of the embedder's own: give it an ID from 2 up, and only
+    /// [`Role::Query`](router::Role) if it is read-only.
     pub router: router::Config,
     /// How long a query waits for mesh peers that cannot say when they are done. Default: 500 ms.
     pub mesh_window: Duration,

@@ -98,9 +98,9 @@ impl Step<'_> {
 }
 
 impl Provider {
-    /// The source that is [`Config::store`].
+    /// Source 0, which is kept for [`Config::store`].
     pub const STORE: SourceId = SourceId(0);
-    /// The source that is [`Config::mesh`].
+    /// Source 1, which is kept for [`Config::mesh`].
     pub const MESH: SourceId = SourceId(1);
 
     /// Builds the parts that the config names, if its mode allows them.

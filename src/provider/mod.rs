@@ -35,6 +35,31 @@
 //! assert_eq!(delivered, [(event, Provider::STORE)]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A source of your own is a route in the config, whose actions and answers travel as `Source`:
+//!
+//! ```
+//! use std::time::Duration;
+//! use nostr_sansio::provider::{Action, Config, Input, Provider};
+//! use nostr_sansio::router::{self, FetchOutcome, Query, Role, Route, SourceKind};
+//! use nostr_sansio::{Filter, Machine, Now, RequestId, Seed, SourceId, store};
+//!
+//! let mut config = Config::default();
+//! config.store = Some(store::Config::default());
+//! config.router.routes.push(Route::new(SourceId(2), SourceKind::LocalIndex).with_roles([Role::Query]));
+//! let mut provider = Provider::new(config, Seed::insecure(1))?;
+//!
+//! let now = Now::new(Duration::ZERO, Duration::from_secs(1_800_000_000));
+//! let query = Input::Query { request: RequestId(1), query: Query::new([Filter::new()]) };
+//! let asked = provider.handle_input(now, query);
+//! let [Action::Source(router::Action::Fetch { attempt, .. })] = asked[..] else { panic!() };
+//!
+//! let found = router::Input::Events { attempt, events: vec![] };
+//! let done = router::Input::Fetched { attempt, outcome: FetchOutcome::Complete };
+//! let [_, answered] = [found, done].map(|input| provider.handle_input(now, Input::Source(input)));
+//! assert!(matches!(&answered[..], [Action::QueryDone { report, .. }] if report.is_complete()));
+//! # Ok::<(), nostr_sansio::ConfigError>(())
+//! ```
 
 mod action;
 mod clients;

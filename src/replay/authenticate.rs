@@ -1,12 +1,13 @@
 //! Drives the guard for one request, with no runtime, lock or clock of its own.
 
 use alloc::vec::Vec;
+use core::fmt;
 use core::future::poll_fn;
 use core::pin::pin;
 use core::task::Poll;
 use core::time::Duration;
 
-use super::{Action, Input, Refusal, Request, SeenSet};
+use super::{Action, Claim, Input, Mark, Refusal, Request, SeenSet};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
@@ -19,7 +20,8 @@ use crate::id::RequestId;
 ///   inside it is never held across the round trip.
 /// - `sleep` is the runtime's timer, which bounds the wait for the store.
 ///
-/// No task has to tick the guard. The future can be dropped at any point, and is `Send` if its
+/// Without async, use [`authenticate_blocking`]. No task has to tick the guard.
+/// The future can be dropped at any point, and is `Send` if its
 /// arguments are.
 ///
 /// ```
@@ -79,7 +81,30 @@ pub async fn authenticate<Timer: Future>(
             return Err(Refusal::TimedOut);
         }
     }
-    match action {
+    verdict(action)
+}
+
+/// [`authenticate`] for a store that answers on this thread, and has a timeout of its own.
+///
+/// # Errors
+///
+/// If the token is bad or used, or the store cannot prove it fresh in time.
+pub fn authenticate_blocking<E: fmt::Display>(
+    id: RequestId,
+    request: Request,
+    mut step: impl FnMut(Input) -> Vec<Action>,
+    try_mark: impl FnOnce(&Claim) -> Result<Mark, E>,
+) -> Result<VerifiedEvent, Refusal> {
+    let mut action = own_action(id, step(Input::Request { request: id, http: request }));
+    if let Some(Action::Claim { ticket, claim, .. }) = action {
+        let result = try_mark(&claim).map_err(Excerpt::new);
+        action = own_action(id, step(Input::Answer { ticket, result }));
+    }
+    verdict(action)
+}
+
+fn verdict(last: Option<Action>) -> Result<VerifiedEvent, Refusal> {
+    match last {
         Some(Action::Admit { event, .. }) => Ok(event),
         Some(Action::Reject { reason, .. }) => Err(reason),
         // The guard rejected this request during another caller's input.

@@ -35,7 +35,8 @@ impl MemorySeenSet {
     /// An empty set with room for `capacity` keys.
     ///
     /// With the present time as `remembers_since`, the guard refuses the tokens that an earlier run
-    /// of the process could have admitted. With zero it serves at once and takes that risk.
+    /// of the process could have admitted: with the default config it answers 503 for about 90 s.
+    /// With zero it serves at once, and a token can be used again after a restart.
     pub fn new(capacity: usize, remembers_since: Timestamp) -> Self {
         let (clock, expires_at, expiries) = Default::default();
         Self { capacity, remembers_since, clock, expires_at, expiries }

@@ -22,7 +22,7 @@ mod tenant;
 mod token;
 mod verify;
 
-pub use self::authenticate::authenticate;
+pub use self::authenticate::{authenticate, authenticate_blocking};
 pub use self::claim::{Claim, DEFAULT_REPLAY_TTL_SECS, MAX_REPLAY_TTL_SECS, nip98_replay_key};
 pub use self::config::Config;
 pub use self::guard::{ReplayGuard, RetainedState};

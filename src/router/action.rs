@@ -19,7 +19,8 @@ use crate::time::Instant;
 #[non_exhaustive]
 pub enum Action {
     /// Look up stored events. Answer with any number of [`Events`](super::Input::Events), and then
-    /// [`Fetched`](super::Input::Fetched).
+    /// [`Fetched`](super::Input::Fetched). Send at least each filter's newest `limit` matches, in any
+    /// order: the router sorts and cuts.
     #[non_exhaustive]
     Fetch {
         /// To repeat in the answers.

@@ -3,7 +3,8 @@
 //! A [`Router`] knows a source only by its [`Route`]. It asks sources to fetch, subscribe and
 //! publish through actions, and takes their answers as inputs, so a source can be a relay link, a
 //! mesh, a store or a database of the embedder's. Each such attempt has an [`AttemptId`] and a
-//! deadline, and whatever arrives for an attempt that is over is ignored.
+//! deadline, and whatever arrives for an attempt that is over is ignored. To join your sources
+//! with this crate's store, mesh or relays, use a [`Provider`](crate::provider::Provider).
 //!
 //! ```
 //! use std::time::Duration;
@@ -12,7 +13,7 @@
 //! };
 //! use nostr_sansio::{Filter, Machine, Now, RequestId, Seed, SourceId};
 //!
-//! let (database, relay) = (SourceId(1), SourceId(2));
+//! let (database, relay) = (SourceId(2), SourceId(3));
 //! let mut config = Config::default();
 //! config.routes =
 //!     vec![Route::new(database, SourceKind::LocalIndex), Route::new(relay, SourceKind::Relay)];

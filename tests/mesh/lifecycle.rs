@@ -20,7 +20,7 @@ fn a_bad_setting_is_named() {
         ("route_ttl", config(|c| c.route_ttl = Duration::ZERO)),
         ("envelope", config(|c| c.envelope = envelope::Codec::default().with_max_record_bytes(9))),
         ("filters", config(|c| c.filters = vec![filter("{}"); 257])),
-        ("max_id_bytes", config(|c| c.subscriptions.max_id_bytes = 0)),
+        ("subscriptions.max_id_bytes", config(|c| c.subscriptions.max_id_bytes = 0)),
     ] {
         assert_eq!(Mesh::new(config, Seed::insecure(0)).unwrap_err().field(), field);
     }

@@ -4,9 +4,9 @@ use std::error::Error;
 use std::time::{Instant, SystemTime};
 
 use nostr_sansio::replay::{
-    Action, BodyHash, Config, Input, MemorySeenSet, ReplayGuard, Request, Tenant, Token,
+    BodyHash, Config, MemorySeenSet, ReplayGuard, Request, Tenant, Token, authenticate_blocking,
 };
-use nostr_sansio::{Excerpt, Machine, Now, RequestId, SecretKey, Seed, Timestamp};
+use nostr_sansio::{Machine, Now, RequestId, SecretKey, Seed, Timestamp};
 
 struct Server {
     tenant: Tenant,
@@ -25,22 +25,14 @@ impl Server {
     fn handle(&mut self, method: &str, target: &str, authorization: &str, body: &[u8]) -> u16 {
         let (now, tenant) = (self.now(), self.tenant.clone());
         let http = Request::new(tenant, method, target, authorization, BodyHash::of(body));
+        let step = |input| self.guard.handle_input(now, input);
         // Requests never overlap here, so one ID does for all of them.
-        let mut inputs = vec![Input::Request { request: RequestId(0), http }];
-        while let Some(input) = inputs.pop() {
-            for action in self.guard.handle_input(now, input) {
-                match action {
-                    Action::Claim { ticket, claim, .. } => {
-                        let result = self.seen.try_mark(now, &claim).map_err(Excerpt::new);
-                        inputs.push(Input::Answer { ticket, result });
-                    }
-                    Action::Admit { .. } => return 200, // Its event's author is the caller.
-                    Action::Reject { reason, .. } => return reason.http_status(),
-                    _ => {}
-                }
-            }
+        match authenticate_blocking(RequestId(0), http, step, |claim| {
+            self.seen.try_mark(now, claim)
+        }) {
+            Ok(_token) => 200, // Its author is the caller.
+            Err(refusal) => refusal.http_status(),
         }
-        503 // No verdict: fail closed.
     }
 }
 

@@ -22,8 +22,7 @@ fn drive(me: u64, inbox: Receiver<Option<Input>>, nodes: &[Inbox], app: Sender<V
     let link = LinkId(me); // What the others call their link to this node.
     let tell = |to: LinkId, input| drop(nodes[to.0 as usize].send(Some(input))); // It may be gone.
     loop {
-        let wait = mesh.next_deadline().map(|at| at.duration_since(now(started).monotonic));
-        let input = match wait.unwrap_or(Duration::MAX) {
+        let input = match now(started).until(mesh.next_deadline()) {
             Duration::ZERO => Input::Tick, // First, so that a busy inbox cannot starve ticks.
             wait => match inbox.recv_timeout(wait) {
                 Ok(Some(input)) => input,

@@ -7,6 +7,7 @@ use std::task::Poll;
 use futures_util::FutureExt;
 use nostr_sansio::replay::{
     Action, Claim, Config, Input, Mark, Refusal, ReplayGuard, SeenSet, authenticate,
+    authenticate_blocking,
 };
 use nostr_sansio::{Machine, RequestId, VerifiedEvent};
 
@@ -97,4 +98,21 @@ fn an_abandoned_request_frees_its_place() {
     let next = rig.start(2);
     rig.answer.set(Some(Ok(FRESH)));
     assert_eq!(finish(next), Ok(()));
+}
+
+#[test]
+fn the_blocking_form_admits_only_a_fresh_answer_in_time() {
+    let (rig, fresh) = (Rig::new(Config::default()), Mark::Fresh { remembers_since: 0.into() });
+    let check = |id: u64, takes_ms, answer: Result<Mark, &str>| {
+        let (request, step) = (signed_get(id.into(), EPOCH), |input| rig.step(input));
+        let try_mark = |_: &Claim| {
+            rig.ms.update(|ms| ms + takes_ms);
+            answer
+        };
+        authenticate_blocking(RequestId(id), request, step, try_mark).map(drop)
+    };
+    assert_eq!(check(1, 1_999, Ok(fresh)), Ok(()));
+    assert_eq!(check(2, 0, Ok(Mark::Seen)), Err(Refusal::Replayed));
+    assert!(matches!(check(3, 0, Err("down")), Err(Refusal::StoreFailed(_))));
+    assert_eq!(check(4, 2_001, Ok(fresh)), Err(Refusal::TimedOut));
 }

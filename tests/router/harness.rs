@@ -59,9 +59,11 @@ impl Harness {
 
     pub fn send(&mut self, input: Input) -> Vec<Action> {
         let now = at_ms(self.ms);
+        let is_due = |router: &Router| router.next_deadline().is_some_and(|at| at <= now.monotonic);
+        let owes_tick = is_due(&self.router) && input != Input::Tick;
         let actions = self.router.handle_input(now, input);
         self.router.check_invariants();
-        assert!(self.router.next_deadline().is_none_or(|deadline| deadline > now.monotonic));
+        assert!(owes_tick || !is_due(&self.router));
         for action in actions.iter().cloned() {
             match action {
                 Action::Fetch { attempt, source, filters, .. } => {
