@@ -158,7 +158,7 @@ impl Mesh {
             unanswered_offers: 0,
             backlog: peers.backlog,
             replays: peers.replays,
-            reconciliations: self.peers.snapshots(),
+            reconciliations: self.peers.scans().snapshots as usize,
             leases_held,
             leases_granted: peers.leases_granted,
             recent_authors,

@@ -53,6 +53,7 @@ mod links;
 mod peers;
 mod publish;
 mod records;
+mod scan;
 mod send;
 #[cfg(feature = "sim")]
 mod simulated;
@@ -217,7 +218,9 @@ impl Mesh {
             self.sending(step).tell_everyone(seq);
             self.cache.unpin(seq);
         }
-        self.charge_stalls(step);
+        if self.flow.next_deadline().is_some_and(|due| due <= step.now) {
+            self.charge_stalls(step);
+        }
         // The peers' turns can unpin events that are past their time.
         self.follow_up(step);
         self.cache.expire(step.now);

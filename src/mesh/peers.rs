@@ -11,6 +11,7 @@ use super::compact::{AwaitedEnds, Session, Trust};
 use super::evidence::Evidence;
 use super::fetch::{Intake, Ledger};
 use super::flow::{Flow, Stalls};
+use super::scan::Scans;
 use super::send::Outbox;
 use super::{Config, Dialect};
 use crate::bounded::{QueueMap, Timers};
@@ -18,8 +19,6 @@ use crate::id::{LinkId, PeerId};
 use crate::seed::{QuickSalt, Salt};
 use crate::time::{Instant, earliest};
 
-/// Each takes 48 bytes an event. With no room for another, a replay offers every match.
-const MAX_SNAPSHOTS: usize = 32;
 const OVERDUE_DELAY: Duration = Duration::from_millis(1);
 
 /// What is kept about an identity. All but `link` outlives a reconnect, so hanging up clears nothing.
@@ -30,7 +29,8 @@ pub(super) struct Peer {
     pub(super) ledger: Ledger,
     pub(super) stalls: Stalls,
     pub(super) trust: Trust,
-    snapshots: u8,
+    /// Its part in the sum, as of its last turn.
+    scans: Scans,
     wake_at: Option<Instant>,
     is_touched: bool,
 }
@@ -51,6 +51,16 @@ pub(super) struct Link {
     pub(super) session: Option<Box<Session>>,
 }
 
+impl Link {
+    fn scans(&self) -> Scans {
+        let responds = self.session.as_ref().is_some_and(|session| session.holds_snapshot());
+        Scans {
+            links: u32::from(responds || self.outbox.replays() > 0),
+            snapshots: u32::from(self.outbox.holds_snapshot()) + u32::from(responds),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Peers {
     /// Its order must reach no action.
@@ -60,8 +70,8 @@ pub(super) struct Peers {
     timers: Timers<PeerId>,
     /// Peers that the current input has changed, and that have yet to get their turn.
     touched: VecDeque<PeerId>,
-    /// The copies of the cache's IDs that reconciliations hold, over all links.
-    snapshots: usize,
+    /// The sum over all links.
+    scans: Scans,
     /// The links that speak the compact dialect.
     upgraded: usize,
     salt: Salt,
@@ -75,7 +85,7 @@ impl Peers {
             departed: QueueMap::new(salt),
             timers: Timers::default(),
             touched: VecDeque::new(),
-            snapshots: 0,
+            scans: Scans::default(),
             upgraded: 0,
             salt,
         }
@@ -85,12 +95,8 @@ impl Peers {
         self.salt
     }
 
-    pub(super) fn snapshots(&self) -> usize {
-        self.snapshots
-    }
-
-    pub(super) fn has_room_for_snapshot(&self) -> bool {
-        self.snapshots < MAX_SNAPSHOTS
+    pub(super) fn scans(&self) -> Scans {
+        self.scans
     }
 
     pub(super) fn connected(&self) -> usize {
@@ -172,12 +178,8 @@ impl Peers {
         let Some(peer) = self.all.get_mut(&id) else { return };
         peer.is_touched = false;
         let link = peer.link.as_deref();
-        let snapshots = link.map_or(0, |link| {
-            let responds = link.session.as_ref().is_some_and(|session| session.holds_snapshot());
-            u8::from(link.outbox.holds_snapshot()) + u8::from(responds)
-        });
-        self.snapshots += usize::from(snapshots);
-        self.snapshots -= usize::from(core::mem::replace(&mut peer.snapshots, snapshots));
+        let scans = link.map(Link::scans).unwrap_or_default();
+        self.scans.exchange(core::mem::replace(&mut peer.scans, scans), scans);
         let needed = earliest([
             peer.ledger.next_expiry(config),
             link.and_then(|link| link.intake.next_deadline(now, config, flow)),
@@ -211,7 +213,7 @@ impl Peers {
                 ledger: Ledger::new(self.salt),
                 stalls: Stalls::default(),
                 trust: Trust::default(),
-                snapshots: 0,
+                scans: Scans::default(),
                 wake_at: None,
                 is_touched: false,
             })
@@ -246,18 +248,14 @@ impl Peers {
     pub(super) fn forget(&mut self, id: PeerId) {
         self.departed.remove(&id);
         if let Some(mut peer) = self.all.remove(&id) {
-            self.snapshots -= usize::from(peer.snapshots);
+            self.scans.exchange(peer.scans, Scans::default());
             self.timers.reset(&mut peer.wake_at, None, id);
         }
     }
 
     pub(super) fn check_invariants(&self) {
         assert!(self.touched.is_empty());
-        assert_eq!(
-            self.snapshots,
-            self.iter().map(|(_, p)| usize::from(p.snapshots)).sum::<usize>()
-        );
-        assert!(self.snapshots <= MAX_SNAPSHOTS + 1);
+        self.scans.check_invariants(self.iter().map(|(_, peer)| peer.scans));
         assert_eq!(self.upgraded, self.links().filter(|(_, link)| link.session.is_some()).count());
         assert_eq!(self.all.len(), self.connected() + self.departed());
         assert_eq!(self.timers.len(), self.iter().filter(|(_, p)| p.wake_at.is_some()).count());

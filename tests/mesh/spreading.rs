@@ -97,6 +97,24 @@ fn a_long_replay_runs_in_slices_and_misses_nothing() {
 }
 
 #[test]
+fn a_crowd_of_replays_shares_the_time_of_sixteen() {
+    let events = Vec::from_iter((0..2_000).map(note));
+    for (peers, left_after_100_ms) in [(16, 0), (640, 640)] {
+        let mut node = Node::new(Dialect::Array, Config::default(), &[]);
+        node.check_rarely();
+        node.input(Input::Restore(events.iter().cloned().collect()));
+        for peer in crowd(peers) {
+            node.connect(peer, Default::default());
+            node.req(peer, "s", &[r#"{"kinds":[7]}"#]);
+        }
+        node.wait(100);
+        assert_eq!(node.state().replays, left_after_100_ms);
+        node.wait(3_000);
+        assert_eq!(node.state().replays, 0);
+    }
+}
+
+#[test]
 fn a_replay_input_tells_one_peer_even_if_it_has_heard() {
     for mut node in Node::each(Config::default(), &[A, B]) {
         node.learn(&note(1));

@@ -163,7 +163,7 @@ impl Mesh {
     /// The end of an upgraded link's turn. The order matters: credit releases the pins of offers
     /// that were not wanted, and an end of replay has to follow that replay's offers.
     pub(super) fn finish_session_turn(&mut self, step: &mut Step<'_>, peer: PeerId) {
-        let has_room = self.peers.has_room_for_snapshot();
+        let scans = self.peers.scans();
         let Some(link) = self.peers.touch_link(peer) else { return };
         let Some(session) = &mut link.session else { return };
         let Batches { offers, wants, missing } =
@@ -184,8 +184,7 @@ impl Mesh {
         if let Some(credit) = session.credit.renew(step.now, &link.intake, &self.config) {
             step.send(link.id, credit);
         }
-        match session.responder.work(step.now, &self.cache, &self.interests, &self.config, has_room)
-        {
+        match session.responder.work(step.now, &self.cache, &self.interests, &self.config, scans) {
             Ok(reply) => reply.into_iter().for_each(|reply| step.send(link.id, reply)),
             Err(error) => self.charge(step, peer, None, bad_negentropy(error)),
         }

@@ -12,7 +12,8 @@ use super::NEGENTROPY_FRAME_BYTES;
 use crate::bounded::Budget;
 use crate::mesh::cache::{Cache, Seq};
 use crate::mesh::interests::Interests;
-use crate::mesh::send::{SCAN_PAUSE, SCAN_RATE, SLICE_EVENTS};
+use crate::mesh::scan::Scans;
+use crate::mesh::send::SLICE_EVENTS;
 use crate::mesh::{Config, Offence};
 use crate::time::Instant;
 use crate::wire::{WireError, compact};
@@ -113,7 +114,7 @@ impl Responder {
         cache: &Cache,
         interests: &Interests,
         config: &Config,
-        has_room: bool,
+        scans: Scans,
     ) -> Result<Option<Bytes>, negentropy::Error> {
         self.expire(now);
         let Some(job) = self.job.as_mut().filter(|job| matches!(job.state, State::Asked(_))) else {
@@ -121,11 +122,11 @@ impl Responder {
         };
         let unscanned = (job.unscanned.end - job.unscanned.start).min(SLICE_EVENTS as u64) as usize;
         let cost = if job.is_sealed { 1 + job.count / ITEMS_PER_SCAN } else { unscanned };
-        if !self.budget.try_spend(now, SCAN_RATE, cost.min(SCAN_RATE.burst as usize)) {
-            self.not_before = now + SCAN_PAUSE;
+        if let Err(later) = scans.price().pay(&mut self.budget, now, cost) {
+            self.not_before = later;
             return Ok(None);
         }
-        let may_scan = has_room || job.count > 0;
+        let may_scan = scans.has_room_for_snapshot() || job.count > 0;
         if may_scan && !job.scan(cache, interests)? {
             return Ok(None);
         }

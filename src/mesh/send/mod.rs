@@ -16,7 +16,6 @@ use nostr::message::SubscriptionId;
 pub use self::fanout::{Candidate, select_peers};
 use self::marks::Mark;
 pub(super) use self::outbox::Outbox;
-pub(super) use self::replay::{SCAN_PAUSE, SCAN_RATE};
 pub(super) use self::sender::SLICE_EVENTS;
 use self::sender::Sender;
 use self::window::NARROW;
@@ -199,11 +198,11 @@ impl<'s> Sending<'_, 's> {
     }
 
     fn to(&mut self, id: PeerId) -> Option<Sender<'_, 's>> {
-        let has_room_for_snapshot = self.peers.has_room_for_snapshot();
+        let scans = self.peers.scans();
         let peer = self.peers.touch(id)?;
         Some(Sender {
             peer: id,
-            has_room_for_snapshot,
+            scans,
             may_pin: peer.stalls.may_pin(self.step.now),
             link: peer.link.as_mut()?,
             config: self.config,

@@ -16,16 +16,14 @@ use nostr::event::EventId;
 use nostr::types::Timestamp;
 
 use super::reconcile::{Next, Reconciler};
-use crate::bounded::{Budget, Rate};
+use crate::bounded::Budget;
 use crate::filter::{CompiledFilter, Probe, SubscriptionStore};
 use crate::id::PeerId;
 use crate::mesh::cache::{Cache, Entry, Seq};
+use crate::mesh::scan::ScanPrice;
 use crate::mesh::{Offence, Step};
 use crate::time::Instant;
 
-/// Cached events that one link may have us look at, so that a stream of REQs cannot keep us busy.
-pub(in crate::mesh) const SCAN_RATE: Rate = Rate { burst: 65_536, per_second: 16_384 };
-pub(in crate::mesh) const SCAN_PAUSE: Duration = Duration::from_millis(16);
 /// Limits that add up to more are not tracked: such a subscription is offered every match.
 const MAX_TRACKED: usize = 4_096;
 
@@ -67,6 +65,7 @@ pub(super) struct Context<'a> {
     pub(super) peer: PeerId,
     pub(super) cache: &'a Cache,
     pub(super) subscriptions: &'a SubscriptionStore,
+    pub(super) price: ScanPrice,
     pub(super) may_reconcile: bool,
     pub(super) reply_timeout: Duration,
 }
@@ -129,8 +128,8 @@ impl Replays {
     pub(super) fn advance(&mut self, step: &Step<'_>, context: &Context<'_>) -> Progress {
         let replay = self.queue.front_mut().filter(|_| step.now >= self.not_before);
         let Some(replay) = replay else { return Progress::Paused };
-        if !self.budget.try_spend(step.now, SCAN_RATE, 1) {
-            self.not_before = step.now + SCAN_PAUSE;
+        if let Err(later) = context.price.pay(&mut self.budget, step.now, 1) {
+            self.not_before = later;
             return Progress::Paused;
         }
         let filters =

@@ -13,6 +13,7 @@ use crate::filter::SubscriptionStore;
 use crate::id::PeerId;
 use crate::mesh::cache::{Cache, Entry, Seq};
 use crate::mesh::peers::Link;
+use crate::mesh::scan::Scans;
 use crate::mesh::{Config, Dialect, GapCause, Step};
 use crate::wire::{Inventory, compact};
 
@@ -24,7 +25,7 @@ pub(super) struct Sender<'a, 's> {
     pub(super) peer: PeerId,
     pub(super) link: &'a mut Link,
     pub(super) may_pin: bool,
-    pub(super) has_room_for_snapshot: bool,
+    pub(super) scans: Scans,
     pub(super) config: &'a Config,
     pub(super) subscriptions: &'a SubscriptionStore,
     pub(super) cache: &'a mut Cache,
@@ -111,7 +112,9 @@ impl Sender<'_, '_> {
                     peer: self.peer,
                     cache: self.cache,
                     subscriptions: self.subscriptions,
-                    may_reconcile: self.has_room_for_snapshot && self.link.session.is_some(),
+                    price: self.scans.price(),
+                    may_reconcile: self.scans.has_room_for_snapshot()
+                        && self.link.session.is_some(),
                     reply_timeout: self.config.max_request_timeout,
                 };
                 match outbox.replays.advance(self.step, &context) {
