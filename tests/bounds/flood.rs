@@ -1,6 +1,6 @@
 //! Floods a machine with hostile messages, and then with nine times as many.
 //!
-//! The tests run a small flood. `FULL_FLOOD=1` makes it a million messages from 1,000 peers.
+//! The tests run a small flood. `FLOOD_PEERS=1000` makes it a million messages from 1,000 peers.
 
 use crate::heap::Gauge;
 
@@ -15,29 +15,38 @@ pub trait Victim {
 
 /// How many peers send how many messages at first.
 pub fn size() -> (u64, u64) {
-    if std::env::var_os("FULL_FLOOD").is_some() { (1_000, 1_000_000) } else { (6, 3_000) }
+    match std::env::var("FLOOD_PEERS").map(|peers| peers.parse().expect("a number of peers")) {
+        Ok(peers) => (peers, 1_000 * peers),
+        Err(_) => (6, 3_000),
+    }
 }
 
-/// Returns the peaks of the heap after the first messages and after all. Both are under `bound`.
+/// Returns the most heap that any of the first messages left behind, and the most that any did. The
+/// peak, which also counts the actions of one input, has to be under `bound`.
 pub fn flood<V: Victim>(name: &str, bound: usize, build: impl FnOnce(u64) -> V) -> [usize; 2] {
     let ((peers, messages), heap) = (size(), Gauge::start());
-    let mut victim = build(peers);
-    let peaks = [0..messages, messages..10 * messages].map(|numbers| {
-        numbers.for_each(|n| victim.attack(n));
-        heap.peak()
+    let (mut victim, mut most) = (build(peers), 0);
+    let kept = [0..messages, messages..10 * messages].map(|numbers| {
+        for n in numbers {
+            victim.attack(n);
+            most = heap.held().max(most);
+        }
+        println!(
+            "{name}: so far {} KiB kept at most, and a peak of {}",
+            most >> 10,
+            heap.peak() >> 10
+        );
+        most
     });
+    let peak = heap.peak();
     victim.recover();
-    let [first, all, left, bound] =
-        [peaks[0], peaks[1], heap.held(), bound].map(|bytes| bytes >> 10);
-    println!(
-        "{name}: {first} KiB after {messages} messages, {all} KiB after ten times as many, {left} KiB once idle; the bound is {bound} KiB"
-    );
-    assert!(all <= bound, "the heap exceeds its bound");
-    peaks
+    println!("{name}: {} KiB once idle; the bound is {}", heap.held() >> 10, bound >> 10);
+    assert!(peak <= bound, "the heap exceeds its bound");
+    kept
 }
 
 /// A longer run meets more arrangements of the same full tables, such as how full a tree's nodes
-/// are, which moves the peak by up to 2% or, with few peers, 8 KiB. A leak of a byte for each
+/// are, which moves the heap by up to 2% or, with few peers, 8 KiB. A leak of a byte for each
 /// message is several times that.
 pub fn assert_level([first, all]: [usize; 2]) {
     assert!(all - first <= (first / 50).max(8 << 10), "the heap grew from {first} to {all} bytes");

@@ -82,3 +82,21 @@ fn the_table_of_goals_fails_on_a_miss() {
         "{table}"
     );
 }
+
+#[test]
+fn a_kept_report_stands_in_for_its_run() {
+    let directory = tempfile::tempdir().unwrap();
+    let goals = || {
+        simulate(
+            directory.path(),
+            "--goals star --nodes 5 --seeds 1 --dialect array --reports kept",
+        )
+    };
+    let (first, path) = (goals(), directory.path().join("kept/Array-star-5-8-1.json"));
+    assert!(first.0 && goals() == first);
+    fs::write(&path, r#"{"delivery":0.5}"#).unwrap();
+    assert!(goals().1.contains("50% (misses"));
+    // One that was cut off is run again.
+    fs::write(&path, "{").unwrap();
+    assert_eq!(goals(), first);
+}

@@ -1,4 +1,4 @@
-//! `--trace` of the examples, on real sockets.
+//! `--trace` of the examples, on real sockets and in the simulator.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -12,6 +12,7 @@ use nostr_sansio::trace::Trace;
 
 use crate::common::note;
 use crate::common::process::{PATIENCE, Process, example};
+use crate::gateway::Gateway;
 use crate::scenes::token;
 use crate::stepper::run;
 
@@ -66,4 +67,26 @@ fn http_auth_records_a_token_and_its_replay() {
 
     let story = run(&[file.path()], format!("why {}", token.id()));
     story.assert_shows(&["4 steps: the replay matches", "admitted: step 2", "rejected: step 4"]);
+}
+
+#[test]
+fn a_gateway_tells_the_story_of_a_client_s_event() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let gateway = Gateway::start(&["--mesh-listen", "0", "--trace", file.path().to_str().unwrap()]);
+    gateway.client().publish(&note(1)).unwrap();
+    drop(gateway);
+    let story = run(&[file.path()], format!("why {}", note(1).id()));
+    story.assert_shows(&["the replay matches", "server received event", "server send ok"]);
+}
+
+#[test]
+fn a_simulated_node_can_be_stepped_through() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let arguments = "--scenario wrong-size-50 --nodes 20 --events 3 --trace".split(' ');
+    assert!(
+        example("simulate").args(arguments).arg(file.path()).output().unwrap().status.success()
+    );
+    let mesh = Trace::<Mesh>::open(&fs::read(file.path()).unwrap()).unwrap().replay().unwrap();
+    let story = run(&[file.path()], format!("why {}", mesh.cached_events().next().unwrap().id()));
+    story.assert_shows(&["the replay matches", "offered by:", "delivered:"]);
 }

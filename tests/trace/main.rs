@@ -21,6 +21,8 @@ mod drivers;
 mod embedder;
 mod file;
 mod format;
+#[path = "../provider/process.rs"]
+mod gateway;
 mod page;
 mod scenes;
 mod stepper;
