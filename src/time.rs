@@ -30,6 +30,11 @@ impl Instant {
     pub const fn duration_since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
+
+    /// This deadline, or a moment after `now` if it is overdue, so that a driver does not spin.
+    pub(crate) fn kept_after(self, now: Self) -> Self {
+        if self > now { self } else { now + Duration::from_millis(1) }
+    }
 }
 
 impl Add<Duration> for Instant {

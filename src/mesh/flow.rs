@@ -57,10 +57,6 @@ impl Flow {
         has_room
     }
 
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.pressure.map(|charged_to| charged_to + STALL_CHECK_INTERVAL)
-    }
-
     fn has_room(&self, cache: &Cache, bytes: usize) -> bool {
         self.pressure.is_none() && bytes <= cache.capacity().bytes - cache.pinned().bytes
     }
@@ -120,6 +116,12 @@ impl Mesh {
             self.flow.refused_bytes = None;
             step.emit(Action::Ready);
         }
+    }
+
+    /// When to charge next. One peer alone can keep no other waiting.
+    pub(super) fn next_stall_check(&self) -> Option<Instant> {
+        let charged_to = self.flow.pressure.filter(|_| self.peers.connected() > 1)?;
+        Some(charged_to + STALL_CHECK_INTERVAL)
     }
 
     /// Charges the time under pressure to the peers that are furthest behind.

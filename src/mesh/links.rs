@@ -28,6 +28,10 @@ impl Mesh {
         } else if self.peers.connected() >= self.config.max_peers {
             return step.emit(Action::Disconnect { link, reason: DisconnectReason::TooManyPeers });
         }
+        if self.next_stall_check().is_none() {
+            // The time up to now must not be charged once there are two.
+            self.charge_stalls(step);
+        }
         self.peers.connect(peer, link, dialect, step.now);
         if let Some(marker) = self.marker() {
             step.send(link, dialect.marker(&self.config, marker));

@@ -218,7 +218,7 @@ impl Mesh {
             self.sending(step).tell_everyone(seq);
             self.cache.unpin(seq);
         }
-        if self.flow.next_deadline().is_some_and(|due| due <= step.now) {
+        if self.next_stall_check().is_some_and(|due| due <= step.now) {
             self.charge_stalls(step);
         }
         // The peers' turns can unpin events that are past their time.
@@ -280,7 +280,7 @@ impl Machine for Mesh {
             self.peers.next_deadline(),
             self.fetching.next_deadline(),
             self.deferred.front().map(|(due, _)| *due),
-            self.flow.next_deadline(),
+            self.next_stall_check(),
             earliest(expiries).map(|expiry| expiry + SWEEP_INTERVAL),
         ])
     }

@@ -3,7 +3,6 @@
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
-use core::time::Duration;
 
 use hashbrown::HashMap;
 
@@ -18,8 +17,6 @@ use crate::bounded::{QueueMap, Timers};
 use crate::id::{LinkId, PeerId};
 use crate::seed::{QuickSalt, Salt};
 use crate::time::{Instant, earliest};
-
-const OVERDUE_DELAY: Duration = Duration::from_millis(1);
 
 /// What is kept about an identity. All but `link` outlives a reconnect, so hanging up clears nothing.
 #[derive(Clone, Debug)]
@@ -186,8 +183,8 @@ impl Peers {
             link.and_then(|link| link.session_deadline(now, config)),
             link.and_then(|link| link.outbox.next_deadline(now, config, link.is_congested)),
         ]);
-        // The turn itself can make work overdue, as by filling the ledger. That must not spin.
-        let needed = needed.map(|at| if at > now { at } else { now + OVERDUE_DELAY });
+        // The turn itself can make work overdue, as by filling the ledger.
+        let needed = needed.map(|at| at.kept_after(now));
         let deadline = earliest([peer.wake_at, needed]);
         self.timers.reset(&mut peer.wake_at, deadline, id);
     }

@@ -36,6 +36,7 @@ pub struct Provider {
     /// The latest events that were taken in, since many subscriptions can bring the same one.
     pub(super) taken_in: QueueMap<EventId, ()>,
     clock: Clock,
+    ticked_at: Option<Instant>,
 }
 
 /// The size of every table of a [`Provider`]. A part that it lacks is `None`.
@@ -127,6 +128,7 @@ impl Provider {
             served: BTreeMap::new(),
             taken_in: QueueMap::new(seed.salt("taken in")),
             clock: Clock::default(),
+            ticked_at: None,
             config,
         })
     }
@@ -249,6 +251,7 @@ impl Provider {
 
     /// The sources go first, so that an answer which is due beats the router's deadline for it.
     fn tick(&mut self, step: &mut Step<'_>) {
+        self.ticked_at = Some(step.now.monotonic);
         self.tick_mesh(step);
         self.tell_relays(step, client::Input::Tick);
         self.follow_up(step);
@@ -296,11 +299,13 @@ impl Machine for Provider {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        earliest([
+        let deadline = earliest([
             self.router.next_deadline(),
             self.mesh.as_ref().and_then(MeshSource::next_deadline),
             self.client.as_ref().and_then(Client::next_deadline),
             self.server.as_ref().and_then(Server::next_deadline),
-        ])
+        ])?;
+        // A tick leads to other inputs for parts that have had theirs, which can make work overdue.
+        Some(self.ticked_at.map_or(deadline, |now| deadline.kept_after(now)))
     }
 }

@@ -151,3 +151,15 @@ fn a_tick_that_unpins_an_old_event_leaves_no_deadline_behind() {
     node.input(Input::Tick);
     assert_eq!(node.state().cached_events, 64);
 }
+
+#[test]
+fn pressure_needs_no_ticks_while_nobody_can_keep_another_waiting() {
+    let late = Duration::from_secs(3_000);
+    let config = config(|c| (c.max_cached_events, c.fanout, c.fanout_delay) = (4, 1, late));
+    let mut node = Node::new(Dialect::Array, config, &[A, B]);
+    (0..3).for_each(|n| drop(node.publish(&note(n))));
+    node.leave(B);
+    node.wait(10_000);
+    assert_eq!(node.state().pinned_events, 3);
+    assert!(node.mesh.next_deadline().unwrap().as_micros() > 100_000_000);
+}

@@ -1,5 +1,7 @@
 //! An application's requests, across the store, the mesh, relays and a source of its own.
 
+use std::time::Duration;
+
 use nostr_sansio::filter::{Decision, EventRule};
 use nostr_sansio::mesh::{self, Dialect};
 use nostr_sansio::provider::{Action, Config, Input, Mode, Provider};
@@ -217,6 +219,34 @@ fn a_late_tick_loses_no_answer_that_is_at_hand() {
     };
     let answers = Vec::from_iter(net.take(0).into_iter().filter_map(answer));
     assert_eq!(answers, vec![(vec![note(1)], FetchOutcome::WindowEnded); 2]);
+}
+
+/// A tick can make room for a waiting event, and publishing that can release one that has expired.
+#[test]
+fn what_a_tick_sets_off_leaves_no_deadline_behind_it() {
+    for (cached, peers, burst) in
+        (3..6).flat_map(|c| (2..4).flat_map(move |p| (1..6).map(move |b| (c, p, b))))
+    {
+        let mut config = with_mesh(Config::default());
+        let mesh = config.mesh.as_mut().unwrap();
+        (mesh.max_cached_events, mesh.max_backlog, mesh.fanout) = (cached, 2, 1);
+        (mesh.cache_ttl, mesh.pin_timeout) = (Duration::from_millis(100), Duration::from_secs(60));
+        let (mut provider, mut ms) = (Provider::new(config, Seed::insecure(1)).unwrap(), 0);
+        for n in 0..peers {
+            let (link, peer, dialect) = (LinkId(n), PeerId(n), Dialect::Envelope);
+            let up = mesh::Input::LinkUp { link, peer, dialect, policy: Default::default() };
+            _ = provider.handle_input(at_ms(ms), Input::Mesh(up));
+        }
+        for n in 0..24 {
+            _ = provider
+                .handle_input(at_ms(ms), Input::Publish { request: RequestId(n), event: note(n) });
+            if n % burst == 0 {
+                ms += 1_200;
+                _ = provider.handle_input(at_ms(ms), Input::Tick);
+                assert!(provider.next_deadline().is_none_or(|at| at > at_ms(ms).monotonic));
+            }
+        }
+    }
 }
 
 #[test]
