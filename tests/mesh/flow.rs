@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nostr_sansio::Machine;
 use nostr_sansio::mesh::{Config, Dialect, Input};
 
 use crate::common::note;
