@@ -4,7 +4,7 @@ mod common;
 
 use std::collections::BTreeMap;
 
-use common::{event, filter, public_key, shared_text};
+use common::{event, filter, note, public_key, shared_text};
 use nostr_sansio::content::{ContentKey, Frame, Message};
 use nostr_sansio::filter::{
     Applied, CompiledFilter, Delivery, Interest, SubscribeError, SubscriptionLimits,

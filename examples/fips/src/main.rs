@@ -66,7 +66,7 @@ async fn main() -> anyhow::Result<()> {
 
     let mut interrupts = signal(SignalKind::interrupt())?;
     let (endpoint, address) = endpoint::bind(&identity, args.listen, &args.connect).await?;
-    
+
     let links = Links::start(endpoint.clone(), Dialect::Array, mesh.config()).await?;
     let mut awaited: BTreeSet<PeerId> =
         args.connect.iter().map(|neighbour| links.peer_id(&neighbour.identity)).collect();

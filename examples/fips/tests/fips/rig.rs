@@ -52,7 +52,7 @@ impl Rig {
         let neighbours = [Neighbour { identity, address }];
         let (endpoint, _) = endpoint::bind(ours, loopback, &neighbours).await.unwrap();
         let mesh = Mesh::new(Config::default(), Seed::insecure(1)).unwrap();
-        
+
         let links = Links::start(endpoint, Dialect::Array, mesh.config()).await.unwrap();
         let mut rig = Self {
             peer: links.peer_id(&identity),

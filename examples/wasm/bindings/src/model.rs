@@ -101,7 +101,8 @@ fn define(name: &str, items: &[Item], wanted: &mut Vec<String>) -> anyhow::Resul
 fn define_enum(item: &syn::ItemEnum, wanted: &mut Vec<String>) -> anyhow::Result<Definition> {
     let (mut variants, mut default) = (Vec::new(), None);
     // A snapshot's fields are private, so JavaScript has `restore` instead.
-    for variant in item.variants.iter().filter(|v| !(item.ident == "Input" && v.ident == "Restore")) {
+    for variant in item.variants.iter().filter(|v| !(item.ident == "Input" && v.ident == "Restore"))
+    {
         let name = variant.ident.to_string().to_snake_case();
         if variant.attrs.iter().any(|attribute| attribute.path().is_ident("default")) {
             default = Some(name.clone().into());
