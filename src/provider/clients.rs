@@ -95,7 +95,7 @@ impl Provider {
     fn store_for_client(&mut self, step: &mut Step<'_>, token: RequestId, event: &VerifiedEvent) {
         let limit = self.config.mesh.as_ref().map_or(usize::MAX, |mesh| mesh.max_event_bytes);
         if event.size() > limit {
-            let reason = format_args!("invalid: an event has at most {limit} bytes");
+            let reason = alloc::format!("invalid: an event has at most {limit} bytes");
             return self.refuse_event(step, token, reason);
         }
         let owner = Owner::ClientStore { token, event: event.clone() };

@@ -62,7 +62,7 @@ impl Session {
         if !(1..=MAX_ID_CHARS).contains(&id.as_str().chars().count()) {
             return Err(Reason::new(Prefix::Invalid, "a subscription ID has 1 to 64 characters"));
         } else if !(1..=config.max_filters).contains(&filters.len()) {
-            let text = format_args!("a REQ has 1 to {} filters", config.max_filters);
+            let text = alloc::format!("a REQ has 1 to {} filters", config.max_filters);
             return Err(Reason::new(Prefix::Invalid, text));
         }
         filters.retain(|filter| !CompiledFilter::new(filter).matches_nothing());
