@@ -3,8 +3,6 @@
 //! It publishes a JSON Lines file, or events that it signs itself, and fails if an honest node
 //! misses an event or gets one twice.
 
-#[path = "shared/clock.rs"]
-mod clock;
 #[path = "shared/driver.rs"]
 mod driver;
 #[path = "shared/lines.rs"]
@@ -113,7 +111,7 @@ async fn connect(config: &Config) -> anyhow::Result<Vec<Node>> {
             // A push announces nothing that could be false, so the hostile ones only offer.
             config.max_leases = 0;
         }
-        let mesh = Mesh::new(config, clock::random_seed())?;
+        let mesh = Mesh::new(config, nostr_sansio_tokio::random_seed())?;
         let links = tcp::Links::new(Dialect::Array, mesh.config());
         nodes.push(Driver::new(Member::new(name, conduct, mesh), links));
     }

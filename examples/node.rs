@@ -7,8 +7,6 @@
 //! node --listen 127.0.0.1:0 --connect 127.0.0.1:7368 --publish events.jsonl
 //! ```
 
-#[path = "shared/clock.rs"]
-mod clock;
 #[path = "shared/driver.rs"]
 mod driver;
 #[path = "shared/lines.rs"]
@@ -19,8 +17,6 @@ mod publisher;
 mod report;
 #[path = "shared/tcp.rs"]
 mod tcp;
-#[path = "shared/traced.rs"]
-mod traced;
 #[path = "node/verifiers.rs"]
 mod verifiers;
 
@@ -41,8 +37,8 @@ use tokio::io::AsyncWriteExt;
 use crate::driver::Driver;
 use crate::publisher::Publisher;
 use crate::report::Report;
-use crate::traced::Traced;
 use crate::verifiers::Verifiers;
+use nostr_sansio_tokio::Traced;
 
 /// A mesh node on plain TCP, which authenticates nobody. Delivered events go to standard output.
 #[derive(Parser)]
@@ -129,7 +125,11 @@ async fn run(args: Args) -> anyhow::Result<()> {
         Some(path) => Publisher::open(path)?,
         None => Publisher::new(std::iter::empty()),
     };
-    let mesh = Traced::<Mesh>::new(args.config(), clock::random_seed(), args.trace.as_deref())?;
+    let mesh = Traced::<Mesh>::new(
+        args.config(),
+        nostr_sansio_tokio::random_seed(),
+        args.trace.as_deref(),
+    )?;
     let links = tcp::Links::new(args.dialect(), mesh.config());
     let mut driver = Driver::new(mesh, links);
     let mut verifiers = Verifiers::start(args.verify_threads);

@@ -14,9 +14,6 @@ mod goals;
 mod plot;
 #[path = "simulate/svg.rs"]
 mod svg;
-#[path = "shared/traced.rs"]
-#[expect(dead_code, reason = "the simulator does its own recording")]
-mod traced;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -191,7 +188,7 @@ fn run_traced(scenario: &Scenario, mut node: usize, path: &Path) -> Result<Repor
         }
         outcome => outcome,
     };
-    traced::create_private(path)
+    nostr_sansio_tokio::create_private(path)
         .and_then(|mut file| file.write_all(trace.as_bytes()))
         .with_context(|| format!("cannot write {path:?}"))?;
     eprintln!("simulate: wrote the trace of node {node} to {path:?}");

@@ -22,9 +22,6 @@ mod story;
 mod text;
 #[path = "step/timeline.rs"]
 mod timeline;
-#[expect(dead_code, reason = "this example reads traces and records none")]
-#[path = "shared/traced.rs"]
-mod traced;
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};

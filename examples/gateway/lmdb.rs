@@ -15,7 +15,7 @@ use nostr_sansio::router::PublishOutcome;
 use nostr_sansio::store::{self, Refusal};
 use nostr_sansio::{Event, EventId, Excerpt, Filter, Kind, Timestamp, VerifiedEvent};
 
-use crate::clock::random_seed;
+use nostr_sansio_tokio::random_seed;
 
 /// Events that are read again and again have their signatures checked once.
 const VERIFICATION_CACHE: usize = 65_536;

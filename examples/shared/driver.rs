@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use nostr_sansio::Machine;
 use nostr_sansio::mesh::{Action, Input};
 
-use crate::clock::Clock;
 use crate::tcp::Links;
+use nostr_sansio_tokio::Clock;
 
 pub struct Driver<M> {
     pub mesh: M,

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::story;
 use crate::timeline::Timeline;
-use crate::traced::create_private;
+use nostr_sansio_tokio::create_private;
 
 /// The `Data` type of `page.js`.
 #[derive(Serialize)]

@@ -2,7 +2,7 @@
 
 use nostr_sansio::VerifiedEvent;
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::Message;
+use tungstenite::Message;
 
 use crate::common::{event, note, public_key, sized_note};
 use crate::process::{Gateway, now};

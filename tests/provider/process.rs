@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use nostr_sansio::VerifiedEvent;
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
+use tungstenite::{Message, WebSocket};
 
 use crate::common::process::{PATIENCE, Process, example};
 

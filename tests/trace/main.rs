@@ -2,8 +2,6 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[path = "../../examples/shared/traced.rs"]
-mod traced;
 
 // The part of `step` that takes any machine, for the test of one that panics.
 #[path = "../../examples/step/decode.rs"]
@@ -19,7 +17,6 @@ mod timeline;
 mod commands;
 mod drivers;
 mod embedder;
-mod file;
 mod format;
 #[path = "../provider/process.rs"]
 mod gateway;

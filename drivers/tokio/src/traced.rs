@@ -1,13 +1,24 @@
-//! `--trace FILE` for any driver: a machine that records its inputs for the `step` example.
+//! A machine that records its inputs in a file, for the `step` debugger.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
 use nostr_sansio::trace::{self, Traceable};
 use nostr_sansio::{Instant, Machine, Now, Seed};
+
+/// Why a [`Traced`] machine was not built.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TraceError {
+    /// The machine refused its config, or the config cannot be recorded.
+    #[error(transparent)]
+    Config(Box<dyn std::error::Error + Send + Sync>),
+    /// The file cannot be created or written.
+    #[error("cannot write the trace {0:?}")]
+    Write(PathBuf, #[source] io::Error),
+}
 
 /// An `M`, and the file that it is recorded in, if any. It derefs to the `M` for reading.
 #[derive(Debug)]
@@ -19,13 +30,14 @@ pub struct Traced<M> {
 
 impl<M: Traceable> Traced<M> {
     /// Builds the machine. A file at `path` is overwritten.
-    pub fn new(config: M::Config, seed: Seed, path: Option<&Path>) -> anyhow::Result<Self> {
-        let header = trace::header::<M>(&config, seed)?;
-        let machine = M::build(config, seed).map_err(|error| anyhow!(error))?;
+    pub fn new(config: M::Config, seed: Seed, path: Option<&Path>) -> Result<Self, TraceError> {
+        let header =
+            trace::header::<M>(&config, seed).map_err(|error| TraceError::Config(error.into()))?;
+        let machine = M::build(config, seed).map_err(|error| TraceError::Config(error.into()))?;
         let start = |path: &Path| {
             let file = create_private(path)
                 .and_then(|mut file| file.write_all(header.as_bytes()).map(|()| file));
-            file.with_context(|| format!("cannot write the trace {path:?}"))
+            file.map_err(|error| TraceError::Write(path.into(), error))
         };
         Ok(Self { machine, file: path.map(start).transpose()? })
     }
@@ -47,7 +59,7 @@ impl<M: Traceable> Machine for Traced<M> {
         });
         // A full disk ends the trace, not the service.
         if let Err(error) = written.and(recorded.map_err(io::Error::other)) {
-            eprintln!("the trace ends here: {error}");
+            tracing::error!("the trace ends here: {error}");
             self.file = None;
         }
     }

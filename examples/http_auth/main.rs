@@ -7,16 +7,10 @@
 //! curl -H "$header" http://127.0.0.1:3000/me   # 401: already used
 //! ```
 
-#[path = "http_auth/options.rs"]
 mod options;
-#[path = "http_auth/redis_set.rs"]
 mod redis_set;
-#[path = "http_auth/sign.rs"]
 mod sign;
-#[path = "http_auth/survey.rs"]
 mod survey;
-#[path = "shared/traced.rs"]
-mod traced;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -41,7 +35,7 @@ use tokio::net::TcpListener;
 
 use self::options::{Command, Options};
 use self::redis_set::RedisSeenSet;
-use self::traced::Traced;
+use nostr_sansio_tokio::Traced;
 
 const MEMORY_SET_KEYS: usize = 1 << 20;
 

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 use nostr_sansio::{Instant, Now, Seed};
 use tokio::time::Sleep;
 
+/// Tells a machine the time, and wakes its driver. It follows tokio's clock, also a paused one.
+#[derive(Debug)]
 pub struct Clock {
     start: tokio::time::Instant,
     /// One timer, moved as needed, because making a new one for every input is slow.
@@ -13,11 +15,13 @@ pub struct Clock {
 }
 
 impl Clock {
+    /// Monotonic time counts from this call, which needs a tokio runtime.
     pub fn start() -> Self {
         let start = tokio::time::Instant::now();
         Self { start, timer: Box::pin(tokio::time::sleep_until(start)) }
     }
 
+    /// The time to give a machine with an input.
     pub fn now(&self) -> Now {
         Now::new(self.start.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
     }
@@ -35,6 +39,7 @@ impl Clock {
     }
 }
 
+/// A secret seed from the operating system's generator.
 pub fn random_seed() -> Seed {
     let mut secret = [0; 32];
     getrandom::fill(&mut secret).expect("the operating system has a random number generator");

@@ -7,22 +7,13 @@
 //!
 //! Every rule is the [`Provider`]'s. This driver only moves bytes between it, sockets and LMDB.
 
-#[path = "shared/clock.rs"]
-mod clock;
-#[path = "gateway/database.rs"]
 mod database;
-#[path = "gateway/http.rs"]
 mod http;
-#[path = "gateway/lmdb.rs"]
 mod lmdb;
-#[path = "gateway/options.rs"]
 mod options;
-#[path = "gateway/sockets.rs"]
 mod sockets;
-#[path = "shared/tcp.rs"]
+#[path = "../shared/tcp.rs"]
 mod tcp;
-#[path = "shared/traced.rs"]
-mod traced;
 
 use anyhow::Context;
 use clap::Parser;
@@ -31,11 +22,11 @@ use nostr_sansio::mesh::{self, Dialect};
 use nostr_sansio::provider::{Action, Input, Provider};
 use nostr_sansio::relay::{client, server};
 
-use crate::clock::Clock;
 use crate::database::Database;
 use crate::options::Options;
 use crate::sockets::{News, Sockets};
-use crate::traced::Traced;
+use nostr_sansio_tokio::Clock;
+use nostr_sansio_tokio::Traced;
 
 /// How much is queued for all clients together before their sockets get a turn. More of it means
 /// fewer and larger writes under load, and more memory.
@@ -60,7 +51,7 @@ struct Gateway {
 
 impl Gateway {
     async fn start(options: Options) -> anyhow::Result<Self> {
-        let (seed, trace) = (clock::random_seed(), options.trace.as_deref());
+        let (seed, trace) = (nostr_sansio_tokio::random_seed(), options.trace.as_deref());
         let provider = Traced::<Provider>::new(options.config(), seed, trace)?;
         let database = Database::open(options.db.as_deref()).await?;
         let mesh = provider.config().mesh.clone().unwrap_or_default();

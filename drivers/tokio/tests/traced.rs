@@ -1,5 +1,8 @@
 //! The wrapper behind every driver's `--trace FILE`.
 
+#[path = "../../../tests/common/mod.rs"]
+mod common;
+
 use std::fs;
 
 use nostr_sansio::mesh::{Config, Input, Mesh};
@@ -7,7 +10,7 @@ use nostr_sansio::trace::Trace;
 use nostr_sansio::{Machine, RequestId, Seed};
 
 use crate::common::{at_ms, note};
-use crate::traced::Traced;
+use nostr_sansio_tokio::Traced;
 
 fn publish(n: u64) -> Input {
     Input::Publish { request: RequestId(n), event: note(n) }
