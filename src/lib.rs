@@ -9,7 +9,7 @@
 //! | move signed events between peers | [`mesh`] |
 //! | ask once and get each event once, from a store, the mesh and relays | [`provider`], or its parts: [`router`], [`store`], [`relay`] |
 //! | check NIP-98 HTTP auth and stop replays | [`replay`] |
-//! | verify, match, read and write events without a machine | [`event`], [`filter`], [`wire`] |
+//! | verify, match, compare, read and write events without a machine | [`event`], [`filter`], [`sync`], [`wire`] |
 //!
 //! The crate is `no_std` with `alloc`. Its features are `std` (the default), `serde`, `trace` (record
 //! and replay), `sim` (a network simulator) and `arbitrary`.
@@ -38,6 +38,7 @@ pub mod content;
 pub mod event;
 
 pub mod filter;
+pub mod sync;
 
 pub mod wire;
 

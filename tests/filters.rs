@@ -42,6 +42,14 @@ fn matching_follows_nip_01() {
         (r##"{"#E":["x"],"kinds":[7]}"##, false),
         (r#"{"search":"O\nw"}"#, true),
         (r#"{"search":"nworld"}"#, false),
+        (r#"{"search":" world  HELLO "}"#, true),
+        (r#"{"search":"world peace"}"#, false),
+        (r#"{"search":"language:en world include:spam"}"#, true),
+        (r#"{"search":"language:en peace"}"#, false),
+        (r#"{"search":"https://example.com"}"#, false),
+        (r#"{"search":"nostr:note1"}"#, false),
+        (r#"{"search":"12:30"}"#, false),
+        (r#"{"search":"peace:"}"#, false),
     ] {
         assert_eq!(CompiledFilter::new(&filter(json)).matches(&event), matches, "{json}");
     }

@@ -8,7 +8,7 @@ const ROWS: [&[&str]; 9] = [
     &["time", "id", "seed", "error", "machine", "json", "serde_bytes"],
     &["bounded"],
     &["event", "content"],
-    &["filter"],
+    &["filter", "sync"],
     &["wire"],
     &["mesh", "store", "relay", "router", "replay"],
     &["provider"],

@@ -8,6 +8,8 @@ use nostr::filter::Filter;
 use smallvec::SmallVec;
 
 use super::Probe;
+use super::audience::Audience;
+use super::search::Search;
 use crate::event::VerifiedEvent;
 use crate::json;
 
@@ -19,8 +21,9 @@ pub struct CompiledFilter {
     /// Inline, since nearly every filter has a few and they are the first thing read.
     pub(crate) kinds: Option<SmallVec<[u16; 8]>>,
     pub(crate) tags: Box<[TagCondition]>,
-    /// In ASCII lowercase.
-    pub(crate) search: Option<Box<str>>,
+    pub(crate) search: Option<Search>,
+    /// `None` if it sees everything.
+    pub(crate) audience: Option<Box<Audience>>,
     pub(crate) since: u64,
     pub(crate) until: u64,
     pub(crate) limit: Option<usize>,
@@ -35,8 +38,6 @@ pub(crate) struct TagCondition {
 }
 
 const COST_PER_FILTER: usize = 4;
-/// A search reads the whole content of every event, which no index can spare.
-const COST_PER_SEARCH: usize = 2_048;
 
 impl CompiledFilter {
     /// Compiles a filter.
@@ -53,11 +54,24 @@ impl CompiledFilter {
                 .as_ref()
                 .map(|kinds| sorted(kinds, |kind| kind.as_u16()).iter().copied().collect()),
             tags: tags.collect(),
-            search: filter.search.as_ref().map(|text| text.to_ascii_lowercase().into()),
+            search: filter.search.as_deref().map(Search::new),
+            audience: None,
             since: filter.since.map_or(0, |time| time.as_secs()),
             until: filter.until.map_or(u64::MAX, |time| time.as_secs()),
             limit: filter.limit,
         }
+    }
+
+    /// The same filter, which no longer matches what is hidden from `audience`.
+    #[must_use]
+    pub fn for_audience(self, audience: &Audience) -> Self {
+        Self { audience: (!audience.sees_all()).then(|| Box::new(audience.clone())), ..self }
+    }
+
+    /// The same filter without its `search`, for answers from a relay, which searches in its own way.
+    #[must_use]
+    pub fn without_search(self) -> Self {
+        Self { search: None, ..self }
     }
 
     /// Whether the event meets every condition.
@@ -77,7 +91,7 @@ impl CompiledFilter {
     }
 
     /// What keeping and matching the filter costs: 4, plus 1 for each listed value and for each
-    /// whole 32 bytes of text, plus 2,048 for a `search`.
+    /// whole 32 bytes of text, plus 2,048 for a `search` and 256 for each of its words but one.
     pub fn cost(&self) -> usize {
         let text_cost = |text: &str| 1 + text.len() / 32;
         let tag_values = self.tags.iter().flat_map(|tag| &tag.values);
@@ -86,7 +100,7 @@ impl CompiledFilter {
             + self.authors.as_deref().map_or(0, <[_]>::len)
             + self.kinds.as_deref().map_or(0, <[_]>::len)
             + tag_values.map(|value| text_cost(value)).sum::<usize>()
-            + self.search.as_deref().map_or(0, |text| COST_PER_SEARCH + text.len() / 32)
+            + self.search.as_ref().map_or(0, Search::cost)
     }
 }
 

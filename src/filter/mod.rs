@@ -2,16 +2,20 @@
 //!
 //! Matching follows NIP-01. The conditions of one filter must all hold, `since` and `until` are
 //! inclusive, only a tag's first value counts, and `limit` plays no part. An empty list matches
-//! nothing. `search` is a substring test on the content that ignores ASCII case.
+//! nothing. `search` (NIP-50) matches content that contains each of its words, in any order and
+//! ignoring ASCII case. Its `key:value` extensions are skipped.
 
+mod audience;
 mod compiled;
 mod index;
 mod interest;
 mod json;
 mod policy;
 mod probe;
+mod search;
 mod subscriptions;
 
+pub use self::audience::Audience;
 pub use self::compiled::CompiledFilter;
 pub use self::interest::{Delivery, Interest};
 pub(crate) use self::json::write_filter;

@@ -43,7 +43,8 @@ impl<'a> Probe<'a> {
                 || allows(filter.authors.as_deref(), event.author().as_bytes()))
             && (met == Anchor::Ids || allows(filter.ids.as_deref(), event.id().as_bytes()))
             && filter.tags.iter().all(|tag| met == Anchor::Tag(tag.letter) || self.has_tag(tag))
-            && filter.search.as_deref().is_none_or(|text| self.contains(text))
+            && filter.audience.as_ref().is_none_or(|audience| audience.may_see(event))
+            && filter.search.as_ref().is_none_or(|search| search.matches(self.lowercase_content()))
     }
 
     /// The single-letter tags with their escaped first values, sorted and without repeats.
@@ -67,10 +68,8 @@ impl<'a> Probe<'a> {
         }
     }
 
-    fn contains(&self, lowercase: &str) -> bool {
-        let content =
-            self.lowercase_content.get_or_init(|| self.event.content().to_ascii_lowercase());
-        memchr::memmem::find(content.as_bytes(), lowercase.as_bytes()).is_some()
+    fn lowercase_content(&self) -> &str {
+        self.lowercase_content.get_or_init(|| self.event.content().to_ascii_lowercase())
     }
 }
 

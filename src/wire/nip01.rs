@@ -1,4 +1,5 @@
-//! The messages between a Nostr client and a relay: NIP-01, with NIP-42's `AUTH` and NIP-67's hints.
+//! The messages between a Nostr client and a relay: NIP-01, with NIP-42's `AUTH`, NIP-67's hints and
+//! NIP-77's `NEG-` messages, whose payloads [`sync`](crate::sync) reads and writes.
 //!
 //! Decoding refuses an oversized message unread, and returns an event only once it has verified.
 //! Elements past the ones that a message needs are ignored, since that is how NIPs extend them.

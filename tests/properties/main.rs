@@ -62,6 +62,7 @@ properties! {
     envelope: 1_000 edited,
     compact: 1_000 edited,
     nip01: 1_000 edited,
+    sync: 100 edited,
     nip98: 300 edited,
     snapshot: 200 edited,
     trace: 30 scripts,

@@ -20,6 +20,13 @@ fn every_message_survives_a_round_trip_and_the_nostr_crate_reads_it() {
         ToRelay::Auth(note(2)),
         ToRelay::Close(id()),
         ToRelay::Req { subscription: id(), filters },
+        ToRelay::NegOpen {
+            subscription: id(),
+            filter: filter("{}").into(),
+            message: vec![0x61, 0],
+        },
+        ToRelay::NegMsg { subscription: id(), message: vec![0x61, 0xff] },
+        ToRelay::NegClose(id()),
     ] {
         let theirs = ClientMessage::from_json(CODEC.encode_to_relay(&message).unwrap()).unwrap();
         assert_eq!(CODEC.decode_to_relay(theirs.as_json().as_bytes()), Ok(message));
@@ -31,6 +38,8 @@ fn every_message_survives_a_round_trip_and_the_nostr_crate_reads_it() {
         ToClient::Closed { subscription: id(), reason: Reason::new(Prefix::Pow, "a \"b\"") },
         ToClient::Notice(Excerpt::new("hello")),
         ToClient::Auth("\\\n".into()),
+        ToClient::NegMsg { subscription: id(), message: vec![0x61, 0xff] },
+        ToClient::NegErr { subscription: id(), reason: Reason::new(Prefix::Closed, "too slow") },
     ] {
         let theirs = RelayMessage::from_json(CODEC.encode_to_client(&message).unwrap()).unwrap();
         assert_eq!(CODEC.decode_to_client(theirs.as_json().as_bytes()), Ok(message));
@@ -71,6 +80,7 @@ fn hints_are_read_and_unknown_ones_ignored() {
         (r#","more""#, None),
         (r#",["x",7,"finish"],9"#, Some(Hint::Finish)),
         (r#",["more","finish"]"#, Some(Hint::More)),
+        (r#",["auth","more","finish"]"#, Some(Hint::Auth)),
     ] {
         let message = CODEC.decode_to_client(format!(r#"["EOSE","s"{tail}]"#).as_bytes());
         assert_eq!(message, Ok(ToClient::Eose { subscription: SubscriptionId::new("s"), hint }));
@@ -95,4 +105,35 @@ fn the_number_of_filters_is_bounded() {
     let decode = |n| CODEC.decode_to_relay(format!(r#"["REQ","s"{}]"#, ",{}".repeat(n)).as_bytes());
     assert!(matches!(decode(256), Ok(ToRelay::Req { filters, .. }) if filters.len() == 256));
     assert_eq!(decode(257), Err(DecodeError::TooManyFilters(SubscriptionId::new("s"))));
+}
+
+#[test]
+fn a_prefix_is_found_behind_strfrys_own() {
+    let reason = Reason::from_text("ERROR: auth-required: members only");
+    assert_eq!(reason.prefix(), Some(Prefix::AuthRequired));
+}
+
+#[test]
+fn a_sync_answer_of_a_megabyte_is_read() {
+    let text = format!(r#"["NEG-MSG","s","{}"]"#, "aB".repeat(500_000));
+    let (subscription, message) = (SubscriptionId::new("s"), vec![0xab; 500_000]);
+    let decoded = Codec::new(1 << 20).decode_to_client(text.as_bytes());
+    assert!(decoded == Ok(ToClient::NegMsg { subscription, message }));
+}
+
+#[test]
+fn a_bad_sync_message_names_its_sync() {
+    for text in [
+        r#"["NEG-OPEN","s"]"#,
+        r#"["NEG-OPEN","s",{}]"#,
+        r##"["NEG-OPEN","s",{"#word":[]},"61"]"##,
+        r#"["NEG-OPEN","s",{},32,"61"]"#,
+        r#"["NEG-MSG","s","6"]"#,
+        r#"["NEG-MSG","s","0x61"]"#,
+    ] {
+        let error = CODEC.decode_to_relay(text.as_bytes()).unwrap_err();
+        assert!(
+            matches!(error, DecodeError::Sync { subscription, .. } if subscription.as_str() == "s")
+        );
+    }
 }

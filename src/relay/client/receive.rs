@@ -38,6 +38,7 @@ impl Relay {
             Ok(SplitToClient::Notice(text)) => {
                 step.out.push(Action::Notice { relay: self.config.id, text });
             }
+            Ok(SplitToClient::NegMsg { .. } | SplitToClient::NegErr { .. }) => {}
             Err(error) => self.report(step, Fault::Invalid(error)),
         }
         Some(())

@@ -58,6 +58,14 @@ impl Session {
                 let reason = Reason::new(Prefix::Invalid, "this relay has sent no challenge");
                 self.refuse_event(step, event.claimed_id(), reason);
             }
+            Ok(
+                SplitToRelay::NegOpen { subscription, .. }
+                | SplitToRelay::NegMsg { subscription, .. },
+            ) => {
+                let reason = Reason::new(Prefix::Blocked, "this relay does not sync");
+                self.outbox.send(step, ToClient::NegErr { subscription, reason });
+            }
+            Ok(SplitToRelay::NegClose(_)) => {}
             Err(error) => self.complain(step, index, error),
         }
     }

@@ -1,6 +1,7 @@
 //! Reading messages. The machines stop before the signature, so that cheap checks come first.
 
 use alloc::borrow::Cow;
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -60,6 +61,14 @@ pub enum DecodeError {
     /// It is a `COUNT` (NIP-45) with this ID, which a relay that does not count answers with `CLOSED`.
     #[error("COUNT is not implemented")]
     Count(SubscriptionId),
+    /// The filter or the hex of a `NEG-OPEN` or a `NEG-MSG` is not valid.
+    #[error("{detail}")]
+    Sync {
+        /// The sync, so that a `NEG-ERR` can name it.
+        subscription: SubscriptionId,
+        /// What is wrong.
+        detail: Excerpt,
+    },
 }
 
 impl Codec {
@@ -77,6 +86,13 @@ impl Codec {
             SplitToRelay::Auth(event) => ToRelay::Auth(verify(&event)?),
             SplitToRelay::Req { subscription, filters } => ToRelay::Req { subscription, filters },
             SplitToRelay::Close(subscription) => ToRelay::Close(subscription),
+            SplitToRelay::NegOpen { subscription, filter, message } => {
+                ToRelay::NegOpen { subscription, filter, message }
+            }
+            SplitToRelay::NegMsg { subscription, message } => {
+                ToRelay::NegMsg { subscription, message }
+            }
+            SplitToRelay::NegClose(subscription) => ToRelay::NegClose(subscription),
         })
     }
 
@@ -99,6 +115,12 @@ impl Codec {
             }
             SplitToClient::Notice(text) => ToClient::Notice(text),
             SplitToClient::Auth(challenge) => ToClient::Auth(challenge),
+            SplitToClient::NegMsg { subscription, message } => {
+                ToClient::NegMsg { subscription, message }
+            }
+            SplitToClient::NegErr { subscription, reason } => {
+                ToClient::NegErr { subscription, reason }
+            }
         })
     }
 
@@ -122,6 +144,16 @@ impl Codec {
                     Err(error) => Err(DecodeError::Filter { subscription, error }),
                 }
             }
+            "NEG-OPEN" => Ok(SplitToRelay::NegOpen {
+                subscription: parts.subscription()?,
+                filter: parts.sync_filter(2)?.into(),
+                message: parts.sync_message(3)?,
+            }),
+            "NEG-MSG" => Ok(SplitToRelay::NegMsg {
+                subscription: parts.subscription()?,
+                message: parts.sync_message(2)?,
+            }),
+            "NEG-CLOSE" => parts.subscription().map(SplitToRelay::NegClose),
             other => Err(DecodeError::UnknownType(Excerpt::new(other))),
         }
     }
@@ -151,6 +183,14 @@ impl Codec {
             },
             "NOTICE" => SplitToClient::Notice(Excerpt::new(parts.string(1)?)),
             "AUTH" => SplitToClient::Auth(parts.string(1)?.into_owned()),
+            "NEG-MSG" => SplitToClient::NegMsg {
+                subscription: parts.subscription()?,
+                message: parts.sync_message(2)?,
+            },
+            "NEG-ERR" => SplitToClient::NegErr {
+                subscription: parts.subscription()?,
+                reason: parts.reason(2),
+            },
             other => return Err(DecodeError::UnknownType(Excerpt::new(other))),
         })
     }
@@ -181,6 +221,9 @@ pub(crate) enum SplitToRelay<'a> {
     Req { subscription: SubscriptionId, filters: Vec<Filter> },
     Close(SubscriptionId),
     Auth(RawEvent<'a>),
+    NegOpen { subscription: SubscriptionId, filter: Box<Filter>, message: Vec<u8> },
+    NegMsg { subscription: SubscriptionId, message: Vec<u8> },
+    NegClose(SubscriptionId),
 }
 
 /// A [`ToClient`] whose event is yet to be read.
@@ -191,6 +234,8 @@ pub(crate) enum SplitToClient<'a> {
     Closed { subscription: SubscriptionId, reason: Reason },
     Notice(Excerpt),
     Auth(String),
+    NegMsg { subscription: SubscriptionId, message: Vec<u8> },
+    NegErr { subscription: SubscriptionId, reason: Reason },
 }
 
 /// The elements of a message.
@@ -214,12 +259,32 @@ impl<'a> Parts<'a> {
         Reason::from_text(self.string(at).unwrap_or_default())
     }
 
-    /// Unknown hints are ignored. If both known ones are there, the cautious one wins.
+    fn sync_filter(&self, at: usize) -> Result<Filter, DecodeError> {
+        let json = self.read(at, Some).map_err(|error| self.sync_error(error))?;
+        parse_filter(json.text()).map_err(|error| self.sync_error(error))
+    }
+
+    fn sync_message(&self, at: usize) -> Result<Vec<u8>, DecodeError> {
+        let digits = self.string(at).map_err(|error| self.sync_error(error))?;
+        // `const_hex` would skip a `0x`.
+        let message = const_hex::decode(&*digits).ok().filter(|m| 2 * m.len() == digits.len());
+        message.ok_or_else(|| self.sync_error("the Negentropy message is not hex"))
+    }
+
+    fn sync_error(&self, detail: impl core::fmt::Display) -> DecodeError {
+        match self.subscription() {
+            Ok(subscription) => DecodeError::Sync { subscription, detail: Excerpt::new(detail) },
+            Err(error) => error,
+        }
+    }
+
+    /// Unknown hints are ignored. Of several known ones, the most cautious wins.
     fn hint(&self, at: usize) -> Option<Hint> {
         let mut hint = None;
         json::for_each_element(self.0.get(at)?.text(), |word| {
             match word.string().as_deref() {
-                Some("more") => hint = Some(Hint::More),
+                Some("auth") => hint = Some(Hint::Auth),
+                Some("more") if hint != Some(Hint::Auth) => hint = Some(Hint::More),
                 Some("finish") => hint = hint.or(Some(Hint::Finish)),
                 _ => {}
             }

@@ -2,6 +2,8 @@
 
 use alloc::string::String;
 
+use nostr::message::SubscriptionId;
+
 use super::{Codec, Hint, ToClient, ToRelay};
 use crate::filter::{CompiledFilter, write_filter};
 use crate::json::WriteJson;
@@ -18,7 +20,7 @@ pub enum EncodeError {
         /// The codec's limit.
         limit: usize,
     },
-    /// No filter of a `REQ` can match an event.
+    /// No filter of a `REQ` or a `NEG-OPEN` can match an event.
     #[error("no filter can match an event")]
     MatchesNothing,
 }
@@ -32,7 +34,7 @@ impl Codec {
     ///
     /// # Errors
     ///
-    /// If it would be over the size limit, or is a `REQ` that can match nothing.
+    /// If it would be over the size limit, or is a `REQ` or a `NEG-OPEN` that can match nothing.
     pub fn encode_to_relay(&self, message: &ToRelay) -> Result<String, EncodeError> {
         let mut out = String::new();
         match message {
@@ -51,6 +53,17 @@ impl Codec {
                     return Err(EncodeError::MatchesNothing);
                 }
                 &mut out
+            }
+            ToRelay::NegOpen { subscription, filter, message } => {
+                if CompiledFilter::new(filter).matches_nothing() {
+                    return Err(EncodeError::MatchesNothing);
+                }
+                out.raw(r#"["NEG-OPEN","#).string(subscription.as_str());
+                write_filter(out.raw(","), filter).raw(",").string(&const_hex::encode(message))
+            }
+            ToRelay::NegMsg { subscription, message } => neg_msg(&mut out, subscription, message),
+            ToRelay::NegClose(subscription) => {
+                out.raw(r#"["NEG-CLOSE","#).string(subscription.as_str())
             }
         }
         .raw("]");
@@ -89,6 +102,7 @@ impl ToClient {
                 out.raw(r#"["EOSE","#).string(subscription.as_str()).raw(match hint {
                     Some(Hint::Finish) => r#",["finish"]"#,
                     Some(Hint::More) => r#",["more"]"#,
+                    Some(Hint::Auth) => r#",["auth"]"#,
                     None => "",
                 })
             }
@@ -98,8 +112,18 @@ impl ToClient {
             }
             Self::Notice(text) => out.raw(r#"["NOTICE","#).string(text.as_str()),
             Self::Auth(challenge) => out.raw(r#"["AUTH","#).string(challenge),
+            Self::NegMsg { subscription, message } => neg_msg(&mut out, subscription, message),
+            Self::NegErr { subscription, reason } => {
+                out.raw(r#"["NEG-ERR","#).string(subscription.as_str());
+                out.raw(",").string(reason.as_str())
+            }
         }
         .raw("]");
         out
     }
+}
+
+/// It is the same in both directions.
+fn neg_msg<'o>(out: &'o mut String, sync: &SubscriptionId, message: &[u8]) -> &'o mut String {
+    out.raw(r#"["NEG-MSG","#).string(sync.as_str()).raw(",").string(&const_hex::encode(message))
 }

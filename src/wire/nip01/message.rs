@@ -1,5 +1,6 @@
 //! What each end can say.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -28,6 +29,24 @@ pub enum ToRelay {
     Close(SubscriptionId),
     /// `AUTH`: answers a challenge (NIP-42).
     Auth(VerifiedEvent),
+    /// `NEG-OPEN`: starts to compare the events that match a filter (NIP-77).
+    NegOpen {
+        /// The client's name for the sync, apart from those of `REQ`s. Using it again starts anew.
+        subscription: SubscriptionId,
+        /// Which events.
+        filter: Box<Filter>,
+        /// The first query. It is twice as long on the wire, as hex.
+        message: Vec<u8>,
+    },
+    /// `NEG-MSG`: goes on with a sync.
+    NegMsg {
+        /// The sync.
+        subscription: SubscriptionId,
+        /// The next query.
+        message: Vec<u8>,
+    },
+    /// `NEG-CLOSE`: ends a sync.
+    NegClose(SubscriptionId),
 }
 
 /// A message from a relay to a client.
@@ -68,6 +87,20 @@ pub enum ToClient {
     Notice(Excerpt),
     /// `AUTH`: a challenge to sign (NIP-42).
     Auth(String),
+    /// `NEG-MSG`: answers a query of a sync (NIP-77).
+    NegMsg {
+        /// The sync.
+        subscription: SubscriptionId,
+        /// The answer. It is twice as long on the wire, as hex.
+        message: Vec<u8>,
+    },
+    /// `NEG-ERR`: the relay has refused or ended a sync.
+    NegErr {
+        /// The sync.
+        subscription: SubscriptionId,
+        /// Why. It may be empty.
+        reason: Reason,
+    },
 }
 
 /// What a relay says about the stored events that it has sent (NIP-67).
@@ -80,4 +113,6 @@ pub enum Hint {
     Finish,
     /// It holds more that match.
     More,
+    /// It may hold more for a client that has authenticated (NIP-42).
+    Auth,
 }

@@ -25,9 +25,10 @@ impl Reason {
         Self(Excerpt::new(text))
     }
 
-    /// The machine-readable part, if it is a standard one.
+    /// The machine-readable part, if it is a standard one. strfry puts `ERROR: ` before it.
     pub fn prefix(&self) -> Option<Prefix> {
-        let (word, _) = self.as_str().split_once(':')?;
+        let text = self.as_str();
+        let (word, _) = text.strip_prefix("ERROR: ").unwrap_or(text).split_once(':')?;
         Prefix::ALL.into_iter().find(|prefix| prefix.as_str() == word)
     }
 
@@ -65,10 +66,12 @@ pub enum Prefix {
     Unsupported,
     /// Anything else.
     Error,
+    /// The relay has let go of a sync (NIP-77).
+    Closed,
 }
 
 impl Prefix {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Duplicate,
         Self::Pow,
         Self::Blocked,
@@ -78,6 +81,7 @@ impl Prefix {
         Self::AuthRequired,
         Self::Unsupported,
         Self::Error,
+        Self::Closed,
     ];
 
     /// The word on the wire, without its colon.
@@ -92,6 +96,7 @@ impl Prefix {
             Self::AuthRequired => "auth-required",
             Self::Unsupported => "unsupported",
             Self::Error => "error",
+            Self::Closed => "closed",
         }
     }
 }

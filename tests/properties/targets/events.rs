@@ -86,7 +86,20 @@ pub fn has_empty_list(filter: &Filter) -> bool {
 }
 
 pub fn matches(filter: &Filter, event: &Event) -> bool {
-    !has_empty_list(filter) && naive::matches(filter, event)
+    // The `nostr` crate searches for a phrase, and we for each word.
+    let with = |search: Option<&str>| Filter { search: search.map(String::from), ..filter.clone() };
+    let words = filter.search.iter().flat_map(|search| search.split_whitespace());
+    !has_empty_list(filter)
+        && naive::matches(&with(None), event)
+        && words.filter(|w| !is_extension(w)).all(|word| naive::matches(&with(Some(word)), event))
+}
+
+fn is_extension(word: &str) -> bool {
+    let word = word.to_ascii_lowercase();
+    let rest = word.trim_start_matches(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'));
+    matches!(word.as_bytes()[0], b'a'..=b'z')
+        && matches!(rest.as_bytes(), [b':', _, ..])
+        && !(rest.starts_with("://") || word.starts_with("nostr:"))
 }
 
 pub fn read_filter(value: &Value) -> Option<Filter> {

@@ -24,6 +24,7 @@ mod server;
 mod settings;
 mod store;
 mod stored;
+mod sync;
 mod universe;
 
 use arbitrary::Unstructured;
@@ -35,6 +36,7 @@ pub use self::nip01::nip01;
 pub use self::nip98::nip98;
 pub use self::record::record;
 pub use self::stored::{snapshot, trace};
+pub use self::sync::sync;
 
 pub fn store(data: &[u8]) {
     store::store(&mut Unstructured::new(data)).unwrap();

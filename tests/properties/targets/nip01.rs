@@ -19,6 +19,11 @@ pub fn nip01(data: &[u8]) {
                 return assert_eq!(written, Err(EncodeError::MatchesNothing));
             }
         }
+        if let ToRelay::NegOpen { filter, .. } = &message
+            && CompiledFilter::new(filter).matches_nothing()
+        {
+            return assert_eq!(written, Err(EncodeError::MatchesNothing));
+        }
         let written = written.unwrap();
         assert_eq!(Codec::new(written.len()).decode_to_relay(written.as_bytes()), Ok(message));
         assert!(Codec::new(written.len() - 1).decode_to_relay(written.as_bytes()).is_err());
@@ -42,6 +47,13 @@ fn read_to_relay(value: &Value) -> Option<ToRelay> {
             let filters = value.as_array()?.get(2..).filter(|f| f.len() <= Codec::MAX_FILTERS)?;
             ToRelay::Req { subscription: subscription()?, filters: list_of(filters, read_filter)? }
         }
+        "NEG-OPEN" => ToRelay::NegOpen {
+            subscription: subscription()?,
+            filter: read_filter(&value[2])?.into(),
+            message: hex(&value[3])?,
+        },
+        "NEG-MSG" => ToRelay::NegMsg { subscription: subscription()?, message: hex(&value[2])? },
+        "NEG-CLOSE" => ToRelay::NegClose(subscription()?),
         _ => return None,
     })
 }
@@ -59,13 +71,21 @@ fn read_to_client(value: &Value) -> Option<ToClient> {
         }
         "EOSE" => {
             let says = |word| value[2].as_array().is_some_and(|all| all.iter().any(|w| w == word));
-            let hint =
-                says("more").then_some(Hint::More).or(says("finish").then_some(Hint::Finish));
+            let hints = [("auth", Hint::Auth), ("more", Hint::More), ("finish", Hint::Finish)];
+            let hint = hints.into_iter().find(|(word, _)| says(*word)).map(|(_, hint)| hint);
             ToClient::Eose { subscription: subscription()?, hint }
         }
         "CLOSED" => ToClient::Closed { subscription: subscription()?, reason: reason(2) },
         "NOTICE" => ToClient::Notice(Excerpt::new(text(&value[1])?)),
         "AUTH" => ToClient::Auth(text(&value[1])?),
+        "NEG-MSG" => ToClient::NegMsg { subscription: subscription()?, message: hex(&value[2])? },
+        "NEG-ERR" => ToClient::NegErr { subscription: subscription()?, reason: reason(2) },
         _ => return None,
     })
+}
+
+fn hex(value: &Value) -> Option<Vec<u8>> {
+    let digits: Vec<u32> =
+        value.as_str()?.chars().map(|c| c.to_digit(16)).collect::<Option<_>>()?;
+    digits.chunks(2).map(|pair| Some((pair[0] * 16 + pair.get(1)?) as u8)).collect()
 }
