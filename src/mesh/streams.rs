@@ -136,6 +136,12 @@ impl Streams {
         }
     }
 
+    /// How much of a record is held for a link while the rest has yet to arrive. Close links that
+    /// hold too much together, or hold it for too long.
+    pub fn unfinished_bytes(&self, link: LinkId) -> usize {
+        self.open.get(&link).map_or(0, |stream| stream.reader.unfinished_bytes())
+    }
+
     /// The socket has taken this many more bytes.
     pub fn written(&mut self, link: LinkId, bytes: usize) {
         let Some(stream) = self.open.get_mut(&link) else { return };

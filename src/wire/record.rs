@@ -46,6 +46,14 @@ impl RecordReader {
         Self { limit: max_record_bytes, state: START }
     }
 
+    /// How much of a record it holds while it waits for the rest.
+    pub(crate) fn unfinished_bytes(&self) -> usize {
+        match &self.state {
+            State::Body { partial, .. } => partial.len(),
+            State::Prefix { .. } | State::Skip { .. } => 0,
+        }
+    }
+
     /// Takes the next record from the front of `read`. Call it until it returns `None`, at which
     /// point `read` is empty. A record that arrived in one read is not copied.
     ///
