@@ -86,6 +86,30 @@ pub enum Input {
         /// The signed [`Challenge::to_unsigned`]. `None`, or any other event, declines.
         event: Option<VerifiedEvent>,
     },
+    /// A relay's NIP-11 document, whose limits the client then keeps. No action asks for it: fetch it
+    /// alongside [`Action::Connect`], or not at all.
+    Information {
+        /// The relay that it describes.
+        relay: SourceId,
+        /// The body of the HTTP response, 256 KiB at most.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        document: Bytes,
+    },
+    /// The network is back. Every backoff ends, and every open connection is probed.
+    NetworkUp,
+}
+
+/// Which way a sync carries events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum Direction {
+    /// From the relay.
+    Down,
+    /// To the relay.
+    Up,
+    /// Each side gets what it lacks.
+    Both,
 }
 
 /// What a [`Client`](super::Client) asks of its driver or its owner, or tells them.
@@ -227,6 +251,24 @@ pub enum FetchOutcome {
     Failed(Failure),
 }
 
+/// How a sync ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct SyncReport {
+    /// `Complete` if every difference was found, and carried across in the direction asked for.
+    pub outcome: FetchOutcome,
+    /// Whether the differences were found with NIP-77, and not by paging.
+    pub is_reconciled: bool,
+    /// Events that came from the relay.
+    pub received: usize,
+    /// Events that the relay accepted.
+    pub sent: usize,
+    /// Events that the relay lacks, and that were not supplied, may not be forwarded, were refused or
+    /// got no `OK`.
+    pub unsent: usize,
+}
+
 /// How a publish ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -285,6 +327,9 @@ pub enum Fault {
     /// Its `AUTH` challenge is over 1,024 bytes.
     #[error("the challenge is too long")]
     LongChallenge,
+    /// Its NIP-11 document cannot be read. The limits known so far stand.
+    #[error("the relay's information document cannot be read: {0}")]
+    BadDocument(Excerpt),
 }
 
 /// Why the client closes a connection.

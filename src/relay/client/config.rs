@@ -19,15 +19,55 @@ pub struct RelayConfig {
     /// Its `ws://` or `wss://` address.
     pub url: RelayUrl,
     /// Whether to authenticate if it demands that. The embedder must then answer
-    /// [`Action::Sign`](super::Action::Sign), and the relay learns its key. Default: false.
+    /// [`Action::Sign`](super::Action::Sign), and the relay learns its key. That key's protected
+    /// events (NIP-70) can then be published here. Default: false.
     #[cfg_attr(feature = "serde", serde(default))]
     pub authenticate: bool,
+    /// Whether a challenge alone counts as that demand, for a relay that hides events from strangers
+    /// without a word. It needs `authenticate`. Default: false.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub authenticate_on_challenge: bool,
+    /// What the relay is known to allow. Each limit that is set overrides its NIP-11 document, and
+    /// gives way only to a refusal. Default: none.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub limits: Limits,
+}
+
+/// What a relay allows on one connection. `None` means unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[non_exhaustive]
+pub struct Limits {
+    /// The length of a message to the relay.
+    pub max_message_bytes: Option<usize>,
+    /// `REQ`s that are open at once.
+    pub max_subscriptions: Option<usize>,
+    /// Filters in one `REQ`.
+    pub max_filters: Option<usize>,
+    /// A filter's `limit`.
+    pub max_limit: Option<usize>,
+    /// Messages of any kind. They are spaced evenly.
+    pub messages_per_minute: Option<usize>,
 }
 
 impl RelayConfig {
     /// A relay to which the client does not authenticate.
     pub fn new(id: SourceId, url: RelayUrl) -> Self {
-        Self { id, url, authenticate: false }
+        let (authenticate, authenticate_on_challenge, limits) = Default::default();
+        Self { id, url, authenticate, authenticate_on_challenge, limits }
+    }
+
+    fn validate(&self) -> Result<(), ConfigError> {
+        let limits = self.limits;
+        ConfigError::refuse_zeros(&[
+            ("limits.max_message_bytes", limits.max_message_bytes == Some(0)),
+            ("limits.max_subscriptions", limits.max_subscriptions == Some(0)),
+            ("limits.max_filters", limits.max_filters == Some(0)),
+            ("limits.max_limit", limits.max_limit == Some(0)),
+            ("limits.messages_per_minute", limits.messages_per_minute == Some(0)),
+        ])?;
+        let holds = self.authenticate || !self.authenticate_on_challenge;
+        ConfigError::require(holds, "authenticate_on_challenge", "needs `authenticate`")
     }
 }
 
@@ -113,6 +153,7 @@ impl Config {
             ("idle_timeout", self.idle_timeout.is_zero()),
             ("retry_delay", self.retry_delay.is_zero()),
         ])?;
+        self.relays.iter().try_for_each(RelayConfig::validate).map_err(|e| e.within("relays"))?;
         let require = ConfigError::require;
         let ids: BTreeSet<SourceId> = self.relays.iter().map(|relay| relay.id).collect();
         require(ids.len() == self.relays.len(), "relays", "must not repeat an ID")?;

@@ -52,10 +52,11 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 pub use self::api::{
-    Action, DisconnectReason, Failure, Fault, FetchOutcome, Input, PublishOutcome, RetainedState,
+    Action, Direction, DisconnectReason, Failure, Fault, FetchOutcome, Input, PublishOutcome,
+    RetainedState, SyncReport,
 };
 pub use self::auth::Challenge;
-pub use self::config::{Config, RelayConfig};
+pub use self::config::{Config, Limits, RelayConfig};
 use self::relay::Relay;
 use self::request::{Order, Request};
 use crate::bounded::Timers;
@@ -188,6 +189,7 @@ impl Machine for Client {
             | Input::Publish { relay, .. }
             | Input::Cancel { relay, .. }
             | Input::Signed { relay, .. } => Some(relay),
+            Input::Information { .. } | Input::NetworkUp => None,
         };
         let mut target = addressee.and_then(|id| relays.get_mut(id));
         dispatch(step, target.as_deref_mut(), input);
@@ -212,7 +214,7 @@ fn dispatch(step: &mut Step<'_>, target: Option<&mut Relay>, input: Input) {
         (Input::Publish { relay, request, event }, target) => {
             submit(step, target, relay, request, Order::Publish(event));
         }
-        (Input::Tick, _) | (_, None) => {}
+        (Input::Tick | Input::Information { .. } | Input::NetworkUp, _) | (_, None) => {}
         (Input::LinkUp { .. }, Some(relay)) => relay.on_connected(step),
         (Input::Received { message, .. }, Some(relay)) => _ = relay.receive(step, &message),
         (Input::LinkDown { .. }, Some(relay)) => relay.end_link(step, None),
