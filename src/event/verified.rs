@@ -46,8 +46,8 @@ impl VerifiedEvent {
         RawEvent::from_bytes(json.as_ref())?.canonicalize()?.verify()
     }
 
-    /// Wraps an event that has just passed both checks.
-    pub(super) fn checked(event: UnverifiedEvent) -> Self {
+    /// Wraps an event that has passed both checks, just now or before a store sealed it.
+    pub(crate) fn checked(event: UnverifiedEvent) -> Self {
         let tags = event.field(Field::Tags);
         let expiration =
             tags::find(tags, r#"["expiration""#).and_then(|tag| tag.escaped_value()?.parse().ok());

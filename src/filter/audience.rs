@@ -40,9 +40,19 @@ impl Audience {
 
     /// Whether the event is public, or is from or to this asker.
     pub fn may_see(&self, event: &VerifiedEvent) -> bool {
-        !self.private_kinds.contains(&event.kind())
-            || self.keys.contains(&event.author())
-            || !self.keys.is_empty() && recipients(event).any(|key| self.keys.contains(&key))
+        self.may_see_kind(event.kind()).unwrap_or_else(|| {
+            self.keys.contains(&event.author())
+                || recipients(event).any(|key| self.keys.contains(&key))
+        })
+    }
+
+    /// What [`may_see`](Self::may_see) says of every event of a kind, if it says the same of all.
+    pub(crate) fn may_see_kind(&self, kind: Kind) -> Option<bool> {
+        if self.private_kinds.contains(&kind) {
+            self.keys.is_empty().then_some(false)
+        } else {
+            Some(true)
+        }
     }
 }
 

@@ -6,10 +6,8 @@ use core::time::Duration;
 
 use nostr::filter::Filter;
 
-use super::pool::Pool;
-use crate::event::VerifiedEvent;
-
-/// Room for the events that match some filters. When it is full, the oldest of them go.
+/// Room for the events that match some filters. When it is full, the oldest of them go, by the
+/// earlier of their date and their arrival.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
@@ -18,7 +16,7 @@ pub struct RetentionPolicy {
     pub filters: Vec<Filter>,
     /// How many events it keeps. Zero accepts nothing. Default: 100,000.
     pub max_events: usize,
-    /// Their summed [`VerifiedEvent::size`]. Default: 64 MiB.
+    /// Their summed [`size`](crate::VerifiedEvent::size). Default: 64 MiB.
     pub max_bytes: usize,
 }
 
@@ -38,11 +36,6 @@ impl RetentionPolicy {
     #[must_use]
     pub fn with_max_bytes(self, max_bytes: usize) -> Self {
         Self { max_bytes, ..self }
-    }
-
-    /// Whether the event is wanted, and would fit if nothing else were kept.
-    pub fn accepts(&self, event: &VerifiedEvent) -> bool {
-        Pool::new(self).accepts(event)
     }
 }
 

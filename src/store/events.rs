@@ -1,32 +1,26 @@
-//! The store's tables, and keeping them in step.
-
-use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::vec::Vec;
-use core::iter;
+//! The rules and the planner over tables in memory.
 
 use nostr::event::EventId;
+use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
-use super::Config;
-use super::index::Index;
-use super::pool::Pool;
-use crate::bounded::QueueMap;
+use super::config::Config;
+use super::key::Section;
+use super::memory::Memory;
+use super::query::{Answer, Listed, Listing, Query};
+use super::record::Record;
+use super::rules::Rules;
+use super::verdict::{Insertion, Refusal};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
-use crate::filter::{Address, Deletions, standard_order};
+use crate::filter::{Audience, CompiledFilter};
 use crate::seed::Seed;
 
 /// Events in memory, within the bounds of a [`Config`]. See the [module](super) for an example.
 #[derive(Clone, Debug)]
 pub struct EventStore {
-    pub(super) config: Config,
-    pub(super) by_id: QueueMap<EventId, VerifiedEvent>,
-    pub(super) by_address: BTreeMap<Address, VerifiedEvent>,
-    pub(super) index: Index,
-    pub(super) deletions: Deletions,
-    /// One for each retention policy, and last the one for deletion requests.
-    pub(super) pools: Vec<Pool>,
-    expiries: BTreeSet<(Timestamp, EventId)>,
+    rules: Rules,
+    tables: Memory,
 }
 
 /// The size of every table of an [`EventStore`].
@@ -42,7 +36,7 @@ pub struct RetainedState {
     pub addresses: usize,
     /// Those that will expire.
     pub expiries: usize,
-    /// Three for each event, and one for each of its distinct single-letter tags.
+    /// Four for each event, and one for each of its distinct single-letter tags.
     pub index_entries: usize,
     /// The IDs and addresses that the deletion requests name.
     pub tombstones: usize,
@@ -55,119 +49,126 @@ impl EventStore {
     ///
     /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
-        ConfigError::require(!config.retention.is_empty(), "retention", "must not be empty")?;
-        ConfigError::refuse_zeros(&[
-            ("max_event_bytes", config.max_event_bytes == 0),
-            ("max_misses_per_query", config.max_misses_per_query == 0),
-        ])?;
-        let policies = config.retention.iter().chain(iter::once(&config.deletions));
-        Ok(Self {
-            pools: policies.map(Pool::new).collect(),
-            config,
-            by_id: QueueMap::new(seed.salt("store ids")),
-            by_address: BTreeMap::new(),
-            index: Index::new(seed.salt("store index")),
-            deletions: Deletions::default(),
-            expiries: BTreeSet::new(),
-        })
+        Ok(Self { rules: Rules::new(config, seed)?, tables: Memory::new(seed) })
     }
 
     /// The settings in force.
     pub fn config(&self) -> &Config {
-        &self.config
+        &self.rules.config
     }
 
     /// The size of every table.
     pub fn retained_state(&self) -> RetainedState {
+        let entries = |section: Section| self.tables.index[section as usize].len();
         RetainedState {
-            events: self.by_id.len(),
-            bytes: self.pools.iter().map(Pool::bytes).sum(),
-            addresses: self.by_address.len(),
-            expiries: self.expiries.len(),
-            index_entries: self.index.len(),
-            tombstones: self.deletions.len(),
+            events: self.tables.records.len(),
+            bytes: self.tables.usage.values().map(|usage| usage.bytes as usize).sum(),
+            addresses: entries(Section::Addresses),
+            expiries: entries(Section::Expiries),
+            index_entries: entries(Section::Postings),
+            tombstones: entries(Section::Tombstones),
         }
+    }
+
+    /// Takes an event, and removes what it replaces, deletes or needs the room of. A refused event
+    /// removes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the event is one that the store does not take, or there is no room for it.
+    pub fn insert(&mut self, now: Timestamp, event: VerifiedEvent) -> Result<Insertion, Refusal> {
+        let Ok(verdict) = self.rules.insert(&mut self.tables, now, event);
+        verdict
+    }
+
+    /// The newest matches of each filter, up to its own `limit`, and of those the newest `limit`.
+    /// No filters match nothing.
+    pub fn query(&self, now: Timestamp, filters: &[Filter], limit: Option<usize>) -> Answer {
+        self.query_for(now, filters, limit, &Audience::default())
+    }
+
+    /// As [`query`](Self::query), among the events that the audience may see.
+    pub fn query_for(
+        &self,
+        now: Timestamp,
+        filters: &[Filter],
+        limit: Option<usize>,
+        audience: &Audience,
+    ) -> Answer {
+        let filters =
+            filters.iter().map(|filter| CompiledFilter::new(filter).for_audience(audience));
+        let mut query = Query::new(&self.rules, now, filters, limit);
+        let Ok(_) = query.run(&self.tables, usize::MAX);
+        query.take()
+    }
+
+    /// The dates and IDs of up to `max_items` matches of a filter, for set reconciliation (NIP-77).
+    /// They are those of the events that [`query_for`](Self::query_for) would return.
+    pub fn list(
+        &self,
+        now: Timestamp,
+        filter: &Filter,
+        audience: &Audience,
+        max_items: usize,
+    ) -> Listed {
+        let filter = CompiledFilter::new(filter).for_audience(audience);
+        let mut listing = Listing::new(&self.rules, now, filter, max_items);
+        let Ok(_) = listing.run(&self.tables, usize::MAX);
+        listing.take()
     }
 
     /// The event with this ID.
     pub fn get(&self, now: Timestamp, id: &EventId) -> Option<&VerifiedEvent> {
-        self.by_id.get(id).filter(|event| self.is_current(now, event))
+        self.tables.records.get(id).map(Record::event).filter(|event| self.is_current(now, event))
     }
 
     /// Whether an event has neither expired nor a date too far ahead. Every read tests this again,
     /// since the clock can jump either way.
     pub fn is_current(&self, now: Timestamp, event: &VerifiedEvent) -> bool {
-        !event.is_expired(now) && event.created_at().as_secs() <= self.config.latest_date(now)
+        !event.is_expired(now) && event.created_at().as_secs() <= self.config().latest_date(now)
     }
 
     /// Whether the store holds a newer version of an event, or a request that deletes it.
     pub fn is_obsolete(&self, event: &VerifiedEvent) -> bool {
-        self.deletions.covers(event)
-            || self.held_version(event).is_some_and(|held| standard_order(held, event).is_lt())
+        let Ok(is_obsolete) = self.rules.is_obsolete(&self.tables, event);
+        is_obsolete
     }
 
     /// Frees the memory of expired events, and returns their number. Every insert does this too,
     /// and no read returns an expired event either way.
     pub fn expire(&mut self, now: Timestamp) -> usize {
-        let before = self.by_id.len();
-        while let Some(&(_, id)) = self.expiries.first().filter(|(at, _)| *at <= now) {
-            self.remove(&id);
-        }
-        before - self.by_id.len()
+        let before = self.tables.records.len();
+        while self.rules.expire_one(&mut self.tables, now) == Ok(true) {}
+        before - self.tables.records.len()
     }
 
     /// When [`expire`](Self::expire) next has something to do.
     pub fn next_expiry(&self) -> Option<Timestamp> {
-        self.expiries.first().map(|(at, _)| *at)
+        let Ok(next) = self.rules.next_expiry(&self.tables);
+        next
     }
 
     /// Forgets an event without leaving a trace, so that it can be inserted again.
     pub fn remove(&mut self, id: &EventId) -> Option<VerifiedEvent> {
-        let event = self.by_id.remove(id)?;
-        self.pools.iter_mut().for_each(|pool| pool.remove(&event));
-        self.index.remove(&event);
-        self.deletions.remove(&event);
-        if let Some(address) = Address::of(&event) {
-            self.by_address.remove(&address);
-        }
-        if let Some(at) = event.expiration() {
-            self.expiries.remove(&(at, *id));
-        }
-        Some(event)
+        let Ok(removed) = self.rules.remove(&mut self.tables, id);
+        removed
     }
 
-    pub(super) fn add(&mut self, pool: usize, event: VerifiedEvent) {
-        self.pools[pool].add(event.clone());
-        self.index.add(&event);
-        self.deletions.add(&event);
-        if let Some(address) = Address::of(&event) {
-            self.by_address.insert(address, event.clone());
-        }
-        if let Some(at) = event.expiration() {
-            self.expiries.insert((at, event.id()));
-        }
-        self.by_id.push(event.id(), event);
-    }
-
-    pub(super) fn held_version(&self, event: &VerifiedEvent) -> Option<&VerifiedEvent> {
-        self.by_address.get(&Address::of(event)?)
+    /// Everything held, in no order.
+    pub(super) fn events(&self) -> impl Iterator<Item = &VerifiedEvent> {
+        self.tables.records.values().map(Record::event)
     }
 
     /// Panics unless every table agrees with the events and every bound holds.
     #[doc(hidden)]
     pub fn check_invariants(&self) {
-        let events: Vec<_> = self.pools.iter().flat_map(Pool::check_invariants).collect();
-        assert_eq!(events.len(), self.by_id.len());
-        let mut deletions = Deletions::default();
-        for event in &events {
-            assert!(self.by_id.contains(&event.id()) && !self.is_obsolete(event));
-            assert!(self.held_version(event).is_none_or(|held| held == *event));
-            deletions.add(event);
+        let mut rebuilt = Memory::new(Seed::insecure(0));
+        for record in self.tables.records.values() {
+            assert!(!self.is_obsolete(&record.event));
+            assert_eq!(self.rules.pool_for(&record.event), Some(record.pool));
+            let Ok(()) = self.rules.file(&mut rebuilt, record.clone());
         }
-        assert_eq!(deletions, self.deletions);
-        assert_eq!(self.by_address.len(), events.iter().filter_map(|e| Address::of(e)).count());
-        let expiries = events.iter().filter_map(|event| Some((event.expiration()?, event.id())));
-        assert_eq!(self.expiries, expiries.collect());
-        self.index.check_invariants(&events);
+        assert!(rebuilt.index == self.tables.index && rebuilt.usage == self.tables.usage);
+        assert_eq!(self.rules.trim_one(&mut rebuilt), Ok(false), "a policy is over its bounds");
     }
 }

@@ -25,14 +25,34 @@
 
 mod config;
 mod events;
-mod index;
-mod insert;
+mod key;
+mod memory;
+mod plan;
 mod pool;
 mod query;
+mod record;
+mod rules;
+mod scan;
 mod snapshot;
+mod tables;
+mod union;
+mod verdict;
 
 pub use self::config::{Config, RetentionPolicy};
 pub use self::events::{EventStore, RetainedState};
-pub use self::insert::{Insertion, Refusal};
-pub use self::query::Answer;
+pub use self::query::{Answer, Listed};
 pub use self::snapshot::{RestoreError, Restored};
+pub use self::verdict::{Insertion, Refusal};
+
+/// The store's rules and query planner, for a database to run over its own tables.
+///
+/// Implement [`Tables`](backend::Tables) and [`TablesMut`](backend::TablesMut) on any storage with
+/// ordered keys. [`Rules`](backend::Rules) then gives the same verdicts, and
+/// [`Query`](backend::Query) the same answers, as an [`EventStore`], which is built from them too.
+pub mod backend {
+    pub use super::key::Key;
+    pub use super::query::{Listing, Query};
+    pub use super::record::{Record, RecordCodec};
+    pub use super::rules::Rules;
+    pub use super::tables::{Tables, TablesMut, Usage};
+}

@@ -1,82 +1,72 @@
-//! The events that are kept under one retention policy.
+//! The room that one retention policy gives.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use super::RetentionPolicy;
+use super::config::RetentionPolicy;
+use super::key::{Key, ListId};
+use super::record::Record;
+use super::tables::{Tables, Usage, scan_list};
 use crate::event::VerifiedEvent;
-use crate::filter::{CompiledFilter, Position, Probe};
+use crate::filter::{CompiledFilter, Probe};
 
 #[derive(Clone, Debug)]
 pub(super) struct Pool {
     filters: Box<[CompiledFilter]>,
-    max_events: usize,
-    max_bytes: usize,
-    events: BTreeMap<Position, VerifiedEvent>,
-    bytes: usize,
+    max_events: u64,
+    max_bytes: u64,
+}
+
+impl RetentionPolicy {
+    /// Whether the event is wanted, and would fit if nothing else were kept.
+    pub fn accepts(&self, event: &VerifiedEvent) -> bool {
+        Pool::new(self).accepts(event)
+    }
 }
 
 impl Pool {
     pub(super) fn new(policy: &RetentionPolicy) -> Self {
         Self {
             filters: policy.filters.iter().map(CompiledFilter::new).collect(),
-            max_events: policy.max_events,
-            max_bytes: policy.max_bytes,
-            events: BTreeMap::new(),
-            bytes: 0,
+            max_events: policy.max_events as u64,
+            max_bytes: policy.max_bytes as u64,
         }
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
     }
 
     pub(super) fn accepts(&self, event: &VerifiedEvent) -> bool {
-        self.fits(1, event.size())
+        self.fits(Usage::default().with(event.size() as u64))
             && (self.filters.is_empty() || Probe::new(event).matches_any(&self.filters))
     }
 
-    /// The older events that must go for `event` to fit once `replaced` is gone, or `None` if it
-    /// would take newer ones.
-    pub(super) fn room_for(
+    pub(super) fn fits(&self, usage: Usage) -> bool {
+        usage.events <= self.max_events && usage.bytes <= self.max_bytes
+    }
+
+    /// The entries of the older events that must go for `record` to fit once `replaced` is gone,
+    /// or `None` if it would take newer ones.
+    pub(super) fn room_for<T: Tables>(
         &self,
-        event: &VerifiedEvent,
-        replaced: Option<&VerifiedEvent>,
-    ) -> Option<Vec<VerifiedEvent>> {
-        let replaced = replaced.filter(|old| self.events.contains_key(&Position::of(old)));
-        let mut count = self.events.len() + 1 - usize::from(replaced.is_some());
-        let mut bytes = self.bytes + event.size() - replaced.map_or(0, VerifiedEvent::size);
-        let older = self.events.range(Position::of(event)..).map(|(_, older)| older);
-        let mut oldest_first = older.rev().filter(|&older| Some(older) != replaced);
-        let mut evicted = Vec::new();
-        while !self.fits(count, bytes) {
-            let oldest = oldest_first.next()?;
-            count -= 1;
-            bytes -= oldest.size();
-            evicted.push(oldest.clone());
+        tables: &T,
+        record: &Record,
+        replaced: Option<&Record>,
+    ) -> Result<Option<Vec<(Key, u64)>>, T::Error> {
+        let replaced = replaced.filter(|old| old.pool == record.pool);
+        let mut usage = tables.usage(record.pool)?.with(record.event.size() as u64);
+        if let Some(old) = replaced {
+            usage = usage.without(old.event.size() as u64);
         }
-        Some(evicted)
-    }
-
-    pub(super) fn add(&mut self, event: VerifiedEvent) {
-        self.bytes += event.size();
-        self.events.insert(Position::of(&event), event);
-    }
-
-    /// Does nothing if the event is in another pool.
-    pub(super) fn remove(&mut self, event: &VerifiedEvent) {
-        self.bytes -= self.events.remove(&Position::of(event)).map_or(0, |held| held.size());
-    }
-
-    /// Returns the events.
-    pub(super) fn check_invariants(&self) -> impl Iterator<Item = &VerifiedEvent> {
-        assert_eq!(self.bytes, self.events.values().map(VerifiedEvent::size).sum::<usize>());
-        assert!(self.fits(self.events.len(), self.bytes));
-        self.events.values()
-    }
-
-    fn fits(&self, count: usize, bytes: usize) -> bool {
-        count <= self.max_events && bytes <= self.max_bytes
+        let mut evicted = Vec::new();
+        if !self.fits(usage) {
+            let (own_key, replaced_key) = (record.age_key(), replaced.map(Record::age_key));
+            scan_list(tables, &ListId::ages(record.pool).start(), |&key, size| {
+                let is_older = key < own_key;
+                if is_older && Some(key) != replaced_key {
+                    usage = usage.without(size);
+                    evicted.push((key, size));
+                }
+                is_older && !self.fits(usage)
+            })?;
+        }
+        Ok(self.fits(usage).then_some(evicted))
     }
 }

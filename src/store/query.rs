@@ -1,87 +1,134 @@
-//! Answering filters.
+//! Answering filters, with events or with their dates and IDs.
 
 use alloc::vec::Vec;
+use core::mem;
 
 use nostr::event::EventId;
-use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
-use super::EventStore;
+use super::rules::Rules;
+use super::scan::{Scan, Yield};
+use super::tables::Tables;
 use crate::event::VerifiedEvent;
-use crate::filter::{CompiledFilter, standard_order};
+use crate::filter::CompiledFilter;
 
-/// The result of [`EventStore::query`].
+/// The result of [`EventStore::query`](super::EventStore::query).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Answer {
-    /// In [`standard_order`], each once.
+    /// In [`standard_order`](crate::filter::standard_order), each once.
     pub events: Vec<VerifiedEvent>,
-    /// False if the query ran into `max_misses_per_query`, so that matches may be missing.
+    /// False if the query ran into a bound, such as `max_misses_per_query`, so that matches may
+    /// be missing.
     pub is_complete: bool,
+    /// What it cost: one for each seek in the index, 16 entries there, event read, and 256 bytes
+    /// of those events. A unit is a microsecond or less.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub work: usize,
 }
 
-impl EventStore {
-    /// The newest matches of each filter, up to its own `limit`, and of those the newest `limit`.
-    /// No filters match nothing.
-    pub fn query(&self, now: Timestamp, filters: &[Filter], limit: Option<usize>) -> Answer {
-        let limit = limit.unwrap_or(usize::MAX);
-        let mut scan =
-            Scan { now, events: Vec::new(), misses_left: Some(self.config.max_misses_per_query) };
-        for filter in filters {
-            let mut filter = CompiledFilter::new(filter);
-            filter.until = filter.until.min(self.config.latest_date(now));
-            filter.limit = Some(filter.limit.map_or(limit, |own| own.min(limit)));
-            if filter.matches_nothing() {
-                continue;
-            } else if let Some(ids) = &filter.ids {
-                let held = |id: &[u8; 32]| self.by_id.get(&EventId::from_byte_array(*id));
-                let mut events: Vec<_> = ids.iter().filter_map(held).collect();
-                events.sort_unstable_by(|a, b| standard_order(a, b));
-                scan.take(&filter, events.into_iter().map(Some));
-            } else {
-                scan.take(&filter, self.index.candidates(&filter));
+/// The result of [`EventStore::list`](super::EventStore::list).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Listed {
+    /// The date and ID of each match, newest first.
+    pub items: Vec<(Timestamp, EventId)>,
+    /// False if there are more than were allowed, or it ran into another bound.
+    pub is_complete: bool,
+    /// What it cost, as in [`Answer::work`].
+    pub work: usize,
+}
+
+/// A query under way. It borrows nothing, so many can take turns, each turn in a transaction of
+/// its own.
+#[derive(Debug)]
+pub struct Query {
+    scan: Scan,
+    events: Vec<VerifiedEvent>,
+    events_left: usize,
+    bytes_left: usize,
+}
+
+impl Query {
+    /// Asks for the newest matches of each filter, up to its own `limit`, and of those the newest
+    /// `limit`.
+    pub fn new(
+        rules: &Rules,
+        now: Timestamp,
+        filters: impl IntoIterator<Item = CompiledFilter>,
+        limit: Option<usize>,
+    ) -> Self {
+        let scan = Scan::new(rules, now, filters, limit, Yield::Events);
+        Self { scan, events: Vec::new(), events_left: usize::MAX, bytes_left: usize::MAX }
+    }
+
+    /// Cuts it short at the first match that is over either bound.
+    #[must_use]
+    pub fn within(self, max_events: usize, max_bytes: usize) -> Self {
+        Self { events_left: max_events, bytes_left: max_bytes, ..self }
+    }
+
+    /// Goes on for about this much more [work](Answer::work), and returns whether it is over.
+    ///
+    /// # Errors
+    ///
+    /// If the tables fail.
+    pub fn run<T: Tables>(&mut self, tables: &T, work: usize) -> Result<bool, T::Error> {
+        self.scan.run(tables, work, |(_, event)| {
+            let event = event.expect("the scan yields events");
+            let fits = self.events_left > 0 && event.size() <= self.bytes_left;
+            if fits {
+                self.events_left -= 1;
+                self.bytes_left -= event.size();
+                self.events.push(event);
             }
-        }
-        let mut events = scan.events;
-        if filters.len() > 1 {
-            events.sort_by(|a, b| standard_order(a, b));
-            events.dedup();
-            events.truncate(limit);
-        }
-        let events = events.into_iter().cloned().collect();
-        Answer { events, is_complete: scan.misses_left.is_some() }
+            fits
+        })
+    }
+
+    /// The events found since the last call, and how the query stands.
+    pub fn take(&mut self) -> Answer {
+        let events = mem::take(&mut self.events);
+        Answer { events, is_complete: self.scan.is_complete(), work: self.scan.work() }
     }
 }
 
-struct Scan<'a> {
-    now: Timestamp,
-    events: Vec<&'a VerifiedEvent>,
-    /// `None` once there has been one too many.
-    misses_left: Option<usize>,
+/// A listing under way: a [`Query`] for dates and IDs, which the index gives without the events.
+#[derive(Debug)]
+pub struct Listing {
+    scan: Scan,
+    items: Vec<(Timestamp, EventId)>,
+    items_left: usize,
 }
 
-impl<'a> Scan<'a> {
-    fn take(
-        &mut self,
-        filter: &CompiledFilter,
-        mut candidates: impl Iterator<Item = Option<&'a VerifiedEvent>>,
-    ) {
-        let mut wanted = filter.limit.unwrap_or(usize::MAX);
-        while wanted > 0 {
-            let Some(candidate) = candidates.next() else { return };
-            match candidate.filter(|event| !event.is_expired(self.now) && filter.matches(event)) {
-                Some(event) => {
-                    self.events.push(event);
-                    wanted -= 1;
-                }
-                None => {
-                    self.misses_left = self.misses_left.and_then(|left| left.checked_sub(1));
-                    if self.misses_left.is_none() {
-                        return;
-                    }
-                }
+impl Listing {
+    /// Asks for up to `max_items` matches.
+    pub fn new(rules: &Rules, now: Timestamp, filter: CompiledFilter, max_items: usize) -> Self {
+        let scan = Scan::new(rules, now, [filter], None, Yield::Positions);
+        Self { scan, items: Vec::new(), items_left: max_items }
+    }
+
+    /// Goes on for about this much more [work](Answer::work), and returns whether it is over.
+    ///
+    /// # Errors
+    ///
+    /// If the tables fail.
+    pub fn run<T: Tables>(&mut self, tables: &T, work: usize) -> Result<bool, T::Error> {
+        self.scan.run(tables, work, |(position, _)| {
+            let fits = self.items_left > 0;
+            if fits {
+                self.items_left -= 1;
+                self.items.push((Timestamp::from_secs(position.second()), position.id()));
             }
-        }
+            fits
+        })
+    }
+
+    /// The items found since the last call, and how the listing stands.
+    pub fn take(&mut self) -> Listed {
+        let items = mem::take(&mut self.items);
+        Listed { items, is_complete: self.scan.is_complete(), work: self.scan.work() }
     }
 }

@@ -6,7 +6,8 @@ use alloc::vec::Vec;
 use nostr::types::Timestamp;
 use serde_json::value::RawValue;
 
-use super::{EventStore, Insertion};
+use super::events::EventStore;
+use super::verdict::Insertion;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::standard_order;
@@ -58,7 +59,7 @@ struct Body<'a> {
 impl EventStore {
     /// Everything held, as `{"version":1,"events":[…]}` in standard order.
     pub fn export(&self) -> String {
-        let mut events: Vec<_> = self.by_id.iter().map(|(_, event)| event).collect();
+        let mut events: Vec<_> = self.events().collect();
         events.sort_unstable_by(|a, b| standard_order(a, b));
         let mut json = String::with_capacity(self.retained_state().bytes + events.len() + 32);
         json.raw(r#"{"version":"#).number(VERSION).raw(r#","events":"#);

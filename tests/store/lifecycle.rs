@@ -97,6 +97,21 @@ fn only_the_author_deletes_and_a_deletion_is_final() {
 }
 
 #[test]
+fn a_gift_wrap_is_deleted_by_its_recipient() {
+    let to_two: &[&[&str]] = &[&["p", &public_key(2).to_hex()]];
+    let (wrap, message) = (event(9, 1_059, 100, to_two, ""), event(9, 4, 100, to_two, ""));
+    let both: &[&[&str]] = &[&["e", &wrap.id().to_hex()], &["e", &message.id().to_hex()]];
+    let (recipients, strangers) = (event(2, 5, 90, both, ""), event(3, 5, 110, both, ""));
+    assert!(deletes(&recipients, &wrap) && !deletes(&recipients, &message));
+
+    let held = |order| find(&store_of(order), r#"{"kinds":[4,1059]}"#);
+    assert_eq!(held([&wrap, &message, &strangers]).len(), 2);
+    for order in [[&wrap, &message, &recipients], [&recipients, &wrap, &message]] {
+        assert!(held(order).iter().eq([&message]));
+    }
+}
+
+#[test]
 fn an_expired_event_is_neither_accepted_nor_served() {
     let at = Timestamp::from_secs;
     let brief = event(1, 1, 50, &[&["expiration", "100"]], "");

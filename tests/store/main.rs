@@ -6,6 +6,7 @@ mod common;
 mod lifecycle;
 mod model;
 mod naive;
+mod planner;
 mod retention;
 
 use nostr_sansio::store::{Config, EventStore, RetentionPolicy};

@@ -1,11 +1,10 @@
 //! The store against a list that is scanned.
 
-use nostr_sansio::store::{Insertion, RetentionPolicy};
 use nostr_sansio::{Filter, Timestamp};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::common::{EPOCH, filter, seeded};
+use crate::common::{EPOCH, seeded};
 use crate::naive::{self, Model, UNIVERSE, VERIFIED};
 use crate::store_with;
 
@@ -21,18 +20,12 @@ proptest! {
         bounds in proptest::array::uniform3((1..30_usize, 1_000..16_000_usize)),
         rounds in vec((vec(0..UNIVERSE.len(), 0..16), 0..4_u64, any_query()), 1..24),
     ) {
-        let mut store = store_with(|config| {
-            let policy = |pool: usize, filters: Vec<Filter>| {
-                RetentionPolicy::new(filters, bounds[pool].0).with_max_bytes(bounds[pool].1)
-            };
-            config.retention = vec![policy(0, vec![filter(r#"{"kinds":[1]}"#)]), policy(1, vec![])];
-            config.deletions = policy(2, vec![]);
-        });
-        let (mut model, mut now) = (Model { held: Vec::new(), bounds }, EPOCH);
+        let (mut model, mut now) = (Model::new(bounds), EPOCH);
+        let mut store = store_with(|config| model.configure(config));
         for (inserts, wait, (filters, limit)) in rounds {
             for n in inserts {
                 let result = store.insert(Timestamp::from_secs(now), VERIFIED[n].clone());
-                prop_assert_eq!(result == Ok(Insertion::Stored), model.insert(now, &UNIVERSE[n]));
+                prop_assert_eq!(result, model.insert(now, &UNIVERSE[n]));
             }
             store.check_invariants();
             now += wait;

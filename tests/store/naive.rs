@@ -1,11 +1,13 @@
 //! A small universe of events that collide often, and the rules written the slow, plain way on
-//! the `nostr` crate's types. The router's tests use it too.
+//! the `nostr` crate's types. The router's and the disk's tests use it too.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use nostr_sansio::nostr::filter::{MatchEventOptions, SingleLetterTag};
-use nostr_sansio::{Event, Filter, Kind, Timestamp, VerifiedEvent};
+use nostr_sansio::store::{Insertion, Refusal, RetentionPolicy};
+use nostr_sansio::{Event, EventId, Filter, Kind, Timestamp, VerifiedEvent};
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -96,7 +98,10 @@ pub fn replaces(new: &Event, old: &Event) -> bool {
 }
 
 pub fn deletes(request: &Event, event: &Event) -> bool {
-    (request.kind.as_u16() == 5 && event.kind.as_u16() != 5 && request.pubkey == event.pubkey)
+    let is_recipient =
+        || event.kind.as_u16() == 1_059 && values(event, "p").any(|p| p == request.pubkey.to_hex());
+    (request.kind.as_u16() == 5 && event.kind.as_u16() != 5)
+        && (request.pubkey == event.pubkey || is_recipient())
         && (values(request, "e").any(|id| id == event.id.to_hex())
             || event.created_at <= request.created_at
                 && values(request, "a").any(|named| Some(named) == address(event).as_deref()))
@@ -124,7 +129,8 @@ pub fn scan<'a>(events: &[&'a Event], filters: &[Filter], limit: Option<usize>) 
 /// One policy for kind 1, one for every other kind, and one for deletion requests.
 pub struct Model {
     pub held: Vec<&'static Event>,
-    pub bounds: [(usize, usize); 3],
+    bounds: [(usize, usize); 3],
+    arrivals: BTreeMap<EventId, Timestamp>,
 }
 
 fn pool(event: &Event) -> usize {
@@ -135,37 +141,61 @@ fn pool(event: &Event) -> usize {
     }
 }
 
-fn size(event: &Event) -> usize {
-    VERIFIED[UNIVERSE.iter().position(|known| known.id == event.id).unwrap()].size()
-}
-
 impl Model {
-    /// Returns whether the event is newly held.
-    pub fn insert(&mut self, now: u64, event: &'static Event) -> bool {
+    /// Each policy has a number of events and a number of bytes.
+    pub fn new(bounds: [(usize, usize); 3]) -> Self {
+        Self { held: Vec::new(), bounds, arrivals: BTreeMap::new() }
+    }
+
+    /// Gives a store the model's policies.
+    pub fn configure(&self, config: &mut nostr_sansio::store::Config) {
+        let policy = |pool: usize, filters: Vec<Filter>| {
+            RetentionPolicy::new(filters, self.bounds[pool].0).with_max_bytes(self.bounds[pool].1)
+        };
+        let notes = vec![Filter::new().kind(Kind::TextNote)];
+        config.retention = vec![policy(0, notes), policy(1, vec![])];
+        config.deletions = policy(2, vec![]);
+    }
+
+    /// No event may be larger than a policy's bytes.
+    pub fn insert(&mut self, now: u64, event: &'static Event) -> Result<Insertion, Refusal> {
         self.held.retain(|held| !is_expired(held, now));
-        let bars =
-            |held: &&Event| held.id == event.id || deletes(held, event) || replaces(held, event);
-        if is_expired(event, now) || event.kind.is_ephemeral() || self.held.iter().any(bars) {
-            return false;
+        if is_expired(event, now) {
+            return Err(Refusal::Expired);
+        } else if event.kind.is_ephemeral() {
+            return Ok(Insertion::Ephemeral);
+        } else if self.held.iter().any(|held| held.id == event.id) {
+            return Ok(Insertion::Duplicate);
+        } else if self.held.iter().any(|held| deletes(held, event)) {
+            return Err(Refusal::Deleted);
+        } else if self.held.iter().any(|held| replaces(held, event)) {
+            return Err(Refusal::Superseded);
         }
         self.held.retain(|held| !deletes(event, held));
+        self.arrivals.insert(event.id, Timestamp::from_secs(now));
         let mut next = self.held.clone();
         next.retain(|held| !replaces(event, held));
         next.push(event);
-        next.sort_by_cached_key(|event| rank(event));
+        next.sort_by_cached_key(|event| {
+            let arrival = self.arrivals[&event.id];
+            (Reverse(event.created_at.min(arrival)), event.created_at > arrival, event.id)
+        });
         let (mut count, mut bytes) = (0, 0);
         let (max_events, max_bytes) = self.bounds[pool(event)];
         next.retain(|held| {
             if pool(held) != pool(event) {
                 return true;
             }
-            (count, bytes) = (count + 1, bytes + size(held));
+            (count, bytes) = (count + 1, bytes + held.as_json().len());
             count <= max_events && bytes <= max_bytes
         });
-        let survives = next.iter().any(|held| held.id == event.id);
-        if survives {
+        if next.iter().any(|held| held.id == event.id) {
             self.held = next;
+            Ok(Insertion::Stored)
+        } else if event.kind.as_u16() == 5 {
+            Ok(Insertion::Applied)
+        } else {
+            Err(Refusal::NoRoom)
         }
-        survives
     }
 }

@@ -1,10 +1,10 @@
 //! Bounds, the cost of queries, and export.
 
 use nostr_sansio::store::{Config, EventStore, Insertion, Refusal, RestoreError, RetentionPolicy};
-use nostr_sansio::{Seed, VerifiedEvent};
+use nostr_sansio::{Seed, Timestamp, VerifiedEvent};
 use serde_json::Value;
 
-use crate::common::{self, event, filter, public_key};
+use crate::common::{self, EPOCH, event, filter, public_key};
 use crate::{NOW, find, store_of, store_under, store_with};
 
 fn note_at(time: u64) -> VerifiedEvent {
@@ -39,6 +39,21 @@ fn each_policy_has_room_of_its_own() {
     assert_eq!(store.insert(NOW, note_at(10)), Err(Refusal::NoRoom));
     assert_eq!(store.insert(NOW, event(1, 7, 20, &[], "")), Err(Refusal::NotRetained));
     assert_eq!(find(&store, "{}"), [note_at(12), note_at(11), profile]);
+}
+
+#[test]
+fn events_dated_ahead_lock_no_writer_out() {
+    let mut store = store_under([RetentionPolicy::new([], 77)]);
+    for n in 0..77 {
+        store.insert(NOW, event(2, 1, EPOCH + 290, &[], &n.to_string())).unwrap();
+    }
+    // The first in the very second of the flood.
+    for n in 0..77 {
+        let time = EPOCH + n / 20;
+        let note = event(1, 1, time, &[], &n.to_string());
+        assert_eq!(store.insert(Timestamp::from_secs(time), note), Ok(Insertion::Stored));
+    }
+    assert!(find(&store, "{}").iter().all(|event| event.author() == public_key(1)));
 }
 
 #[test]

@@ -11,8 +11,9 @@ use crate::json;
 
 /// Whether `request` is a deletion request (NIP-09) that removes `event`.
 ///
-/// Both must have one author. An `e` tag removes that event, and an `a` tag every version dated up
-/// to the request's own second. A deletion request cannot be deleted.
+/// An `e` tag removes that event, and an `a` tag every version dated up to the request's own
+/// second. The request must be by the event's author or, for a gift wrap, whose author is a key
+/// that was thrown away, by a recipient (NIP-59). A deletion request cannot be deleted.
 pub fn deletes(request: &VerifiedEvent, event: &VerifiedEvent) -> bool {
     let mut deletions = Deletions::default();
     deletions.add(request);
@@ -26,7 +27,7 @@ pub(crate) fn is_deletion(event: &VerifiedEvent) -> bool {
 /// Something that a request asks to delete.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Target {
-    /// The event with this ID, if this is its author.
+    /// The event with this ID, if this key may delete it.
     Event(EventId, PublicKey),
     Address(Address),
 }
@@ -45,6 +46,23 @@ impl Target {
             _ => None,
         })
     }
+
+    /// Each target by which a request can delete the event.
+    pub(crate) fn naming(event: &VerifiedEvent) -> impl Iterator<Item = Self> {
+        let tags = (event.kind() == Kind::GiftWrap).then(|| event.tags()).into_iter().flatten();
+        let recipients = tags.filter_map(|tag| match tag.indexed()? {
+            (b'p', key) => json::decode_hex(key.as_bytes()).map(PublicKey::from_byte_array),
+            _ => None,
+        });
+        let author = (!is_deletion(event)).then(|| event.author());
+        let by_id = author.into_iter().chain(recipients).map(|key| Self::Event(event.id(), key));
+        by_id.chain(Address::of(event).map(Self::Address))
+    }
+
+    /// Whether a request of this second deletes an event that the target names.
+    pub(crate) fn reaches(&self, second: u64, event: &VerifiedEvent) -> bool {
+        matches!(self, Self::Event(..)) || event.created_at().as_secs() <= second
+    }
 }
 
 /// What a set of requests deletes. The owner bounds it by bounding the requests.
@@ -55,28 +73,15 @@ pub(crate) struct Deletions {
 }
 
 impl Deletions {
-    pub(crate) fn len(&self) -> usize {
-        self.targets.len()
-    }
-
     pub(crate) fn add(&mut self, request: &VerifiedEvent) {
         self.targets.extend(Target::all(request).map(|target| (target, Position::of(request))));
     }
 
-    pub(crate) fn remove(&mut self, request: &VerifiedEvent) {
-        for target in Target::all(request) {
-            self.targets.remove(&(target, Position::of(request)));
-        }
-    }
-
     pub(crate) fn covers(&self, event: &VerifiedEvent) -> bool {
-        if self.targets.is_empty() || is_deletion(event) {
-            return false;
-        }
-        self.latest(Target::Event(event.id(), event.author())).is_some()
-            || Address::of(event)
-                .and_then(|address| self.latest(Target::Address(address)))
-                .is_some_and(|second| event.created_at().as_secs() <= second)
+        !self.targets.is_empty()
+            && Target::naming(event).any(|target| {
+                self.latest(target.clone()).is_some_and(|second| target.reaches(second, event))
+            })
     }
 
     /// The date of the newest request that names the target.

@@ -1,9 +1,10 @@
 //! NIP-01's order of events, and which ones replace which.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::cmp::{Ordering, Reverse};
 
-use nostr::event::Kind;
+use nostr::event::{EventId, Kind};
 use nostr::key::PublicKey;
 
 use crate::event::VerifiedEvent;
@@ -31,6 +32,10 @@ pub fn is_ephemeral(kind: Kind) -> bool {
 pub(crate) struct Position(Reverse<u64>, [u8; 32]);
 
 impl Position {
+    pub(crate) fn new(second: u64, id: EventId) -> Self {
+        Self(Reverse(second), id.to_bytes())
+    }
+
     pub(crate) fn of(event: &VerifiedEvent) -> Self {
         Self(Reverse(event.created_at().as_secs()), event.id().to_bytes())
     }
@@ -47,6 +52,21 @@ impl Position {
 
     pub(crate) fn second(&self) -> u64 {
         self.0.0
+    }
+
+    pub(crate) fn id(&self) -> EventId {
+        EventId::from_byte_array(self.1)
+    }
+
+    /// The first position after an event's. No hash is all ones, so it is in the same second.
+    pub(crate) fn next(mut self) -> Self {
+        for byte in self.1.iter_mut().rev() {
+            *byte = byte.wrapping_add(1);
+            if *byte != 0 {
+                break;
+            }
+        }
+        self
     }
 }
 
@@ -71,6 +91,12 @@ impl Address {
             ""
         };
         Some(Self { author: event.author(), kind, identifier: identifier.into() })
+    }
+
+    /// Bytes that no other address has. A store on disk keeps their hash.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let identifier = self.identifier.as_bytes();
+        [self.author.as_bytes().as_slice(), &self.kind.to_le_bytes(), identifier].concat()
     }
 
     /// Reads the escaped value of an `a` tag. The identifier keeps any colons of its own.

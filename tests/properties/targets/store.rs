@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use arbitrary::{Result, Unstructured};
 use nostr_sansio::filter::{CompiledFilter, SubscriptionLimits, SubscriptionStore};
-use nostr_sansio::store::{Config, EventStore, Insertion, RetentionPolicy};
-use nostr_sansio::{Filter, Kind, PeerId, Seed, SubscriptionId, Timestamp, VerifiedEvent};
+use nostr_sansio::store::{Config, EventStore};
+use nostr_sansio::{Filter, PeerId, Seed, SubscriptionId, Timestamp, VerifiedEvent};
 
 use super::events::has_empty_list;
 use super::naive::{self, Model, UNIVERSE, VERIFIED};
@@ -15,13 +15,9 @@ use crate::common::EPOCH;
 pub fn store(u: &mut Unstructured<'_>) -> Result<()> {
     let mut bound =
         || Ok((*u.choose(&[3, 1, 12, usize::MAX])?, *u.choose(&[usize::MAX, 1_000, 4_000])?));
-    let mut model = Model { held: Vec::new(), bounds: [bound()?, bound()?, bound()?] };
+    let mut model = Model::new([bound()?, bound()?, bound()?]);
     let mut config = Config::default();
-    let policy = |pool: usize, filters: Vec<Filter>| {
-        RetentionPolicy::new(filters, model.bounds[pool].0).with_max_bytes(model.bounds[pool].1)
-    };
-    config.retention = vec![policy(0, vec![Filter::new().kind(Kind::TextNote)]), policy(1, vec![])];
-    config.deletions = policy(2, vec![]);
+    model.configure(&mut config);
     // The model takes any date, even when the clock has jumped to 1970.
     config.future_tolerance = std::time::Duration::MAX;
     let (mut store, mut now) = (EventStore::new(config, Seed::insecure(1)).unwrap(), EPOCH);
@@ -29,8 +25,10 @@ pub fn store(u: &mut Unstructured<'_>) -> Result<()> {
         let (n, time) = (u.choose_index(UNIVERSE.len())?, Timestamp::from_secs(now));
         match u.int_in_range(0..=15)? {
             0..=9 => {
-                let is_stored = store.insert(time, VERIFIED[n].clone()) == Ok(Insertion::Stored);
-                assert_eq!(is_stored, model.insert(now, &UNIVERSE[n]));
+                assert_eq!(
+                    store.insert(time, VERIFIED[n].clone()),
+                    model.insert(now, &UNIVERSE[n])
+                );
             }
             10 => {
                 let at = model.held.iter().position(|held| held.id == UNIVERSE[n].id);

@@ -1,10 +1,9 @@
-//! Deciding whether an event is kept, and what goes in its place.
+//! How a store takes or refuses an event, and the limits that hold whatever is stored.
 
 use nostr::types::Timestamp;
 
-use super::{Config, EventStore};
+use super::config::Config;
 use crate::event::VerifiedEvent;
-use crate::filter::{Deletions, Target, is_deletion, is_ephemeral, standard_order};
 
 /// How a store took an event. A relay answers each of these with `OK true`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +42,7 @@ pub enum Refusal {
     /// A newer version is held.
     #[error("duplicate: a newer version of the event is stored")]
     Superseded,
-    /// Its author asked for it to be deleted.
+    /// Its author, or a gift wrap's recipient, asked for it to be deleted.
     #[error("blocked: the author deleted the event")]
     Deleted,
     /// No retention policy accepts it.
@@ -77,64 +76,6 @@ impl Config {
 
     pub(super) fn latest_date(&self, now: Timestamp) -> u64 {
         now.as_secs().saturating_add(self.future_tolerance.as_secs())
-    }
-}
-
-impl EventStore {
-    /// Takes an event, and removes what it replaces, deletes or needs the room of. A refused event
-    /// removes nothing.
-    ///
-    /// # Errors
-    ///
-    /// If the event is one that the store does not take, or there is no room for it.
-    pub fn insert(&mut self, now: Timestamp, event: VerifiedEvent) -> Result<Insertion, Refusal> {
-        self.expire(now);
-        self.config.check(now, &event)?;
-        if is_ephemeral(event.kind()) {
-            return Ok(Insertion::Ephemeral);
-        } else if self.by_id.contains(&event.id()) {
-            return Ok(Insertion::Duplicate);
-        } else if self.deletions.covers(&event) {
-            return Err(Refusal::Deleted);
-        }
-        let deletion_pool = self.config.retention.len();
-        if is_deletion(&event) {
-            self.carry_out(&event);
-            let is_kept = self.pools[deletion_pool].accepts(&event)
-                && self.keep(deletion_pool, event).is_ok();
-            return Ok(if is_kept { Insertion::Stored } else { Insertion::Applied });
-        }
-        let pool = self.pools[..deletion_pool].iter().position(|pool| pool.accepts(&event));
-        self.keep(pool.ok_or(Refusal::NotRetained)?, event)?;
-        Ok(Insertion::Stored)
-    }
-
-    fn keep(&mut self, pool: usize, event: VerifiedEvent) -> Result<(), Refusal> {
-        let replaced = self.held_version(&event).cloned();
-        if replaced.as_ref().is_some_and(|held| standard_order(held, &event).is_lt()) {
-            return Err(Refusal::Superseded);
-        }
-        let evicted =
-            self.pools[pool].room_for(&event, replaced.as_ref()).ok_or(Refusal::NoRoom)?;
-        for old in evicted.into_iter().chain(replaced) {
-            self.remove(&old.id());
-        }
-        self.add(pool, event);
-        Ok(())
-    }
-
-    fn carry_out(&mut self, request: &VerifiedEvent) {
-        let mut deletions = Deletions::default();
-        deletions.add(request);
-        for target in Target::all(request) {
-            let held = match &target {
-                Target::Event(id, _) => self.by_id.get(id),
-                Target::Address(address) => self.by_address.get(address),
-            };
-            if let Some(id) = held.filter(|held| deletions.covers(held)).map(VerifiedEvent::id) {
-                self.remove(&id);
-            }
-        }
     }
 }
 

@@ -1,0 +1,180 @@
+//! The matches of some filters, merged into standard order, a bounded step at a time.
+
+use alloc::vec::Vec;
+
+use nostr::event::Kind;
+use nostr::types::Timestamp;
+
+use super::key::{Lists, Summary};
+use super::plan::{Step, Terms, Walk};
+use super::rules::Rules;
+use super::tables::Tables;
+use super::union::Work;
+use crate::event::VerifiedEvent;
+use crate::filter::{CompiledFilter, Position, Probe};
+
+/// Reading this many bytes of an event costs as much as one entry of the index.
+const BYTES_PER_ENTRY: usize = 16;
+
+/// What is wanted of each match.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Yield {
+    Events,
+    /// Events are read only where the index cannot tell whether they match.
+    Positions,
+}
+
+/// A match, with its event if that was read.
+pub(super) type Match = (Position, Option<VerifiedEvent>);
+
+#[derive(Debug)]
+pub(super) struct Scan {
+    now: Timestamp,
+    lists: Lists,
+    yields: Yield,
+    /// Those that may have more.
+    filters: Vec<FilterScan>,
+    wanted: usize,
+    misses_left: usize,
+    is_cut_short: bool,
+    work: Work,
+}
+
+#[derive(Debug)]
+struct FilterScan {
+    filter: CompiledFilter,
+    walk: Walk,
+    next: Option<(Position, Option<Summary>)>,
+    wanted: usize,
+}
+
+impl Scan {
+    pub(super) fn new(
+        rules: &Rules,
+        now: Timestamp,
+        filters: impl IntoIterator<Item = CompiledFilter>,
+        limit: Option<usize>,
+        yields: Yield,
+    ) -> Self {
+        let (wanted, mut work) = (limit.unwrap_or(usize::MAX), Work::default());
+        let start = |mut filter: CompiledFilter| {
+            work.add(filter.cost());
+            filter.until = filter.until.min(rules.config.latest_date(now));
+            let wanted = filter.limit.map_or(wanted, |own| own.min(wanted));
+            // A summary has only the start of the author's key, so the event must confirm it.
+            let may_defer = yields == Yield::Events || filter.authors.is_none();
+            let walk = Walk::Unopened { may_defer };
+            let may_match = wanted > 0 && !filter.matches_nothing();
+            may_match.then_some(FilterScan { filter, walk, next: None, wanted })
+        };
+        let filters = filters.into_iter().filter_map(start).collect();
+        let (lists, misses_left) = (rules.lists, rules.config.max_misses_per_query);
+        Self { now, lists, yields, filters, wanted, misses_left, is_cut_short: false, work }
+    }
+
+    pub(super) fn work(&self) -> usize {
+        self.work.units()
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.filters.is_empty() && !self.is_cut_short
+    }
+
+    /// Goes on for about `work` more, and returns whether it is over. It is cut short at a match
+    /// for which `take` returns false.
+    pub(super) fn run<T: Tables>(
+        &mut self,
+        tables: &T,
+        work: usize,
+        mut take: impl FnMut(Match) -> bool,
+    ) -> Result<bool, T::Error> {
+        let pause_at = self.work().saturating_add(work);
+        while !self.filters.is_empty() && self.work() <= pause_at {
+            if let Some(behind) = self.filters.iter().position(|filter| filter.next.is_none()) {
+                self.walk(tables, behind)?;
+            } else if let Some(found) = self.judge_first(tables)? {
+                self.wanted -= 1;
+                let is_taken = take(found);
+                self.is_cut_short |= !is_taken;
+                if !is_taken || self.wanted == 0 {
+                    self.filters.clear();
+                }
+            }
+        }
+        Ok(self.filters.is_empty())
+    }
+
+    /// Takes one step towards a filter's next candidate.
+    fn walk<T: Tables>(&mut self, tables: &T, at: usize) -> Result<(), T::Error> {
+        let scan = &mut self.filters[at];
+        let terms = Terms { filter: &scan.filter, lists: &self.lists, wanted: scan.wanted };
+        match scan.walk.step(tables, &mut self.work, &terms)? {
+            Step::Candidate(_, Some(summary)) if scan.may_see(summary) == Some(false) => {}
+            Step::Candidate(position, summary) => scan.next = Some((position, summary)),
+            Step::Passed => {}
+            Step::Missed if self.misses_left > 0 => self.misses_left -= 1,
+            Step::Missed => {
+                self.is_cut_short = true;
+                self.filters.remove(at);
+            }
+            Step::Ended => drop(self.filters.remove(at)),
+        }
+        Ok(())
+    }
+
+    /// Settles the first of the candidates, for each filter whose candidate it is.
+    fn judge_first<T: Tables>(&mut self, tables: &T) -> Result<Option<Match>, T::Error> {
+        let candidates = self.filters.iter().filter_map(|filter| filter.next);
+        let (position, summary) =
+            candidates.min_by_key(|(position, _)| *position).expect("each filter has a candidate");
+        let is_settled = summary.is_some_and(|summary| self.is_settled_by(summary));
+        let event = if is_settled { None } else { self.read(tables, position)? };
+        let probe = event.as_ref().filter(|event| !event.is_expired(self.now)).map(Probe::new);
+        let mut is_found = false;
+        self.filters.retain_mut(|scan| {
+            if scan.next.take_if(|(next, _)| *next == position).is_none() {
+                true
+            } else if is_settled || probe.as_ref().is_some_and(|p| p.matches(&scan.filter)) {
+                is_found = true;
+                scan.wanted -= 1;
+                scan.wanted > 0
+            } else if self.misses_left > 0 {
+                self.misses_left -= 1;
+                true
+            } else {
+                self.is_cut_short = true;
+                false
+            }
+        });
+        drop(probe);
+        Ok(is_found.then_some((position, event)))
+    }
+
+    fn is_settled_by(&self, summary: Summary) -> bool {
+        let needs_no_event =
+            |scan: &FilterScan| scan.filter.search.is_none() && scan.may_see(summary) == Some(true);
+        self.yields == Yield::Positions
+            && !summary.expires()
+            && self.filters.iter().all(needs_no_event)
+    }
+
+    /// `None` if the event has gone since its entry was read.
+    fn read<T: Tables>(
+        &mut self,
+        tables: &T,
+        position: Position,
+    ) -> Result<Option<VerifiedEvent>, T::Error> {
+        let record = tables.record(Timestamp::from_secs(position.second()), &position.id())?;
+        let event = record.map(|record| record.event);
+        self.work.add(Work::SEEK + event.as_ref().map_or(0, |e| e.size() / BYTES_PER_ENTRY));
+        Ok(event)
+    }
+}
+
+impl FilterScan {
+    /// Whether the asker may see an event, if its kind settles that.
+    fn may_see(&self, summary: Summary) -> Option<bool> {
+        let kind = Kind::from_u16(summary.kind());
+        self.filter.audience.as_ref().map_or(Some(true), |audience| audience.may_see_kind(kind))
+    }
+}

@@ -1,0 +1,96 @@
+//! What the rules and the planner need of the place where events are kept.
+
+use nostr::event::EventId;
+use nostr::types::Timestamp;
+
+use super::key::Key;
+use super::record::Record;
+
+/// Records, an index of ordered keys, and a total for each pool. They hold what was put there
+/// through [`TablesMut`], and know nothing of its meaning.
+#[expect(clippy::missing_errors_doc, reason = "each fails if the storage does")]
+pub trait Tables {
+    /// How the storage fails.
+    type Error;
+
+    /// The date of the event with this ID, if there is a record of it.
+    fn created_at(&self, id: &EventId) -> Result<Option<Timestamp>, Self::Error>;
+
+    /// The record of the event with this date and ID.
+    fn record(&self, created_at: Timestamp, id: &EventId) -> Result<Option<Record>, Self::Error>;
+
+    /// Visits the index in order, from `first` on, until `visit` returns false.
+    fn scan(&self, first: &Key, visit: impl FnMut(&Key, u64) -> bool) -> Result<(), Self::Error>;
+
+    /// What was last set for the pool, or the default.
+    fn usage(&self, pool: u32) -> Result<Usage, Self::Error>;
+}
+
+/// Tables that can be changed. After an error they may be out of step, so a database makes the
+/// changes in a transaction and rolls it back.
+#[expect(clippy::missing_errors_doc, reason = "each fails if the storage does")]
+pub trait TablesMut: Tables {
+    /// Adds a record.
+    fn put_record(&mut self, record: Record) -> Result<(), Self::Error>;
+
+    /// Removes the record of the event with this date and ID, if there is one.
+    fn delete_record(&mut self, created_at: Timestamp, id: &EventId) -> Result<(), Self::Error>;
+
+    /// Adds an entry to the index, or replaces its value.
+    fn put_entry(&mut self, key: Key, value: u64) -> Result<(), Self::Error>;
+
+    /// Removes an entry from the index, if it is there.
+    fn delete_entry(&mut self, key: &Key) -> Result<(), Self::Error>;
+
+    /// Sets a pool's total.
+    fn set_usage(&mut self, pool: u32, usage: Usage) -> Result<(), Self::Error>;
+}
+
+/// How much is kept under one retention policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// The number of events.
+    pub events: u64,
+    /// Their summed [`size`](crate::VerifiedEvent::size).
+    pub bytes: u64,
+}
+
+impl Usage {
+    pub(super) fn with(self, size: u64) -> Self {
+        Self { events: self.events + 1, bytes: self.bytes + size }
+    }
+
+    pub(super) fn without(self, size: u64) -> Self {
+        Self { events: self.events - 1, bytes: self.bytes - size }
+    }
+}
+
+/// Visits what is left of one list, from `first` on.
+pub(super) fn scan_list<T: Tables>(
+    tables: &T,
+    first: &Key,
+    mut visit: impl FnMut(&Key, u64) -> bool,
+) -> Result<(), T::Error> {
+    tables.scan(first, |key, value| key.list == first.list && visit(key, value))
+}
+
+/// The first entry of a list, from `first` on, whose value is wanted.
+pub(super) fn find<T: Tables>(
+    tables: &T,
+    first: &Key,
+    is_wanted: impl Fn(u64) -> bool,
+) -> Result<Option<(Key, u64)>, T::Error> {
+    let mut found = None;
+    scan_list(tables, first, |key, value| {
+        found = is_wanted(value).then_some((*key, value));
+        found.is_none()
+    })?;
+    Ok(found)
+}
+
+pub(super) fn record_by_id<T: Tables>(
+    tables: &T,
+    id: &EventId,
+) -> Result<Option<Record>, T::Error> {
+    tables.created_at(id)?.map_or(Ok(None), |created_at| tables.record(created_at, id))
+}
