@@ -1,27 +1,21 @@
-//! What NIP-98 auth costs: beside a bare signature check, and end to end through Redis.
-//!
-//! `through_redis` starts `redis-server` and the `http_auth` example on loopback.
+//! What NIP-98 auth costs beside a bare signature check.
 
 #[path = "../tests/common/mod.rs"]
 mod common;
-#[path = "../tests/replay/servers.rs"]
-#[expect(dead_code, reason = "the tests use the rest")]
-mod servers;
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use nostr_sansio::replay::{
-    Action, BodyHash, Config, Input, Mark, ReplayGuard, Request, Tenant, verify,
+    Action, BodyHash, Config, Input, Mark, ReplayGuard, Request, Tenant, Token, verify,
 };
 use nostr_sansio::{Machine, RequestId, Seed};
 use secp256k1::{XOnlyPublicKey, schnorr};
 
-use self::common::{EPOCH, SECP, at_ms};
-use self::servers::{Client, PATIENT, Pod, Redis, new_header, token};
+use self::common::{SECP, at_ms};
 
-const CONNECTIONS: usize = 32;
+const URL: &str = "https://acme.example/items?page=2";
 
 /// One token, as a header and as the three values that a signature check takes.
 struct Sample {
@@ -43,7 +37,7 @@ impl Bench {
         let tenant = Tenant::new("acme".parse().unwrap(), "https://acme.example".parse().unwrap());
         let sample = |author| {
             let key = common::keypair(author).secret_key().into();
-            let header = token("GET", "https://acme.example/items?page=2", EPOCH).sign(&key);
+            let header = Token::new("GET", URL, at_ms(0).unix, [7; 16]).sign(&key);
             let event = verify(&Config::default(), &request(&tenant, &header), at_ms(0).unix);
             let event = event.unwrap();
             let (author, id) = (event.author().to_bytes(), event.id().to_bytes());
@@ -105,34 +99,5 @@ fn verification(criterion: &mut Criterion) {
     });
 }
 
-/// Times `each` requests on every connection. All tokens are new, and signed beforehand.
-fn load(clients: &mut [Client], each: u64) -> Duration {
-    let batch = |_| Vec::from_iter((0..each).map(|_| new_header()));
-    let batches = Vec::from_iter(clients.iter().map(batch));
-    let start = Instant::now();
-    std::thread::scope(|scope| {
-        for (client, batch) in clients.iter_mut().zip(&batches) {
-            scope.spawn(|| batch.iter().for_each(|header| client.get(header).assert(200, "")));
-        }
-    });
-    start.elapsed()
-}
-
-fn through_redis(criterion: &mut Criterion) {
-    // Lazy, so that a run which filters this out needs no Redis.
-    let servers = std::cell::LazyCell::new(|| {
-        let redis = Redis::start("");
-        (Pod::on(&redis, PATIENT), redis)
-    });
-    let mut group = criterion.benchmark_group("through_redis");
-    group.throughput(Throughput::Elements(CONNECTIONS as u64));
-    group.sampling_mode(SamplingMode::Flat).sample_size(20);
-    group.measurement_time(Duration::from_secs(10));
-    group.bench_function("admitted", |bencher| {
-        let mut clients = [(); CONNECTIONS].map(|()| servers.0.connect());
-        bencher.iter_custom(|each| load(&mut clients, each));
-    });
-}
-
-criterion_group!(benches, verification, through_redis);
+criterion_group!(benches, verification);
 criterion_main!(benches);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nostr_sansio::replay::{Config, Tenant};
 
 /// Answers any request with its caller's public key, once for each NIP-98 token.
@@ -56,16 +56,6 @@ impl Options {
         config.ttl_secs = self.ttl;
         config.claim_timeout = Duration::from_secs(self.claim_timeout);
         config
-    }
-
-    /// The `Host` header picks the tenant, so no two may answer to the same one.
-    pub fn check_hosts(&self) -> Result<()> {
-        for Tenant { origin, .. } in &self.tenants {
-            let host = origin.authority();
-            let owners = self.tenants.iter().filter(|tenant| tenant.origin.has_host(host));
-            ensure!(owners.count() == 1, "more than one tenant has the host {host}");
-        }
-        Ok(())
     }
 }
 

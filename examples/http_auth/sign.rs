@@ -1,13 +1,12 @@
 //! The client's side, for use with curl.
 
 use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 use axum::http::{Method, Uri};
-use nostr_sansio::nostr::key::SecretKey;
 use nostr_sansio::replay::{BodyHash, Token};
-
-use crate::{now, random};
+use nostr_sansio::{SecretKey, Timestamp};
 
 /// Print an Authorization header that is good for one request
 ///
@@ -32,12 +31,18 @@ pub fn run(options: &Options) -> Result<()> {
         None => SecretKey::from_slice(&random::<32>()?)?,
     };
     // A `Uri` prints as it goes on the wire: with a path of at least `/`, and no fragment.
-    let url = options.url.to_string();
-    let mut token = Token::new(options.method.as_str(), &url, now().unix, random()?);
+    let (url, now) = (options.url.to_string(), Timestamp::from(UNIX_EPOCH.elapsed()?.as_secs()));
+    let mut token = Token::new(options.method.as_str(), &url, now, random()?);
     if let Some(path) = &options.body {
         let body = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
         token = token.with_body(BodyHash::of(body));
     }
     println!("Authorization: {}", token.sign(&key));
     Ok(())
+}
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(anyhow::Error::msg)?;
+    Ok(bytes)
 }

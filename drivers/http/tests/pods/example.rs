@@ -5,6 +5,7 @@ use nostr_sansio::replay::{BodyHash, authorization_header};
 use crate::common::{self, process::example};
 use crate::fixtures::encode;
 use crate::servers::*;
+use crate::tokens::*;
 
 #[test]
 fn without_redis_it_warns_and_still_refuses_a_replay() {

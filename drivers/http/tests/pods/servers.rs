@@ -4,39 +4,17 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant, UNIX_EPOCH};
-
-use nostr_sansio::Timestamp;
-use nostr_sansio::replay::Token;
+use std::time::{Duration, Instant};
 
 use crate::common;
 use crate::common::process::{PATIENCE, Process, example};
+use crate::tokens::{HOST, new_header};
 
-pub const HOST: &str = "acme.example";
+/// The options that every pod gets.
+pub const ACME: [&str; 4] = ["--listen", "127.0.0.1:0", "--tenant", "acme=https://acme.example"];
 
 /// For tests in which no claim should time out, however loaded the machine is.
 pub const PATIENT: &str = "--claim-timeout 25";
-
-pub fn unix_now() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap().as_secs()
-}
-
-/// A token that no other call returns.
-pub fn token<'a>(method: &'a str, url: &'a str, created_at: u64) -> Token<'a> {
-    static COUNT: AtomicU64 = AtomicU64::new(0);
-    let nonce = u128::from(COUNT.fetch_add(1, Ordering::Relaxed));
-    Token::new(method, url, Timestamp::from_secs(created_at), nonce.to_le_bytes())
-}
-
-pub fn sign(token: Token<'_>) -> String {
-    token.sign(&common::keypair(1).secret_key().into())
-}
-
-/// A new header for [`Pod::get`].
-pub fn new_header() -> String {
-    sign(token("GET", "https://acme.example/q", unix_now()))
-}
 
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -86,6 +64,26 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// The URL for the ACL user `pod`, whose password is `secret`.
+    pub fn pod_url(&self) -> String {
+        self.url().replace("//", "//pod:secret@")
+    }
+
+    pub fn uptime(&self) -> u64 {
+        self.query::<redis::InfoDict>("INFO").get("uptime_in_seconds").unwrap()
+    }
+
+    /// Waits until ACLs have denied this many more commands.
+    pub fn wait_for_denials(&self, count: u64) {
+        let denials = || {
+            let errors = self.query::<redis::InfoDict>("INFO errorstats");
+            let denials: String = errors.get("errorstat_NOPERM").unwrap();
+            denials.strip_prefix("count=").unwrap().parse::<u64>().unwrap()
+        };
+        let goal = denials() + count;
+        wait_until("more commands are denied", || denials() >= goal);
+    }
+
     pub fn query<T: redis::FromRedisValue>(&self, command: &str) -> T {
         let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
         let words = Vec::from_iter(command.split(' '));
@@ -118,8 +116,7 @@ pub struct Pod {
 
 impl Pod {
     pub fn spawn(options: &str) -> Process {
-        let always = ["--listen", "127.0.0.1:0", "--tenant", "acme=https://acme.example"];
-        Process::spawn(example("http_auth").args(always).args(options.split_whitespace()))
+        Process::spawn(example("http_auth").args(ACME).args(options.split_whitespace()))
     }
 
     pub fn listening(process: Process) -> Self {

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::servers::*;
+use crate::tokens::*;
 
 /// Shortens the outage after a reset from 90 s to 5 s.
 pub const BRIEF_OUTAGE: &str = "--future-tolerance 0 --margin 4 --claim-timeout 2";

@@ -5,8 +5,12 @@ use std::collections::BTreeSet;
 use crate::common::process::{Process, example};
 use crate::fixtures::{decode, forge};
 use crate::servers::*;
+use crate::tokens::*;
 
-fn key(community: &str, header: &str) -> String {
+/// The marker key of a Redis that is not a cluster.
+pub const MARKER: &str = "buzz:nip98:marker:0";
+
+pub fn key(community: &str, header: &str) -> String {
     format!("buzz:{community}:nip98:{}", decode(header)["id"].as_str().unwrap())
 }
 
@@ -15,7 +19,8 @@ fn key(community: &str, header: &str) -> String {
 fn a_token_is_admitted_once_across_two_processes_with_one_set_for_each_claim() {
     let redis = Redis::start("");
     assert_admitted_once(&[Pod::on(&redis, PATIENT), Pod::on(&redis, PATIENT)]);
-    assert!(redis.query::<String>("INFO commandstats").contains("cmdstat_set:calls=260,"));
+    // 260 claims and the marker.
+    assert!(redis.query::<String>("INFO commandstats").contains("cmdstat_set:calls=261,"));
 }
 
 #[test]
@@ -40,7 +45,8 @@ fn one_event_in_two_communities_is_two_rows() {
     at_shop(&header).assert(401, "`u` tag");
     assert_eq!(at_shop(&for_shop).status, 200);
 
-    let expected = [key("acme", &header), key("twin", &header), key("shop", &for_shop)];
+    let expected =
+        [key("acme", &header), key("twin", &header), key("shop", &for_shop), MARKER.into()];
     assert_eq!(redis.query::<BTreeSet<String>>("KEYS *"), expected.into());
 }
 
@@ -74,6 +80,7 @@ fn redis_gets_the_exact_command_with_the_ttl_lifted_or_lowered() {
 fn a_forgery_with_a_real_id_does_not_stop_the_real_event() {
     let redis = Redis::start("");
     let (pod, real) = (Pod::on(&redis, PATIENT), new_header());
+    redis.run("CONFIG RESETSTAT");
     pod.get(&forge(&real, "sig", "11".repeat(64))).assert(401, "signature is not valid");
     pod.get(&forge(&real, "content", "x")).assert(401, "ID is not the hash");
     pod.get(&forge(new_header(), "id", decode(&real)["id"].clone())).assert(401, "ID is not");
@@ -95,7 +102,7 @@ fn it_refuses_an_evicting_policy_and_warns_if_it_cannot_read_one() {
     }
     let allowed = "+set +info|server +info|replication +info|cluster";
     redis.run(&format!("ACL SETUSER pod on >secret ~buzz:* {allowed}"));
-    let url = redis.url().replace("//", "//pod:secret@");
+    let url = redis.pod_url();
     let process = Pod::spawn(&format!("--redis {url} --new-store {PATIENT}"));
     process.wait_for("warning: cannot read maxmemory-policy");
     assert_eq!(Pod::listening(process).get(&new_header()).status, 200);
@@ -108,11 +115,10 @@ fn a_young_redis_counts_as_reset_and_an_old_one_does_not() {
     let reply = Pod::start(&format!("--redis {}", redis.url())).get(&new_header());
     reply.assert(503, "was reset");
     let wait: u64 = reply.header("retry-after").unwrap().parse().unwrap();
-    let uptime = || redis.query::<redis::InfoDict>("INFO").get::<u64>("uptime_in_seconds").unwrap();
-    assert!((89 - uptime()..=90).contains(&wait), "{wait}");
-    assert_eq!(redis.query::<u64>("DBSIZE"), 0);
+    assert!((89 - redis.uptime()..=90).contains(&wait), "{wait}");
+    assert_eq!(redis.query::<Vec<String>>("KEYS *"), [MARKER]);
 
-    wait_until("Redis is older than the outage", || uptime() >= 9);
+    wait_until("Redis is older than the outage", || redis.uptime() >= 9);
     let brief = "--future-tolerance 0 --margin 6 --claim-timeout 5";
     let pod = Pod::start(&format!("--redis {} {brief}", redis.url()));
     assert_eq!(pod.get(&new_header()).status, 200);

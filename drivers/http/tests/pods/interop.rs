@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::common::{self, process::project_root};
 use crate::servers::*;
+use crate::tokens::*;
 
 const URL: &str = "https://acme.example/items?page=2";
 const BODY: &str = r#"{"name":"pen ✒"}"#;

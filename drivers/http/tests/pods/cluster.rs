@@ -2,6 +2,7 @@
 
 use crate::faults::{BRIEF_OUTAGE, assert_survives_reset};
 use crate::servers::*;
+use crate::tokens::new_header;
 
 const NODE: &str = "--cluster-enabled yes";
 
@@ -20,10 +21,10 @@ fn cluster() -> [Redis; 3] {
     nodes
 }
 
-/// Uses tokens until every node holds one.
+/// Uses tokens until every node holds one, beside its marker.
 fn use_every_node(pod: &Pod, nodes: &[Redis]) -> Vec<String> {
     let mut used = Vec::new();
-    while nodes.iter().any(|node| node.query::<u64>("DBSIZE") == 0) {
+    while nodes.iter().any(|node| node.query::<u64>("DBSIZE") < 2) {
         used.push(pod.wait_for_service());
     }
     used
@@ -74,4 +75,51 @@ fn a_failover_of_the_node_in_the_url_is_a_reset() {
     assert_eq!(replica.query::<u64>("DBSIZE"), 0);
     replica.run("CLUSTER FAILOVER TAKEOVER");
     assert_survives_reset(&pods, &used);
+}
+
+#[test]
+#[ignore = "needs redis-server; tests/run runs it"]
+fn a_flush_of_any_one_node_is_a_reset() {
+    let nodes = cluster();
+    let pods = [Pod::on(&nodes[0], BRIEF_OUTAGE), Pod::on(&nodes[1], BRIEF_OUTAGE)];
+    for node in &nodes {
+        assert_eq!(node.query::<Vec<String>>("KEYS buzz:nip98:marker:*").len(), 1);
+    }
+    let used = use_every_node(&pods[0], &nodes);
+    nodes[2].run("FLUSHALL");
+    assert_survives_reset(&pods, &used);
+}
+
+#[test]
+#[ignore = "needs redis-server; tests/run runs it"]
+fn a_nil_endpoint_is_the_same_host_and_an_unknown_one_is_named() {
+    let nodes = cluster();
+    let prefer = |kind| {
+        let command = format!("CONFIG SET cluster-preferred-endpoint-type {kind}");
+        nodes.iter().for_each(|node| node.run(&command));
+    };
+    prefer("unknown-endpoint");
+    let rows: Vec<Vec<redis::Value>> = nodes[0].query("CLUSTER SLOTS");
+    assert!(rows.iter().all(|row| row[2].as_sequence().unwrap()[0] == redis::Value::Nil));
+    let pod = Pod::on(&nodes[0], PATIENT);
+    let url = format!("{}/?protocol=resp3", nodes[1].url());
+    let on_resp3 = Pod::start(&format!("--redis {url} --new-store {PATIENT}"));
+    for header in use_every_node(&pod, &nodes) {
+        on_resp3.get(&header).assert(401, "already used");
+    }
+    assert_eq!(on_resp3.get(&new_header()).status, 200);
+
+    // No node has announced a host name, so each is given as `?`.
+    prefer("hostname");
+    pod.process.wait_for("set its cluster-announce-hostname");
+    pod.get(&new_header()).assert(503, "unavailable");
+}
+
+#[test]
+#[ignore = "needs redis-server; tests/run runs it"]
+fn a_lone_node_that_does_not_know_its_address_is_on_the_same_host() {
+    let node = Redis::start(NODE);
+    node.run("CLUSTER ADDSLOTSRANGE 0 16383");
+    node.wait_for("CLUSTER INFO", "cluster_state:ok");
+    assert_eq!(Pod::on(&node, PATIENT).get(&new_header()).status, 200);
 }

@@ -1,28 +1,29 @@
 //! Finds out which Redis processes hold the keys, and whether they can have lost any.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::RangeInclusive;
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
 use nostr_sansio::Excerpt;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, ConnectionAddr, InfoDict, Value, from_redis_value};
+use redis::{AsyncConnectionConfig, ConnectionAddr, InfoDict};
 
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(5);
-const ALL_SLOTS: RangeInclusive<u16> = 0..=16_383;
+use super::error::Fault;
+use super::layout::{self, Slots};
 
-type Slots = Vec<RangeInclusive<u16>>;
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The primaries at one moment. A Redis that is not a cluster has one, with every slot.
-pub struct Survey {
-    pub primaries: Vec<Primary>,
+#[derive(Clone)]
+pub(super) struct Survey {
+    pub(super) primaries: Vec<Primary>,
 }
 
-pub struct Primary {
+#[derive(Clone)]
+pub(super) struct Primary {
+    pub(super) address: ConnectionAddr,
     /// The connection on which the rest was read.
-    pub connection: MultiplexedConnection,
-    pub slots: Slots,
+    pub(super) connection: MultiplexedConnection,
+    pub(super) slots: Slots,
     /// Changes with every restart.
     run_id: String,
     /// The history that it followed as a replica, whose last writes it may lack.
@@ -31,13 +32,9 @@ pub struct Primary {
     knows_eviction_policy: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("maxmemory-policy is {0}, which drops keys and so admits replays: set it to noeviction")]
-pub struct Evicts(Excerpt);
-
 impl Survey {
     /// Whether the same processes have been the primaries of the same slots since `earlier`.
-    pub fn continues(&self, earlier: &Self) -> bool {
+    pub(super) fn continues(&self, earlier: &Self) -> bool {
         self.primaries.len() == earlier.primaries.len()
             && self.primaries.iter().zip(&earlier.primaries).all(|(new, old)| {
                 // Redis forgets an old promotion in time, which loses no keys.
@@ -49,7 +46,7 @@ impl Survey {
 
     /// How long every primary has kept all of its keys. Redis does not say when a replica was
     /// promoted, so that counts as just now.
-    pub fn proven_memory(&self) -> Duration {
+    pub(super) fn proven_memory(&self) -> Duration {
         let memory = |primary: &Primary| match primary.promoted_from {
             Some(_) => Duration::ZERO,
             // Uptime is a difference of whole seconds, so it can be one too many.
@@ -58,12 +55,12 @@ impl Survey {
         self.primaries.iter().map(memory).min().unwrap_or_default()
     }
 
-    pub fn knows_eviction_policy(&self) -> bool {
+    pub(super) fn knows_eviction_policy(&self) -> bool {
         self.primaries.iter().all(|primary| primary.knows_eviction_policy)
     }
 }
 
-pub struct Surveyor {
+pub(super) struct Surveyor {
     client: redis::Client,
     /// Nodes that can say where the slots are. The first is asked, and a failure moves it last.
     guides: VecDeque<ConnectionAddr>,
@@ -71,14 +68,13 @@ pub struct Surveyor {
 }
 
 impl Surveyor {
-    pub fn new(client: redis::Client) -> Self {
+    pub(super) fn new(client: redis::Client) -> Self {
         let guides = [client.get_connection_info().addr().clone()].into();
         Self { client, guides, connections: Vec::new() }
     }
 
-    pub async fn survey(&mut self) -> Result<Survey> {
-        let survey = tokio::time::timeout(SURVEY_TIMEOUT, self.visit_primaries()).await;
-        let survey = survey.context("no answer").and_then(|survey| survey);
+    pub(super) async fn survey(&mut self) -> Result<Survey, Fault> {
+        let survey = in_time(self.visit_primaries()).await;
         if survey.is_err() {
             self.connections.clear();
             self.guides.rotate_left(1);
@@ -86,88 +82,62 @@ impl Surveyor {
         survey
     }
 
-    async fn visit_primaries(&mut self) -> Result<Survey> {
+    async fn visit_primaries(&mut self) -> Result<Survey, Fault> {
         let guide = self.guides[0].clone();
-        let layout = read_layout(&mut self.connect(&guide).await?, &guide).await?;
-        let (mut primaries, mut guides) = (Vec::new(), VecDeque::new());
+        let mut connection = self.connect(&guide).await?;
+        let layout = match info(&mut connection, "cluster").await?.get("cluster_enabled") {
+            Some(1_u8) => layout::of_cluster(&mut connection, &guide).await?,
+            _ => vec![(guide, Slots::all())],
+        };
+        let mut primaries = Vec::new();
         for (address, slots) in layout {
-            let primary = inspect(self.connect(&address).await?, slots).await;
-            primaries.push(primary.with_context(|| address.to_string())?);
-            guides.push_back(address);
+            let primary = inspect(address.clone(), self.connect(&address).await?, slots).await;
+            primaries.push(primary.map_err(|fault| fault.at(&address))?);
         }
-        guides.push_back(self.client.get_connection_info().addr().clone());
-        self.guides = guides;
+        self.guides = primaries.iter().map(|primary| primary.address.clone()).collect();
+        self.guides.push_back(self.client.get_connection_info().addr().clone());
         self.connections.retain(|(address, _)| self.guides.contains(address));
         Ok(Survey { primaries })
     }
 
-    async fn connect(&mut self, address: &ConnectionAddr) -> Result<MultiplexedConnection> {
+    async fn connect(&mut self, address: &ConnectionAddr) -> Result<MultiplexedConnection, Fault> {
         if let Some((_, connection)) = self.connections.iter().find(|(to, _)| to == address) {
             return Ok(connection.clone());
         }
         let settings = self.client.get_connection_info().clone().set_addr(address.clone());
-        // The claim timeout and the survey timeout bound every wait.
+        // The claim timeout and `in_time` bound every wait.
         let patient =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let connection = redis::Client::open(settings)?
             .get_multiplexed_async_connection_with_config(&patient)
             .await
-            .with_context(|| address.to_string())?;
+            .map_err(|error| Fault::from(error).at(address))?;
         self.connections.push((address.clone(), connection.clone()));
         Ok(connection)
     }
 }
 
-/// Each primary's address and slots, in a fixed order.
-async fn read_layout(
-    connection: &mut MultiplexedConnection,
-    guide: &ConnectionAddr,
-) -> Result<Vec<(ConnectionAddr, Slots)>> {
-    if info(connection, "cluster").await?.get::<u8>("cluster_enabled") != Some(1) {
-        return Ok(vec![(guide.clone(), vec![ALL_SLOTS])]);
-    }
-    let rows: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query_async(connection).await?;
-    let mut layout = BTreeMap::<(String, u16), Slots>::new();
-    for row in rows {
-        let [first, last, Value::Array(node), ..] = &row[..] else { bail!("bad CLUSTER SLOTS") };
-        let node = from_redis_value(Value::Array(node.iter().take(2).cloned().collect()))?;
-        let slots = from_redis_value(first.clone())?..=from_redis_value(last.clone())?;
-        layout.entry(node).or_default().push(slots);
-    }
-    ensure!(!layout.is_empty(), "the cluster has no slots assigned");
-    let locate = |((host, port), slots)| Ok((sibling(guide, host, port)?, slots));
-    layout.into_iter().map(locate).collect()
-}
-
-/// The address of another node, with the guide's TLS settings. No host means the guide's.
-fn sibling(guide: &ConnectionAddr, new_host: String, new_port: u16) -> Result<ConnectionAddr> {
-    let mut address = guide.clone();
-    let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
-        &mut address
-    else {
-        bail!("a cluster must be reached over TCP");
-    };
-    *port = new_port;
-    if !new_host.is_empty() {
-        *host = new_host;
-    }
-    Ok(address)
-}
-
-async fn inspect(mut connection: MultiplexedConnection, slots: Slots) -> Result<Primary> {
+async fn inspect(
+    address: ConnectionAddr,
+    mut connection: MultiplexedConnection,
+    slots: Slots,
+) -> Result<Primary, Fault> {
     // Hosted services often switch `CONFIG` off, and `INFO` has the policy too.
     let memory = info(&mut connection, "memory").await.ok();
     let policy = memory.and_then(|memory| memory.get::<String>("maxmemory_policy"));
     if let Some(policy) = policy.as_ref().filter(|policy| *policy != "noeviction") {
-        bail!(Evicts(Excerpt::new(policy)));
+        return Err(Fault::Evicts(Excerpt::new(policy)));
     }
     let server = info(&mut connection, "server").await?;
     let replication = info(&mut connection, "replication").await?;
-    ensure!(replication.get::<String>("role").as_deref() == Some("master"), "it is a replica");
+    if replication.get::<String>("role").as_deref() != Some("master") {
+        return Err(Fault::Replica);
+    }
     Ok(Primary {
+        address,
         connection,
         slots,
-        run_id: server.get("run_id").context("INFO has no run_id to tell a restart by")?,
+        run_id: server.get("run_id").ok_or(Fault::NoRunId)?,
         promoted_from: (replication.get::<String>("master_replid2"))
             .filter(|id| id.bytes().any(|digit| digit != b'0')),
         uptime: Duration::from_secs(server.get("uptime_in_seconds").unwrap_or(0)),
@@ -175,7 +145,14 @@ async fn inspect(mut connection: MultiplexedConnection, slots: Slots) -> Result<
     })
 }
 
-async fn info(connection: &mut MultiplexedConnection, section: &str) -> Result<InfoDict> {
+pub(super) async fn info(
+    connection: &mut MultiplexedConnection,
+    section: &'static str,
+) -> Result<InfoDict, Fault> {
     let info = redis::cmd("INFO").arg(section).query_async(connection).await;
-    info.with_context(|| format!("INFO {section}"))
+    info.map_err(|error| Fault::Info(section, error))
+}
+
+pub(super) async fn in_time<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    tokio::time::timeout(TIMEOUT, work).await.unwrap_or(Err(Fault::NoAnswer))
 }

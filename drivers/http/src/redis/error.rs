@@ -1,0 +1,58 @@
+//! What can be wrong with Redis.
+
+use nostr_sansio::Excerpt;
+use redis::ConnectionAddr;
+
+/// Why Redis cannot be trusted with claims, or did not answer one. Its text names the cause.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct RedisError(#[from] pub(super) Fault);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("{0}: {1}")]
+    At(ConnectionAddr, Box<Self>),
+    #[error(transparent)]
+    Client(#[from] redis::RedisError),
+    #[error("INFO {0}: {1}")]
+    Info(&'static str, redis::RedisError),
+    #[error("no answer")]
+    NoAnswer,
+    #[error(
+        "maxmemory-policy is {0}, which drops keys and so admits replays: set it to noeviction"
+    )]
+    Evicts(Excerpt),
+    #[error("it is a replica")]
+    Replica,
+    #[error("INFO has no run_id to tell a restart by")]
+    NoRunId,
+    #[error("bad CLUSTER SLOTS")]
+    BadSlots,
+    #[error("the cluster has no slots assigned")]
+    NoSlots,
+    #[error("a cluster must be reached over TCP")]
+    NotTcp,
+    #[error("the cluster's node on port {0} has no host name: set its cluster-announce-hostname")]
+    NoHostName(u16),
+    #[error("its marker key was lost as soon as it was set")]
+    MarkerLost,
+    #[error("not connected to Redis")]
+    NotConnected,
+    #[error("no node has the key's slot")]
+    NoNode,
+    #[error("unknown reply to SET: {0}")]
+    UnknownReply(Excerpt),
+}
+
+impl Fault {
+    pub(super) fn at(self, node: &ConnectionAddr) -> Self {
+        Self::At(node.clone(), Box::new(self))
+    }
+
+    pub(super) fn is_eviction(&self) -> bool {
+        match self {
+            Self::At(_, fault) => fault.is_eviction(),
+            fault => matches!(fault, Self::Evicts(_)),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! More unfinished requests than a pod has room for.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use crate::common::process::{PATIENCE, Process, example};
+use crate::servers::*;
+use crate::tokens::*;
+
+const HALF_A_HEAD: &str = "GET /q HTTP/1.1\r\nHost: acme.ex";
+const HALF_A_BODY: &str = "PUT /q HTTP/1.1\r\nHost: acme.example\r\nContent-Length: 9\r\n\r\nhalf";
+
+fn pod_with_descriptors(limit: usize) -> Pod {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]);
+    Pod::listening(Process::spawn(shell.arg(example("http_auth").get_program()).args(ACME)))
+}
+
+fn crowd(pod: &Pod, count: usize, opening: &str) -> Vec<TcpStream> {
+    let open = |_| {
+        let mut stream = TcpStream::connect(&pod.address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(opening.as_bytes()).unwrap();
+        stream
+    };
+    (0..count).map(open).collect()
+}
+
+fn is_open(mut stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    stream.read_to_end(&mut Vec::new()).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
+#[test]
+fn out_of_descriptors_the_oldest_unfinished_head_makes_room() {
+    let second_head = format!("GET /q HTTP/1.1\r\n\r\n{HALF_A_HEAD}");
+    for opening in ["", HALF_A_HEAD, &second_head] {
+        let pod = pod_with_descriptors(128);
+        let crowd = crowd(&pod, 130, opening);
+        assert_eq!(pod.get(&new_header()).status, 200);
+        pod.process.wait_for("cannot accept a connection");
+        assert_eq!([is_open(&crowd[0]), is_open(&crowd[100])], [false, true], "{opening}");
+    }
+}
+
+#[test]
+#[ignore = "takes 10 s; tests/run runs it"]
+fn out_of_descriptors_unfinished_bodies_run_out_of_time() {
+    let pod = pod_with_descriptors(128);
+    let mut crowd = crowd(&pod, 130, HALF_A_BODY);
+    assert_eq!(pod.get(&new_header()).status, 200);
+    let mut reply = String::new();
+    crowd[100].read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 408"), "{reply}");
+}
+
+#[test]
+#[ignore = "needs 1,100 descriptors; tests/run runs it"]
+fn with_descriptors_to_spare_it_still_holds_only_1024_connections() {
+    let pod = pod_with_descriptors(2_048);
+    let crowd = crowd(&pod, 1_050, HALF_A_HEAD);
+    assert_eq!(pod.get(&new_header()).status, 200);
+    assert!(crowd.iter().filter(|stream| is_open(stream)).count() < 1_024);
+    assert!(is_open(&crowd[900]));
+}

@@ -1,0 +1,17 @@
+//! The whole driver, as processes of the `http_auth` example on real Redis.
+
+#[path = "../../../../tests/common/mod.rs"]
+mod common;
+#[path = "../../../../tests/replay/fixtures.rs"]
+#[expect(dead_code, reason = "the guard's tests use the rest")]
+mod fixtures;
+
+mod cluster;
+mod crowds;
+mod example;
+mod faults;
+mod flush;
+mod interop;
+mod redis_store;
+mod servers;
+mod tokens;

@@ -1,0 +1,90 @@
+//! `serve` on loopback, against clients that never finish. They wait for real deadlines.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::routing::get;
+use bytes::Bytes;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+async fn start(app: Router) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(nostr_sansio_http::serve(listener, app.route("/", get("hello"))));
+    address
+}
+
+async fn send(address: SocketAddr, text: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(address).await.unwrap();
+    stream.write_all(text.as_bytes()).await.unwrap();
+    stream
+}
+
+/// All that comes before the connection ends, by a close or a reset.
+async fn read_to_end(mut stream: impl AsyncReadExt + Unpin) -> String {
+    let mut text = String::new();
+    _ = timeout(PATIENCE, stream.read_to_string(&mut text)).await.expect("it stays open");
+    text
+}
+
+#[tokio::test]
+async fn a_head_has_64_kib() {
+    let address = start(Router::new()).await;
+    for (bytes, status) in [(60_000, "200"), (140_000, "431")] {
+        let head = format!("GET / HTTP/1.0\r\nCookie: {}\r\n\r\n", "x".repeat(bytes));
+        let (reader, mut writer) = send(address, "").await.into_split();
+        let (reply, _) = tokio::join!(read_to_end(reader), writer.write_all(head.as_bytes()));
+        assert_eq!(reply.split(' ').nth(1), Some(status), "{reply}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "takes 10 s; tests/run runs it"]
+async fn a_head_has_10_s_whether_it_is_absent_stalls_trickles_or_follows_a_response() {
+    let (address, start) = (start(Router::new()).await, Instant::now());
+    let client = async |opening: &str, is_trickling: bool| {
+        let (reader, mut writer) = send(address, opening).await.into_split();
+        let trickle = async {
+            while is_trickling && writer.write_all(b"x").await.is_ok() {
+                sleep(Duration::from_millis(500)).await;
+            }
+        };
+        let (reply, ()) = tokio::join!(read_to_end(reader), trickle);
+        assert!((10..20).contains(&start.elapsed().as_secs()), "{opening}: {:?}", start.elapsed());
+        reply.ends_with("hello")
+    };
+    let answered = tokio::join!(
+        client("", false),
+        client("GET / HTTP/1.1\r\nHo", false),
+        client("GET / HTTP/1.1\r\nCookie: ", true),
+        client("GET / HTTP/1.1\r\n\r\n", false),
+    );
+    assert_eq!(answered, (false, false, false, true));
+}
+
+#[tokio::test]
+#[ignore = "takes 10 s; tests/run runs it"]
+async fn a_client_that_never_reads_is_dropped() {
+    let (alive, mut bodies) = mpsc::unbounded_channel();
+    let endless = get(async move || {
+        let (guard, dropped) = tokio::sync::oneshot::channel::<()>();
+        alive.send(dropped).unwrap();
+        Body::from_stream(futures_util::stream::repeat_with(move || {
+            let _ = &guard;
+            Ok::<_, Infallible>(Bytes::from_static(&[0; 65_536]))
+        }))
+    });
+    let (address, start) = (start(Router::new().route("/endless", endless)).await, Instant::now());
+    let _stream = send(address, "GET /endless HTTP/1.1\r\n\r\n").await;
+    let dropped = bodies.recv().await.unwrap();
+    timeout(PATIENCE, dropped).await.expect("the response is still held").unwrap_err();
+    assert!(start.elapsed() >= Duration::from_secs(10));
+}
