@@ -1,16 +1,20 @@
 //! The inputs of both ends of a relay link.
 
 use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 use arbitrary::{Arbitrary, Result, Unstructured};
 use bytes::Bytes;
+use nostr::event::EventId;
 use nostr::message::SubscriptionId;
+use nostr::types::Timestamp;
 
 use super::universe::{event_id, filters, subscription};
 use super::{damaged, excuse, list, one_in};
 use crate::event::VerifiedEvent;
 use crate::id::{LinkId, RequestId};
 use crate::relay::{client, server};
+use crate::sync::Set;
 use crate::wire::nip01::{Codec, Hint, Prefix, Reason, ToClient, ToRelay};
 
 /// A link or a `REQ` is one of the first that a client opens, and a message is mostly valid.
@@ -36,7 +40,7 @@ impl Arbitrary<'_> for client::Input {
 impl Arbitrary<'_> for server::Input {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         let (link, request) = (u.arbitrary()?, RequestId(u.int_in_range(1..=16)?));
-        Ok(match u.int_in_range(0..=23)? {
+        Ok(match u.int_in_range(0..=31)? {
             0 => Self::Tick,
             1 | 2 => Self::LinkUp { link },
             3 => Self::LinkDown { link },
@@ -49,6 +53,11 @@ impl Arbitrary<'_> for server::Input {
             10 => Self::End { request, reason: u.arbitrary()? },
             11 | 12 => Self::Verdict { request, accepted: u.arbitrary()?, reason: u.arbitrary()? },
             13..=16 => Self::Live { event: u.arbitrary()? },
+            24 => Self::Listed { request, items: items(u)?, is_complete: !one_in(u, 4)? },
+            25 => Self::Charge { request, work: *u.choose(&[1, 200_000, usize::MAX])? },
+            26 => Self::Working { request },
+            27 => Self::Worked { request },
+            28 => Self::Notice { request, text: excuse() },
             _ => Self::Received { link, message: to_relay(u)? },
         })
     }
@@ -85,8 +94,13 @@ fn to_client(u: &mut Unstructured<'_>) -> Result<Bytes> {
     damaged(u, message.to_json())
 }
 
+fn items(u: &mut Unstructured<'_>) -> Result<Vec<(Timestamp, EventId)>> {
+    list(u, 6, |u| VerifiedEvent::arbitrary(u).map(|event| (event.created_at(), event.id())))
+}
+
 fn to_relay(u: &mut Unstructured<'_>) -> Result<Bytes> {
-    let message = match u.int_in_range(0..=7)? {
+    let query = |u: &mut Unstructured<'_>| Ok(Set::from_iter(items(u)?).open());
+    let message = match u.int_in_range(0..=11)? {
         0..=3 => {
             // This writer keeps the filters that match nothing, which the client's leaves out.
             let record = crate::wire::array::req(subscription(u)?.as_str(), &filters(u)?);
@@ -94,7 +108,13 @@ fn to_relay(u: &mut Unstructured<'_>) -> Result<Bytes> {
         }
         4 => ToRelay::Close(subscription(u)?),
         5 | 6 => ToRelay::Event(u.arbitrary()?),
-        _ => ToRelay::Auth(u.arbitrary()?),
+        7 => ToRelay::Auth(u.arbitrary()?),
+        8 | 9 => {
+            let filter = filters(u)?.pop().unwrap_or_default().into();
+            ToRelay::NegOpen { subscription: subscription(u)?, filter, message: query(u)? }
+        }
+        10 => ToRelay::NegMsg { subscription: subscription(u)?, message: query(u)? },
+        _ => ToRelay::NegClose(subscription(u)?),
     };
     damaged(u, Codec::new(usize::MAX).encode_to_relay(&message).unwrap_or_default())
 }

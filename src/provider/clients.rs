@@ -39,7 +39,7 @@ impl Provider {
             server::Action::Subscribed { request, filters, .. } => {
                 self.open_feeds(step, request, &filters);
             }
-            server::Action::Query { request: token, filters } => {
+            server::Action::Query { request: token, filters, .. } => {
                 let limit = filters.iter().filter_map(|filter| filter.limit).min();
                 let owner = Owner::ClientQuery { token, limit: limit.unwrap_or(usize::MAX) };
                 let query = |request| router::Input::Query { request, query: Query::new(filters) };

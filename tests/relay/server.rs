@@ -1,5 +1,9 @@
 //! The serving end.
 
+mod auth;
+mod sync;
+mod turns;
+
 use nostr_sansio::relay::server::*;
 use nostr_sansio::wire::nip01::{Hint, Prefix, Reason};
 use nostr_sansio::*;
@@ -292,4 +296,19 @@ fn the_limits_are_ready_for_a_nip_11_document() {
     config.max_subscriptions = 7;
     let json = serde_json::to_value(config.limitation()).unwrap();
     assert_eq!((&json["max_subscriptions"], &json["max_subid_length"]), (&7.into(), &64.into()));
+    assert_eq!(config.information().supported_nips, [1, 11, 40, 67, 70, 77]);
+    (config.auth_url, config.eose_hints) = ("ws://localhost".parse().ok(), false);
+    config.max_syncs = 0;
+    assert_eq!(config.information().supported_nips, [1, 11, 40, 42, 70]);
+}
+
+#[test]
+fn hints_can_be_turned_off() {
+    let mut desk = Desk::new(|config| config.eose_hints = false);
+    let bare = r#"["EOSE","s"]"#;
+    assert_eq!(sent(desk.say(A, r#"["REQ","s",{"ids":[]}]"#)), [bare]);
+    for events in [vec![note(1)], vec![note(1), note(2)]] {
+        let request = desk.req(A, r#"{"limit":1}"#);
+        assert_eq!(desk.stored(request, events)[1], bare);
+    }
 }

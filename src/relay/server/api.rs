@@ -1,12 +1,17 @@
 //! What goes into the server and what comes out.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
+use nostr::event::EventId;
 use nostr::filter::Filter;
+use nostr::types::Timestamp;
 
+use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
+use crate::filter::Audience;
 use crate::id::{LinkId, RequestId};
 use crate::wire::nip01::{DecodeError, Hint, Reason};
 
@@ -55,11 +60,11 @@ pub enum Input {
         /// Whether these are all that match, if the owner knows.
         hint: Option<Hint>,
     },
-    /// Refuses or ends a subscription, before or after its query is answered.
+    /// Refuses or ends a subscription or a sync, before or after its query is answered.
     End {
-        /// The subscription's token.
+        /// Its token.
         request: RequestId,
-        /// What the `CLOSED` says.
+        /// What the `CLOSED` or the `NEG-ERR` says.
         reason: Reason,
     },
     /// Answers [`Action::Publish`]. Subscribers get the event only through [`Input::Live`].
@@ -75,6 +80,40 @@ pub enum Input {
     Live {
         /// The event.
         event: VerifiedEvent,
+    },
+    /// Tells a client something about a subscription that stays open, in a `NOTICE` that names it.
+    Notice {
+        /// The subscription's token.
+        request: RequestId,
+        /// What to say.
+        text: Excerpt,
+    },
+    /// Answers [`Action::List`].
+    Listed {
+        /// The sync's token.
+        request: RequestId,
+        /// The dates and IDs, in any order.
+        items: Vec<(Timestamp, EventId)>,
+        /// Whether those are all. If not, the sync is refused.
+        is_complete: bool,
+    },
+    /// A request has cost work, which its client pays for by waiting. Send it before the answer.
+    Charge {
+        /// The token of a subscription, a sync or a publish.
+        request: RequestId,
+        /// In the units of [`work_rate`](super::Config::work_rate).
+        work: usize,
+    },
+    /// A query or a listing has gone to a worker that all clients share, such as a database's thread.
+    /// Its client starts nothing else, and pays for the time, until [`Input::Worked`] or the answer.
+    Working {
+        /// Its token.
+        request: RequestId,
+    },
+    /// That worker is done, although the answer may still wait for other sources.
+    Worked {
+        /// The token of [`Input::Working`].
+        request: RequestId,
     },
 }
 
@@ -101,7 +140,7 @@ pub enum Action {
         /// Why.
         reason: DisconnectReason,
     },
-    /// A subscription has opened, and wants matching events through [`Input::Live`].
+    /// A subscription has had its turn, and wants matching events through [`Input::Live`].
     #[non_exhaustive]
     Subscribed {
         /// Its token.
@@ -119,6 +158,10 @@ pub enum Action {
         request: RequestId,
         /// The subscription's filters whose `limit` is not zero.
         filters: Vec<Filter>,
+        /// What the client may see. The server hides the rest, but only the owner can do so before
+        /// the limits apply.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Audience::sees_all"))]
+        audience: Audience,
     },
     /// A subscription has ended, and with it any unanswered query. It comes once for each
     /// [`Action::Subscribed`], whoever ended it.
@@ -134,7 +177,8 @@ pub enum Action {
         request: RequestId,
         /// The client.
         link: LinkId,
-        /// The event, which has not expired and may be forwarded.
+        /// The event, which has not expired. It may be forwarded, unless it is protected or of a
+        /// private kind, which only a server with an `auth_url` takes or has.
         event: VerifiedEvent,
     },
     /// A client has sent something invalid. It has been told, and keeps its connection.
@@ -144,6 +188,24 @@ pub enum Action {
         link: LinkId,
         /// What was wrong.
         error: DecodeError,
+    },
+    /// A client wants to sync. Answer with [`Input::Listed`] or [`Input::End`].
+    #[non_exhaustive]
+    List {
+        /// The sync's token.
+        request: RequestId,
+        /// Which events. It can match something, and has a `limit` only if the client gave one.
+        filter: Box<Filter>,
+        /// What may be listed, which is no event of a private kind. The server cannot check this.
+        audience: Audience,
+        /// With more matches than this, the owner can stop and say that the list is not complete.
+        max_items: usize,
+    },
+    /// A sync has ended before its [`Action::List`] was answered.
+    #[non_exhaustive]
+    CancelList {
+        /// Its token.
+        request: RequestId,
     },
 }
 
@@ -163,7 +225,7 @@ pub enum DisconnectReason {
 
 /// The size of everything that a [`Server`](super::Server) holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct RetainedState {
     /// Connections.
@@ -182,6 +244,12 @@ pub struct RetainedState {
     pub overlap_ids: usize,
     /// Live events that would be recognised.
     pub remembered_events: usize,
+    /// Subscriptions and syncs that wait for their turn.
+    pub waiting_requests: usize,
+    /// Open syncs.
+    pub syncs: usize,
+    /// The events that they list.
+    pub sync_items: usize,
     /// Running timers.
     pub timers: usize,
 }

@@ -1,10 +1,14 @@
 //! The server's limits.
 
+use alloc::collections::BTreeSet;
 use core::time::Duration;
+
+use nostr::event::Kind;
+use nostr::types::RelayUrl;
 
 use crate::bounded::Rate;
 use crate::error::ConfigError;
-use crate::filter::SubscriptionLimits;
+use crate::filter::{Audience, SubscriptionLimits};
 use crate::wire::nip01::Codec;
 
 /// NIP-01's limit on a subscription ID.
@@ -32,7 +36,8 @@ pub struct Config {
     pub max_limit: usize,
     /// One client's events that await a verdict. Default: 4,096.
     pub max_pending_publishes: usize,
-    /// One client's `EVENT` and `REQ` messages. Default: 4,096 at once, and 1,000 a second.
+    /// One client's `EVENT`, `REQ`, `AUTH`, `NEG-OPEN` and `NEG-MSG` messages. Default: 4,096 at
+    /// once, and 1,000 a second.
     pub request_rate: Rate,
     /// The stored events sent for one `REQ`. Older ones are left out, with the hint `more`. It also
     /// bounds the live events that wait for all of a client's queries. Default: 4 MiB.
@@ -51,6 +56,30 @@ pub struct Config {
     pub overlap_window: Duration,
     /// How many of the latest live events are recognised if they come again. Default: 65,536.
     pub max_remembered_events: usize,
+    /// The tags of an event that a client publishes. Events that the owner has are served whatever
+    /// their tags. Default: 10,000.
+    pub max_event_tags: usize,
+    /// Whether an `EOSE` carries a hint (NIP-67), which some clients cannot read. Default: true.
+    pub eose_hints: bool,
+    /// The work that one client may cause, in units of about a microsecond. Past it, that client's
+    /// requests wait. Default: 100,000 at once, and 500,000 a second.
+    pub work_rate: Rate,
+    /// One client's queries that the owner has yet to answer. More wait. Default: 16.
+    pub max_open_queries: usize,
+    /// The URL at which clients reach this relay. With it, they are offered NIP-42, and an author
+    /// can publish a protected event. Default: none.
+    pub auth_url: Option<RelayUrl>,
+    /// Kinds that are served only to their author and to the keys in their `p` tags, and are never
+    /// synced. It needs `auth_url`. Default: none.
+    pub private_kinds: BTreeSet<Kind>,
+    /// One client's syncs (NIP-77). Zero refuses all, for an owner that cannot list. Default: 8.
+    pub max_syncs: usize,
+    /// The events in all of one client's syncs, at 40 bytes each. Default: 500,000.
+    pub max_sync_items: usize,
+    /// The same for all clients together. Default: 2,000,000.
+    pub max_total_sync_items: usize,
+    /// How long a sync waits for the client's next message. Default: 60 s.
+    pub sync_timeout: Duration,
 }
 
 impl Default for Config {
@@ -72,25 +101,21 @@ impl Default for Config {
             answer_timeout: Duration::from_secs(30),
             overlap_window: Duration::from_secs(30),
             max_remembered_events: 65_536,
+            max_event_tags: 10_000,
+            eose_hints: true,
+            work_rate: Rate { burst: 100_000, per_second: 500_000 },
+            max_open_queries: 16,
+            auth_url: None,
+            private_kinds: BTreeSet::new(),
+            max_syncs: 8,
+            max_sync_items: 500_000,
+            max_total_sync_items: 2_000_000,
+            sync_timeout: Duration::from_secs(60),
         }
     }
 }
 
 impl Config {
-    /// These limits, as the `limitation` member of a NIP-11 document.
-    pub fn limitation(&self) -> Limitation {
-        Limitation {
-            max_message_length: self.max_message_bytes,
-            max_subscriptions: self.max_subscriptions,
-            max_filters: self.max_filters,
-            max_limit: self.max_limit,
-            default_limit: self.default_limit,
-            max_subid_length: MAX_ID_CHARS,
-            auth_required: false,
-            payment_required: false,
-        }
-    }
-
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         ConfigError::refuse_zeros(&[
             ("max_clients", self.max_clients == 0),
@@ -106,8 +131,13 @@ impl Config {
             ("answer_timeout", self.answer_timeout.is_zero()),
             ("overlap_window", self.overlap_window.is_zero()),
             ("max_remembered_events", self.max_remembered_events == 0),
+            ("work_rate", self.work_rate.per_second == 0),
+            ("max_open_queries", self.max_open_queries == 0),
+            ("sync_timeout", self.sync_timeout.is_zero()),
         ])?;
         let require = ConfigError::require;
+        let holds = self.private_kinds.is_empty() || self.auth_url.is_some();
+        require(holds, "private_kinds", "must be empty without `auth_url`")?;
         require(self.max_filters <= Codec::MAX_FILTERS, "max_filters", "must be at most 256")?;
         let holds = self.max_limit >= self.default_limit;
         require(holds, "max_limit", "must be at least `default_limit`")?;
@@ -115,6 +145,11 @@ impl Config {
         require(holds, "max_answer_bytes", "must be at least `max_message_bytes`")?;
         let holds = self.max_backlog_bytes / 2 >= self.max_answer_bytes;
         require(holds, "max_backlog_bytes", "must be at least twice `max_answer_bytes`")
+    }
+
+    /// What someone who has proved no key may see.
+    pub fn anonymous(&self) -> Audience {
+        Audience::new(self.private_kinds.iter().copied(), [])
     }
 
     pub(super) fn subscription_limits(&self) -> SubscriptionLimits {
@@ -125,19 +160,4 @@ impl Config {
             max_id_bytes: 4 * MAX_ID_CHARS,
         }
     }
-}
-
-/// The `limitation` member of a NIP-11 document. It serialises with or without the `serde` feature.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "NIP-11 defines each field")]
-pub struct Limitation {
-    pub max_message_length: usize,
-    pub max_subscriptions: usize,
-    pub max_filters: usize,
-    pub max_limit: usize,
-    pub default_limit: usize,
-    pub max_subid_length: usize,
-    pub auth_required: bool,
-    pub payment_required: bool,
 }

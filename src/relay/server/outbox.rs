@@ -5,7 +5,8 @@ use core::time::Duration;
 
 use nostr::message::SubscriptionId;
 
-use super::{Action, Step, Timer};
+use super::api::Action;
+use super::step::{Step, Timer};
 use crate::id::LinkId;
 use crate::time::Instant;
 use crate::wire::nip01::ToClient;
@@ -49,11 +50,15 @@ impl Entry {
     }
 
     fn cost(&self) -> usize {
-        let event = match self {
+        let payload = match self {
             Self::Message(ToClient::Event { event, .. }) => event.size(),
+            Self::Message(ToClient::NegMsg { subscription, message }) => {
+                subscription.as_str().len() + 2 * message.len()
+            }
+            Self::Message(ToClient::NegErr { subscription, .. }) => subscription.as_str().len(),
             _ => 0,
         };
-        Self::OVERHEAD + event + self.subscription().map_or(0, |id| id.as_str().len())
+        Self::OVERHEAD + payload + self.subscription().map_or(0, |id| id.as_str().len())
     }
 }
 

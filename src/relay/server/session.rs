@@ -1,38 +1,38 @@
-//! One client's connection: what it says, and the events that it has published.
-
-use alloc::collections::BTreeMap;
+//! One client: it hands what the client and the owner say to the part that it concerns.
 
 use nostr::event::EventId;
 use nostr::message::SubscriptionId;
 
-use super::outbox::Outbox;
-use super::subscription::Subscription;
-use super::{Action, Step, Timer, Token};
-use crate::bounded::Budget;
+use super::api::{Action, Input, RetainedState};
+use super::auth::Auth;
+use super::config::Config;
+use super::connection::Connection;
+use super::publishes::{self, Publishes};
+use super::step::{Step, Token};
+use super::subscriptions::Subscriptions;
+use super::syncs::Syncs;
 use crate::error::Excerpt;
-use crate::event::RawEvent;
+use crate::event::{RawEvent, VerifiedEvent};
 use crate::filter::{FilterError, SubscriptionStore};
 use crate::id::{LinkId, RequestId};
-use crate::relay::may_forward;
-use crate::time::Instant;
 use crate::wire::nip01::{Codec, DecodeError, Prefix, Reason, SplitToRelay, ToClient};
 
 #[derive(Clone, Debug)]
 pub(super) struct Session {
-    pub(super) link: LinkId,
-    pub(super) outbox: Outbox,
-    pub(super) subscriptions: BTreeMap<SubscriptionId, Subscription>,
-    /// The size of the live events that wait for a query's answer.
-    pub(super) held_bytes: usize,
-    /// Each with its deadline.
-    pub(super) publishes: BTreeMap<RequestId, (EventId, Instant)>,
-    budget: Budget,
+    client: Connection,
+    publishes: Publishes,
+    subscriptions: Subscriptions,
+    syncs: Syncs,
 }
 
 impl Session {
-    pub(super) fn new(link: LinkId) -> Self {
-        let (subscriptions, publishes, budget) = Default::default();
-        Self { link, outbox: Outbox::new(link), subscriptions, held_bytes: 0, publishes, budget }
+    pub(super) fn new(step: &mut Step<'_>, link: LinkId, serial: u64) -> Self {
+        let mut client = Connection::new(link, Auth::new(step, serial));
+        if let Some(challenge) = client.auth.challenge() {
+            client.outbox.send(step, ToClient::Auth(challenge.into()));
+        }
+        let (publishes, subscriptions, syncs) = Default::default();
+        Self { client, publishes, subscriptions, syncs }
     }
 
     pub(super) fn receive(
@@ -41,33 +41,61 @@ impl Session {
         index: &mut SubscriptionStore,
         message: &[u8],
     ) {
+        // Behind others, a request waits for the timer, or a flood would set the line's pace.
+        let is_first_in_line = self.client.turns.waiting() == 0;
         match Codec::new(step.config.max_message_bytes).split_to_relay(message) {
-            Ok(SplitToRelay::Event(event)) => {
-                if let Err(reason) = self.publish(step, &event) {
-                    self.refuse_event(step, event.claimed_id(), reason);
-                }
-            }
-            Ok(SplitToRelay::Req { subscription, filters }) => {
-                self.withdraw(step, index, &subscription);
-                if let Err(reason) = self.subscribe(step, index, &subscription, filters) {
-                    self.outbox.send(step, ToClient::Closed { subscription, reason });
-                }
-            }
-            Ok(SplitToRelay::Close(subscription)) => self.withdraw(step, index, &subscription),
-            Ok(SplitToRelay::Auth(event)) => {
-                let reason = Reason::new(Prefix::Invalid, "this relay has sent no challenge");
-                self.refuse_event(step, event.claimed_id(), reason);
-            }
-            Ok(
-                SplitToRelay::NegOpen { subscription, .. }
-                | SplitToRelay::NegMsg { subscription, .. },
-            ) => {
-                let reason = Reason::new(Prefix::Blocked, "this relay does not sync");
-                self.outbox.send(step, ToClient::NegErr { subscription, reason });
-            }
-            Ok(SplitToRelay::NegClose(_)) => {}
+            Ok(message) => self.on_message(step, index, message),
             Err(error) => self.complain(step, index, error),
         }
+        if is_first_in_line {
+            self.take_turn(step);
+        }
+        self.client.turns.schedule(step);
+    }
+
+    fn on_message(
+        &mut self,
+        step: &mut Step<'_>,
+        index: &mut SubscriptionStore,
+        message: SplitToRelay<'_>,
+    ) {
+        let Self { client, publishes, subscriptions, syncs } = self;
+        match message {
+            SplitToRelay::Event(event) => {
+                if let Err(reason) = publishes.open(step, client, &event) {
+                    self.send_ok(step, event.claimed_id(), Err(reason));
+                }
+            }
+            SplitToRelay::Auth(proof) => {
+                let verdict = self.authenticate(step, &proof);
+                self.send_ok(step, proof.claimed_id(), verdict);
+            }
+            SplitToRelay::Req { subscription, filters } => {
+                subscriptions.withdraw(step, client, index, &subscription);
+                if let Err(reason) = subscriptions.open(step, client, index, &subscription, filters)
+                {
+                    subscriptions.close(step, client, index, subscription, reason);
+                }
+            }
+            SplitToRelay::Close(id) => subscriptions.withdraw(step, client, index, &id),
+            SplitToRelay::NegOpen { subscription, filter, message } => {
+                if let Err(reason) = syncs.open(step, client, &subscription, filter, message) {
+                    syncs.close(step, client, subscription, reason);
+                }
+            }
+            SplitToRelay::NegMsg { subscription, message } => {
+                if let Err(reason) = syncs.on_query(step, client, &subscription, message) {
+                    syncs.close(step, client, subscription, reason);
+                }
+            }
+            SplitToRelay::NegClose(id) => syncs.remove(step, client, &id),
+        }
+    }
+
+    fn authenticate(&mut self, step: &mut Step<'_>, proof: &RawEvent<'_>) -> Result<(), Reason> {
+        let link = self.client.link;
+        self.client.spend(step)?;
+        self.client.auth.accept(step, |step| publishes::verify(step, link, proof))
     }
 
     /// Answers in the way that the client is waiting for, if the message shows which that is.
@@ -78,79 +106,168 @@ impl Session {
             | DecodeError::UnknownType(_) => Prefix::Unsupported,
             _ => Prefix::Invalid,
         };
-        let reason = Reason::new(prefix, &error);
+        let (client, reason) = (&mut self.client, Reason::new(prefix, &error));
         match &error {
-            DecodeError::Event { event_id: Some(id), .. } => self.refuse_event(step, *id, reason),
+            DecodeError::Event { event_id: Some(id), .. } => self.send_ok(step, *id, Err(reason)),
             DecodeError::Filter { subscription, .. }
             | DecodeError::TooManyFilters(subscription)
             | DecodeError::Count(subscription) => {
-                self.withdraw(step, index, subscription);
-                let subscription = subscription.clone();
-                self.outbox.send(step, ToClient::Closed { subscription, reason });
+                self.subscriptions.withdraw(step, client, index, subscription);
+                self.subscriptions.close(step, client, index, subscription.clone(), reason);
             }
-            _ => self.outbox.send(step, ToClient::Notice(Excerpt::new(reason))),
+            DecodeError::Sync { subscription, .. } => {
+                self.syncs.close(step, client, subscription.clone(), reason);
+            }
+            _ => client.outbox.send(step, ToClient::Notice(Excerpt::new(reason))),
         }
-        step.out.push(Action::BadMessage { link: self.link, error });
+        step.out.push(Action::BadMessage { link: self.client.link, error });
     }
 
-    pub(super) fn spend(&mut self, step: &Step<'_>) -> Result<(), Reason> {
-        let affordable = self.budget.try_spend(step.now.monotonic, step.config.request_rate, 1);
-        if affordable { Ok(()) } else { Err(Reason::new(Prefix::RateLimited, "slow down")) }
+    fn send_ok(&mut self, step: &mut Step<'_>, event_id: EventId, verdict: Result<(), Reason>) {
+        let (accepted, reason) = (verdict.is_ok(), verdict.err().unwrap_or_else(Reason::none));
+        self.client.outbox.send(step, ToClient::Ok { event_id, accepted, reason });
     }
 
-    fn publish(&mut self, step: &mut Step<'_>, raw: &RawEvent<'_>) -> Result<(), Reason> {
-        let link = self.link;
-        self.spend(step)?;
-        if self.publishes.len() >= step.config.max_pending_publishes {
-            return Err(Reason::new(Prefix::RateLimited, "too many events await an OK"));
-        }
-        let event = raw.canonicalize().and_then(|event| event.verify()).map_err(|error| {
-            let error = DecodeError::Event { event_id: Some(raw.claimed_id()), error };
-            let reason = Reason::new(Prefix::Invalid, &error);
-            step.out.push(Action::BadMessage { link, error });
-            reason
-        })?;
-        if !may_forward(&event) {
-            return Err(Reason::new(Prefix::Blocked, "AUTH and protected events are not relayed"));
-        } else if event.is_expired(step.now.unix) {
-            return Err(Reason::new(Prefix::Invalid, "the event has expired"));
-        }
-        let request = step.tokens.issue(Token::Publish(link));
-        let deadline = step.now.monotonic + step.config.answer_timeout;
-        step.timers.set(deadline, Timer::Request(request));
-        self.publishes.insert(request, (event.id(), deadline));
-        step.out.push(Action::Publish { request, link, event });
-        Ok(())
-    }
-
-    fn refuse_event(&mut self, step: &mut Step<'_>, id: EventId, reason: Reason) {
-        self.outbox.send(step, ToClient::Ok { event_id: id, accepted: false, reason });
-    }
-
-    pub(super) fn on_verdict(
+    /// Takes the owner's word on one of this client's requests. What does not fit its sort is ignored.
+    pub(super) fn on_reply(
         &mut self,
         step: &mut Step<'_>,
-        request: RequestId,
-        accepted: bool,
-        reason: Reason,
+        index: &mut SubscriptionStore,
+        token: Token,
+        input: Input,
     ) {
-        if let Some((id, deadline)) = self.publishes.remove(&request) {
-            step.retire(request, Some(deadline));
-            // NIP-01 requires a prefix on every refusal.
-            let is_bare = !accepted && reason.prefix().is_none();
-            let reason = if is_bare { Reason::new(Prefix::Error, reason) } else { reason };
-            self.outbox.send(step, ToClient::Ok { event_id: id, accepted, reason });
+        let Self { client, publishes, subscriptions, syncs } = self;
+        match (input, token) {
+            (Input::Verdict { request, accepted, reason }, Token::Publish) => {
+                publishes.on_verdict(step, client, request, accepted, reason);
+            }
+            (Input::Stored { events, hint, .. }, Token::Subscription(id)) => {
+                subscriptions.on_stored(step, client, index, &id, events, hint);
+            }
+            (Input::End { reason, .. }, Token::Subscription(id)) => {
+                subscriptions.close(step, client, index, id, reason);
+            }
+            (Input::Notice { text, .. }, Token::Subscription(id)) => {
+                let text = Excerpt::new(format_args!("{text} (subscription {id})"));
+                client.outbox.send(step, ToClient::Notice(text));
+            }
+            (Input::Listed { items, is_complete, .. }, Token::Sync(id)) => {
+                syncs.on_listed(step, client, id, items, is_complete);
+            }
+            (Input::End { reason, .. }, Token::Sync(id)) => syncs.close(step, client, id, reason),
+            (Input::Charge { work, .. }, _) => client.turns.charge(step, work),
+            (Input::Working { request }, _) => client.turns.on_working(step, request),
+            (Input::Worked { request }, _) => {
+                if client.turns.on_worked(step, request) {
+                    self.take_turn(step);
+                }
+            }
+            _ => {}
         }
+        self.client.turns.schedule(step);
+    }
+
+    pub(super) fn on_request_timer(
+        &mut self,
+        step: &mut Step<'_>,
+        index: &mut SubscriptionStore,
+        request: RequestId,
+        token: Token,
+    ) {
+        let Self { client, publishes, subscriptions, syncs } = self;
+        match token {
+            Token::Subscription(id) => subscriptions.on_timer(step, client, index, id),
+            Token::Sync(id) => syncs.on_timer(step, client, id),
+            Token::Publish => {
+                let reason = Reason::new(Prefix::Error, "the event was not confirmed in time");
+                publishes.on_verdict(step, client, request, false, reason);
+            }
+        }
+        client.turns.schedule(step);
+    }
+
+    pub(super) fn on_turn_timer(&mut self, step: &mut Step<'_>) {
+        self.client.turns.on_timer();
+        self.take_turn(step);
+        self.client.turns.schedule(step);
+    }
+
+    fn take_turn(&mut self, step: &mut Step<'_>) {
+        let Some(request) = self.client.turns.take(step) else { return };
+        match step.tokens.get(request) {
+            Some((_, Token::Subscription(id))) => {
+                self.subscriptions.start(step, &mut self.client, &id)
+            }
+            Some((_, Token::Sync(id))) => self.syncs.start(step, &mut self.client, id),
+            _ => unreachable!("only open subscriptions and syncs stand in line"),
+        }
+    }
+
+    pub(super) fn on_outbox_timer(&mut self, step: &mut Step<'_>) {
+        self.client.outbox.on_timer(step);
+    }
+
+    pub(super) fn on_congested(&mut self, step: &mut Step<'_>) {
+        self.client.outbox.on_congested(step);
+    }
+
+    pub(super) fn on_drained(&mut self, step: &mut Step<'_>) {
+        self.client.outbox.on_drained(step);
+    }
+
+    /// Returns whether there was room for the event. If not, [`overrun`](Self::overrun) must follow.
+    pub(super) fn on_live(
+        &mut self,
+        step: &mut Step<'_>,
+        id: &SubscriptionId,
+        event: &VerifiedEvent,
+        fingerprint: u64,
+    ) -> bool {
+        self.subscriptions.on_live(step, &mut self.client, id, event, fingerprint)
+    }
+
+    pub(super) fn overrun(
+        &mut self,
+        step: &mut Step<'_>,
+        index: &mut SubscriptionStore,
+        id: SubscriptionId,
+    ) {
+        let reason = Reason::new(Prefix::Error, "too many events came during the query");
+        self.subscriptions.close(step, &mut self.client, index, id, reason);
+        self.client.turns.schedule(step);
     }
 
     /// Releases everything that the connection held.
-    pub(super) fn end(mut self, step: &mut Step<'_>, index: &mut SubscriptionStore) {
-        while let Some(id) = self.subscriptions.keys().next().cloned() {
-            self.unsubscribe(step, index, &id);
-        }
-        for (request, (_, deadline)) in self.publishes {
-            step.retire(request, Some(deadline));
-        }
-        self.outbox.wake_after(step, None);
+    pub(super) fn end(self, step: &mut Step<'_>, index: &mut SubscriptionStore) {
+        let Self { mut client, publishes, subscriptions, syncs } = self;
+        subscriptions.end(step, &mut client, index);
+        syncs.end(step, &mut client);
+        publishes.end(step);
+        client.turns.schedule(step);
+        client.outbox.wake_after(step, None);
+    }
+
+    pub(super) fn count(&self, state: &mut RetainedState) {
+        state.pending_publishes += self.publishes.len();
+        state.backlog_bytes += self.client.outbox.bytes();
+        state.held_bytes += self.subscriptions.held_bytes();
+        state.overlap_ids += self.subscriptions.overlap_ids();
+        state.waiting_requests += self.client.turns.waiting();
+        state.syncs += self.syncs.len();
+        state.sync_items += self.syncs.items();
+    }
+
+    /// Returns how many subscriptions it has, and how many timers it runs.
+    pub(super) fn check_invariants(&self, config: &Config) -> (usize, usize) {
+        assert!(self.client.outbox.bytes() <= config.max_backlog_bytes);
+        assert!(self.publishes.len() <= config.max_pending_publishes);
+        let (subscriptions, subscription_timers) = self.subscriptions.check_invariants(config);
+        assert!(self.client.turns.waiting() <= subscriptions + self.syncs.len());
+        let timers = subscription_timers
+            + self.publishes.len()
+            + self.syncs.check_invariants(config)
+            + self.client.outbox.check_invariants()
+            + self.client.turns.check_invariants(config.max_open_queries);
+        (subscriptions, timers)
     }
 }

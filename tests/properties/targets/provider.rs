@@ -18,7 +18,7 @@ use super::mesh::records::{self, Message};
 use super::mesh::replies::Replies;
 use super::rig::{Model, Rig, Step, recent};
 use super::router::Routing;
-use super::server::Serving;
+use super::server::{Serving, is_public};
 use super::universe::{genuine, matches_any, may_be_relayed};
 
 const RELAY: SourceId = SourceId(2);
@@ -151,9 +151,9 @@ impl Providing {
             }
             Action::Server(server::Action::Send { message, .. }) => {
                 let message = Codec::new(usize::MAX).decode_to_client(message.as_bytes()).unwrap();
-                assert!(config.server.is_some());
+                let server = config.server.as_ref().unwrap();
                 assert!(
-                    !matches!(message, ToClient::Event { event, .. } if !may_be_relayed(&event))
+                    !matches!(message, ToClient::Event { event, .. } if !is_public(server, &event))
                 );
             }
             Action::Source(action) => {

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use arbitrary::{Result, Unstructured};
 use nostr_sansio::relay::server::{Action, Config, Input, RetainedState, Server};
 use nostr_sansio::wire::nip01::{Codec, ToClient, ToRelay};
-use nostr_sansio::{EventId, Filter, LinkId, Now, Rate, RequestId, SubscriptionId, VerifiedEvent};
+use nostr_sansio::{
+    EventId, Filter, Kind, LinkId, Now, Rate, RequestId, SubscriptionId, VerifiedEvent,
+};
 
 use super::naive;
 use super::rig::{Model, Rig, Step, recent};
@@ -20,6 +22,8 @@ pub struct Serving {
     /// The latest under each name. It stays when it ends, since its backlog is still sent.
     subscriptions: BTreeMap<(LinkId, SubscriptionId), Subscription>,
     open: BTreeSet<RequestId>,
+    /// The lists that the owner has yet to give.
+    lists: BTreeSet<RequestId>,
     queries: Vec<RequestId>,
     publishes: Vec<(RequestId, LinkId, EventId)>,
     accepted: BTreeSet<(LinkId, EventId)>,
@@ -28,9 +32,9 @@ pub struct Serving {
 }
 
 struct Subscription {
-    request: RequestId,
     filters: Vec<Filter>,
     is_live: bool,
+    is_closed: bool,
     sent: Vec<VerifiedEvent>,
 }
 
@@ -46,6 +50,12 @@ impl Model for Serving {
         (config.max_backlog_bytes, config.burst_bytes) = (4_000, *u.choose(&[4_000, 1])?);
         config.request_rate = Rate { burst: 12, per_second: 4 };
         config.max_remembered_events = *u.choose(&[30, 1])?;
+        (config.max_syncs, config.max_sync_items, config.max_total_sync_items) = (2, 5, 7);
+        config.max_open_queries = *u.choose(&[16, 1])?;
+        if u.ratio(1, 4)? {
+            config.auth_url = "ws://localhost".parse().ok();
+            config.private_kinds = [*u.choose(&[Kind::TextNote, Kind::Metadata])?].into();
+        }
         Ok(config)
     }
 
@@ -55,7 +65,12 @@ impl Model for Serving {
 
     fn aim(&mut self, u: &mut Unstructured<'_>, _: Now, mut input: Input) -> Result<Input> {
         match &mut input {
-            Input::Stored { request, .. } | Input::End { request, .. } => {
+            Input::Stored { request, .. }
+            | Input::End { request, .. }
+            | Input::Listed { request, .. }
+            | Input::Charge { request, .. }
+            | Input::Working { request }
+            | Input::Worked { request } => {
                 *request = *recent(u, &self.queries)?.unwrap_or(request);
             }
             Input::Verdict { request, .. } => {
@@ -70,28 +85,32 @@ impl Model for Serving {
         server.check_invariants();
         let is_news =
             matches!(step.input, Input::Live { event } if !self.supplied.contains(&event.id()));
-        self.note_input(step.input);
+        let config = server.config();
+        self.note_input(config, step.input);
         for action in step.actions {
-            self.check_action(step, action);
+            self.check_action(config, step, action);
         }
         let state = server.retained_state();
-        assert_eq!((state.clients, state.subscriptions), (self.links.len(), self.open.len()));
+        assert!(state.clients == self.links.len() && self.lists.len() <= state.syncs);
+        let in_line = state.subscriptions.checked_sub(self.open.len()).unwrap();
+        assert!(in_line <= state.waiting_requests);
         // The server's index against a scan of the subscriptions.
         if let Input::Live { event } = step.input
             && is_news
             && state.backlog_bytes == 0
-            && may_be_relayed(event)
+            && is_public(config, event)
             && !is_expired(event, step.now)
         {
-            for s in
-                self.subscriptions.values().filter(|s| s.is_live && self.open.contains(&s.request))
-            {
+            for s in self.subscriptions.values().filter(|s| s.is_live && !s.is_closed) {
                 assert_eq!(s.sent.contains(event), matches_any(&s.filters, event));
             }
         }
     }
 
     fn finish(rig: &mut Rig<Self>) {
+        if rig.is_tame && rig.settle() {
+            assert_eq!(rig.machine.retained_state().waiting_requests, 0, "a turn never came");
+        }
         for link in rig.model.links.clone().into_keys() {
             rig.send(Input::LinkDown { link });
         }
@@ -102,10 +121,14 @@ impl Model for Serving {
 }
 
 impl Serving {
-    fn note_input(&mut self, input: &Input) {
+    fn note_input(&mut self, config: &Config, input: &Input) {
         match input {
+            Input::Received { link, message } if self.links.contains_key(link) => {
+                self.note_message(config, *link, message);
+            }
+            Input::Listed { request, .. } => _ = self.lists.remove(request),
             Input::LinkUp { link } => _ = self.links.entry(*link).or_default(),
-            Input::LinkDown { link } => _ = self.links.remove(link),
+            Input::LinkDown { link } => _ = self.forget(*link),
             Input::Congested { link } => _ = self.links.entry(*link).and_modify(|c| *c = true),
             Input::Drained { link } => _ = self.links.entry(*link).and_modify(|c| *c = false),
             Input::Stored { events, .. } => self.supplied.extend(events.iter().map(|e| e.id())),
@@ -118,7 +141,27 @@ impl Serving {
         }
     }
 
-    fn check_action(&mut self, step: &Step<'_, Self>, action: &Action) {
+    fn note_message(&mut self, config: &Config, link: LinkId, message: &[u8]) {
+        match Codec::new(config.max_message_bytes).decode_to_relay(message) {
+            Ok(ToRelay::Req { subscription: name, mut filters }) => {
+                for filter in &mut filters {
+                    let limit = filter.limit.unwrap_or(config.default_limit);
+                    filter.limit = Some(limit.min(config.max_limit));
+                }
+                let new = Subscription { filters, is_live: false, is_closed: false, sent: vec![] };
+                self.subscriptions.insert((link, name), new);
+            }
+            Ok(ToRelay::Close(name)) => _ = self.subscriptions.remove(&(link, name)),
+            _ => {}
+        }
+    }
+
+    fn forget(&mut self, link: LinkId) -> bool {
+        self.subscriptions.retain(|(owner, _), _| *owner != link);
+        self.links.remove(&link).is_some()
+    }
+
+    fn check_action(&mut self, config: &Config, step: &Step<'_, Self>, action: &Action) {
         let said = |by: &LinkId| match step.input {
             Input::Received { link, message } if link == by => CODEC.decode_to_relay(message),
             other => panic!("{action:?} after {other:?}"),
@@ -126,24 +169,24 @@ impl Serving {
         match action {
             Action::Send { link, message, .. } => {
                 assert_eq!(self.links.get(link), Some(&false), "the link is gone or congested");
-                self.check_sent(*link, CODEC.decode_to_client(message.as_bytes()).unwrap());
+                self.check_sent(config, *link, CODEC.decode_to_client(message.as_bytes()).unwrap());
             }
-            Action::Disconnect { link, .. } => assert!(self.links.remove(link).is_some()),
+            Action::Disconnect { link, .. } => assert!(self.forget(*link)),
             Action::Subscribed { request, link, filters, .. } => {
-                let Ok(ToRelay::Req { subscription: name, filters: asked }) = said(link) else {
-                    panic!("a subscription without a REQ");
+                let is_asked = |((owner, _), asked): (&(LinkId, _), &Subscription)| {
+                    owner == link && filters.iter().all(|filter| asked.filters.contains(filter))
                 };
-                let is_asked =
-                    |f: &Filter| asked.iter().any(|a| *f == Filter { limit: f.limit, ..a.clone() });
-                assert!(filters.iter().all(is_asked) && self.open.insert(*request));
-                let (request, filters, sent) = (*request, filters.clone(), Vec::new());
-                let subscription = Subscription { request, filters, is_live: false, sent };
-                self.subscriptions.insert((*link, name), subscription);
+                assert!(self.subscriptions.iter().any(is_asked) && self.open.insert(*request));
             }
             Action::Query { request, .. } => {
                 assert!(self.open.contains(request));
                 self.queries.push(*request);
             }
+            Action::List { request, audience, .. } => {
+                assert!(self.lists.insert(*request) && *audience == config.anonymous());
+                self.queries.push(*request);
+            }
+            Action::CancelList { request, .. } => assert!(self.lists.remove(request)),
             Action::Unsubscribed { request, .. } => assert!(self.open.remove(request)),
             Action::Publish { request, link, event, .. } => {
                 assert_eq!(said(link), Ok(ToRelay::Event(event.clone())));
@@ -154,11 +197,11 @@ impl Serving {
         }
     }
 
-    fn check_sent(&mut self, link: LinkId, message: ToClient) {
+    fn check_sent(&mut self, config: &Config, link: LinkId, message: ToClient) {
         match message {
             ToClient::Event { subscription, event } => {
                 let subscription = self.subscriptions.get_mut(&(link, subscription)).unwrap();
-                assert!(self.supplied.contains(&event.id()) && may_be_relayed(&event));
+                assert!(self.supplied.contains(&event.id()) && is_public(config, &event));
                 assert!(matches_any(&subscription.filters, &event));
                 subscription.sent.push(event);
             }
@@ -169,10 +212,19 @@ impl Serving {
                     assert_eq!(naive::scan(&stored, &s.filters, None), stored);
                 }
             }
+            ToClient::Closed { subscription, .. } => {
+                self.subscriptions.entry((link, subscription)).and_modify(|s| s.is_closed = true);
+            }
             ToClient::Ok { event_id: id, accepted: true, .. } => {
                 assert!(self.accepted.contains(&(link, id)))
             }
             _ => {}
         }
     }
+}
+
+/// Whether a client that has proved no key may have it. No script can sign a challenge.
+pub fn is_public(config: &Config, event: &VerifiedEvent) -> bool {
+    let is_hosted = config.auth_url.is_some() && event.kind() != Kind::Authentication;
+    (may_be_relayed(event) || is_hosted) && !config.private_kinds.contains(&event.kind())
 }

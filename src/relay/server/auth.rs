@@ -1,0 +1,100 @@
+//! Who a client has proved to be (NIP-42).
+
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+
+use nostr::event::Kind;
+use nostr::key::PublicKey;
+use nostr::types::{RelayUrl, Url};
+
+use super::step::Step;
+use crate::event::VerifiedEvent;
+use crate::filter::Audience;
+use crate::wire::nip01::{Prefix, Reason};
+
+/// How far from our clock a proof may be dated, as NIP-42 suggests.
+const TOLERANCE_SECS: u64 = 600;
+/// The keys that one connection can prove.
+const MAX_KEYS: usize = 16;
+
+#[derive(Clone, Debug)]
+pub(super) struct Auth {
+    /// `None` if NIP-42 is off. It holds for the whole connection.
+    challenge: Option<String>,
+    keys: BTreeSet<PublicKey>,
+    audience: Audience,
+}
+
+impl Auth {
+    /// No two connections may have the same `serial`, which a `LinkId` does not promise.
+    pub(super) fn new(step: &Step<'_>, serial: u64) -> Self {
+        let half = |name: &[u8]| step.salt.mix(serial, name);
+        let challenge = || format!("{:016x}{:016x}", half(b"challenge 1"), half(b"challenge 2"));
+        Self {
+            challenge: step.config.auth_url.is_some().then(challenge),
+            keys: BTreeSet::new(),
+            audience: step.config.anonymous(),
+        }
+    }
+
+    pub(super) fn challenge(&self) -> Option<&str> {
+        self.challenge.as_deref()
+    }
+
+    pub(super) fn is_anonymous(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub(super) fn has_key(&self, key: &PublicKey) -> bool {
+        self.keys.contains(key)
+    }
+
+    pub(super) fn audience(&self) -> &Audience {
+        &self.audience
+    }
+
+    /// Adds the author of a good proof to the connection's keys. It is verified only if NIP-42 is on.
+    pub(super) fn accept(
+        &mut self,
+        step: &mut Step<'_>,
+        verify: impl FnOnce(&mut Step<'_>) -> Result<VerifiedEvent, Reason>,
+    ) -> Result<(), Reason> {
+        let invalid = |text: &str| Err(Reason::new(Prefix::Invalid, text));
+        let (Some(challenge), Some(url)) = (&self.challenge, &step.config.auth_url) else {
+            return invalid("this relay has sent no challenge");
+        };
+        let proof = verify(step)?;
+        let tag = |name| proof.tags().find(|tag| tag.name() == name).and_then(|tag| tag.value());
+        if proof.kind() != Kind::Authentication {
+            return invalid("an AUTH event has kind 22242");
+        }
+        if proof.created_at().as_secs().abs_diff(step.now.unix.as_secs()) > TOLERANCE_SECS {
+            return invalid("an AUTH event is dated within ten minutes of now");
+        }
+        if tag("challenge").as_deref() != Some(challenge) {
+            return invalid("that is not this connection's challenge");
+        }
+        if !tag("relay").is_some_and(|signed| names_relay(&signed, url)) {
+            return invalid(&format!("the `relay` tag must be {url}"));
+        }
+        if self.keys.len() == MAX_KEYS && !self.has_key(&proof.author()) {
+            let text = format_args!("a connection has at most {MAX_KEYS} keys");
+            return Err(Reason::new(Prefix::Restricted, text));
+        }
+        self.keys.insert(proof.author());
+        let private_kinds = step.config.private_kinds.iter().copied();
+        self.audience = Audience::new(private_kinds, self.keys.iter().copied());
+        Ok(())
+    }
+}
+
+/// Another port or path may be another relay, which could pass our challenge on to its own clients.
+fn names_relay(signed: &str, ours: &RelayUrl) -> bool {
+    let Ok(signed) = RelayUrl::parse(signed) else { return false };
+    let is_same_host = signed.host() == ours.host() || signed.is_localhost() && ours.is_localhost();
+    let (signed, ours): (&Url, &Url) = ((&signed).into(), ours.into());
+    is_same_host
+        && signed.port_or_known_default() == ours.port_or_known_default()
+        && signed.path().trim_end_matches('/') == ours.path().trim_end_matches('/')
+}

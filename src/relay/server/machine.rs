@@ -1,0 +1,204 @@
+//! The server: it finds the session that an input is for, and fans live events out.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use nostr::event::EventId;
+
+use super::api::{Action, DisconnectReason, Input, RetainedState};
+use super::config::Config;
+use super::session::Session;
+use super::step::{Step, Timer, Tokens};
+use crate::bounded::{QueueMap, Timers};
+use crate::error::ConfigError;
+use crate::event::VerifiedEvent;
+use crate::filter::SubscriptionStore;
+use crate::id::LinkId;
+use crate::machine::Machine;
+use crate::seed::{Salt, Seed};
+use crate::time::{Clock, Instant, Now};
+
+/// Serves Nostr clients on behalf of an owner that holds the events. See the [module](super).
+#[derive(Clone, Debug)]
+pub struct Server {
+    config: Config,
+    clock: Clock,
+    clients: Clients,
+    tokens: Tokens,
+    timers: Timers<Timer>,
+    sync_items: usize,
+    salt: Salt,
+}
+
+#[derive(Clone, Debug)]
+struct Clients {
+    sessions: BTreeMap<LinkId, Session>,
+    /// How many there have ever been.
+    admitted: u64,
+    index: SubscriptionStore,
+    latest_events: QueueMap<EventId, ()>,
+}
+
+impl Server {
+    /// The NIPs that every server implements. [`Config::information`] adds those of its settings.
+    pub const SUPPORTED_NIPS: &[u16] = super::information::BASE_NIPS;
+
+    /// A server with no clients.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
+    pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
+        config.validate()?;
+        let clients = Clients {
+            sessions: BTreeMap::new(),
+            admitted: 0,
+            index: SubscriptionStore::new(config.max_clients, config.subscription_limits(), seed)?,
+            latest_events: QueueMap::new(seed.salt("latest events")),
+        };
+        let (clock, tokens, timers, sync_items) = Default::default();
+        Ok(Self { config, clock, clients, tokens, timers, sync_items, salt: seed.salt("overlap") })
+    }
+
+    /// The limits in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The size of every table. It visits every subscription.
+    pub fn retained_state(&self) -> RetainedState {
+        let Clients { sessions, index, latest_events, .. } = &self.clients;
+        let mut state = RetainedState {
+            clients: sessions.len(),
+            subscriptions: index.stats().subscriptions,
+            filters: index.stats().filters,
+            remembered_events: latest_events.len(),
+            timers: self.timers.len(),
+            ..RetainedState::default()
+        };
+        sessions.values().for_each(|session| session.count(&mut state));
+        state
+    }
+
+    /// Panics if a cached count is wrong or a cap is exceeded.
+    #[doc(hidden)]
+    pub fn check_invariants(&self) {
+        let (config, state) = (&self.config, self.retained_state());
+        let (mut subscriptions, mut timers) = (0, 0);
+        for session in self.clients.sessions.values() {
+            let counts = session.check_invariants(config);
+            subscriptions += counts.0;
+            timers += counts.1;
+        }
+        assert_eq!((subscriptions, timers), (state.subscriptions, state.timers));
+        assert_eq!(self.tokens.len(), subscriptions + state.syncs + state.pending_publishes);
+        assert_eq!(self.sync_items, state.sync_items);
+        assert!(state.sync_items <= config.max_total_sync_items);
+        assert!(state.clients <= config.max_clients);
+        assert!(state.remembered_events <= config.max_remembered_events);
+    }
+}
+
+impl Machine for Server {
+    type Input = Input;
+    type Action = Action;
+
+    fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
+        let Self { config, clock, clients, tokens, timers, sync_items, salt } = self;
+        let (now, salt, too_slow) = (clock.advance(now), *salt, Vec::new());
+        let step = &mut Step { now, config, salt, tokens, timers, sync_items, out, too_slow };
+        clients.handle(step, input);
+        for link in core::mem::take(&mut step.too_slow) {
+            if let Some(session) = clients.sessions.remove(&link) {
+                step.out.push(Action::Disconnect { link, reason: DisconnectReason::TooSlow });
+                session.end(step, &mut clients.index);
+            }
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+}
+
+impl Clients {
+    /// Gives up, with `None`, on input for a link or a token that is gone.
+    fn handle(&mut self, step: &mut Step<'_>, input: Input) -> Option<()> {
+        let Self { sessions, index, .. } = self;
+        match input {
+            Input::Tick => {
+                while let Some(timer) = step.timers.pop_due(step.now.monotonic) {
+                    self.on_timer(step, timer);
+                }
+            }
+            Input::LinkUp { link } => self.admit(step, link),
+            Input::Received { link, message } => {
+                sessions.get_mut(&link)?.receive(step, index, &message);
+            }
+            Input::Congested { link } => sessions.get_mut(&link)?.on_congested(step),
+            Input::Drained { link } => sessions.get_mut(&link)?.on_drained(step),
+            Input::LinkDown { link } => sessions.remove(&link)?.end(step, index),
+            Input::Live { event } => self.fan_out(step, &event),
+            Input::Stored { request, .. }
+            | Input::End { request, .. }
+            | Input::Verdict { request, .. }
+            | Input::Notice { request, .. }
+            | Input::Listed { request, .. }
+            | Input::Charge { request, .. }
+            | Input::Working { request }
+            | Input::Worked { request } => {
+                let (link, token) = step.tokens.get(request)?;
+                sessions.get_mut(&link)?.on_reply(step, index, token, input);
+            }
+        }
+        Some(())
+    }
+
+    fn admit(&mut self, step: &mut Step<'_>, link: LinkId) {
+        if self.sessions.contains_key(&link) {
+            return;
+        }
+        if self.sessions.len() >= step.config.max_clients {
+            let reason = DisconnectReason::TooManyClients;
+            return step.out.push(Action::Disconnect { link, reason });
+        }
+        self.admitted += 1;
+        self.sessions.insert(link, Session::new(step, link, self.admitted));
+    }
+
+    fn on_timer(&mut self, step: &mut Step<'_>, timer: Timer) -> Option<()> {
+        let Self { sessions, index, .. } = self;
+        match timer {
+            Timer::Outbox(link) => sessions.get_mut(&link)?.on_outbox_timer(step),
+            Timer::Turn(link) => sessions.get_mut(&link)?.on_turn_timer(step),
+            Timer::Request(request) => {
+                let (link, token) = step.tokens.get(request)?;
+                sessions.get_mut(&link)?.on_request_timer(step, index, request, token);
+            }
+        }
+        Some(())
+    }
+
+    fn fan_out(&mut self, step: &mut Step<'_>, event: &VerifiedEvent) {
+        if !step.may_serve(event) || self.latest_events.contains(&event.id()) {
+            return;
+        }
+        self.latest_events.push_within(step.config.max_remembered_events, event.id(), ());
+
+        let fingerprint = step.fingerprint(event);
+        let mut overrun = Vec::new();
+        for (peer, id) in self.index.matches(event) {
+            let link = LinkId(peer.0);
+            if let Some(session) = self.sessions.get_mut(&link)
+                && !session.on_live(step, id, event, fingerprint)
+            {
+                overrun.push((link, id.clone()));
+            }
+        }
+        for (link, id) in overrun {
+            if let Some(session) = self.sessions.get_mut(&link) {
+                session.overrun(step, &mut self.index, id);
+            }
+        }
+    }
+}

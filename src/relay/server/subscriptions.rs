@@ -1,0 +1,308 @@
+//! A subscription's life: its turn, stored events, `EOSE`, then live ones, with no gap and no repeat.
+//!
+//! It enters the index before its query is asked, and live events wait until the answer is out. A
+//! live event that the answer held is dropped, whether it came before the answer or shortly after.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use nostr::filter::Filter;
+use nostr::message::SubscriptionId;
+
+use super::answer;
+use super::api::Action;
+use super::config::Config;
+use super::connection::{Connection, check_id};
+use super::step::{Step, Timer, Token};
+use crate::event::VerifiedEvent;
+use crate::filter::{CompiledFilter, SubscribeError, SubscriptionStore};
+use crate::id::{PeerId, RequestId};
+use crate::time::Instant;
+use crate::wire::nip01::{Hint, Prefix, Reason, ToClient};
+
+/// One client's subscriptions. In the shared index, its `PeerId` is the number of its link.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Subscriptions {
+    open: BTreeMap<SubscriptionId, Subscription>,
+    /// The size of the live events that wait for an `EOSE`.
+    held_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Subscription {
+    request: RequestId,
+    phase: Phase,
+    /// Live events that wait for the `EOSE`.
+    held: Vec<VerifiedEvent>,
+    /// When the query times out, or when the overlap is forgotten.
+    timer: Option<Instant>,
+}
+
+#[derive(Clone, Debug)]
+enum Phase {
+    /// The owner has not heard of it.
+    InLine { filters: Vec<Filter> },
+    Querying {
+        /// Whether the filters cover private kinds, and the client had proved no key. This depends
+        /// on no event, so a hint that follows it gives none away.
+        needs_auth: bool,
+    },
+    Live {
+        /// The sorted fingerprints of the stored events that were sent.
+        overlap: Vec<u64>,
+    },
+}
+
+impl Subscriptions {
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    pub(super) fn overlap_ids(&self) -> usize {
+        let size = |subscription: &Subscription| match &subscription.phase {
+            Phase::Live { overlap } => overlap.len(),
+            _ => 0,
+        };
+        self.open.values().map(size).sum()
+    }
+
+    /// Puts a `REQ` in line, unless it can be answered without the owner.
+    pub(super) fn open(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        index: &mut SubscriptionStore,
+        id: &SubscriptionId,
+        mut filters: Vec<Filter>,
+    ) -> Result<(), Reason> {
+        let config = step.config;
+        client.spend(step)?;
+        check_id(id)?;
+        if !(1..=config.max_filters).contains(&filters.len()) {
+            let text = alloc::format!("a REQ has 1 to {} filters", config.max_filters);
+            return Err(Reason::new(Prefix::Invalid, text));
+        }
+        filters.retain(|filter| !CompiledFilter::new(filter).matches_nothing());
+        if filters.is_empty() {
+            client.outbox.send(step, eose(config, id, Some(Hint::Finish)));
+            return Ok(());
+        }
+        if client.auth.is_anonymous() && filters.iter().all(|f| is_wholly_private(config, f)) {
+            let text = "these kinds are served only to their author and recipients";
+            return Err(Reason::new(Prefix::AuthRequired, text));
+        }
+        for filter in &mut filters {
+            filter.limit = Some(filter.limit.unwrap_or(config.default_limit).min(config.max_limit));
+        }
+        index.subscribe(peer(client), id.clone(), &filters).map_err(|error| match error {
+            SubscribeError::TooManySubscriptions => Reason::new(Prefix::RateLimited, error),
+            _ => Reason::new(Prefix::Blocked, error),
+        })?;
+
+        let request = step.tokens.issue(client.link, Token::Subscription(id.clone()));
+        let phase = Phase::InLine { filters };
+        self.open
+            .insert(id.clone(), Subscription { request, phase, held: Vec::new(), timer: None });
+        client.turns.join(request);
+        Ok(())
+    }
+
+    /// Tells the owner of a subscription whose turn has come.
+    pub(super) fn start(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        id: &SubscriptionId,
+    ) {
+        let subscription = self.open.get_mut(id).expect("it leaves the line when it ends");
+        let Phase::InLine { filters } = &mut subscription.phase else {
+            unreachable!("a subscription has one turn");
+        };
+        let (request, filters) = (subscription.request, core::mem::take(filters));
+        let needs_auth =
+            client.auth.is_anonymous() && filters.iter().any(|f| covers_private(step.config, f));
+        subscription.phase = Phase::Querying { needs_auth };
+
+        let stored: Vec<Filter> = filters.iter().filter(|f| f.limit != Some(0)).cloned().collect();
+        step.out.push(Action::Subscribed { request, link: client.link, filters });
+        if stored.is_empty() {
+            return self.go_live(step, client, id, Vec::new(), None);
+        }
+        let deadline = step.now.monotonic + step.config.answer_timeout;
+        step.timers.reset(&mut subscription.timer, Some(deadline), Timer::Request(request));
+        let audience = client.auth.audience().clone();
+        step.out.push(Action::Query { request, filters: stored, audience });
+    }
+
+    pub(super) fn on_stored(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        index: &SubscriptionStore,
+        id: &SubscriptionId,
+        mut events: Vec<VerifiedEvent>,
+        hint: Option<Hint>,
+    ) {
+        let Some(filters) = index.get(peer(client), id.as_str()) else { return };
+        events.retain(|event| step.may_serve(event) && client.auth.audience().may_see(event));
+        let is_cut = answer::select(&mut events, filters, step.config.max_answer_bytes);
+        self.go_live(step, client, id, events, if is_cut { Some(Hint::More) } else { hint });
+    }
+
+    fn go_live(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        id: &SubscriptionId,
+        stored: Vec<VerifiedEvent>,
+        hint: Option<Hint>,
+    ) {
+        let Some(subscription) = self.open.get_mut(id) else { return };
+        let Phase::Querying { needs_auth } = subscription.phase else { return };
+        client.turns.finish(step, subscription.request);
+        let mut held = core::mem::take(&mut subscription.held);
+        self.held_bytes -= size(&held);
+
+        let mut overlap: Vec<u64> = stored.iter().map(|event| step.fingerprint(event)).collect();
+        overlap.sort_unstable();
+        held.retain(|event| {
+            step.may_serve(event) && overlap.binary_search(&step.fingerprint(event)).is_err()
+        });
+        let until = (!overlap.is_empty()).then(|| step.now.monotonic + step.config.overlap_window);
+        step.timers.reset(&mut subscription.timer, until, Timer::Request(subscription.request));
+        subscription.phase = Phase::Live { overlap };
+
+        let hint = if needs_auth && hint != Some(Hint::More) { Some(Hint::Auth) } else { hint };
+        let wrap = |event| ToClient::Event { subscription: id.clone(), event };
+        let (stored, held) = (stored.into_iter().map(wrap), held.into_iter().map(wrap));
+        let eose = eose(step.config, id, hint);
+        client.outbox.send_all(step, stored.chain([eose]).chain(held));
+    }
+
+    /// Returns whether there was room for the event. If not, the subscription must end.
+    pub(super) fn on_live(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        id: &SubscriptionId,
+        event: &VerifiedEvent,
+        fingerprint: u64,
+    ) -> bool {
+        let Some(subscription) = self.open.get_mut(id) else { return true };
+        if !client.auth.audience().may_see(event) {
+            return true;
+        }
+        if let Phase::Live { overlap } = &subscription.phase {
+            if overlap.binary_search(&fingerprint).is_err() {
+                let (subscription, event) = (id.clone(), event.clone());
+                client.outbox.send(step, ToClient::Event { subscription, event });
+            }
+            return true;
+        }
+        let has_room = self.held_bytes + event.size() <= step.config.max_answer_bytes;
+        if has_room {
+            self.held_bytes += event.size();
+            subscription.held.push(event.clone());
+        }
+        has_room
+    }
+
+    pub(super) fn on_timer(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        index: &mut SubscriptionStore,
+        id: SubscriptionId,
+    ) {
+        if let Some(Subscription { phase: Phase::Live { overlap }, timer, .. }) =
+            self.open.get_mut(&id)
+        {
+            (*overlap, *timer) = (Vec::new(), None);
+        } else {
+            self.close(step, client, index, id, Reason::new(Prefix::Error, "the query timed out"));
+        }
+    }
+
+    /// Ends a subscription from our side. What waits for it is still sent.
+    pub(super) fn close(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        index: &mut SubscriptionStore,
+        subscription: SubscriptionId,
+        reason: Reason,
+    ) {
+        self.remove(step, client, index, &subscription);
+        client.outbox.send(step, ToClient::Closed { subscription, reason });
+    }
+
+    /// Ends a subscription because the client has closed or replaced it.
+    pub(super) fn withdraw(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        index: &mut SubscriptionStore,
+        id: &SubscriptionId,
+    ) {
+        self.remove(step, client, index, id);
+        client.outbox.withdraw(step, id);
+    }
+
+    pub(super) fn end(
+        mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        index: &mut SubscriptionStore,
+    ) {
+        while let Some(id) = self.open.keys().next().cloned() {
+            self.remove(step, client, index, &id);
+        }
+    }
+
+    fn remove(
+        &mut self,
+        step: &mut Step<'_>,
+        client: &mut Connection,
+        index: &mut SubscriptionStore,
+        id: &SubscriptionId,
+    ) {
+        let Some(Subscription { request, phase, held, timer }) = self.open.remove(id) else {
+            return;
+        };
+        index.unsubscribe(peer(client), id);
+        self.held_bytes -= size(&held);
+        client.turns.finish(step, request);
+        step.retire(request, timer);
+        if !matches!(phase, Phase::InLine { .. }) {
+            step.out.push(Action::Unsubscribed { request });
+        }
+    }
+
+    /// Returns how many there are, and how many timers they run.
+    pub(super) fn check_invariants(&self, config: &Config) -> (usize, usize) {
+        assert_eq!(self.held_bytes, self.open.values().map(|s| size(&s.held)).sum::<usize>());
+        assert!(self.held_bytes <= config.max_answer_bytes);
+        (self.open.len(), self.open.values().filter_map(|s| s.timer).count())
+    }
+}
+
+fn peer(client: &Connection) -> PeerId {
+    PeerId(client.link.0)
+}
+
+fn size(events: &[VerifiedEvent]) -> usize {
+    events.iter().map(VerifiedEvent::size).sum()
+}
+
+fn eose(config: &Config, id: &SubscriptionId, hint: Option<Hint>) -> ToClient {
+    ToClient::Eose { subscription: id.clone(), hint: hint.filter(|_| config.eose_hints) }
+}
+
+fn is_wholly_private(config: &Config, filter: &Filter) -> bool {
+    filter.kinds.as_ref().is_some_and(|kinds| kinds.is_subset(&config.private_kinds))
+}
+
+fn covers_private(config: &Config, filter: &Filter) -> bool {
+    let private = &config.private_kinds;
+    !private.is_empty() && filter.kinds.as_ref().is_none_or(|kinds| !kinds.is_disjoint(private))
+}

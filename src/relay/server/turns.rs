@@ -1,0 +1,160 @@
+//! When a client's next request may start.
+//!
+//! A request starts at once unless its client owes too much for earlier work, has one that the owner
+//! is still working on, or has `max_open_queries` unanswered. Then it waits in that client's own
+//! line, where it costs nobody anything and from which it goes if the client closes it or leaves.
+
+use alloc::collections::{BTreeSet, VecDeque};
+use core::time::Duration;
+
+use super::step::{Step, Timer};
+use crate::bounded::Rate;
+use crate::id::{LinkId, RequestId};
+use crate::time::Instant;
+
+/// Between two turns of one client, so that the driver can hand in what others have sent.
+const PAUSE: Duration = Duration::from_millis(1);
+/// The most that one wait for the owner costs, since a source that hangs is not the client's doing.
+const MAX_BILLED_WAIT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug)]
+pub(super) struct Turns {
+    link: LinkId,
+    line: VecDeque<RequestId>,
+    /// Started, and not yet answered.
+    open: BTreeSet<RequestId>,
+    /// The one that the owner is working on, and since when.
+    working: Option<(RequestId, Instant)>,
+    account: Account,
+    timer: Option<Instant>,
+}
+
+impl Turns {
+    pub(super) fn new(link: LinkId) -> Self {
+        let (line, open, account) = Default::default();
+        Self { link, line, open, working: None, account, timer: None }
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.line.len()
+    }
+
+    pub(super) fn join(&mut self, request: RequestId) {
+        self.line.push_back(request);
+    }
+
+    /// Starts the first in line, if it may.
+    pub(super) fn take(&mut self, step: &Step<'_>) -> Option<RequestId> {
+        let (now, rate) = (step.now.monotonic, step.config.work_rate);
+        if self.is_held(step) || !self.account.wait(now, rate).is_zero() {
+            return None;
+        }
+        let request = self.line.pop_front()?;
+        self.open.insert(request);
+        Some(request)
+    }
+
+    pub(super) fn charge(&mut self, step: &Step<'_>, work: usize) {
+        self.account.charge(step.now.monotonic, step.config.work_rate, work as u64);
+        self.account.fresh = self.account.fresh.saturating_add(work as u64);
+    }
+
+    pub(super) fn on_working(&mut self, step: &Step<'_>, request: RequestId) {
+        if self.working.is_none() && self.open.contains(&request) {
+            self.working = Some((request, step.now.monotonic));
+        }
+    }
+
+    /// Returns whether that was holding up the line.
+    pub(super) fn on_worked(&mut self, step: &Step<'_>, request: RequestId) -> bool {
+        let Some((_, since)) = self.working.take_if(|(held, _)| *held == request) else {
+            return false;
+        };
+        let waited = step.now.monotonic.duration_since(since).min(MAX_BILLED_WAIT);
+        self.account.charge(step.now.monotonic, step.config.work_rate, waited.as_micros() as u64);
+        true
+    }
+
+    /// The request has been answered or has ended, whether or not it had started.
+    pub(super) fn finish(&mut self, step: &Step<'_>, request: RequestId) {
+        self.on_worked(step, request);
+        if !self.open.remove(&request) {
+            self.line.retain(|waiting| *waiting != request);
+        }
+    }
+
+    pub(super) fn on_timer(&mut self) {
+        self.timer = None;
+    }
+
+    /// Runs a timer while only time keeps the first in line from starting.
+    pub(super) fn schedule(&mut self, step: &mut Step<'_>) {
+        let now = step.now.monotonic;
+        let at = if self.line.is_empty() || self.is_held(step) {
+            None
+        } else {
+            let wait = self.account.wait(now, step.config.work_rate);
+            // The rest starts once the work is seen to be over, which takes a later reading.
+            let rest = if self.account.is_fresh(now) { PAUSE } else { wait.max(PAUSE) };
+            self.timer.or(Some(now + rest))
+        };
+        step.timers.reset(&mut self.timer, at, Timer::Turn(self.link));
+    }
+
+    fn is_held(&self, step: &Step<'_>) -> bool {
+        self.working.is_some() || self.open.len() >= step.config.max_open_queries
+    }
+
+    /// Returns how many timers it runs.
+    pub(super) fn check_invariants(&self, max_open: usize) -> usize {
+        assert!(self.working.is_none_or(|(request, _)| self.open.contains(&request)));
+        let is_held = self.working.is_some() || self.open.len() == max_open;
+        assert!(self.open.len() <= max_open);
+        assert_eq!(self.timer.is_some(), !self.line.is_empty() && !is_held);
+        self.timer.iter().count()
+    }
+}
+
+/// Work that is paid for afterwards, by resting, since its size is not known before.
+///
+/// The clock runs on while the owner works, and that time is no rest. Were it counted, a machine
+/// slower than the rate would never see a client fall behind.
+#[derive(Clone, Copy, Debug, Default)]
+struct Account {
+    /// In millionths of a unit, so that a microsecond repays a whole number.
+    debt: u64,
+    updated: Instant,
+    /// The work that was done at `updated`, whose time the clock has yet to show.
+    fresh: u64,
+}
+
+const SCALE: u64 = 1_000_000;
+/// The most that a unit of work is taken to have lasted. A longer silence was the client's own.
+const MAX_MICROS_PER_UNIT: u64 = 64;
+
+impl Account {
+    fn charge(&mut self, now: Instant, rate: Rate, work: u64) {
+        self.update(now, rate);
+        self.debt = self.debt.saturating_add(work.saturating_mul(SCALE));
+    }
+
+    /// How long it must rest before its debt is within the burst.
+    fn wait(&mut self, now: Instant, rate: Rate) -> Duration {
+        self.update(now, rate);
+        let excess = self.debt.saturating_sub(u64::from(rate.burst) * SCALE);
+        Duration::from_micros(excess.div_ceil(rate.per_second.into()))
+    }
+
+    fn is_fresh(&self, now: Instant) -> bool {
+        self.updated == now && self.fresh > 0
+    }
+
+    fn update(&mut self, now: Instant, rate: Rate) {
+        let elapsed = now.as_micros().saturating_sub(self.updated.as_micros());
+        if elapsed > 0 {
+            let rest = elapsed.saturating_sub(self.fresh.saturating_mul(MAX_MICROS_PER_UNIT));
+            let debt = self.debt.saturating_sub(rest.saturating_mul(rate.per_second.into()));
+            *self = Self { debt, updated: now, fresh: 0 };
+        }
+    }
+}
