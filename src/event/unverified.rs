@@ -100,6 +100,10 @@ impl UnverifiedEvent {
         &self.json
     }
 
+    pub(crate) fn id(&self) -> EventId {
+        self.id
+    }
+
     pub(crate) fn kind(&self) -> u16 {
         self.kind
     }

@@ -8,11 +8,10 @@ use core::time::Duration;
 use nostr::event::Kind;
 use nostr::filter::Filter;
 
-use super::Dialect;
 use crate::bounded::Rate;
 use crate::error::ConfigError;
 use crate::filter::SubscriptionLimits;
-use crate::wire::{array, compact, envelope};
+use crate::wire::envelope;
 
 /// The settings of a [`Mesh`](super::Mesh). Start from the default and set what you need.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -171,17 +170,6 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The longest record that a link of this dialect may carry: the limit for its
-    /// [`RecordReader`](crate::wire::RecordReader).
-    pub fn max_record_bytes(&self, dialect: Dialect) -> usize {
-        let compact = compact::Codec::for_events_up_to(self.max_event_bytes).max_record_bytes();
-        let json = match dialect {
-            Dialect::Array => array::MAX_RECORD_BYTES,
-            Dialect::Envelope => self.envelope.max_record_bytes(),
-        };
-        if self.upgrade { json.max(compact) } else { json }
-    }
-
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         ConfigError::refuse_zeros(&[
             ("max_event_bytes", self.max_event_bytes == 0),

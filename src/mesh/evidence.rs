@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use super::Offence;
+use super::action::Offence;
 use crate::bounded::{Budget, Rate};
 use crate::time::Instant;
 
@@ -32,86 +32,37 @@ impl PeerBehaviorObservation {
     }
 }
 
-/// Whom to ask first. This follows the last few requests, and so turns faster than the score.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rank {
-    Proven,
-    Unknown,
-    /// It has lately left requests unanswered.
-    Failed,
-    /// It has lately answered with a bad frame, which no honest peer does.
-    Cheated,
-}
-
 #[derive(Clone, Debug, Default)]
-pub(super) struct Evidence {
+pub(crate) struct Evidence {
     record: PeerBehaviorObservation,
     /// The time up to which `record.score` has faded.
     faded_to: Instant,
     credit: Budget,
-    /// Above zero it is proven, below zero it has failed.
-    reliability: i8,
-    reliability_until: Instant,
-    cheated_until: Instant,
 }
 
-pub(super) const MAX_SCORE: i32 = 100;
-/// How long an outcome bears on a peer's rank.
-pub(super) const LATELY: Duration = Duration::from_secs(600);
+pub(crate) const MAX_SCORE: i32 = 100;
 const FADE_MICROS_PER_POINT: u64 = 6_000_000;
 const CREDIT_RATE: Rate = Rate { burst: 5 * CREDIT_COST as u32, per_second: 1 };
 const CREDIT_COST: usize = 10;
 
 impl Evidence {
-    pub(super) fn observation(&self, now: Instant) -> PeerBehaviorObservation {
+    pub(crate) fn observation(&self, now: Instant) -> PeerBehaviorObservation {
         let PeerBehaviorObservation { score, .. } = self.record;
         let faded = self.points_faded(now).min(score.unsigned_abs().into()) as i32;
         PeerBehaviorObservation { score: score - faded * score.signum(), ..self.record }
     }
 
-    pub(super) fn rank(&self, now: Instant) -> Rank {
-        match self.reliability(now) {
-            _ if now < self.cheated_until => Rank::Cheated,
-            1.. => Rank::Proven,
-            0 => Rank::Unknown,
-            _ => Rank::Failed,
-        }
-    }
-
     /// It served a new event.
-    pub(super) fn credit(&mut self, now: Instant) {
+    pub(crate) fn credit(&mut self, now: Instant) {
         let points = if self.credit.try_spend(now, CREDIT_RATE, CREDIT_COST) { 20 } else { 0 };
         self.add_sample(now, points, |record| &mut record.valid_frames);
     }
 
-    pub(super) fn charge(&mut self, now: Instant, offence: &Offence) {
+    pub(crate) fn charge(&mut self, now: Instant, offence: &Offence) {
         match offence {
             Offence::Unserved => self.add_sample(now, -20, |r| &mut r.unserved_inventories),
             _ => self.add_sample(now, -40, |record| &mut record.invalid_messages),
         }
-    }
-
-    /// It answered a request well, whether or not the event was still needed.
-    pub(super) fn note_answer(&mut self, now: Instant) {
-        self.set_reliability(now, self.reliability(now) + 1);
-    }
-
-    /// One lost record does not undo a good run, but two in a row do.
-    pub(super) fn note_timeout(&mut self, now: Instant) {
-        self.set_reliability(now, self.reliability(now) - 2);
-    }
-
-    pub(super) fn note_bad_frame(&mut self, now: Instant) {
-        self.cheated_until = now + LATELY;
-    }
-
-    fn reliability(&self, now: Instant) -> i8 {
-        if now < self.reliability_until { self.reliability } else { 0 }
-    }
-
-    fn set_reliability(&mut self, now: Instant, reliability: i8) {
-        self.reliability = reliability.clamp(-2, 3);
-        self.reliability_until = now + LATELY;
     }
 
     fn points_faded(&self, now: Instant) -> u64 {

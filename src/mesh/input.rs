@@ -8,7 +8,8 @@ use nostr::event::EventId;
 use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 
-use super::Snapshot;
+use super::link::Dialect;
+use super::snapshot::Snapshot;
 use crate::event::{EventError, VerifiedEvent};
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::wire::WireError;
@@ -141,20 +142,6 @@ pub enum Input {
     PauseFetching,
     /// Ends the pause.
     ResumeFetching,
-}
-
-/// The wire format that a link starts in. Between two nodes of this crate either one moves on to the
-/// [compact dialect](crate::wire::compact) by itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
-#[non_exhaustive]
-pub enum Dialect {
-    /// [JSON arrays](crate::wire::array), with subscriptions. Choose it unless the peer needs the other.
-    #[default]
-    Array,
-    /// [JSON objects](crate::wire::envelope), which `nostr-pubsub`'s `InvWantMesh` speaks.
-    Envelope,
 }
 
 /// The embedder's view of one link.

@@ -1,266 +1,199 @@
-//! The table of peers, connected and lately departed, with one timer for each.
+//! The table of peers, connected and lately departed: their links, their evidence and their turns.
+//!
+//! A part that changes something for a peer *books* it a turn. At the end of the input the peer gets
+//! to ask and to send, and its timer is set, so no handler can forget a wake-up.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
 use hashbrown::HashMap;
+use slab::Slab;
 
-use super::compact::{AwaitedEnds, Session, Trust};
 use super::evidence::Evidence;
-use super::fetch::{Intake, Ledger};
-use super::flow::{Flow, Stalls};
-use super::scan::Scans;
-use super::send::Outbox;
-use super::{Config, Dialect};
+use super::link::Link;
+use super::slot::Peer;
 use crate::bounded::{QueueMap, Timers};
 use crate::id::{LinkId, PeerId};
 use crate::seed::{QuickSalt, Salt};
 use crate::time::{Instant, earliest};
 
-/// What is kept about an identity. All but `link` outlives a reconnect, so hanging up clears nothing.
+/// All but `link` outlives a reconnect, so hanging up clears nothing.
 #[derive(Clone, Debug)]
-pub(super) struct Peer {
-    pub(super) link: Option<Box<Link>>,
-    pub(super) evidence: Evidence,
-    pub(super) ledger: Ledger,
-    pub(super) stalls: Stalls,
-    pub(super) trust: Trust,
-    /// Its part in the sum, as of its last turn.
-    scans: Scans,
+struct Record {
+    id: PeerId,
+    link: Option<Box<Link>>,
+    evidence: Evidence,
     wake_at: Option<Instant>,
-    is_touched: bool,
-}
-
-/// What is kept about one connection.
-#[derive(Clone, Debug)]
-pub(super) struct Link {
-    pub(super) id: LinkId,
-    pub(super) dialect: Dialect,
-    pub(super) priority: i32,
-    pub(super) outside_score: Option<i32>,
-    pub(super) push: bool,
-    pub(super) is_congested: bool,
-    pub(super) intake: Intake,
-    pub(super) outbox: Outbox,
-    pub(super) awaited_ends: AwaitedEnds,
-    /// Present once the link has moved to the compact dialect.
-    pub(super) session: Option<Box<Session>>,
-}
-
-impl Link {
-    fn scans(&self) -> Scans {
-        let responds = self.session.as_ref().is_some_and(|session| session.holds_snapshot());
-        Scans {
-            links: u32::from(responds || self.outbox.replays() > 0),
-            snapshots: u32::from(self.outbox.holds_snapshot()) + u32::from(responds),
-        }
-    }
+    is_booked: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Peers {
-    /// Its order must reach no action.
-    all: HashMap<PeerId, Box<Peer>, QuickSalt>,
-    by_link: BTreeMap<LinkId, PeerId>,
+pub(crate) struct Peers {
+    records: Slab<Record>,
+    by_id: HashMap<PeerId, Peer, QuickSalt>,
+    by_link: BTreeMap<LinkId, Peer>,
     departed: QueueMap<PeerId, ()>,
     timers: Timers<PeerId>,
-    /// Peers that the current input has changed, and that have yet to get their turn.
-    touched: VecDeque<PeerId>,
-    /// The sum over all links.
-    scans: Scans,
-    /// The links that speak the compact dialect.
+    turns: VecDeque<Peer>,
     upgraded: usize,
-    salt: Salt,
 }
 
 impl Peers {
-    pub(super) fn new(salt: Salt) -> Self {
+    pub(crate) fn new(salt: Salt) -> Self {
         Self {
-            all: HashMap::with_hasher(salt.quick()),
+            records: Slab::new(),
+            by_id: HashMap::with_hasher(salt.quick()),
             by_link: BTreeMap::new(),
             departed: QueueMap::new(salt),
             timers: Timers::default(),
-            touched: VecDeque::new(),
-            scans: Scans::default(),
+            turns: VecDeque::new(),
             upgraded: 0,
-            salt,
         }
     }
 
-    pub(super) fn salt(&self) -> Salt {
-        self.salt
-    }
-
-    pub(super) fn scans(&self) -> Scans {
-        self.scans
-    }
-
-    pub(super) fn connected(&self) -> usize {
+    pub(crate) fn connected(&self) -> usize {
         self.by_link.len()
     }
 
-    pub(super) fn upgraded(&self) -> usize {
+    /// How many links are upgraded.
+    pub(crate) fn upgraded(&self) -> usize {
         self.upgraded
     }
 
-    /// Gives a link that has none its session.
-    pub(super) fn upgrade(&mut self, id: PeerId, session: Session) {
-        if let Some(link) = self.touch_link(id) {
-            link.session = Some(Box::new(session));
-            self.upgraded += 1;
-        }
+    pub(crate) fn note_upgrade(&mut self) {
+        self.upgraded += 1;
     }
 
-    pub(super) fn departed(&self) -> usize {
+    pub(crate) fn departed(&self) -> usize {
         self.departed.len()
     }
 
-    pub(super) fn on_link(&self, link: LinkId) -> Option<PeerId> {
+    pub(crate) fn find(&self, id: PeerId) -> Option<Peer> {
+        self.by_id.get(&id).copied()
+    }
+
+    pub(crate) fn on_link(&self, link: LinkId) -> Option<Peer> {
         self.by_link.get(&link).copied()
     }
 
-    pub(super) fn get(&self, id: PeerId) -> Option<&Peer> {
-        self.all.get(&id).map(|peer| &**peer)
+    /// The connected peers, by link ID.
+    pub(crate) fn linked(&self) -> impl Iterator<Item = Peer> {
+        self.by_link.values().copied()
     }
 
-    pub(super) fn link(&self, id: PeerId) -> Option<&Link> {
-        self.get(id)?.link.as_deref()
+    pub(crate) fn id(&self, peer: Peer) -> PeerId {
+        self.record(peer).id
     }
 
-    /// In no fixed order.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer)> {
-        self.all.iter().map(|(id, peer)| (*id, &**peer))
+    pub(crate) fn link(&self, peer: Peer) -> Option<&Link> {
+        self.record(peer).link.as_deref()
     }
 
-    pub(super) fn links(&self) -> impl Iterator<Item = (PeerId, &Link)> {
-        self.by_link.values().filter_map(|&id| Some((id, self.link(id)?)))
+    pub(crate) fn link_mut(&mut self, peer: Peer) -> Option<&mut Link> {
+        self.record_mut(peer).link.as_deref_mut()
     }
 
-    /// For changes that bring no deadline forward and leave nothing to send.
-    pub(super) fn link_mut(&mut self, id: PeerId) -> Option<&mut Link> {
-        self.all.get_mut(&id)?.link.as_deref_mut()
+    pub(crate) fn evidence(&self, peer: Peer) -> &Evidence {
+        &self.record(peer).evidence
     }
 
-    pub(super) fn linked(&self) -> Vec<PeerId> {
-        self.by_link.values().copied().collect()
+    pub(crate) fn evidence_mut(&mut self, peer: Peer) -> &mut Evidence {
+        &mut self.record_mut(peer).evidence
     }
 
-    /// Lends a peer for changing, and books it a turn at the end of the input.
-    pub(super) fn touch(&mut self, id: PeerId) -> Option<&mut Peer> {
-        let peer = self.all.get_mut(&id)?;
-        if !core::mem::replace(&mut peer.is_touched, true) {
-            self.touched.push_back(id);
-        }
-        Some(peer)
-    }
-
-    pub(super) fn touch_link(&mut self, id: PeerId) -> Option<&mut Link> {
-        self.touch(id)?.link.as_deref_mut()
-    }
-
-    pub(super) fn touch_all_links(&mut self) {
-        for id in self.linked() {
-            self.touch(id);
+    pub(crate) fn book_turn(&mut self, peer: Peer) {
+        if !core::mem::replace(&mut self.record_mut(peer).is_booked, true) {
+            self.turns.push_back(peer);
         }
     }
 
-    pub(super) fn next_touched(&mut self) -> Option<PeerId> {
-        self.touched.pop_front()
+    pub(crate) fn book_all_links(&mut self) {
+        for peer in Vec::from_iter(self.linked()) {
+            self.book_turn(peer);
+        }
     }
 
-    /// Ends a peer's turn by making sure that its timer fires no later than it has to. A timer that
-    /// is too early stays, since one idle tick is cheaper than moving it for every record.
-    pub(super) fn finish_turn(&mut self, id: PeerId, now: Instant, config: &Config, flow: &Flow) {
-        let Some(peer) = self.all.get_mut(&id) else { return };
-        peer.is_touched = false;
-        let link = peer.link.as_deref();
-        let scans = link.map(Link::scans).unwrap_or_default();
-        self.scans.exchange(core::mem::replace(&mut peer.scans, scans), scans);
-        let needed = earliest([
-            peer.ledger.next_expiry(config),
-            link.and_then(|link| link.intake.next_deadline(now, config, flow)),
-            link.and_then(|link| link.session_deadline(now, config)),
-            link.and_then(|link| link.outbox.next_deadline(now, config, link.is_congested)),
-        ]);
+    pub(crate) fn next_turn(&mut self) -> Option<Peer> {
+        self.turns.pop_front()
+    }
+
+    /// Makes sure that the peer's timer fires no later than it is `needed`. A timer that is too
+    /// early stays, since one idle tick is cheaper than moving it for every record.
+    pub(crate) fn end_turn(&mut self, peer: Peer, now: Instant, needed: Option<Instant>) {
+        let record = &mut self.records[peer.0 as usize];
+        record.is_booked = false;
         // The turn itself can make work overdue, as by filling the ledger.
-        let needed = needed.map(|at| at.kept_after(now));
-        let deadline = earliest([peer.wake_at, needed]);
-        self.timers.reset(&mut peer.wake_at, deadline, id);
+        let deadline = earliest([record.wake_at, needed.map(|at| at.kept_after(now))]);
+        self.timers.reset(&mut record.wake_at, deadline, record.id);
     }
 
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.timers.next()
     }
 
-    pub(super) fn pop_due(&mut self, now: Instant) -> Option<PeerId> {
-        let id = self.timers.pop_due(now)?;
-        self.touch(id)?.wake_at = None;
-        Some(id)
+    /// A peer whose timer has fired. It has been booked a turn.
+    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<Peer> {
+        let peer = self.by_id[&self.timers.pop_due(now)?];
+        self.record_mut(peer).wake_at = None;
+        self.book_turn(peer);
+        Some(peer)
     }
 
     /// Attaches a new link to a peer that has none.
-    pub(super) fn connect(&mut self, id: PeerId, link: LinkId, dialect: Dialect, now: Instant) {
+    pub(crate) fn connect(&mut self, id: PeerId, link: Link) -> Peer {
         self.departed.remove(&id);
-        self.by_link.insert(link, id);
-        let peer = self.all.entry(id).or_insert_with(|| {
-            Box::new(Peer {
-                link: None,
-                evidence: Evidence::default(),
-                ledger: Ledger::new(self.salt),
-                stalls: Stalls::default(),
-                trust: Trust::default(),
-                scans: Scans::default(),
-                wake_at: None,
-                is_touched: false,
-            })
+        let peer = *self.by_id.entry(id).or_insert_with(|| {
+            let evidence = Evidence::default();
+            let record = Record { id, link: None, evidence, wake_at: None, is_booked: false };
+            Peer(self.records.insert(record) as u32)
         });
-        peer.link = Some(Box::new(Link {
-            id: link,
-            dialect,
-            priority: 0,
-            outside_score: None,
-            push: false,
-            is_congested: false,
-            intake: Intake::new(self.salt),
-            outbox: Outbox::new(dialect, peer.stalls.may_pin(now)),
-            awaited_ends: AwaitedEnds::default(),
-            session: None,
-        }));
+        self.by_link.insert(link.id(), peer);
+        self.record_mut(peer).link = Some(Box::new(link));
+        peer
     }
 
-    pub(super) fn disconnect(&mut self, id: PeerId) -> Option<Box<Link>> {
-        let link = self.touch(id)?.link.take()?;
-        self.by_link.remove(&link.id);
-        self.upgraded -= usize::from(link.session.is_some());
-        self.departed.push(id, ());
-        Some(link)
+    pub(crate) fn disconnect(&mut self, peer: Peer) {
+        self.book_turn(peer);
+        let link = self.record_mut(peer).link.take().expect("the peer is connected");
+        self.by_link.remove(&link.id());
+        self.upgraded -= usize::from(link.is_upgraded());
+        self.departed.push(self.id(peer), ());
     }
 
     /// The peer that left longest ago, if more than `limit` have left.
-    pub(super) fn surplus_departed(&self, limit: usize) -> Option<PeerId> {
-        self.departed.oldest().filter(|_| self.departed.len() > limit).map(|(id, ())| *id)
+    pub(crate) fn surplus_departed(&self, limit: usize) -> Option<Peer> {
+        let (id, ()) = self.departed.oldest().filter(|_| self.departed.len() > limit)?;
+        self.find(*id)
     }
 
-    pub(super) fn forget(&mut self, id: PeerId) {
-        self.departed.remove(&id);
-        if let Some(mut peer) = self.all.remove(&id) {
-            self.scans.exchange(peer.scans, Scans::default());
-            self.timers.reset(&mut peer.wake_at, None, id);
-        }
+    pub(crate) fn forget(&mut self, peer: Peer) {
+        let mut record = self.records.remove(peer.0 as usize);
+        self.by_id.remove(&record.id);
+        self.departed.remove(&record.id);
+        self.timers.reset(&mut record.wake_at, None, record.id);
+        self.turns.retain(|other| *other != peer);
     }
 
-    pub(super) fn check_invariants(&self) {
-        assert!(self.touched.is_empty());
-        self.scans.check_invariants(self.iter().map(|(_, peer)| peer.scans));
-        assert_eq!(self.upgraded, self.links().filter(|(_, link)| link.session.is_some()).count());
-        assert_eq!(self.all.len(), self.connected() + self.departed());
-        assert_eq!(self.timers.len(), self.iter().filter(|(_, p)| p.wake_at.is_some()).count());
-        for (id, peer) in self.iter() {
-            assert!(!peer.is_touched);
-            match &peer.link {
-                Some(link) => assert_eq!(self.on_link(link.id), Some(id)),
-                None => assert!(self.departed.contains(&id)),
+    fn record(&self, peer: Peer) -> &Record {
+        &self.records[peer.0 as usize]
+    }
+
+    fn record_mut(&mut self, peer: Peer) -> &mut Record {
+        &mut self.records[peer.0 as usize]
+    }
+
+    pub(crate) fn check_invariants(&self) {
+        let records = || self.records.iter().map(|(_, record)| record);
+        assert!(self.turns.is_empty() && records().all(|record| !record.is_booked));
+        assert_eq!(self.records.len(), self.connected() + self.departed());
+        assert_eq!(self.timers.len(), records().filter(|record| record.wake_at.is_some()).count());
+        let links = records().filter_map(|record| record.link.as_ref());
+        assert_eq!(self.upgraded, links.filter(|link| link.is_upgraded()).count());
+        for record in records() {
+            match &record.link {
+                Some(link) => assert_eq!(self.on_link(link.id()), self.find(record.id)),
+                None => assert!(self.departed.contains(&record.id)),
             }
         }
     }

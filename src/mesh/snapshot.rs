@@ -5,12 +5,11 @@ use alloc::vec::Vec;
 
 use nostr::event::EventId;
 
-use super::{Mesh, Step};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::json::{self, Raw, WriteJson};
 
-/// What [`Mesh::export`] gives and [`Input::Restore`](super::Input::Restore) takes.
+/// What [`Mesh::export`](super::Mesh::export) gives and [`Input::Restore`](super::Input::Restore) takes.
 ///
 /// Store it with [`encode`](Self::encode), whose format is versioned. To seed a node from a
 /// database instead, collect its events into one.
@@ -18,8 +17,8 @@ use crate::json::{self, Raw, WriteJson};
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Snapshot {
     /// Both oldest first.
-    delivered: Vec<EventId>,
-    events: Vec<(VerifiedEvent, u8)>,
+    pub(super) delivered: Vec<EventId>,
+    pub(super) events: Vec<(VerifiedEvent, u8)>,
 }
 
 /// Why a stored [`Snapshot`], or one line of it, cannot be read.
@@ -113,27 +112,5 @@ impl FromIterator<VerifiedEvent> for Snapshot {
     fn from_iter<I: IntoIterator<Item = VerifiedEvent>>(events: I) -> Self {
         let events = events.into_iter().map(|event| (event, u8::MAX)).collect();
         Self { delivered: Vec::new(), events }
-    }
-}
-
-impl Mesh {
-    /// The cache and the delivered IDs. A node seeded with them delivers nothing twice.
-    pub fn export(&self) -> Snapshot {
-        Snapshot {
-            delivered: self.delivered.iter().map(|(id, ..)| *id).collect(),
-            events: self.cache.iter().map(|(_, e)| (e.event.clone(), e.hops)).collect(),
-        }
-    }
-
-    pub(super) fn restore(&mut self, step: &mut Step<'_>, snapshot: Snapshot) {
-        for id in snapshot.delivered {
-            self.delivered.insert(step.now, id, ());
-            self.cancel_fetch(id);
-        }
-        for (event, hops) in snapshot.events {
-            if self.check_publishable(step, &event).is_ok() {
-                self.keep(step, event, hops.min(self.config.max_hops));
-            }
-        }
     }
 }

@@ -4,7 +4,10 @@ use alloc::collections::{BTreeMap, VecDeque};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Action, Config, Dialect, Input, LinkPolicy};
+use super::action::Action;
+use super::config::Config;
+use super::input::{Input, LinkPolicy};
+use super::link::Dialect;
 use crate::id::{LinkId, PeerId};
 use crate::wire::{RecordReader, length_prefix};
 
@@ -52,8 +55,7 @@ const MAX_QUEUED_RECORDS: usize = 16;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Streams {
-    max_array_record_bytes: usize,
-    max_envelope_record_bytes: usize,
+    config: Config,
     open: BTreeMap<LinkId, Stream>,
     /// Changes in congestion. The mesh has to hear of them before it answers another record.
     urgent: VecDeque<Input>,
@@ -98,8 +100,7 @@ impl Streams {
     /// No streams yet, for a mesh with this config.
     pub fn new(config: &Config) -> Self {
         Self {
-            max_array_record_bytes: config.max_record_bytes(Dialect::Array),
-            max_envelope_record_bytes: config.max_record_bytes(Dialect::Envelope),
+            config: config.clone(),
             open: BTreeMap::new(),
             urgent: VecDeque::new(),
             inputs: VecDeque::new(),
@@ -109,10 +110,7 @@ impl Streams {
 
     /// A connection is ready. The arguments are those of [`Input::LinkUp`].
     pub fn opened(&mut self, link: LinkId, peer: PeerId, dialect: Dialect, policy: LinkPolicy) {
-        let max_record_bytes = match dialect {
-            Dialect::Array => self.max_array_record_bytes,
-            Dialect::Envelope => self.max_envelope_record_bytes,
-        };
+        let max_record_bytes = self.config.max_record_bytes(dialect);
         self.open.entry(link).or_insert_with(|| {
             self.inputs.push_back(Input::LinkUp { link, peer, dialect, policy });
             Stream {

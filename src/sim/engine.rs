@@ -15,12 +15,13 @@ use super::agenda::{Agenda, Happening};
 use super::links::Connections;
 
 use super::plan::Plan;
+use super::preverified::Preverified;
 use super::tally::Tally;
 use super::workload::EPOCH;
 use super::{Attack, Build, Effect, Error, Failure, Gauge, Node, Report, Scenario, Violation};
 use crate::error::Excerpt;
 use crate::id::{LinkId, RequestId};
-use crate::mesh::{Input, Preverified, Snapshot};
+use crate::mesh::{Input, Snapshot};
 use crate::time::{Instant, Now};
 use crate::wire::length_prefix;
 

@@ -6,12 +6,13 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
+use super::preverified::{self, Preverified};
 use super::{Effect, Gauge, Node, Setup};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::machine::Machine;
-use crate::mesh::{Action, Input, Mesh, Offence, PublishError, RetainedState, Snapshot};
+use crate::mesh::{Action, Input, Mesh, Offence, PublishError, Snapshot};
 use crate::seed::Seed;
 use crate::time::{Instant, Now};
 use crate::trace;
@@ -22,7 +23,7 @@ pub(super) type Journal = Rc<RefCell<String>>;
 #[derive(Debug)]
 pub(super) struct MeshNode {
     mesh: Mesh,
-
+    preverified: Preverified,
     journal: Option<Journal>,
     /// What the mesh has yet to take. It is tried in order, at once or when the mesh is ready.
     unpublished: VecDeque<(RequestId, VerifiedEvent)>,
@@ -37,10 +38,9 @@ impl MeshNode {
         if let Some(journal) = &setup.journal {
             journal.replace(trace::header::<Mesh>(&config, seed).expect("a config is plain data"));
         }
-        let mut mesh = Mesh::new(config, seed)?;
-        mesh.simulate(setup.preverified.clone());
         Ok(Self {
-            mesh,
+            mesh: Mesh::new(config, seed)?,
+            preverified: setup.preverified.clone(),
             journal: setup.journal.clone(),
             unpublished: VecDeque::new(),
             is_busy: false,
@@ -96,7 +96,8 @@ impl Node for MeshNode {
                 trace::record(&mut self.mesh, now, input, &mut actions, write)
                     .expect("inputs and actions are plain data");
             } else {
-                self.mesh.handle_input_into(now, input, &mut actions);
+                let verifier = |event| preverified::verify(&self.preverified, event);
+                self.mesh.handle_with(&verifier, now, input, &mut actions);
             }
             actions.drain(..).for_each(|action| self.carry_out(action, out));
         }
@@ -108,7 +109,7 @@ impl Node for MeshNode {
     }
 
     fn gauges(&self, out: &mut Vec<Gauge>) {
-        let (state, config) = (self.mesh.simulated_state(), self.mesh.config());
+        let (state, config) = (self.mesh.retained_state(), self.mesh.config());
         let per_link = |limit: usize| limit.saturating_mul(state.links);
         let subscriptions = per_link(config.subscriptions.max_subscriptions_per_peer);
         let widening = if state.compact_links > 0 { 8 } else { 1 };
@@ -144,7 +145,5 @@ impl Node for MeshNode {
 
     fn audit(&self) {
         self.mesh.check_invariants();
-        let counted = RetainedState { unanswered_offers: 0, ..self.mesh.retained_state() };
-        assert_eq!(self.mesh.simulated_state(), counted);
     }
 }

@@ -32,6 +32,7 @@ mod links;
 mod mesh_node;
 mod node;
 mod plan;
+mod preverified;
 mod records;
 mod report;
 mod scenario;

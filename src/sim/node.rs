@@ -9,9 +9,10 @@ use bytes::Bytes;
 use super::Attack;
 use super::hostile::HostileNode;
 use super::mesh_node::{Journal, MeshNode};
+use super::preverified::Preverified;
 use crate::error::{ConfigError, Excerpt};
 use crate::id::{LinkId, PeerId, RequestId};
-use crate::mesh::{Config, Input, Preverified, Snapshot};
+use crate::mesh::{Config, Input, Snapshot};
 use crate::time::{Instant, Now};
 
 /// A participant in a run: a mesh, something that wraps one, or another implementation.

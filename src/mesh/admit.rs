@@ -1,0 +1,143 @@
+//! The one path on which a payload is verified, and the frames that wait for the embedder's verdict.
+
+use bytes::Bytes;
+use nostr::event::{EventId, Kind};
+use nostr::types::Timestamp;
+
+use super::action::{Action, Offence, PublishError};
+use super::config::{Admission, Config};
+use super::input::Verdict;
+use super::link::Body;
+use super::out::Out;
+use crate::bounded::QueueMap;
+use crate::event::{EventError, UnverifiedEvent, VerifiedEvent};
+use crate::id::{PeerId, RequestId};
+use crate::seed::Salt;
+use crate::time::Instant;
+use crate::wire::WireError;
+
+/// Checks an event's ID and signature.
+pub(crate) type Verifier<'a> = &'a dyn Fn(UnverifiedEvent) -> Result<VerifiedEvent, EventError>;
+
+/// How an event came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Arrival {
+    pub(crate) peer: PeerId,
+    pub(crate) id: EventId,
+    pub(crate) hops: u8,
+    pub(crate) was_asked: bool,
+}
+
+/// What we have of an event already.
+pub(crate) enum Prior<'a> {
+    Nothing,
+    /// We are done with it, so the embedder is not asked about it.
+    Id,
+    Copy(&'a VerifiedEvent),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Admit {
+    /// Each with its deadline.
+    pending: QueueMap<RequestId, (Instant, Arrival)>,
+    next_request: u64,
+}
+
+/// What may be offered or pushed to us.
+pub(crate) fn check_bounds(config: &Config, kind: Kind, bytes: usize) -> Result<(), Offence> {
+    if !config.allows(kind) {
+        Err(Offence::KindNotAllowed)
+    } else if bytes > config.max_event_bytes {
+        Err(Offence::EventTooLarge)
+    } else {
+        Ok(())
+    }
+}
+
+/// What the embedder may hand us.
+pub(crate) fn check_publishable(
+    config: &Config,
+    now: Timestamp,
+    event: &VerifiedEvent,
+) -> Result<(), PublishError> {
+    let (bytes, limit) = (event.size(), config.max_event_bytes);
+    if event.is_expired(now) {
+        Err(PublishError::Expired)
+    } else if bytes > limit {
+        Err(PublishError::TooLarge { bytes, limit })
+    } else if !config.allows(event.kind()) {
+        Err(PublishError::KindNotAllowed)
+    } else {
+        Ok(())
+    }
+}
+
+impl Admit {
+    pub(crate) fn new(salt: Salt) -> Self {
+        Self { pending: QueueMap::new(salt), next_request: 0 }
+    }
+
+    pub(crate) fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// Verifies a frame. `None` means that the embedder has been asked instead.
+    pub(crate) fn check(
+        &mut self,
+        out: &mut Out<'_>,
+        verifier: Verifier<'_>,
+        arrival: Arrival,
+        body: Body,
+        prior: Prior<'_>,
+    ) -> Result<Option<VerifiedEvent>, WireError> {
+        Ok(Some(match (body, prior) {
+            (Body::Verified(event), _) => event,
+            (Body::Unverified(copy), Prior::Copy(event)) if copy.json() == event.as_json() => {
+                event.clone()
+            }
+            (Body::Unverified(event), Prior::Nothing)
+                if out.config.admission == Admission::Delegated =>
+            {
+                // Without this, a forgery could get a real event's ID dismissed.
+                event.check_id()?;
+                let request = self.await_verdict(out, arrival);
+                out.emit(Action::Admit {
+                    request,
+                    peer: arrival.peer,
+                    event_id: event.id(),
+                    author: event.author(),
+                    kind: event.kind().into(),
+                    json: Bytes::copy_from_slice(event.json().as_bytes()),
+                });
+                return Ok(None);
+            }
+            (Body::Unverified(event), _) => verifier(event)?,
+        }))
+    }
+
+    /// The frame that a verdict is about, unless it comes too late or carries another event.
+    pub(crate) fn take(&mut self, request: RequestId, verdict: &Verdict) -> Option<Arrival> {
+        let &(_, arrival) = self.pending.get(&request)?;
+        if matches!(verdict, Verdict::Verified(event) if event.id() != arrival.id) {
+            return None;
+        }
+        self.pending.remove(&request);
+        Some(arrival)
+    }
+
+    pub(crate) fn pop_overdue(&mut self, now: Instant) -> Option<Arrival> {
+        self.next_deadline().filter(|deadline| *deadline <= now)?;
+        self.pending.pop_oldest().map(|(_, (_, arrival))| arrival)
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.pending.oldest().map(|(_, (deadline, _))| *deadline)
+    }
+
+    fn await_verdict(&mut self, out: &Out<'_>, arrival: Arrival) -> RequestId {
+        let request = RequestId(self.next_request);
+        self.next_request += 1;
+        self.pending.push(request, (out.now + out.config.verdict_timeout, arrival));
+        request
+    }
+}

@@ -1,0 +1,578 @@
+//! The messages that pass between the parts during one input. No state is kept here.
+
+use nostr::event::EventId;
+
+use super::action::{Action, DisconnectReason, GapCause, Offence, PublishError};
+use super::admit::{self, Admit, Arrival, Prior, Verifier};
+use super::input::{Input, LinkPolicy, Verdict};
+use super::interest::Interests;
+use super::link::{Body, Dialect, Frame, Link, Message};
+use super::slot::Peer;
+use super::snapshot::Snapshot;
+use super::spread::{Delivery, Leases, Origin, Seq, Spread};
+use super::step::Step;
+use super::tracker::{Claim, Host, News, Reply, Tracker};
+use crate::event::VerifiedEvent;
+use crate::id::{LinkId, PeerId, RequestId};
+use crate::time::{Instant, earliest};
+use crate::wire::{Inventory, WireError};
+
+pub(super) struct Exchange<'a> {
+    pub(super) step: Step<'a>,
+    pub(super) verifier: Verifier<'a>,
+    pub(super) interests: &'a mut Interests,
+    pub(super) tracker: &'a mut Tracker,
+    pub(super) admit: &'a mut Admit,
+    pub(super) spread: &'a mut Spread,
+    pub(super) leases: &'a mut Leases,
+}
+
+/// Carries out what the tracker decides.
+struct Asking<'a, 's> {
+    step: &'a mut Step<'s>,
+}
+
+impl Host for Asking<'_, '_> {
+    fn now(&self) -> Instant {
+        self.step.now
+    }
+
+    fn book_turn(&mut self, peer: Peer) {
+        self.step.peers.book_turn(peer);
+    }
+
+    fn tell(&mut self, peer: Peer, news: News) {
+        let (id, step) = (self.step.peers.id(peer), &mut *self.step);
+        match news {
+            News::Ask(event_id) => step.say(peer, |link, out| link.want(out, event_id)),
+            News::TimedOut(event_id) => step.out.emit(Action::TimedOut { peer: id, event_id }),
+            News::Unserved(event_id) => step.charge(id, Some(event_id), Offence::Unserved),
+            News::Dropped(offers, cause) => step.gap(peer, offers, cause),
+        }
+    }
+}
+
+/// Inputs, timers and turns.
+impl<'a> Exchange<'a> {
+    pub(super) fn handle(&mut self, input: Input) {
+        self.dispatch(input);
+        self.take_turns();
+    }
+
+    fn dispatch(&mut self, input: Input) {
+        match input {
+            Input::Tick => self.tick(),
+            Input::LinkUp { link, peer, dialect, policy } => {
+                self.link_up(link, peer, dialect, policy)
+            }
+            Input::LinkDown { link } => self.on_link(link, Self::link_down),
+            Input::Congested { link } => self.on_link(link, |x, peer| x.set_congested(peer, true)),
+            Input::Drained { link } => self.on_link(link, |x, peer| x.set_congested(peer, false)),
+            Input::SetPolicy { link, policy } => {
+                self.on_link(link, |x, peer| x.set_policy(peer, policy))
+            }
+            Input::Record { link, record } => self.on_link(link, |x, peer| {
+                if let Err(offence) = x.on_record(peer, &record) {
+                    x.charge(peer, None, offence);
+                }
+            }),
+            Input::BadRecord { link, error } => {
+                self.on_link(link, |x, peer| x.charge(peer, None, error.into()))
+            }
+            Input::Frame { link, event } => self.on_link(link, |x, peer| {
+                let frame = x.link(peer).verified_frame(event);
+                x.on_frame(peer, frame);
+            }),
+            Input::Disrupted { peer, event_id } => {
+                if let Some(peer) = self.step.peers.find(peer) {
+                    self.track(|tracker, host| tracker.disrupted(host, peer, event_id));
+                }
+            }
+            Input::Verdict { request, verdict } => self.on_verdict(request, verdict),
+            Input::Publish { request, event } => {
+                let result = self
+                    .take_in(event)
+                    .map(|seq| self.spread.tell(&mut self.step, seq, Origin::Here));
+                self.step.out.emit(Action::Published { request, result });
+            }
+            Input::Replay { request, peer, event } => {
+                let result = self.take_in(event).map(|seq| {
+                    if let Some(peer) = self.step.peers.find(peer) {
+                        self.spread.tell_again(&mut self.step, peer, seq);
+                    }
+                });
+                self.step.out.emit(Action::Published { request, result });
+            }
+            Input::EndReplay { peer, subscription } => {
+                if let Some(peer) = self.step.peers.find(peer) {
+                    self.step.peers.book_turn(peer);
+                    self.spread.release_replay(peer, subscription.as_str());
+                }
+            }
+            Input::Restore(snapshot) => self.restore(snapshot),
+            Input::Subscribe { request, filters } => {
+                self.interests.subscribe(&mut self.step, request, filters)
+            }
+            Input::Cancel { request } => self.interests.cancel(&mut self.step, request),
+            Input::PauseFetching => self.set_paused(true),
+            Input::ResumeFetching => self.set_paused(false),
+        }
+    }
+
+    /// Timers fire only here. A driver that is behind can therefore hand over the answers that it
+    /// has already read before their requests are judged late.
+    fn tick(&mut self) {
+        let now = self.step.now;
+        self.interests.expire(now);
+        self.leases.expire(now);
+        while let Some(peer) = self.step.peers.pop_due(now) {
+            self.track(|tracker, host| tracker.expire(host, peer));
+            self.spread.expire_pins(&mut self.step, peer);
+        }
+        while let Some(arrival) = self.admit.pop_overdue(now) {
+            self.end_verdict(arrival);
+            self.step.out.gap(arrival.peer, 1, GapCause::NoVerdict);
+            self.track(|tracker, host| tracker.advance(host, arrival.id));
+        }
+        self.track(|tracker, host| tracker.tick(host));
+        self.spread.tick(&mut self.step, self.tracker.has_waiting_offers());
+        // The peers' turns can unpin events that are past their time.
+        self.take_turns();
+        self.spread.expire(now);
+    }
+
+    fn take_turns(&mut self) {
+        self.pass_on_pressure();
+        while let Some(peer) = self.step.peers.next_turn() {
+            self.take_turn(peer);
+            self.pass_on_pressure();
+        }
+    }
+
+    fn take_turn(&mut self, peer: Peer) {
+        let mut credit_due = None;
+        if let Some(is_upgraded) = self.step.peers.link(peer).map(Link::is_upgraded) {
+            self.track(|tracker, host| tracker.take_turn(host, peer));
+            self.spread.take_turn(&mut self.step, peer);
+            if is_upgraded {
+                credit_due = self.finish_upgraded_turn(peer);
+            }
+        }
+        let asking = self.tracker.end_turn(self.step.now, peer);
+        let sending = self.spread.end_turn(&self.step, peer);
+        self.step.peers.end_turn(peer, self.step.now, earliest([asking, sending, credit_due]));
+    }
+
+    /// The order matters: an end of replay has to follow that replay's offers, and credit releases
+    /// the pins of offers that were not wanted. Returns when the link next needs a turn.
+    fn finish_upgraded_turn(&mut self, peer: Peer) -> Option<Instant> {
+        let (waiting, since) = self.tracker.waiting(peer);
+        self.step.say(peer, Link::flush);
+        self.spread.end_replays(&mut self.step, peer);
+        self.step.say(peer, |link, out| link.renew_credit(out, waiting, since));
+        self.spread
+            .reconcile(&mut self.step, peer, |name, event| self.interests.matches(name, event));
+        if self.tracker.is_done_with(peer) {
+            self.interests.report_caught_up(&mut self.step, peer);
+        }
+        self.step.peers.link(peer)?.next_deadline(self.step.config, since)
+    }
+
+    fn pass_on_pressure(&mut self) {
+        let offers_wait = self.tracker.has_waiting_offers();
+        if let Some(is_on) = self.spread.update_pressure(&mut self.step, offers_wait) {
+            self.tracker.set_pressure(self.step.now, is_on);
+            if !is_on {
+                self.step.peers.book_all_links();
+            }
+        }
+    }
+
+    fn set_paused(&mut self, is_paused: bool) {
+        if self.tracker.set_paused(self.step.now, is_paused) {
+            self.step.peers.book_all_links();
+        }
+    }
+
+    fn track<T>(&mut self, call: impl FnOnce(&mut Tracker, &mut Asking<'_, 'a>) -> T) -> T {
+        call(self.tracker, &mut Asking { step: &mut self.step })
+    }
+
+    /// An input that names an unknown link is ignored.
+    fn on_link(&mut self, link: LinkId, handle: impl FnOnce(&mut Self, Peer)) {
+        if let Some(peer) = self.step.peers.on_link(link) {
+            handle(self, peer);
+        }
+    }
+
+    fn link(&mut self, peer: Peer) -> &mut Link {
+        self.step.peers.link_mut(peer).expect("the peer is connected")
+    }
+
+    fn charge(&mut self, peer: Peer, event_id: Option<EventId>, offence: Offence) {
+        self.step.charge(self.step.peers.id(peer), event_id, offence);
+    }
+}
+
+/// Links coming and going, and their records.
+impl Exchange<'_> {
+    fn link_up(&mut self, link: LinkId, id: PeerId, dialect: Dialect, policy: LinkPolicy) {
+        let (now, config, peers) = (self.step.now, self.step.config, &*self.step.peers);
+        if peers.on_link(link).is_some() {
+            return;
+        }
+        if let Some((peer, old)) =
+            peers.find(id).and_then(|peer| Some((peer, peers.link(peer)?.id())))
+        {
+            self.drop_link(peer);
+            self.step
+                .out
+                .emit(Action::Disconnect { link: old, reason: DisconnectReason::Replaced });
+        } else if peers.connected() >= config.max_peers {
+            return self
+                .step
+                .out
+                .emit(Action::Disconnect { link, reason: DisconnectReason::TooManyPeers });
+        }
+        self.spread.expect_company(&self.step);
+        let peer = self.step.peers.connect(id, Link::new(link, dialect));
+        self.tracker.connect(peer, id);
+        self.spread.connect(now, peer);
+        self.step.say(peer, |link, out| link.greet(out));
+        self.interests.connect(&mut self.step, peer);
+        self.set_policy(peer, policy);
+        // A peer's marker comes before its subscriptions. One that is subscribed from the start is
+        // given a moment for its marker to arrive.
+        if config.upgrade && !self.link(peer).takes_subscriptions() {
+            self.spread.delay_replays(peer, now + config.fanout_delay);
+        }
+    }
+
+    fn link_down(&mut self, peer: Peer) {
+        self.drop_link(peer);
+        while let Some(oldest) =
+            self.step.peers.surplus_departed(self.step.config.max_departed_peers)
+        {
+            self.track(|tracker, host| tracker.forget(host, oldest));
+            self.spread.forget(oldest);
+            self.leases.forget(oldest);
+            self.step.peers.forget(oldest);
+        }
+    }
+
+    fn drop_link(&mut self, peer: Peer) {
+        self.step.peers.disconnect(peer);
+        self.interests.disconnect(peer);
+        self.spread.disconnect(&mut self.step, peer);
+        self.track(|tracker, host| tracker.disconnect(host, peer));
+    }
+
+    fn set_congested(&mut self, peer: Peer, is_congested: bool) {
+        self.step.peers.book_turn(peer);
+        self.link(peer).set_congested(is_congested);
+        self.tracker.set_congested(peer, is_congested);
+    }
+
+    fn set_policy(&mut self, peer: Peer, policy: LinkPolicy) {
+        self.step.peers.book_turn(peer);
+        self.spread.set_policy(peer, &policy);
+        if !self.link(peer).takes_subscriptions() {
+            self.spread.subscribe(&mut self.step, peer, "", policy.filters);
+        }
+    }
+
+    fn on_record(&mut self, peer: Peer, record: &[u8]) -> Result<(), Offence> {
+        let (now, config) = (self.step.now, self.step.config);
+        let link = self.step.peers.link_mut(peer).expect("the peer is connected");
+        let message = link.read(config, record, |name| self.interests.is_open(name))?;
+        // These are mostly duplicates that change nothing. They book a turn if they do.
+        if !matches!(
+            message,
+            Message::Offer { .. } | Message::Want(_) | Message::Subscribe(..) | Message::Nothing
+        ) {
+            self.step.peers.book_turn(peer);
+        }
+        match message {
+            Message::Offer { inventory, fits: true } => self.on_offer(peer, inventory, None),
+            Message::Offer { inventory, fits: false } => self.on_oversized_offer(peer, inventory),
+            Message::Offers(offers) => {
+                offers.for_each(|o| self.on_offer(peer, o.inventory, Some(o.author_hint)))
+            }
+            Message::Want(id) => self.on_want(peer, id),
+            Message::Wants(ids) => ids.iter().for_each(|id| self.on_want(peer, id)),
+            Message::DontHave(ids) => {
+                self.track(|tracker, host| {
+                    ids.iter().for_each(|id| tracker.dont_have(host, peer, id))
+                });
+            }
+            Message::Event(frame) => self.on_frame(peer, frame),
+            // If it is an answer, its request must not be left to time out.
+            Message::Unreadable(Some(id), error) if self.tracker.has_asked(peer, &id) => {
+                let frame = self.link(peer).malformed_frame(id, error);
+                self.on_frame(peer, frame);
+            }
+            Message::Unreadable(_, error) => return Err(WireError::from(error).into()),
+            Message::Subscribe(name, filters) => {
+                self.spread.subscribe(&mut self.step, peer, &name, filters)
+            }
+            Message::Unsubscribe(name) => self.spread.unsubscribe(&mut self.step, peer, &name),
+            Message::Upgraded => self.on_upgrade(peer),
+            Message::Credit { unsettled } => self.spread.on_credit(now, peer, unsettled),
+            Message::Lease { author, seconds } => {
+                self.spread.on_lease(&self.step, peer, author, seconds)
+            }
+            Message::Sync(query) => self.spread.on_sync(peer, &query)?,
+            Message::SyncReply { session, payload } => {
+                self.spread.on_sync_reply(peer, session, payload)?
+            }
+            Message::EndOfReplay { subscription, refused } => {
+                self.spread.on_end_of_replay(peer, subscription);
+                self.interests.on_end_of_replay(peer, subscription, refused);
+            }
+            Message::Nothing => {}
+        }
+        Ok(())
+    }
+
+    fn on_upgrade(&mut self, peer: Peer) {
+        self.step.peers.note_upgrade();
+        self.tracker.let_window_grow(peer);
+        self.spread.upgrade(&self.step, peer);
+        self.step.out.emit(Action::Upgraded { peer: self.step.peers.id(peer) });
+        if self.tracker.is_reliable(self.step.now, peer) {
+            self.leases.restore(&mut self.step, peer);
+        }
+    }
+}
+
+/// An event's way: offered, asked for, judged, kept and spread.
+impl Exchange<'_> {
+    /// Whether the event needs no fetching.
+    fn knows(&self, id: &EventId) -> bool {
+        self.interests.is_done_with(id) || self.spread.find(id).is_some()
+    }
+
+    fn on_offer(&mut self, peer: Peer, offer: Inventory, author_hint: Option<[u8; 4]>) {
+        let Inventory { event_id: id, kind, payload_bytes, hops } = offer;
+        let (now, config) = (self.step.now, self.step.config);
+        let (claim, hops) = (Claim::new(kind, payload_bytes as usize), hops.min(config.max_hops));
+        if let Err(offence) = admit::check_bounds(config, kind, payload_bytes as usize) {
+            self.charge(peer, Some(id), offence);
+        } else if hops == 0 {
+            // It says nothing, not even that the peer has the event.
+        } else if let Some(seq) = self.spread.find(&id) {
+            self.spread.note_has(&mut self.step, peer, seq);
+            self.spread.raise_hops(&mut self.step, seq, hops - 1, |event| claim == claim_of(event));
+        } else if self.interests.may_match(kind) && !self.interests.is_done_with(&id) {
+            let is_reliable = |peer| self.tracker.is_reliable(now, peer);
+            let lessor =
+                author_hint.and_then(|hint| self.leases.lessor(&self.step, &hint, is_reliable));
+            self.track(|tracker, host| tracker.offer(host, peer, id, (claim, hops), lessor));
+        }
+    }
+
+    /// Deployed clients announce events that they cannot send. Asking would get them charged.
+    fn on_oversized_offer(&mut self, peer: Peer, offer: Inventory) {
+        let bounds =
+            admit::check_bounds(self.step.config, offer.kind, offer.payload_bytes as usize);
+        if bounds.is_ok() && !self.knows(&offer.event_id) {
+            self.step.gap(peer, 1, GapCause::TooLargeToFetch);
+        } else {
+            self.on_offer(peer, offer, None);
+        }
+    }
+
+    fn on_want(&mut self, peer: Peer, id: EventId) {
+        if let Some(seq) = self.spread.find(&id) {
+            return self.spread.serve(&mut self.step, peer, seq);
+        }
+        self.step.peers.book_turn(peer);
+        if self.interests.was_delivered(&id) {
+            self.step.gap(peer, 1, GapCause::Evicted);
+        }
+        if !self.tracker.add_asker(peer, id) {
+            self.link(peer).dont_have(id);
+        }
+    }
+
+    /// The cheap checks come first and the signature last.
+    fn on_frame(&mut self, peer: Peer, frame: Frame<'_>) {
+        let (now, id) = (self.step.now, frame.id);
+        self.step.peers.book_turn(peer);
+        let reply =
+            if frame.may_answer { self.tracker.reply(now, peer, &id) } else { Reply::Unasked };
+        let (hops, announced) = match (reply, frame.push_hops) {
+            (Reply::Repeat, _) => return,
+            (Reply::Answer { claim, hops }, _) => (hops, Some(claim)),
+            (Reply::Unasked, Some(hops)) => (hops.min(self.step.config.max_hops), None),
+            (Reply::Unasked, None) => return self.charge(peer, Some(id), Offence::Unsolicited),
+        };
+        let arrival =
+            Arrival { peer: self.step.peers.id(peer), id, hops, was_asked: announced.is_some() };
+        let outcome = match announced {
+            Some(claim) => self.on_answer(peer, arrival, claim, frame),
+            None => self.on_push(peer, arrival, frame),
+        };
+        if let Err(offence) = outcome {
+            self.reject(arrival, offence);
+        }
+    }
+
+    fn on_answer(
+        &mut self,
+        peer: Peer,
+        arrival: Arrival,
+        announced: Claim,
+        frame: Frame<'_>,
+    ) -> Result<(), Offence> {
+        let body = frame.read()?;
+        let (kind, bytes) = body.kind_and_size();
+        if Claim::new(kind, bytes) != announced {
+            return Err(Offence::NotAsAnnounced);
+        }
+        self.judge(peer, arrival, body)
+    }
+
+    fn on_push(&mut self, peer: Peer, arrival: Arrival, frame: Frame<'_>) -> Result<(), Offence> {
+        let (now, config, id) = (self.step.now, self.step.config, arrival.id);
+        if let Some(seq) = self.spread.find(&id) {
+            self.spread.note_has(&mut self.step, peer, seq);
+            return Ok(());
+        } else if self.interests.is_done_with(&id) {
+            return Ok(());
+        }
+        let body = frame.read()?;
+        let (kind, bytes) = body.kind_and_size();
+        admit::check_bounds(config, kind, bytes)?;
+        if self.tracker.has_room_for_push(peer, &id)
+            && self.link(peer).take_push(now, config, bytes)
+        {
+            return self.judge(peer, arrival, body);
+        }
+        // The sender cannot know our budget, so the event is not lost: it is fetched in its turn.
+        let offer =
+            Inventory { event_id: id, kind, payload_bytes: bytes as u32, hops: arrival.hops };
+        self.on_offer(peer, offer, None);
+        Ok(())
+    }
+
+    fn judge(&mut self, peer: Peer, arrival: Arrival, body: Body) -> Result<(), Offence> {
+        let prior = match self.spread.event(&arrival.id) {
+            Some(event) => Prior::Copy(event),
+            None if self.interests.is_done_with(&arrival.id) => Prior::Id,
+            None => Prior::Nothing,
+        };
+        let is_new = matches!(prior, Prior::Nothing);
+        match self.admit.check(&mut self.step.out, self.verifier, arrival, body, prior)? {
+            Some(event) => self.accept(Some(peer), arrival, event, is_new),
+            None => self.track(|tracker, host| tracker.begin_verdict(host, peer, arrival.id)),
+        }
+        Ok(())
+    }
+
+    fn on_verdict(&mut self, request: RequestId, verdict: Verdict) {
+        let Some(arrival) = self.admit.take(request, &verdict) else { return };
+        let peer = self.end_verdict(arrival);
+        match verdict {
+            Verdict::Verified(event) => self.accept(peer, arrival, event, !self.knows(&arrival.id)),
+            Verdict::Invalid(error) => self.reject(arrival, WireError::from(error).into()),
+            Verdict::Dismissed => self.dismiss(arrival.id),
+        }
+    }
+
+    /// Returns the sender, unless it has been forgotten meanwhile.
+    fn end_verdict(&mut self, arrival: Arrival) -> Option<Peer> {
+        let peer = self.step.peers.find(arrival.peer);
+        self.track(|tracker, host| tracker.end_verdict(host, peer, &arrival.id));
+        peer
+    }
+
+    fn accept(&mut self, from: Option<Peer>, arrival: Arrival, event: VerifiedEvent, is_new: bool) {
+        let (Arrival { peer, id, hops, was_asked }, now) = (arrival, self.step.now);
+        let is_match = self.interests.matches("", &event);
+        let is_wanted = is_new && is_match && !event.is_expired(self.step.unix);
+        if let Some(peer) = from.filter(|_| was_asked) {
+            self.tracker.note_good_answer(now, peer);
+            if is_wanted {
+                self.step.peers.evidence_mut(peer).credit(now);
+            }
+        }
+        if is_wanted {
+            self.step.out.emit(Action::Deliver { peer, event: event.clone() });
+            self.review_lease(&event, from, !was_asked);
+            let seq = self.keep(event, hops - 1);
+            from.into_iter().for_each(|peer| self.spread.note_has(&mut self.step, peer, seq));
+            self.spread.tell(&mut self.step, seq, Origin::Peer);
+        } else if is_new {
+            self.dismiss(id);
+            if !is_match && !was_asked && !self.interests.has_narrowed(now, self.step.config) {
+                self.step.charge(peer, Some(id), Offence::OutsideSubscriptions);
+            }
+        }
+    }
+
+    /// To be called while the event's fetch is open.
+    fn review_lease(&mut self, event: &VerifiedEvent, from: Option<Peer>, was_pushed: bool) {
+        if self.step.peers.upgraded() > 0 && self.step.config.max_leases > 0 {
+            let (now, id, tracker) = (self.step.now, event.id(), &*self.tracker);
+            let delivery = Delivery { from, was_pushed, offers: tracker.unasked_offers(&id) };
+            self.leases.review(&mut self.step, event.author(), delivery, |peer| {
+                tracker.is_reliable(now, peer)
+            });
+        }
+    }
+
+    fn reject(&mut self, Arrival { peer, id, was_asked, .. }: Arrival, offence: Offence) {
+        self.step.charge(peer, Some(id), offence);
+        match self.step.peers.find(peer) {
+            Some(peer) => self.track(|tracker, host| tracker.reject(host, peer, id, was_asked)),
+            None => self.track(|tracker, host| tracker.advance(host, id)),
+        }
+    }
+
+    fn dismiss(&mut self, id: EventId) {
+        self.interests.dismiss(self.step.now, id);
+        self.track(|tracker, host| tracker.cancel(host, id));
+    }
+
+    pub(super) fn refuse(&mut self, id: EventId) {
+        self.dismiss(id);
+    }
+
+    /// Caches an event that the embedder gives us.
+    fn take_in(&mut self, event: VerifiedEvent) -> Result<Seq, PublishError> {
+        admit::check_publishable(self.step.config, self.step.unix, &event)?;
+        if !self.spread.admits(&event) {
+            return Err(PublishError::Busy);
+        }
+        Ok(self.keep(event, self.step.config.max_hops))
+    }
+
+    /// Caches an event from any source, and ends the attempt to fetch it if there is one.
+    fn keep(&mut self, event: VerifiedEvent, hops: u8) -> Seq {
+        let (now, id, truth) = (self.step.now, event.id(), claim_of(&event));
+        let settled = self.track(|tracker, host| tracker.settle(host, id, truth));
+        let seq = self.spread.keep(now, event, hops.max(settled.onward_hops));
+        self.interests.note_delivered(now, id);
+        settled.providers.iter().for_each(|&peer| self.spread.note_has(&mut self.step, peer, seq));
+        settled.askers.iter().for_each(|&peer| self.spread.serve(&mut self.step, peer, seq));
+        seq
+    }
+
+    fn restore(&mut self, snapshot: Snapshot) {
+        let config = self.step.config;
+        for id in snapshot.delivered {
+            self.interests.note_delivered(self.step.now, id);
+            self.track(|tracker, host| tracker.cancel(host, id));
+        }
+        for (event, hops) in snapshot.events {
+            if admit::check_publishable(config, self.step.unix, &event).is_ok() {
+                self.keep(event, hops.min(config.max_hops));
+            }
+        }
+    }
+}
+
+fn claim_of(event: &VerifiedEvent) -> Claim {
+    Claim::new(event.kind(), event.size())
+}

@@ -1,0 +1,368 @@
+//! One connection: its records as neutral messages and back, and its credit or window.
+//!
+//! This is the only part that knows the dialects. The others ask a link what it can do. Every link
+//! can offer, ask and answer. An *upgraded* one, whose ends both speak the compact dialect, also has
+//! words for credit, "don't have it", leases, reconciliation and the end of a replay.
+
+mod credit;
+mod dialect;
+mod message;
+mod window;
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use bytes::Bytes;
+use nostr::event::EventId;
+use nostr::filter::Filter;
+use nostr::key::PublicKey;
+use smallvec::SmallVec;
+
+use self::credit::Credit;
+pub use self::dialect::Dialect;
+pub(crate) use self::message::{Body, Frame, Message, SyncQuery};
+use self::message::{Ids, Json, Payload};
+pub(crate) use self::window::Window;
+use super::action::Offence;
+use super::config::Config;
+use super::out::Out;
+use crate::bounded::{Budget, Rate};
+use crate::event::{EventError, VerifiedEvent};
+use crate::filter::CompiledFilter;
+use crate::id::LinkId;
+use crate::time::Instant;
+pub(crate) use crate::wire::compact::author_hint;
+use crate::wire::compact::{self, MAX_BATCH, Marker, Parsed};
+use crate::wire::{Inventory, array};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Link {
+    id: LinkId,
+    dialect: Dialect,
+    is_congested: bool,
+    window: Window,
+    /// What the peer has pushed.
+    pushes_taken: Budget,
+    session: Option<Box<Session>>,
+}
+
+/// The state of an upgraded link. It ends with the stream.
+#[derive(Clone, Debug)]
+struct Session {
+    /// The largest event that the peer takes.
+    max_event_bytes: usize,
+    batches: Option<Box<Batches>>,
+    pushes_sent: Budget,
+    credit: Credit,
+}
+
+/// What is gathered during one input, and written in the peer's turn.
+#[derive(Clone, Debug, Default)]
+struct Batches {
+    offers: SmallVec<[compact::Offer; 1]>,
+    wants: SmallVec<[EventId; 1]>,
+    missing: Vec<EventId>,
+}
+
+/// One of our subscriptions, written once for all links.
+#[derive(Clone, Debug)]
+pub(crate) struct Request(Bytes);
+
+impl Request {
+    /// `None` if it is too long for a record.
+    pub(crate) fn new(name: &str, filters: &[Filter]) -> Option<Self> {
+        let record = array::req(name, filters);
+        (record.len() <= array::MAX_RECORD_BYTES).then_some(Self(record))
+    }
+}
+
+impl Link {
+    pub(crate) fn new(id: LinkId, dialect: Dialect) -> Self {
+        let (window, pushes_taken) = (Window::guess(dialect.offer_window()), Budget::default());
+        Self { id, dialect, is_congested: false, window, pushes_taken, session: None }
+    }
+
+    pub(crate) fn id(&self) -> LinkId {
+        self.id
+    }
+
+    pub(crate) fn is_upgraded(&self) -> bool {
+        self.session.is_some()
+    }
+
+    /// Otherwise each side has one subscription with an empty name, which the other's embedder sets.
+    pub(crate) fn takes_subscriptions(&self) -> bool {
+        self.dialect == Dialect::Array
+    }
+
+    pub(crate) fn is_congested(&self) -> bool {
+        self.is_congested
+    }
+
+    pub(crate) fn set_congested(&mut self, is_congested: bool) {
+        self.is_congested = is_congested;
+    }
+
+    pub(crate) fn window(&self) -> &Window {
+        &self.window
+    }
+
+    pub(crate) fn window_mut(&mut self) -> &mut Window {
+        &mut self.window
+    }
+
+    /// A subscription's limits can show that its sender takes only a few events at once.
+    pub(crate) fn note_subscription(&mut self, filters: &[CompiledFilter]) {
+        if self.takes_subscriptions() {
+            filters.iter().for_each(|filter| self.window.note_limit(filter.limit));
+        }
+    }
+
+    /// Whether an event of this size can be served under this subscription.
+    pub(crate) fn fits(&self, config: &Config, subscription: &str, event_bytes: usize) -> bool {
+        match &self.session {
+            Some(session) => event_bytes <= session.max_event_bytes,
+            None => self.dialect.fits(config, subscription, event_bytes),
+        }
+    }
+
+    /// Whether the peer's budget allows a push of this size, which is then taken from it.
+    pub(crate) fn take_push(&mut self, now: Instant, config: &Config, bytes: usize) -> bool {
+        self.pushes_taken.try_spend(now, config.push_budget, bytes)
+    }
+
+    /// Reads a record. An offer counts only under a subscription of ours that `is_open`.
+    #[inline]
+    pub(crate) fn read<'a>(
+        &mut self,
+        config: &Config,
+        record: &'a [u8],
+        is_open: impl Fn(&str) -> bool,
+    ) -> Result<Message<'a>, Offence> {
+        if compact::is_compact(record) {
+            return self.read_compact(config, record);
+        }
+        let json = match self.dialect {
+            Dialect::Array => message::read_array(config, record, is_open)?,
+            Dialect::Envelope => message::read_envelope(config, record)?,
+        };
+        Ok(match json {
+            Json::Message(message) => message,
+            Json::Marker(marker) => self.upgrade(config, marker),
+        })
+    }
+
+    /// The frame of an event that the embedder has read itself.
+    pub(crate) fn verified_frame(&self, event: VerifiedEvent) -> Frame<'static> {
+        Frame::json(self.dialect, event.id(), Payload::Verified(event))
+    }
+
+    /// The frame of an event of which only the ID can be read.
+    pub(crate) fn malformed_frame(&self, id: EventId, error: EventError) -> Frame<'static> {
+        Frame::json(self.dialect, id, Payload::Malformed(error))
+    }
+
+    /// Our own marker went out when the link came up, so both have now been shown.
+    fn upgrade(&mut self, config: &Config, marker: Marker) -> Message<'static> {
+        if !config.upgrade || self.is_upgraded() {
+            return Message::Nothing;
+        }
+        self.window = Window::granted();
+        self.session = Some(Box::new(Session {
+            max_event_bytes: marker.max_event_bytes as usize,
+            batches: None,
+            pushes_sent: Budget::default(),
+            credit: Credit::default(),
+        }));
+        Message::Upgraded
+    }
+
+    fn read_compact<'a>(
+        &mut self,
+        config: &Config,
+        record: &'a [u8],
+    ) -> Result<Message<'a>, Offence> {
+        let credit = &mut self.session.as_mut().ok_or(Offence::OutOfTurn)?.credit;
+        Ok(match compact::Codec::for_events_up_to(config.max_event_bytes).parse(record)? {
+            Parsed::Offer(offers) => {
+                credit.spend(offers.len())?;
+                Message::Offers(offers)
+            }
+            Parsed::Push(hops, event) => {
+                credit.spend(1)?;
+                Message::Event(Frame::packed(event, Some(hops)))
+            }
+            Parsed::Event(event) => Message::Event(Frame::packed(event, None)),
+            Parsed::Want(ids) => Message::Wants(Ids(ids)),
+            Parsed::DontHave(ids) => Message::DontHave(Ids(ids)),
+            Parsed::Credit { settled, limit } => {
+                let unsettled = self.window.grant(settled, limit).ok_or(Offence::OutOfTurn)?;
+                Message::Credit { unsettled }
+            }
+            Parsed::Lease(author, seconds) => Message::Lease { author, seconds },
+            Parsed::Sync { session, events, subscription, payload } => {
+                Message::Sync(SyncQuery { session, events, subscription, payload })
+            }
+            Parsed::SyncReply(session, payload) => Message::SyncReply { session, payload },
+            Parsed::EndOfReplay(subscription, refused) => {
+                Message::EndOfReplay { subscription, refused }
+            }
+            Parsed::Ignorable => Message::Nothing,
+        })
+    }
+
+    /// The first thing to say on a new link.
+    pub(crate) fn greet(&self, out: &mut Out<'_>) {
+        if out.config.upgrade {
+            out.send(self.id, self.dialect.marker(out.config));
+        }
+    }
+
+    pub(crate) fn subscribe(&self, out: &mut Out<'_>, request: &Request) {
+        if self.takes_subscriptions() {
+            out.send(self.id, request.0.clone());
+        }
+    }
+
+    pub(crate) fn unsubscribe(&self, out: &mut Out<'_>, name: &str) {
+        if self.takes_subscriptions() {
+            out.send(self.id, array::close(name));
+        }
+    }
+
+    pub(crate) fn want(&mut self, out: &mut Out<'_>, id: EventId) {
+        match self.batches() {
+            Some(batches) => batches.wants.push(id),
+            None => out.send(self.id, self.dialect.want(out.config, &id)),
+        }
+    }
+
+    /// Says that a WANT will get no answer, if the link has a word for that.
+    pub(crate) fn dont_have(&mut self, id: EventId) {
+        if let Some(batches) = self.batches() {
+            batches.missing.push(id);
+        }
+    }
+
+    /// Returns false if the subscriptions' names alone overflow a record.
+    pub(crate) fn offer<'n>(
+        &mut self,
+        out: &mut Out<'_>,
+        subscriptions: impl Iterator<Item = &'n str> + Clone,
+        event: &VerifiedEvent,
+        hops: u8,
+    ) -> bool {
+        if let Some(batches) = self.batches() {
+            batches.offers.push(compact::Offer::of(event, hops));
+            self.window.note_announced();
+            return true;
+        }
+        let (offer, config) = (Inventory::of(event, hops), out.config);
+        let record = match self.dialect {
+            Dialect::Array => array::inv(subscriptions, &offer),
+            Dialect::Envelope => out.shared_offer(offer, || config.envelope.inventory(&offer)),
+        };
+        let fits = self.dialect != Dialect::Array || record.len() <= array::MAX_RECORD_BYTES;
+        if fits {
+            out.send(self.id, record);
+        }
+        fits
+    }
+
+    /// Sends an event unasked. Returns false where that is not allowed, would stretch the hop
+    /// budget, or would exceed the peer's budget for pushes.
+    pub(crate) fn push(&mut self, out: &mut Out<'_>, event: &VerifiedEvent, hops: u8) -> bool {
+        let record = if let Some(session) = &mut self.session {
+            // Its budget is taken to be like ours, and half is left for the difference of the clocks.
+            let Rate { burst, per_second } = out.config.push_budget;
+            let rate = Rate { burst: burst / 2, per_second: per_second / 2 };
+            if !session.pushes_sent.try_spend(out.now, rate, event.size()) {
+                return false;
+            }
+            self.window.note_announced();
+            compact::push(hops, event)
+        } else if self.dialect.hops_of_push().is_some_and(|implied| hops >= implied) {
+            // Unaddressed, because the TypeScript client drops an addressed event that it did not ask for.
+            array::event(None, event)
+        } else {
+            return false;
+        };
+        out.send(self.id, record);
+        true
+    }
+
+    pub(crate) fn answer(&self, out: &mut Out<'_>, subscription: &str, event: &VerifiedEvent) {
+        let record = match self.session {
+            Some(_) => compact::answer(event),
+            None => self.dialect.answer(out.config, subscription, event),
+        };
+        out.send(self.id, record);
+    }
+
+    /// Asks for an author's events to be pushed. No time at all ends that.
+    pub(crate) fn lease(&self, out: &mut Out<'_>, author: &PublicKey, time: Duration) {
+        let seconds = u32::try_from(time.as_secs()).unwrap_or(u32::MAX);
+        self.say_if_upgraded(out, || compact::lease(author, seconds));
+    }
+
+    pub(crate) fn sync(&self, out: &mut Out<'_>, query: &SyncQuery<'_>) {
+        let SyncQuery { session, events, subscription, payload } = *query;
+        self.say_if_upgraded(out, || compact::sync(session, events, subscription, payload));
+    }
+
+    pub(crate) fn sync_reply(&self, out: &mut Out<'_>, session: u64, payload: &[u8]) {
+        self.say_if_upgraded(out, || compact::sync_reply(session, payload));
+    }
+
+    pub(crate) fn end_replay(&self, out: &mut Out<'_>, subscription: &str, refused: bool) {
+        self.say_if_upgraded(out, || compact::end_of_replay(subscription, refused));
+    }
+
+    /// Writes what this input has gathered.
+    pub(crate) fn flush(&mut self, out: &mut Out<'_>) {
+        let Some(batches) = self.session.as_mut().and_then(|s| s.batches.as_deref_mut()) else {
+            return;
+        };
+        let Batches { offers, wants, missing } = core::mem::take(batches);
+        wants.chunks(MAX_BATCH).for_each(|batch| out.send(self.id, compact::want(batch)));
+        offers.chunks(MAX_BATCH).for_each(|batch| out.send(self.id, compact::offer(batch)));
+        if !self.is_congested {
+            missing.chunks(MAX_BATCH).for_each(|ids| out.send(self.id, compact::dont_have(ids)));
+        }
+    }
+
+    /// Grants more credit if it is time to, given how many of the peer's offers wait and since when.
+    pub(crate) fn renew_credit(
+        &mut self,
+        out: &mut Out<'_>,
+        waiting: usize,
+        since: Option<Instant>,
+    ) {
+        if let Some(session) = self.session.as_mut().filter(|_| !self.is_congested)
+            && let Some((settled, limit)) =
+                session.credit.renew(out.now, out.config, waiting, since)
+        {
+            out.send(self.id, compact::credit(settled, limit));
+        }
+    }
+
+    pub(crate) fn next_deadline(
+        &self,
+        config: &Config,
+        offers_since: Option<Instant>,
+    ) -> Option<Instant> {
+        let session = self.session.as_ref().filter(|_| !self.is_congested)?;
+        session.credit.keepalive_at(config, offers_since)
+    }
+
+    fn batches(&mut self) -> Option<&mut Batches> {
+        Some(self.session.as_mut()?.batches.get_or_insert_default())
+    }
+
+    fn say_if_upgraded(&self, out: &mut Out<'_>, write: impl FnOnce() -> Bytes) {
+        if self.is_upgraded() {
+            out.send(self.id, write());
+        }
+    }
+}

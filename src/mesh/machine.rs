@@ -1,0 +1,176 @@
+//! The mesh's parts in one value, and what can be read from them.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::action::Action;
+use super::admit::{Admit, Verifier};
+use super::config::Config;
+use super::evidence::PeerBehaviorObservation;
+use super::exchange::Exchange;
+use super::input::Input;
+use super::interest::Interests;
+use super::out::Out;
+use super::peers::Peers;
+use super::snapshot::Snapshot;
+use super::spread::{Leases, Spread};
+use super::state::RetainedState;
+use super::step::Step;
+use super::tracker::Tracker;
+use crate::error::ConfigError;
+use crate::event::{UnverifiedEvent, VerifiedEvent};
+use crate::filter::SubscriptionStore;
+use crate::id::PeerId;
+use crate::machine::Machine;
+use crate::seed::Seed;
+use crate::time::{Clock, Instant, Now, earliest};
+
+/// Old entries are dropped in batches this far apart, to spare the driver a tick for each.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// One node of the mesh. See the [module](super) for its loop.
+#[derive(Clone, Debug)]
+pub struct Mesh {
+    config: Config,
+    clock: Clock,
+    peers: Peers,
+    interests: Interests,
+    tracker: Tracker,
+    admit: Admit,
+    spread: Spread,
+    leases: Leases,
+}
+
+impl Mesh {
+    /// A node with no links.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
+    pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
+        config.validate()?;
+        let (tables, ties) = (seed.salt("mesh tables"), seed.salt("mesh ties"));
+        Ok(Self {
+            clock: Clock::default(),
+            peers: Peers::new(tables),
+            spread: Spread::new(&config, seed, tables, ties)?,
+            interests: Interests::new(&config, tables)?,
+            tracker: Tracker::new(&config, tables, ties),
+            admit: Admit::new(tables),
+            leases: Leases::new(&config, tables),
+            config,
+        })
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// A peer's record as of the last input, or `None` if it never connected or is forgotten.
+    pub fn observation(&self, peer: PeerId) -> Option<PeerBehaviorObservation> {
+        Some(self.peers.evidence(self.peers.find(peer)?).observation(self.clock.latest()))
+    }
+
+    /// What connected peers have subscribed to.
+    pub fn subscriptions(&self) -> &SubscriptionStore {
+        self.spread.subscriptions()
+    }
+
+    /// The cache, oldest first.
+    pub fn cached_events(&self) -> impl Iterator<Item = &VerifiedEvent> {
+        self.spread.events().map(|(event, _)| event)
+    }
+
+    /// The cache and the delivered IDs. A node seeded with them delivers nothing twice.
+    pub fn export(&self) -> Snapshot {
+        Snapshot {
+            delivered: self.interests.delivered().collect(),
+            events: self.spread.events().map(|(event, hops)| (event.clone(), hops)).collect(),
+        }
+    }
+
+    /// The size of every table, in constant time.
+    pub fn retained_state(&self) -> RetainedState {
+        let mut state = RetainedState {
+            links: self.peers.connected(),
+            compact_links: self.peers.upgraded(),
+            departed_peers: self.peers.departed(),
+            pending_verdicts: self.admit.pending(),
+            ..RetainedState::default()
+        };
+        self.interests.count(self.clock.latest(), &mut state);
+        self.tracker.count(&mut state);
+        self.spread.count(&mut state);
+        self.leases.count(&mut state);
+        state
+    }
+
+    /// Rebuilds every cached count and checks every cap. For tests and fuzzers.
+    #[doc(hidden)]
+    pub fn check_invariants(&self) {
+        self.peers.check_invariants();
+        self.spread.check_invariants(&self.config);
+        let verdicts = self.tracker.check_invariants(|id| {
+            self.interests.is_done_with(id) || self.spread.find(id).is_some()
+        });
+        let state = self.retained_state();
+        assert!(verdicts <= state.pending_verdicts);
+        assert!(state.delivered_ids <= self.config.max_delivered_ids);
+        assert!(state.links <= self.config.max_peers);
+        assert!(state.departed_peers <= self.config.max_departed_peers);
+    }
+
+    /// Handles an input with the caller's way of verifying events.
+    pub(crate) fn handle_with(
+        &mut self,
+        verifier: Verifier<'_>,
+        now: Now,
+        input: Input,
+        out: &mut Vec<Action>,
+    ) {
+        self.exchange(verifier, now, out).handle(input);
+    }
+
+    /// Dismisses an event ahead of the input that brings it.
+    pub(crate) fn refuse(&mut self, now: Now, event: &VerifiedEvent) {
+        self.exchange(&UnverifiedEvent::verify, now, &mut Vec::new()).refuse(event.id());
+    }
+
+    pub(crate) fn has_links(&self) -> bool {
+        self.peers.connected() > 0
+    }
+
+    fn exchange<'a>(
+        &'a mut self,
+        verifier: Verifier<'a>,
+        now: Now,
+        out: &'a mut Vec<Action>,
+    ) -> Exchange<'a> {
+        let Self { config, clock, peers, interests, tracker, admit, spread, leases } = self;
+        let Now { monotonic: now, unix } = clock.advance(now);
+        let step = Step { now, unix, config, peers, out: Out::new(now, config, out) };
+        Exchange { step, verifier, interests, tracker, admit, spread, leases }
+    }
+}
+
+impl Machine for Mesh {
+    type Input = Input;
+    type Action = Action;
+
+    fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
+        self.handle_with(&UnverifiedEvent::verify, now, input, out);
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        let expiries =
+            [self.spread.next_expiry(), self.interests.next_expiry(), self.leases.next_expiry()];
+        earliest([
+            self.peers.next_deadline(),
+            self.tracker.next_deadline(),
+            self.admit.next_deadline(),
+            self.spread.next_deadline(self.peers.connected()),
+            earliest(expiries).map(|expiry| expiry + SWEEP_INTERVAL),
+        ])
+    }
+}

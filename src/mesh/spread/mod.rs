@@ -1,0 +1,607 @@
+//! Giving events to peers: the cache, what each peer subscribes to, who hears of an event, how
+//! fast, and who is served.
+
+mod cache;
+mod ends;
+mod fanout;
+mod flow;
+mod leases;
+mod marks;
+mod outbox;
+mod reconcile;
+mod replay;
+mod responder;
+mod scan;
+mod sender;
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::vec::Vec;
+
+use nostr::event::EventId;
+use nostr::filter::Filter;
+use nostr::key::PublicKey;
+use nostr::message::SubscriptionId;
+
+pub(crate) use self::cache::Seq;
+use self::cache::{Cache, Entry};
+use self::ends::End;
+pub use self::fanout::{Candidate, select_peers};
+use self::flow::{Flow, Stalls};
+pub(crate) use self::leases::{Delivery, Leases};
+use self::marks::Mark;
+use self::outbox::Outbox;
+use self::reconcile::bad_negentropy;
+use self::scan::{MAX_SNAPSHOTS, Scans};
+pub(crate) use self::sender::Origin;
+use self::sender::Sender;
+use super::action::{Action, GapCause, Offence};
+use super::config::Config;
+use super::evidence::MAX_SCORE;
+use super::input::LinkPolicy;
+use super::link::SyncQuery;
+use super::slot::{Peer, PerPeer, Tally};
+use super::state::RetainedState;
+use super::step::Step;
+use crate::error::ConfigError;
+use crate::event::VerifiedEvent;
+use crate::filter::{CompiledFilter, SubscribeError, SubscriptionStore};
+use crate::id::PeerId;
+use crate::seed::{Salt, Seed};
+use crate::time::{Instant, earliest};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Spread {
+    subscriptions: SubscriptionStore,
+    shelf: Shelf,
+    /// Events that the peers past the fanout have yet to hear of, and when they will.
+    deferred: VecDeque<(Instant, Seq)>,
+    flow: Flow,
+    tables: Salt,
+    tie_break: Salt,
+}
+
+/// What sending changes, apart from the subscriptions whose names it borrows meanwhile.
+#[derive(Clone, Debug)]
+struct Shelf {
+    cache: Cache,
+    audience: PerPeer<Listener>,
+    /// The sum of every [`Outbox::sizes`].
+    tally: Tally<6>,
+}
+
+/// All but `outbox` outlives a reconnect.
+#[derive(Clone, Debug)]
+struct Listener {
+    outbox: Option<Box<Outbox>>,
+    stalls: Stalls,
+    tally: Tally<6>,
+}
+
+/// One peer's subscriptions that match an event.
+type Matches<'a> = &'a [(PeerId, &'a SubscriptionId)];
+
+impl Shelf {
+    fn outbox(&mut self, peer: Peer) -> &mut Outbox {
+        self.audience[peer].outbox.as_mut().expect("the peer is connected")
+    }
+
+    fn scans(&self) -> Scans {
+        let [links, snapshots, ..] = self.tally.sizes();
+        Scans { links, snapshots }
+    }
+
+    fn recount(&mut self, peer: Peer) {
+        let Listener { outbox, tally, .. } = &mut self.audience[peer];
+        self.tally.update(tally, outbox.as_ref().map_or([0; 6], |outbox| outbox.sizes()));
+    }
+
+    /// Books the peer a turn. `None` if it is not connected.
+    fn to<'a, 's>(
+        &'a mut self,
+        step: &'a mut Step<'s>,
+        subscriptions: &'a SubscriptionStore,
+        peer: Peer,
+    ) -> Option<Sender<'a, 's>> {
+        step.peers.book_turn(peer);
+        let scans = self.scans();
+        let Listener { outbox, stalls, .. } = &mut self.audience[peer];
+        Some(Sender {
+            peer: step.peers.id(peer),
+            link: step.peers.link_mut(peer)?,
+            outbox: outbox.as_mut()?,
+            may_pin: stalls.may_pin(step.now),
+            scans,
+            subscriptions,
+            cache: &mut self.cache,
+            unix: step.unix,
+            out: &mut step.out,
+        })
+    }
+
+    fn tell(
+        &mut self,
+        step: &mut Step<'_>,
+        subscriptions: &SubscriptionStore,
+        (seq, entry): (Seq, &Entry),
+        matches: Matches<'_>,
+        origin: Origin,
+    ) {
+        if let Some(mut sender) = self.to(step, subscriptions, subscriber(step, matches)) {
+            sender.tell(seq, entry, matches.iter().map(|(_, name)| name.as_str()), origin);
+        }
+    }
+
+    fn offerable(&self, step: &Step<'_>, seq: Seq) -> Option<Entry> {
+        self.cache.get(seq).filter(|entry| entry.is_offerable(step.unix)).cloned()
+    }
+}
+
+fn subscriber(step: &Step<'_>, matches: Matches<'_>) -> Peer {
+    step.peers.find(matches[0].0).expect("a subscription ends with its link")
+}
+
+/// Links, and what their peers subscribe to.
+impl Spread {
+    pub(crate) fn new(
+        config: &Config,
+        seed: Seed,
+        tables: Salt,
+        tie_break: Salt,
+    ) -> Result<Self, ConfigError> {
+        let subscriptions =
+            SubscriptionStore::new(config.max_peers, config.subscriptions.clone(), seed)
+                .map_err(|error| error.within("subscriptions"))?;
+        let cache = Cache::new(config, tables);
+        let shelf = Shelf { cache, audience: PerPeer::default(), tally: Tally::ZERO };
+        Ok(Self {
+            subscriptions,
+            shelf,
+            deferred: VecDeque::new(),
+            flow: Flow::default(),
+            tables,
+            tie_break,
+        })
+    }
+
+    pub(crate) fn subscriptions(&self) -> &SubscriptionStore {
+        &self.subscriptions
+    }
+
+    pub(crate) fn connect(&mut self, now: Instant, peer: Peer) {
+        let new = || Listener { outbox: None, stalls: Stalls::default(), tally: Tally::ZERO };
+        let listener = self.shelf.audience.get_or_insert_with(peer, new);
+        listener.outbox = Some(Box::new(Outbox::new(listener.stalls.may_pin(now))));
+    }
+
+    pub(crate) fn disconnect(&mut self, step: &mut Step<'_>, peer: Peer) {
+        let outbox = self.shelf.audience[peer].outbox.take().expect("the peer is connected");
+        self.subscriptions.remove_peer(step.peers.id(peer));
+        step.gap(peer, outbox.close(&mut self.shelf.cache), GapCause::LinkDown);
+    }
+
+    pub(crate) fn forget(&mut self, peer: Peer) {
+        self.shelf.recount(peer);
+        self.shelf.audience.remove(peer);
+    }
+
+    pub(crate) fn set_policy(&mut self, peer: Peer, policy: &LinkPolicy) {
+        let outbox = self.shelf.outbox(peer);
+        (outbox.priority, outbox.outside_score, outbox.push) =
+            (policy.priority, policy.score, policy.push);
+    }
+
+    /// New events do not wait.
+    pub(crate) fn delay_replays(&mut self, peer: Peer, until: Instant) {
+        self.shelf.outbox(peer).replays.wait_until(until);
+    }
+
+    pub(crate) fn upgrade(&mut self, step: &Step<'_>, peer: Peer) {
+        let extras = self.shelf.outbox(peer).upgrade(self.tables);
+        if step.peers.link(peer).is_some_and(|link| !link.takes_subscriptions()) {
+            // Its one subscription opened with the link.
+            extras.ends.open("", End::AfterReplay);
+        }
+    }
+
+    pub(crate) fn subscribe(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: Peer,
+        name: &str,
+        filters: Vec<Filter>,
+    ) {
+        let id = step.peers.id(peer);
+        // Deployed clients may send the same REQ twice on one stream.
+        let is_same = |open: &[CompiledFilter]| {
+            open.len() == filters.len()
+                && open.iter().zip(&filters).all(|(open, new)| *open == CompiledFilter::new(new))
+        };
+        if self.subscriptions.get(id, name).is_some_and(is_same) {
+            return;
+        }
+        let result = self.subscriptions.subscribe(id, SubscriptionId::new(name), &filters);
+        let is_nameless = result == Err(SubscribeError::IdTooLong);
+        let subscription = SubscriptionId::new(if is_nameless { "" } else { name });
+        step.out.emit(Action::PeerSubscribed { peer: id, subscription, filters, result });
+        if result.is_ok() {
+            self.start_replay(step, peer, name);
+        } else if !is_nameless {
+            // The peer takes the old filters to be gone, and would charge us for their events.
+            self.unsubscribe(step, peer, name);
+            step.say(peer, |link, out| {
+                if !link.is_congested() {
+                    link.end_replay(out, name, true);
+                }
+            });
+        }
+    }
+
+    fn start_replay(&mut self, step: &mut Step<'_>, peer: Peer, name: &str) {
+        let end = if step.config.hold_replays { End::Held } else { End::AfterReplay };
+        let filters = self.subscriptions.get(step.peers.id(peer), name).unwrap_or_default();
+        if let Some(Sender { link, outbox, cache, .. }) =
+            self.shelf.to(step, &self.subscriptions, peer)
+        {
+            link.note_subscription(filters);
+            outbox.start_replay(cache, name);
+            outbox.extras.iter_mut().for_each(|extras| extras.ends.open(name, end));
+        }
+    }
+
+    pub(crate) fn unsubscribe(&mut self, step: &mut Step<'_>, peer: Peer, name: &str) {
+        step.peers.book_turn(peer);
+        self.subscriptions.unsubscribe(step.peers.id(peer), &SubscriptionId::new(name));
+        let outbox = self.shelf.outbox(peer);
+        outbox.replays.cancel(name);
+        outbox.extras.iter_mut().for_each(|extras| extras.ends.cancel(name));
+    }
+
+    /// The embedder has nothing more to offer under a peer's subscription.
+    pub(crate) fn release_replay(&mut self, peer: Peer, name: &str) {
+        if let Some(extras) =
+            self.shelf.audience[peer].outbox.as_mut().and_then(|o| o.extras.as_mut())
+        {
+            extras.ends.release(name);
+        }
+    }
+
+    pub(crate) fn on_credit(&mut self, now: Instant, peer: Peer, unsettled: u64) {
+        let Listener { outbox, stalls, .. } = &mut self.shelf.audience[peer];
+        if let Some(outbox) = outbox {
+            outbox.on_credit(&mut self.shelf.cache, now, unsettled, stalls.may_pin(now));
+        }
+    }
+
+    pub(crate) fn on_lease(
+        &mut self,
+        step: &Step<'_>,
+        peer: Peer,
+        author: PublicKey,
+        seconds: u32,
+    ) {
+        self.shelf.outbox(peer).extras().lessees.set(step.now, step.config, author, seconds);
+    }
+
+    pub(crate) fn on_sync(&mut self, peer: Peer, query: &SyncQuery<'_>) -> Result<(), Offence> {
+        let cached = 0..self.shelf.cache.next_seq();
+        self.shelf.outbox(peer).extras().responder.on_query(cached, query)
+    }
+
+    pub(crate) fn on_sync_reply(
+        &mut self,
+        peer: Peer,
+        session: u64,
+        reply: &[u8],
+    ) -> Result<(), Offence> {
+        let outbox = self.shelf.audience[peer].outbox.as_mut().expect("the peer is connected");
+        outbox.replays.on_sync_reply(&self.shelf.cache, session, reply)
+    }
+
+    /// The peer has ended its replay for a subscription of ours.
+    pub(crate) fn on_end_of_replay(&mut self, peer: Peer, name: &str) {
+        self.shelf.outbox(peer).extras().responder.finish(name);
+    }
+}
+
+/// Events.
+impl Spread {
+    pub(crate) fn find(&self, id: &EventId) -> Option<Seq> {
+        self.shelf.cache.find(id)
+    }
+
+    pub(crate) fn event(&self, id: &EventId) -> Option<&VerifiedEvent> {
+        Some(&self.shelf.cache.get(self.find(id)?)?.event)
+    }
+
+    /// Oldest first, each with its hop budget.
+    pub(crate) fn events(&self) -> impl Iterator<Item = (&VerifiedEvent, u8)> {
+        self.shelf.cache.iter().map(|(_, entry)| (&entry.event, entry.hops))
+    }
+
+    /// Whether there is room to publish an event. A refusal books a `Ready`.
+    pub(crate) fn admits(&mut self, event: &VerifiedEvent) -> bool {
+        self.find(&event.id()).is_some() || self.flow.admits(&self.shelf.cache, event.size())
+    }
+
+    /// Caches an event and tells nobody.
+    pub(crate) fn keep(&mut self, now: Instant, event: VerifiedEvent, hops: u8) -> Seq {
+        self.shelf.cache.insert(now, event, hops)
+    }
+
+    /// Raises an event's hop budget on the word of an offer that `is_truthful`. Otherwise whoever
+    /// served first could stop the event here, by giving it a single hop.
+    pub(crate) fn raise_hops(
+        &mut self,
+        step: &mut Step<'_>,
+        seq: Seq,
+        hops: u8,
+        is_truthful: impl FnOnce(&VerifiedEvent) -> bool,
+    ) {
+        let Some(entry) = self.shelf.cache.get_mut(seq) else { return };
+        if hops > entry.hops && is_truthful(&entry.event) {
+            let was_stopped = core::mem::replace(&mut entry.hops, hops) == 0;
+            if was_stopped {
+                self.tell(step, seq, Origin::Peer);
+            }
+        }
+    }
+
+    /// Notes that the peer has the event, so that it is not offered there.
+    pub(crate) fn note_has(&mut self, step: &mut Step<'_>, peer: Peer, seq: Seq) {
+        let Some(outbox) = &mut self.shelf.audience[peer].outbox else { return };
+        outbox.note_has(&mut self.shelf.cache, step.now, seq);
+        // Most offers are duplicates, and need no turn unless they make room for something.
+        if outbox.has_work() {
+            step.peers.book_turn(peer);
+        } else {
+            self.shelf.recount(peer);
+        }
+    }
+
+    pub(crate) fn serve(&mut self, step: &mut Step<'_>, peer: Peer, seq: Seq) {
+        if let Some(mut sender) = self.shelf.to(step, &self.subscriptions, peer) {
+            sender.serve(seq);
+        }
+    }
+
+    pub(crate) fn tell_again(&mut self, step: &mut Step<'_>, peer: Peer, seq: Seq) {
+        if let Some(mut sender) = self.shelf.to(step, &self.subscriptions, peer) {
+            sender.tell_again(seq);
+        }
+    }
+
+    /// Tells the best `fanout` interested peers now, and the others shortly.
+    pub(crate) fn tell(&mut self, step: &mut Step<'_>, seq: Seq, origin: Origin) {
+        if !self.tell_fanout(step, seq, origin) {
+            return;
+        }
+        // Republishing must not grow the queue without end.
+        if self.deferred.len() >= step.config.max_cached_events {
+            return self.tell_everyone(step, seq);
+        }
+        self.shelf.cache.pin(seq);
+        self.deferred.push_back((step.now + step.config.fanout_delay, seq));
+    }
+
+    /// Tells the lessees and the best `fanout` of the others, and returns whether any are left.
+    fn tell_fanout(&mut self, step: &mut Step<'_>, seq: Seq, origin: Origin) -> bool {
+        let Self { subscriptions, shelf, tie_break, .. } = self;
+        let Some(entry) = shelf.offerable(step, seq) else { return false };
+        let matches = subscriptions.matches(&entry.event);
+        let by_peer = || matches.chunk_by(|a, b| a.0 == b.0);
+        let all_fit = by_peer().count() <= step.config.fanout;
+        for matches in by_peer() {
+            if all_fit || shelf.outbox(subscriber(step, matches)).has_lease(step.now, &entry.event)
+            {
+                shelf.tell(step, subscriptions, (seq, &entry), matches, origin);
+            }
+        }
+        if all_fit {
+            return false;
+        }
+        let of_event = tie_break.mix(0, entry.event.id().as_bytes());
+        let mut candidates = Vec::new();
+        for matches in by_peer() {
+            let (id, peer) = (matches[0].0, subscriber(step, matches));
+            let outbox = shelf.outbox(peer);
+            if !outbox.marks(seq).intersects(Mark::INFORMED) {
+                let score = score(step, peer, outbox.outside_score);
+                let tie_break = tie_break.mix(of_event ^ id.0, &[]);
+                candidates.push(Candidate {
+                    peer: id,
+                    priority: outbox.priority,
+                    score,
+                    tie_break,
+                });
+            }
+        }
+        let interested = candidates.len();
+        let chosen =
+            select_peers(&mut candidates, step.config.fanout, step.config.unknown_peer_reserve);
+        for &Candidate { peer, .. } in chosen {
+            let from = matches.partition_point(|other| other.0 < peer);
+            let count = matches[from..].partition_point(|other| other.0 == peer);
+            shelf.tell(step, subscriptions, (seq, &entry), &matches[from..][..count], origin);
+        }
+        interested > chosen.len()
+    }
+
+    /// Tells every interested peer that has not heard of the event.
+    fn tell_everyone(&mut self, step: &mut Step<'_>, seq: Seq) {
+        let Some(entry) = self.shelf.offerable(step, seq) else { return };
+        for matches in self.subscriptions.matches(&entry.event).chunk_by(|a, b| a.0 == b.0) {
+            self.shelf.tell(step, &self.subscriptions, (seq, &entry), matches, Origin::Peer);
+        }
+    }
+}
+
+/// Our score of a peer and the embedder's together, if there is either.
+fn score(step: &Step<'_>, peer: Peer, outside: Option<i32>) -> Option<i32> {
+    let observation = step.peers.evidence(peer).observation(step.now);
+    let score = match (observation.is_known().then_some(observation.score), outside) {
+        (Some(ours), Some(theirs)) => Some(ours.saturating_add(theirs)),
+        (ours, theirs) => ours.or(theirs),
+    };
+    score.map(|score| score.clamp(-MAX_SCORE, MAX_SCORE))
+}
+
+/// Turns, timers and pressure.
+impl Spread {
+    /// Sends a slice of what waits for the peer.
+    pub(crate) fn take_turn(&mut self, step: &mut Step<'_>, peer: Peer) {
+        if self.shelf.outbox(peer).has_work()
+            && let Some(mut sender) = self.shelf.to(step, &self.subscriptions, peer)
+        {
+            sender.flush();
+        }
+    }
+
+    /// Closes the replays that have been offered in full.
+    pub(crate) fn end_replays(&mut self, step: &mut Step<'_>, peer: Peer) {
+        let outbox = self.shelf.outbox(peer);
+        step.say(peer, |link, out| outbox.send_ends(link, out));
+    }
+
+    /// Goes on with showing the peer which of our events `matches` a subscription of ours.
+    pub(crate) fn reconcile(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: Peer,
+        matches: impl FnMut(&str, &VerifiedEvent) -> bool,
+    ) {
+        let Some(Sender { peer: id, link, outbox, cache, scans, out, .. }) =
+            self.shelf.to(step, &self.subscriptions, peer)
+        else {
+            return;
+        };
+        let responder = &mut outbox.extras().responder;
+        if link.is_congested() {
+            return responder.expire(out.now);
+        }
+        match responder.work(out.now, cache, matches, out.config, scans) {
+            Ok(Some((session, reply))) => link.sync_reply(out, session, &reply),
+            Ok(None) => {}
+            Err(error) => step.charge(id, None, bad_negentropy(error)),
+        }
+    }
+
+    /// Returns when the peer next needs [`Self::expire_pins`] and a turn.
+    pub(crate) fn end_turn(&mut self, step: &Step<'_>, peer: Peer) -> Option<Instant> {
+        self.shelf.recount(peer);
+        let outbox = self.shelf.audience[peer].outbox.as_ref()?;
+        outbox.next_deadline(step.now, step.config, step.peers.link(peer)?)
+    }
+
+    pub(crate) fn expire_pins(&mut self, step: &mut Step<'_>, peer: Peer) {
+        if let Some(Sender { link, outbox, cache, out, .. }) =
+            self.shelf.to(step, &self.subscriptions, peer)
+        {
+            outbox.expire_pins(cache, out.now, out.config, link.window());
+        }
+    }
+
+    /// `offers_wait` says whether our own fetching is being held up.
+    pub(crate) fn tick(&mut self, step: &mut Step<'_>, offers_wait: bool) {
+        while let Some(&(_, seq)) = self.deferred.front().filter(|(due, _)| *due <= step.now) {
+            self.deferred.pop_front();
+            self.tell_everyone(step, seq);
+            self.shelf.cache.unpin(seq);
+        }
+        if self.next_stall_check(step.peers.connected()).is_some_and(|due| due <= step.now) {
+            self.charge_stalls(step, offers_wait);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self, links: usize) -> Option<Instant> {
+        earliest([self.deferred.front().map(|(due, _)| *due), self.next_stall_check(links)])
+    }
+
+    pub(crate) fn expire(&mut self, now: Instant) {
+        self.shelf.cache.expire(now);
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<Instant> {
+        self.shelf.cache.next_expiry()
+    }
+
+    /// Returns whether there is pressure, if that has changed.
+    pub(crate) fn update_pressure(
+        &mut self,
+        step: &mut Step<'_>,
+        offers_wait: bool,
+    ) -> Option<bool> {
+        let is_on = self.flow.needs_pressure(&self.shelf.cache);
+        let has_changed = is_on != self.flow.is_under_pressure();
+        if has_changed {
+            self.charge_stalls(step, offers_wait);
+            self.flow.set_pressure(step.now, is_on);
+        }
+        if self.flow.take_ready(&self.shelf.cache) {
+            step.out.emit(Action::Ready);
+        }
+        has_changed.then_some(is_on)
+    }
+
+    /// To be called before a link is added. The time in which one peer was alone is charged to nobody.
+    pub(crate) fn expect_company(&mut self, step: &Step<'_>) {
+        if step.peers.connected() <= 1 {
+            self.flow.take_stall(step.now);
+        }
+    }
+
+    /// One peer alone can keep no other waiting.
+    fn next_stall_check(&self, links: usize) -> Option<Instant> {
+        self.flow.next_stall_check().filter(|_| links > 1)
+    }
+
+    /// Charges the time under pressure to the peers that are furthest behind.
+    fn charge_stalls(&mut self, step: &mut Step<'_>, offers_wait: bool) {
+        let Some(stall) = self.flow.take_stall(step.now) else { return };
+        let Shelf { cache, audience, .. } = &mut self.shelf;
+        let pins = |peer: Peer| audience[peer].outbox.as_ref().map_or(0, |outbox| outbox.pins());
+        let most = step.peers.linked().map(pins).max().unwrap_or(0);
+        let behind = Vec::from_iter(step.peers.linked().filter(|&peer| pins(peer) > most / 2));
+        // If all are equally slow, none keeps another waiting, and the publisher can bear it.
+        if !(offers_wait || self.flow.has_refused()) || behind.len() == step.peers.connected() {
+            return;
+        }
+        for peer in behind {
+            step.peers.book_turn(peer);
+            let Listener { outbox, stalls, .. } = &mut audience[peer];
+            stalls.add(step.now, stall, step.config);
+            if let Some(outbox) = outbox.as_mut().filter(|_| !stalls.may_pin(step.now)) {
+                outbox.stop_pinning(cache);
+            }
+        }
+    }
+
+    pub(crate) fn count(&self, state: &mut RetainedState) {
+        let cache = &self.shelf.cache;
+        (state.cached_events, state.cached_event_bytes) = (cache.load().events, cache.load().bytes);
+        (state.pinned_events, state.deferred_announcements) =
+            (cache.pinned().events, self.deferred.len());
+        [
+            _,
+            state.reconciliations,
+            state.backlog,
+            state.replays,
+            state.leases_granted,
+            state.unanswered_offers,
+        ] = self.shelf.tally.sizes();
+        state.peer_subscriptions = self.subscriptions.stats();
+    }
+
+    pub(crate) fn check_invariants(&self, config: &Config) {
+        let outboxes = || self.shelf.audience.values().filter_map(|peer| peer.outbox.as_ref());
+        let mut pins = BTreeMap::new();
+        let mut pin = |seq| *pins.entry(seq).or_insert(0) += 1;
+        self.deferred.iter().for_each(|&(_, seq)| pin(seq));
+        outboxes().for_each(|outbox| outbox.check_invariants(config, &mut pin));
+        self.shelf.cache.check_invariants(&pins);
+        assert_eq!(self.shelf.tally, Tally::sum(outboxes().map(|outbox| outbox.sizes())));
+        assert!(self.shelf.scans().snapshots <= MAX_SNAPSHOTS + 1);
+        assert!(self.deferred.len() <= config.max_cached_events);
+        assert!(self.subscriptions.stats().peers <= outboxes().count());
+    }
+}

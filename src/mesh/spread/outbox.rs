@@ -1,0 +1,357 @@
+//! The sending half of one link: what waits for it, what it may yet ask for, and the pins that follow.
+//!
+//! An offer counts as answered when the peer asks for it, announces the event itself, asks for a later
+//! offer, or settles it with credit.
+
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use core::time::Duration;
+
+use super::cache::{Cache, Seq};
+use super::ends::Ends;
+use super::leases::Lessees;
+use super::marks::{Mark, Marks};
+use super::replay::Replays;
+use super::responder::Responder;
+use crate::bounded::Budget;
+use crate::event::VerifiedEvent;
+use crate::mesh::config::Config;
+use crate::mesh::link::{Link, Window};
+use crate::mesh::out::Out;
+use crate::seed::Salt;
+use crate::time::{Instant, earliest};
+
+/// The pause between two slices of a long flush, in which the driver can report congestion.
+const SLICE_INTERVAL: Duration = Duration::from_millis(1);
+/// The pause between two queued frames for a peer with a narrow window.
+const NARROW_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Debug)]
+pub(super) struct Outbox {
+    /// From the link's policy.
+    pub(super) priority: i32,
+    pub(super) outside_score: Option<i32>,
+    pub(super) push: bool,
+    pub(super) extras: Option<Box<Extras>>,
+    marks: Marks,
+    /// Frames, and then offers, that wait for the link.
+    pub(super) owed: VecDeque<Seq>,
+    pub(super) unsent: VecDeque<Seq>,
+    pub(super) replays: Replays,
+    pub(super) repeat_budget: Budget,
+    /// Offers in the order sent. One that has lost its `AWAITED` mark stays until it is the oldest.
+    offered: VecDeque<(Seq, Instant)>,
+    next_owed_at: Instant,
+    /// Whether the marks that hold an event also pin it.
+    is_pinning: bool,
+    /// Since when we have been holding events for the peer with no sign of progress.
+    waiting_since: Instant,
+}
+
+/// What only an upgraded link has.
+#[derive(Clone, Debug)]
+pub(super) struct Extras {
+    pub(super) ends: Ends,
+    pub(super) lessees: Lessees,
+    pub(super) responder: Responder,
+}
+
+impl Outbox {
+    pub(super) fn new(is_pinning: bool) -> Self {
+        Self {
+            priority: 0,
+            outside_score: None,
+            push: false,
+            extras: None,
+            marks: Marks::default(),
+            owed: VecDeque::new(),
+            unsent: VecDeque::new(),
+            replays: Replays::default(),
+            repeat_budget: Budget::default(),
+            offered: VecDeque::new(),
+
+            next_owed_at: Instant::ZERO,
+            is_pinning,
+            waiting_since: Instant::ZERO,
+        }
+    }
+
+    pub(super) fn upgrade(&mut self, salt: Salt) -> &mut Extras {
+        self.replays.wait_until(Instant::ZERO);
+        let (ends, responder) = Default::default();
+        self.extras.insert(Box::new(Extras { ends, lessees: Lessees::new(salt), responder }))
+    }
+
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        self.extras.as_mut().expect("only an upgraded link has a word for this")
+    }
+
+    /// Whether the peer has asked for this author's events to be pushed.
+    pub(super) fn has_lease(&self, now: Instant, event: &VerifiedEvent) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.lessees.covers(now, &event.author()))
+    }
+
+    pub(super) fn wants_push(&self, now: Instant, event: &VerifiedEvent) -> bool {
+        self.push || self.has_lease(now, event)
+    }
+
+    /// Whether it reads the cache, the copies of the cache's IDs that it holds, and the sizes of its
+    /// backlog, replays, leases and unanswered offers.
+    pub(super) fn sizes(&self) -> [usize; 6] {
+        let extras = self.extras.as_ref();
+        let (responds, leases) =
+            extras.map_or((false, 0), |e| (e.responder.is_active(), e.lessees.len()));
+        let scans = usize::from(responds || self.replays.len() > 0);
+        let snapshots = usize::from(self.replays.holds_snapshot()) + usize::from(responds);
+        [scans, snapshots, self.backlog(), self.replays.len(), leases, self.unanswered()]
+    }
+
+    /// Releases every pin, and returns how many events were still to be sent.
+    pub(super) fn close(mut self, cache: &mut Cache) -> usize {
+        self.set_pinning(cache, false);
+        self.backlog()
+    }
+
+    /// About how many events it pins.
+    pub(super) fn pins(&self) -> usize {
+        if self.is_pinning { self.held() } else { 0 }
+    }
+
+    /// Whether anything waits to be sent.
+    pub(super) fn has_work(&self) -> bool {
+        !self.owed.is_empty() || !self.unsent.is_empty() || self.replays.due().is_some()
+    }
+
+    pub(super) fn marks(&self, seq: Seq) -> Mark {
+        self.marks.get(seq)
+    }
+
+    /// Changes an event's marks and keeps its pin in step. Returns the marks that it had.
+    pub(super) fn mark(&mut self, cache: &mut Cache, seq: Seq, add: Mark, remove: Mark) -> Mark {
+        let mark = self.marks.get_mut(cache, seq);
+        let before = *mark;
+        *mark = before.difference(remove).union(add);
+        match (before.intersects(Mark::HELD), mark.intersects(Mark::HELD)) {
+            (false, true) if self.is_pinning => cache.pin(seq),
+            (true, false) if self.is_pinning => cache.unpin(seq),
+            _ => {}
+        }
+        before
+    }
+
+    /// To be called before anything is added to a queue.
+    pub(super) fn start_holding(&mut self, now: Instant, window: &mut Window) {
+        if self.held() == 0 {
+            self.waiting_since = now;
+            window.reset();
+        }
+    }
+
+    pub(super) fn note_progress(&mut self, now: Instant) {
+        self.waiting_since = now;
+    }
+
+    /// Whether another offer may go out.
+    pub(super) fn may_offer(&self, now: Instant, link: &mut Link) -> bool {
+        !link.is_congested() && link.window_mut().is_open(now, &self.offered)
+    }
+
+    /// The next queued frame, unless it has to wait its turn.
+    pub(super) fn pop_owed(&mut self, now: Instant, window: &Window) -> Option<Seq> {
+        let seq = (now >= self.next_owed_at).then(|| self.owed.pop_front())??;
+        if window.is_narrow() {
+            self.next_owed_at = now + NARROW_INTERVAL;
+        }
+        Some(seq)
+    }
+
+    /// Any credit shows that the peer is still working through our offers, however slowly.
+    pub(super) fn on_credit(
+        &mut self,
+        cache: &mut Cache,
+        now: Instant,
+        unsettled: u64,
+        may_pin: bool,
+    ) {
+        while self.offered.len() as u64 > unsettled {
+            self.pop_offered(cache);
+        }
+        self.set_pinning(cache, may_pin);
+        self.waiting_since = now;
+    }
+
+    pub(super) fn note_offered(
+        &mut self,
+        cache: &mut Cache,
+        now: Instant,
+        config: &Config,
+        window: &mut Window,
+        seq: Seq,
+    ) {
+        while let Some(&(_, offered_at)) = self.offered.front()
+            && (self.offered.len() >= config.max_backlog
+                || !self.is_pinning && offered_at + config.pin_timeout <= now)
+        {
+            self.pop_offered(cache);
+        }
+        self.start_holding(now, window);
+        if !self.mark(cache, seq, Mark::TOLD | Mark::AWAITED, Mark::UNSENT).contains(Mark::AWAITED)
+        {
+            self.offered.push_back((seq, now));
+        }
+    }
+
+    /// The peer has asked for `seq`, so it needs none of the offers before that one.
+    pub(super) fn note_wanted(
+        &mut self,
+        cache: &mut Cache,
+        now: Instant,
+        window: &mut Window,
+        seq: Seq,
+        may_pin: bool,
+    ) {
+        if self.marks(seq).contains(Mark::AWAITED) {
+            while self.pop_offered(cache).is_some_and(|popped| popped != seq) {}
+            self.drop_answered(cache);
+            self.waiting_since = now;
+            window.reset();
+        }
+        if may_pin && !self.is_pinning {
+            self.set_pinning(cache, true);
+            self.waiting_since = now;
+        }
+    }
+
+    pub(super) fn note_has(&mut self, cache: &mut Cache, now: Instant, seq: Seq) {
+        let before = self.mark(cache, seq, Mark::HAS, Mark::AWAITED | Mark::UNSENT);
+        if before.contains(Mark::AWAITED) && self.drop_answered(cache) {
+            self.waiting_since = now;
+        }
+    }
+
+    /// A new subscription is offered the cache, whatever the peer heard under its other ones.
+    pub(super) fn start_replay(&mut self, cache: &Cache, subscription: &str) {
+        self.marks.forget_told();
+        self.replays.start(subscription, cache);
+    }
+
+    /// Closes each replay whose every match has been offered.
+    pub(super) fn send_ends(&mut self, link: &Link, out: &mut Out<'_>) {
+        let Some(extras) = &mut self.extras else { return };
+        extras.lessees.expire(out.now);
+        if link.is_congested() {
+            return;
+        }
+        let has_replayed = |name: &str| self.unsent.is_empty() && !self.replays.contains(name);
+        for (name, _) in extras.ends.take_due(has_replayed) {
+            link.end_replay(out, &name, false);
+        }
+    }
+
+    pub(super) fn expire_pins(
+        &mut self,
+        cache: &mut Cache,
+        now: Instant,
+        config: &Config,
+        window: &Window,
+    ) {
+        if self.pin_deadline(config).is_some_and(|deadline| deadline <= now) {
+            if self.backlog() == 0 && window.excuses_silence(self.offered.len()) {
+                while self.pop_offered(cache).is_some() {}
+            } else {
+                self.stop_pinning(cache);
+            }
+        }
+        while !self.is_pinning
+            && self.offered.front().is_some_and(|(_, at)| *at + config.pin_timeout <= now)
+        {
+            self.pop_offered(cache);
+        }
+    }
+
+    pub(super) fn stop_pinning(&mut self, cache: &mut Cache) {
+        self.set_pinning(cache, false);
+    }
+
+    pub(super) fn next_deadline(
+        &self,
+        now: Instant,
+        config: &Config,
+        link: &Link,
+    ) -> Option<Instant> {
+        let next_slice = now + SLICE_INTERVAL;
+        let offers_due = if self.unsent.is_empty() { self.replays.due() } else { Some(now) };
+        let sending = match offers_due {
+            _ if link.is_congested() => None,
+            _ if !self.owed.is_empty() => Some(next_slice.max(self.next_owed_at)),
+            due => due.and_then(|due| {
+                Some(due.max(next_slice).max(link.window().opens_at(now, &self.offered)?))
+            }),
+        };
+        let stale = self.offered.back().filter(|_| !self.is_pinning);
+        let stale = stale.map(|(_, at)| (*at + config.pin_timeout).max(next_slice));
+        let extras = self.extras.as_ref().and_then(|extras| {
+            earliest([
+                extras.responder.next_deadline(now, link.is_congested()),
+                extras.lessees.next_expiry(),
+            ])
+        });
+        earliest([sending, self.pin_deadline(config), stale, extras])
+    }
+
+    fn pin_deadline(&self, config: &Config) -> Option<Instant> {
+        (self.pins() > 0).then(|| self.waiting_since + config.pin_timeout)
+    }
+
+    fn held(&self) -> usize {
+        self.backlog() + self.offered.len()
+    }
+
+    fn set_pinning(&mut self, cache: &mut Cache, is_pinning: bool) {
+        if core::mem::replace(&mut self.is_pinning, is_pinning) != is_pinning {
+            let change = if is_pinning { Cache::pin } else { Cache::unpin };
+            self.marks.held().for_each(|seq| change(cache, seq));
+        }
+    }
+
+    fn pop_offered(&mut self, cache: &mut Cache) -> Option<Seq> {
+        let (seq, _) = self.offered.pop_front()?;
+        self.mark(cache, seq, Mark::empty(), Mark::AWAITED);
+        Some(seq)
+    }
+
+    /// Drops the answered offers at the front, and returns whether there were any.
+    fn drop_answered(&mut self, cache: &mut Cache) -> bool {
+        let before = self.offered.len();
+        while self.offered.front().is_some_and(|&(seq, _)| !self.marks(seq).contains(Mark::AWAITED))
+        {
+            self.pop_offered(cache);
+        }
+        self.offered.len() < before
+    }
+
+    pub(super) fn unanswered(&self) -> usize {
+        self.offered.len()
+    }
+
+    pub(super) fn backlog(&self) -> usize {
+        self.owed.len() + self.unsent.len()
+    }
+
+    /// Calls `pin` for each event that this link should be pinning.
+    pub(super) fn check_invariants(&self, config: &Config, pin: &mut impl FnMut(Seq)) {
+        let offered = self.offered.iter().map(|(seq, _)| seq);
+        let queued: alloc::collections::BTreeSet<_> =
+            offered.chain(&self.owed).chain(&self.unsent).collect();
+        for seq in self.marks.held() {
+            assert!(queued.contains(&seq), "an event is held by no queue");
+            if self.is_pinning {
+                pin(seq);
+            }
+        }
+        assert!(
+            self.offered.len().max(self.owed.len()).max(self.unsent.len()) <= config.max_backlog
+        );
+        assert!(self.replays.len() <= config.subscriptions.max_subscriptions_per_peer);
+    }
+}

@@ -1,0 +1,226 @@
+//! Writing offers and frames to one link, as fast as it takes them.
+
+use nostr::message::SubscriptionId;
+use nostr::types::Timestamp;
+use smallvec::SmallVec;
+
+use super::cache::{Cache, Entry, Seq};
+use super::marks::Mark;
+use super::outbox::Outbox;
+use super::replay::{Context, Progress};
+use super::scan::{SLICE_EVENTS, Scans};
+use crate::filter::SubscriptionStore;
+use crate::id::PeerId;
+use crate::mesh::action::GapCause;
+use crate::mesh::link::Link;
+use crate::mesh::out::Out;
+
+/// One turn writes about this many bytes.
+const SLICE_BYTES: usize = 256 * 1024;
+
+/// Where an event came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// No peer can have it yet, so a push costs no duplicate.
+    Here,
+    Peer,
+}
+
+pub(super) struct Sender<'a, 'o> {
+    pub(super) peer: PeerId,
+    pub(super) link: &'a mut Link,
+    pub(super) outbox: &'a mut Outbox,
+    pub(super) may_pin: bool,
+    pub(super) scans: Scans,
+    pub(super) subscriptions: &'a SubscriptionStore,
+    pub(super) cache: &'a mut Cache,
+    pub(super) unix: Timestamp,
+    pub(super) out: &'a mut Out<'o>,
+}
+
+impl Sender<'_, '_> {
+    /// Tells the peer of a new event, now or when the link has room.
+    pub(super) fn tell<'n>(
+        &mut self,
+        seq: Seq,
+        entry: &Entry,
+        names: impl Iterator<Item = &'n str> + Clone,
+        origin: Origin,
+    ) {
+        if self.outbox.marks(seq).intersects(Mark::INFORMED) {
+            return;
+        }
+        if self.outbox.unsent.is_empty() && self.outbox.may_offer(self.out.now, self.link) {
+            self.announce(seq, entry, names, Some(origin));
+        } else {
+            self.enqueue(seq, Mark::UNSENT);
+        }
+    }
+
+    /// Tells the peer if it is interested, even if it has heard of the event before.
+    pub(super) fn tell_again(&mut self, seq: Seq) {
+        if !self.mark(seq, Mark::empty(), Mark::HAS | Mark::TOLD).contains(Mark::UNSENT) {
+            self.enqueue(seq, Mark::UNSENT);
+        }
+    }
+
+    /// Answers a WANT. Only a busy link delays the first answer, and repeats spend a budget.
+    pub(super) fn serve(&mut self, seq: Seq) {
+        let (now, outbox) = (self.out.now, &mut *self.outbox);
+        let is_free = !self.link.is_congested()
+            && outbox.owed.is_empty()
+            && !self.link.window().is_overextended(outbox.unanswered())
+            && self.out.sent_bytes() < SLICE_BYTES;
+        let is_repeat = outbox.marks(seq).contains(Mark::SERVED);
+        outbox.note_wanted(
+            self.cache,
+            now,
+            self.link.window_mut(),
+            seq,
+            self.may_pin && !is_repeat,
+        );
+        if outbox.marks(seq).contains(Mark::OWED) {
+            return;
+        }
+        if is_repeat {
+            let bytes = self.cache.get(seq).map_or(0, |entry| entry.event.size());
+            if self.link.is_congested()
+                || !outbox.repeat_budget.try_spend(now, self.out.config.repeat_budget, bytes)
+            {
+                return;
+            }
+        }
+        if is_free {
+            self.send_frame(seq);
+        } else {
+            self.enqueue(seq, Mark::OWED);
+        }
+    }
+
+    /// Sends one slice of what is waiting: frames, then new offers, then replays.
+    pub(super) fn flush(&mut self) {
+        let (now, enough) = (self.out.now, self.out.sent_bytes() + SLICE_BYTES);
+        let mut evicted = 0;
+        for _ in 0..SLICE_EVENTS {
+            if self.link.is_congested() || self.out.sent_bytes() >= enough {
+                break;
+            }
+            let outbox = &mut *self.outbox;
+            if let Some(seq) = outbox.pop_owed(now, self.link.window()) {
+                outbox.note_progress(now);
+                self.mark(seq, Mark::empty(), Mark::OWED);
+                evicted += usize::from(!self.send_frame(seq));
+            } else if !outbox.owed.is_empty()
+                || !outbox.has_work()
+                || !outbox.may_offer(now, self.link)
+            {
+                break;
+            } else if let Some(&seq) = outbox.unsent.front() {
+                // It stays queued meanwhile, so that the wait for this peer does not start afresh.
+                evicted += usize::from(!self.offer_cached(seq, Some(Origin::Peer)));
+                self.outbox.unsent.pop_front();
+                self.mark(seq, Mark::empty(), Mark::UNSENT);
+            } else {
+                let Self { peer, subscriptions, scans, unix, .. } = *self;
+                let (cache, link) = (&*self.cache, &*self.link);
+                let context = Context { peer, cache, subscriptions, link, scans, unix };
+                match outbox.replays.advance(self.out, &context) {
+                    Progress::Offer(seq) => _ = self.offer_cached(seq, None),
+                    Progress::Continued => {}
+                    Progress::Paused => break,
+                }
+            }
+        }
+        self.out.gap(self.peer, evicted, GapCause::Evicted);
+    }
+
+    fn mark(&mut self, seq: Seq, add: Mark, remove: Mark) -> Mark {
+        self.outbox.mark(self.cache, seq, add, remove)
+    }
+
+    /// Adds to the backlog that `reason` stands for. A full one loses its oldest entry.
+    fn enqueue(&mut self, seq: Seq, reason: Mark) {
+        let outbox = &mut *self.outbox;
+        outbox.start_holding(self.out.now, self.link.window_mut());
+        let queue = if reason == Mark::OWED { &mut outbox.owed } else { &mut outbox.unsent };
+        let dropped =
+            if queue.len() >= self.out.config.max_backlog { queue.pop_front() } else { None };
+        queue.push_back(seq);
+        if let Some(oldest) = dropped
+            && !self.mark(oldest, Mark::empty(), reason).contains(Mark::HAS)
+        {
+            self.out.gap(self.peer, 1, GapCause::BacklogFull);
+        }
+        self.mark(seq, reason, Mark::empty());
+    }
+
+    /// Offers an event if the peer still wants it. Returns false if it has left the cache.
+    fn offer_cached(&mut self, seq: Seq, news: Option<Origin>) -> bool {
+        if self.outbox.marks(seq).intersects(Mark::HAS | Mark::TOLD) {
+            return true;
+        }
+        let Some(entry) = self.cache.get(seq).cloned() else { return false };
+        let matches = self.subscriptions.peer_matches(self.peer, &entry.event);
+        let names: SmallVec<[&str; 4]> = matches.map(SubscriptionId::as_str).collect();
+        if !names.is_empty() && entry.is_offerable(self.unix) {
+            self.announce(seq, &entry, names.iter().copied(), news);
+        }
+        true
+    }
+
+    /// Writes the offer or push. Only `news` is pushed, never a replay.
+    fn announce<'n>(
+        &mut self,
+        seq: Seq,
+        Entry { event, hops, .. }: &Entry,
+        names: impl Iterator<Item = &'n str> + Clone,
+        news: Option<Origin>,
+    ) {
+        let (now, config) = (self.out.now, self.out.config);
+        // A peer charges us for an offer that we cannot serve.
+        if !names.clone().all(|name| self.link.fits(config, name, event.size())) {
+            return self.withhold(seq);
+        }
+        let wants_push = news.is_some() && self.outbox.wants_push(now, event);
+        if self.link.is_upgraded() {
+            self.outbox.note_offered(self.cache, now, config, self.link.window_mut(), seq);
+            // A push stays pinned until credit comes, which a small cache cannot wait for. An offer draws a WANT.
+            let has_slack = self.cache.pinned().events <= config.max_cached_events / 4
+                && self.cache.pinned().bytes <= config.max_cached_bytes / 4;
+            let may_push = has_slack && (wants_push || news == Some(Origin::Here));
+            if !(may_push && self.link.push(self.out, event, *hops)) {
+                self.link.offer(self.out, names, event, *hops);
+            }
+        } else if wants_push && self.link.push(self.out, event, *hops) {
+            self.mark(seq, Mark::TOLD, Mark::empty());
+            self.outbox.note_progress(now);
+        } else if self.link.offer(self.out, names, event, *hops) {
+            self.outbox.note_offered(self.cache, now, config, self.link.window_mut(), seq);
+        } else {
+            self.withhold(seq);
+        }
+    }
+
+    /// Serves an event if the peer could have been offered it. Returns false if it has left the cache.
+    fn send_frame(&mut self, seq: Seq) -> bool {
+        let Some(Entry { event, .. }) = self.cache.get(seq) else { return false };
+        let name = self.subscriptions.oldest_match(self.peer, event);
+        match name.filter(|_| !event.is_expired(self.unix)) {
+            Some(name) if self.link.fits(self.out.config, name, event.size()) => {
+                self.link.answer(self.out, name, event);
+                self.mark(seq, Mark::SERVED | Mark::TOLD, Mark::empty());
+            }
+            Some(_) => {
+                self.link.dont_have(event.id());
+                self.withhold(seq);
+            }
+            None => self.link.dont_have(event.id()),
+        }
+        true
+    }
+
+    fn withhold(&mut self, seq: Seq) {
+        self.mark(seq, Mark::TOLD, Mark::empty());
+        self.out.gap(self.peer, 1, GapCause::TooLargeToSend);
+    }
+}

@@ -1,0 +1,622 @@
+//! Whom to ask for which event. It knows no codec and no cache.
+//!
+//! One provider is asked at a time, so that a payload crosses a link once: the best by rank, then
+//! the least asked, then one that joins the present route, then by a salted hash.
+//!
+//! An offer lives in two places. The event's [`Fetch`] lists it, to choose whom to ask. Its sender
+//! owns it, in the link's [`Intake`] until it is asked and in the peer's [`Ledger`] from then on,
+//! so quotas and expiry are per peer and one peer's flood cannot push out another's offer.
+
+mod intake;
+mod ledger;
+mod route;
+mod standing;
+mod terms;
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use nostr::event::EventId;
+use smallvec::SmallVec;
+
+use self::intake::Intake;
+use self::ledger::{Debt, Ledger, Request};
+use self::route::{Fetch, Offer, State};
+use self::standing::{LATELY, Rank, Standing};
+pub(crate) use self::terms::{Claim, Host, News};
+use self::terms::{Limits, Pace};
+use super::action::GapCause;
+use super::config::Config;
+use super::slot::{Peer, PerPeer, Tally};
+use super::state::RetainedState;
+use crate::bounded::{QueueMap, Timers};
+use crate::id::PeerId;
+use crate::seed::Salt;
+use crate::time::{Instant, earliest};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tracker {
+    limits: Limits,
+    providers: PerPeer<Box<Provider>>,
+    fetches: QueueMap<EventId, Fetch>,
+    /// For fetches whose best offer may not be asked yet.
+    timers: Timers<EventId>,
+    pace: Pace,
+    is_paused: bool,
+    is_under_pressure: bool,
+    links: usize,
+    /// The sum of all links' unasked offers.
+    waiting_offers: usize,
+    tally: Tally<4>,
+    /// Up to when some peer counts as having served, and as having cheated, lately.
+    served_until: Instant,
+    cheated_until: Instant,
+    tables: Salt,
+    tie_break: Salt,
+}
+
+/// All but `intake` outlives a reconnect.
+#[derive(Clone, Debug)]
+struct Provider {
+    id: PeerId,
+    standing: Standing,
+    ledger: Ledger,
+    intake: Option<Box<Intake>>,
+    tally: Tally<4>,
+}
+
+impl Provider {
+    fn sizes(&self) -> [usize; 4] {
+        let intake = self.intake.as_ref();
+        let (in_flight, askers) = intake.map_or((0, 0), |i| (i.in_flight(), i.reverse_wants.len()));
+        [self.ledger.len(), self.ledger.disrupted(), in_flight, askers]
+    }
+}
+
+/// What a frame is to the requests that its sender has had.
+pub(crate) enum Reply {
+    Unasked,
+    /// The answer to a WANT that we repeated, after one that came already.
+    Repeat,
+    Answer {
+        claim: Claim,
+        hops: u8,
+    },
+}
+
+/// What was hanging on a fetch when its event turned up.
+#[derive(Default)]
+pub(crate) struct Settled {
+    pub(crate) onward_hops: u8,
+    pub(crate) providers: SmallVec<[Peer; 8]>,
+    pub(crate) askers: Vec<Peer>,
+}
+
+/// Peers and the pace.
+impl Tracker {
+    pub(crate) fn new(config: &Config, tables: Salt, tie_break: Salt) -> Self {
+        Self {
+            limits: Limits::of(config),
+            providers: PerPeer::default(),
+            fetches: QueueMap::new(tables),
+            timers: Timers::default(),
+            pace: Pace::Full { since: Instant::ZERO },
+            is_paused: false,
+            is_under_pressure: false,
+            links: 0,
+            waiting_offers: 0,
+            tally: Tally::ZERO,
+            served_until: Instant::ZERO,
+            cheated_until: Instant::ZERO,
+            tables,
+            tie_break,
+        }
+    }
+
+    pub(crate) fn connect(&mut self, peer: Peer, id: PeerId) {
+        let (standing, ledger) = (Standing::default(), Ledger::new(self.tables));
+        let new = || Box::new(Provider { id, standing, ledger, intake: None, tally: Tally::ZERO });
+        self.providers.get_or_insert_with(peer, new).intake =
+            Some(Box::new(Intake::new(self.tables)));
+        self.links += 1;
+    }
+
+    /// Lets go of what a link that has ended was offering. What it was asked for, it still owes.
+    pub(crate) fn disconnect(&mut self, host: &mut impl Host, peer: Peer) {
+        let intake = self.providers[peer].intake.take().expect("the peer is connected");
+        self.links -= 1;
+        self.waiting_offers -= intake.unasked.len();
+        intake.reverse_wants.iter().for_each(|(id, ())| self.forget_asker(peer, id));
+        // Only the last window can still be answered, by a peer that carries its queue over.
+        self.close_requests(host, peer, self.limits.max_wants_in_flight);
+        for id in Vec::from_iter(self.providers[peer].ledger.ids()) {
+            if let Some(offer) = self.offer_mut(peer, &id) {
+                offer.state = State::Spent;
+                self.advance(host, id);
+            }
+        }
+        intake.unasked.iter().for_each(|(id, _)| self.withdraw(host, peer, *id));
+    }
+
+    /// Drops a peer that is not connected. What it owes is charged now.
+    pub(crate) fn forget(&mut self, host: &mut impl Host, peer: Peer) {
+        self.close_requests(host, peer, 0);
+        let mut provider = self.providers.remove(peer).expect("the peer is remembered");
+        self.tally.update(&mut provider.tally, [0; 4]);
+    }
+
+    pub(crate) fn set_congested(&mut self, peer: Peer, is_congested: bool) {
+        self.intake(peer).is_congested = is_congested;
+    }
+
+    /// The peer's link batches WANTs, and bears more of them.
+    pub(crate) fn let_window_grow(&mut self, peer: Peer) {
+        self.intake(peer).let_window_grow();
+    }
+
+    /// Returns whether that ended a pause.
+    pub(crate) fn set_paused(&mut self, now: Instant, is_paused: bool) -> bool {
+        let was_paused = core::mem::replace(&mut self.is_paused, is_paused);
+        if was_paused != is_paused {
+            self.set_pressure(now, self.is_under_pressure);
+        }
+        was_paused && !is_paused
+    }
+
+    pub(crate) fn set_pressure(&mut self, now: Instant, is_under_pressure: bool) {
+        self.is_under_pressure = is_under_pressure;
+        self.pace = match (self.is_paused, is_under_pressure) {
+            (true, _) => Pace::Paused,
+            (false, true) => Pace::Trickle,
+            (false, false) => Pace::Full { since: now },
+        };
+    }
+
+    /// Whether the peer has lately neither failed a request nor cheated.
+    pub(crate) fn is_reliable(&self, now: Instant, peer: Peer) -> bool {
+        self.providers[peer].standing.rank(now) < Rank::Failed
+    }
+
+    pub(crate) fn has_waiting_offers(&self) -> bool {
+        self.waiting_offers > 0
+    }
+
+    /// How many of the peer's offers have yet to be asked, and when the oldest came.
+    pub(crate) fn waiting(&self, peer: Peer) -> (usize, Option<Instant>) {
+        let intake = self.providers[peer].intake.as_ref();
+        intake.map_or((0, None), |intake| (intake.unasked.len(), intake.oldest_unasked_at()))
+    }
+
+    /// Whether nothing that the peer has offered is outstanding.
+    pub(crate) fn is_done_with(&self, peer: Peer) -> bool {
+        self.waiting(peer).0 == 0 && self.providers[peer].ledger.is_clear()
+    }
+
+    /// Fills the link's window from the offers that were waiting for room.
+    pub(crate) fn take_turn(&mut self, host: &mut impl Host, peer: Peer) {
+        let Some(intake) = &mut self.providers[peer].intake else { return };
+        if intake.queued.is_empty() || intake.is_congested || !intake.start_refill(&self.limits) {
+            return;
+        }
+        while self.has_room(host.now(), peer)
+            && let Some((id, ())) = self.intake(peer).queued.pop_oldest()
+        {
+            self.advance(host, id);
+        }
+        self.intake(peer).end_refill();
+    }
+
+    /// Returns when the peer next needs [`Self::expire`] and a turn.
+    pub(crate) fn end_turn(&mut self, now: Instant, peer: Peer) -> Option<Instant> {
+        let provider = &mut *self.providers[peer];
+        let sizes = provider.sizes();
+        self.tally.update(&mut provider.tally, sizes);
+        let intake = provider.intake.as_ref();
+        earliest([
+            provider.ledger.next_expiry(&self.limits),
+            intake.and_then(|intake| intake.next_deadline(now, &self.limits, self.pace)),
+        ])
+    }
+
+    fn intake(&mut self, peer: Peer) -> &mut Intake {
+        self.providers[peer].intake.as_mut().expect("the peer is connected")
+    }
+
+    fn has_room(&self, now: Instant, peer: Peer) -> bool {
+        let Provider { intake, ledger, .. } = &*self.providers[peer];
+        intake.as_ref().is_some_and(|intake| intake.has_room(now, &self.limits, self.pace, ledger))
+    }
+}
+
+/// Offers, and the fetches that they start.
+impl Tracker {
+    /// Takes an offer of an event that we want. If a `lessor` should push it, others wait for that.
+    pub(crate) fn offer(
+        &mut self,
+        host: &mut impl Host,
+        peer: Peer,
+        id: EventId,
+        (claim, hops): (Claim, u8),
+        lessor: Option<Peer>,
+    ) {
+        let (now, limits) = (host.now(), &self.limits);
+        let awaited_push = lessor.map(|lessor| (lessor, now + limits.lease_patience));
+        let fetch = self.fetches.get_or_push(id, || Fetch::new(awaited_push));
+        let offer = Offer { peer, claim, hops, state: State::Unasked { since: now } };
+        match fetch.offer_mut(peer) {
+            Some(known) if known.state != State::Spent => return known.hops = known.hops.max(hops),
+            Some(spent) => *spent = offer,
+            None => fetch.offers.push(offer),
+        }
+        let quota = match self.waiting_offers >= limits.offer_pool {
+            true => limits.max_offers_per_peer.min(limits.offer_pool.div_ceil(self.links)),
+            false => limits.max_offers_per_peer,
+        };
+        host.book_turn(peer);
+        let unasked = &self.intake(peer).unasked;
+        if let Some((&oldest, _)) = unasked.oldest().filter(|_| unasked.len() >= quota) {
+            self.withdraw(host, peer, oldest);
+            host.tell(peer, News::Dropped(1, GapCause::OfferOverflow));
+        }
+        self.intake(peer).unasked.push(id, now);
+        self.waiting_offers += 1;
+        self.advance(host, id);
+    }
+
+    /// Who has offered an event and has not been asked, and when, earliest first.
+    pub(crate) fn unasked_offers(
+        &self,
+        id: &EventId,
+    ) -> impl Iterator<Item = (Peer, Instant)> + Clone {
+        let offers = self.fetches.get(id).map_or(&[][..], |fetch| &fetch.offers);
+        offers.iter().filter_map(|offer| match offer.state {
+            State::Unasked { since } => Some((offer.peer, since)),
+            _ => None,
+        })
+    }
+
+    /// Keeps a peer's WANT if we are fetching the event, and returns whether we are. The peer's oldest
+    /// gives way to its newest.
+    pub(crate) fn add_asker(&mut self, peer: Peer, id: EventId) -> bool {
+        let Some(fetch) = self.fetches.get_mut(&id).filter(|f| f.has_route()) else { return false };
+        let intake = self.providers[peer].intake.as_mut().expect("the peer is connected");
+        if intake.reverse_wants.push(id, ()).is_none() {
+            fetch.askers.push(peer);
+        }
+        if intake.reverse_wants.len() > Ledger::capacity(&self.limits)
+            && let Some((oldest, ())) = intake.reverse_wants.pop_oldest()
+        {
+            self.forget_asker(peer, &oldest);
+        }
+        true
+    }
+
+    /// Ends a fetch because we have the event. A peer that was asked still owes its answer, unless
+    /// a disruption excused it.
+    pub(crate) fn settle(&mut self, host: &mut impl Host, id: EventId, truth: Claim) -> Settled {
+        let Some(fetch) = self.remove_fetch(host, id, &[Debt::Disrupted]) else {
+            return Settled::default();
+        };
+        let truthful = fetch.offers.iter().filter(|offer| offer.claim == truth);
+        Settled {
+            onward_hops: truthful.map(|offer| offer.hops - 1).max().unwrap_or(0),
+            providers: fetch.offers.iter().map(|offer| offer.peer).collect(),
+            askers: fetch.askers,
+        }
+    }
+
+    /// Ends a fetch because the event is not wanted after all. Nobody owes anything.
+    pub(crate) fn cancel(&mut self, host: &mut impl Host, id: EventId) {
+        self.remove_fetch(host, id, &[Debt::Owed, Debt::Disrupted]);
+    }
+
+    /// Removes one peer's offer, and lets the fetch go on without it.
+    fn withdraw(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
+        self.disown(host, peer, &id);
+        if let Some(fetch) = self.fetches.get_mut(&id) {
+            fetch.remove_offer(peer);
+            self.advance(host, id);
+        }
+    }
+
+    /// Takes an offer out of its sender's quota.
+    fn disown(&mut self, host: &mut impl Host, peer: Peer, id: &EventId) {
+        host.book_turn(peer);
+        if let Some(intake) = &mut self.providers[peer].intake {
+            intake.queued.remove(id);
+            self.waiting_offers -= usize::from(intake.unasked.remove(id).is_some());
+        }
+    }
+
+    fn remove_fetch(&mut self, host: &mut impl Host, id: EventId, waive: &[Debt]) -> Option<Fetch> {
+        let mut fetch = self.fetches.remove(&id)?;
+        self.timers.reset(&mut fetch.wake_at, None, id);
+        for offer in &fetch.offers {
+            self.disown(host, offer.peer, &id);
+            self.providers[offer.peer].ledger.change_debt(&id, waive, Debt::Waived);
+        }
+        for &asker in &fetch.askers {
+            host.book_turn(asker);
+            self.intake(asker).reverse_wants.remove(&id);
+        }
+        Some(fetch)
+    }
+
+    fn forget_asker(&mut self, peer: Peer, id: &EventId) {
+        if let Some(fetch) = self.fetches.get_mut(id) {
+            fetch.askers.retain(|asker| *asker != peer);
+        }
+    }
+
+    fn offer_mut(&mut self, peer: Peer, id: &EventId) -> Option<&mut Offer> {
+        self.fetches.get_mut(id)?.offer_mut(peer)
+    }
+
+    /// Asks the best provider of an event, unless a request that is worth waiting for is out.
+    pub(crate) fn advance(&mut self, host: &mut impl Host, id: EventId) {
+        let Some(fetch) = self.fetches.get_mut(&id) else { return };
+        if fetch.is_abandoned() {
+            self.remove_fetch(host, id, &[]);
+            return;
+        }
+        let (now, limits) = (host.now(), &self.limits);
+        let in_flight = fetch.offers.iter().filter(|offer| offer.state.is_in_flight());
+        let awaited = in_flight.map(|offer| self.providers[offer.peer].standing.rank(now)).min();
+        if fetch.pending_verdicts > 0 || awaited.is_some_and(|rank| rank < Rank::Failed) {
+            return self.timers.reset(&mut fetch.wake_at, None, id);
+        }
+        let cheats_about = now < self.cheated_until.min(self.served_until);
+        let (mut best, mut wake_at) = (None, None);
+        for (position, offer) in fetch.offers.iter().enumerate() {
+            let Provider { id: peer_id, standing, ledger, intake, .. } =
+                &mut *self.providers[offer.peer];
+            let rank = standing.rank(now);
+            let (asks, ready_at) = match offer.state {
+                State::Unasked { since } => (0, since + first_wait(rank, cheats_about, limits)),
+                State::Resting { asks, until } => (asks, until),
+                State::InFlight { .. } | State::Spent => continue,
+            };
+            let Some(intake) = intake else { continue };
+            let is_no_better = awaited.is_some() && rank >= Rank::Failed;
+            if is_no_better || !fetch.has_place_for(offer, limits.max_routes_per_event) {
+                continue;
+            }
+            // An offer from the peer that should push means that it will not.
+            let push = fetch.awaited_push.filter(|(lessor, _)| *lessor != offer.peer);
+            let ready_at = push.map_or(ready_at, |(_, due)| ready_at.max(due));
+            if ready_at > now {
+                wake_at = earliest([wake_at, Some(ready_at)]);
+            } else if intake.has_room(now, limits, self.pace, ledger) {
+                let tie_break = self.tie_break.mix(peer_id.0, id.as_bytes());
+                let key = (rank, asks, !fetch.joins(offer), tie_break, position);
+                best = Some(best.map_or(key, |best| key.min(best)));
+            } else {
+                host.book_turn(offer.peer);
+                intake.queued.get_or_push(id, || ());
+            }
+        }
+        self.timers.reset(&mut fetch.wake_at, wake_at, id);
+        if let Some((_, asks, .., position)) = best {
+            let offer = fetch.ask(position, asks);
+            self.ask(host, id, offer);
+        }
+    }
+
+    fn ask(&mut self, host: &mut impl Host, id: EventId, Offer { peer, claim, hops, .. }: Offer) {
+        self.disown(host, peer, &id);
+        let Provider { ledger, intake, .. } = &mut *self.providers[peer];
+        let intake = intake.as_mut().expect("only a connected peer is chosen");
+        // An earlier fetch of the same event may have left a request in flight.
+        if ledger.contains(&id) {
+            intake.abandon(&id);
+        }
+        intake.start(host.now(), id, claim.bytes);
+        ledger.ask(host.now(), id, claim, hops);
+        host.tell(peer, News::Ask(id));
+    }
+}
+
+/// Every bad frame is a wasted payload. So a peer that has sent one waits for honest offers to come
+/// in, and when there are both such peers and proven ones about, a stranger waits too.
+fn first_wait(rank: Rank, cheats_about: bool, limits: &Limits) -> Duration {
+    match rank {
+        Rank::Cheated => limits.max_request_timeout,
+        Rank::Unknown | Rank::Failed if cheats_about => limits.request_timeout,
+        _ => Duration::ZERO,
+    }
+}
+
+/// Answers, and the lack of them.
+impl Tracker {
+    pub(crate) fn has_asked(&self, peer: Peer, id: &EventId) -> bool {
+        self.providers[peer].ledger.contains(id)
+    }
+
+    /// Books a frame as an answer, if it is one. Its fetch goes on until it is judged.
+    pub(crate) fn reply(&mut self, now: Instant, peer: Peer, id: &EventId) -> Reply {
+        let limits = self.limits;
+        match self.providers[peer].ledger.answer(id) {
+            None => Reply::Unasked,
+            Some(Request { debt: Debt::Paid, .. }) => Reply::Repeat,
+            Some(Request { claim, hops, asked_at, unanswered, .. }) => {
+                self.intake(peer).answered(now, id, (unanswered == 1).then_some(asked_at), &limits);
+                Reply::Answer { claim, hops }
+            }
+        }
+    }
+
+    /// Whether a push may be judged now, as it would be if we had asked for it.
+    pub(crate) fn has_room_for_push(&self, peer: Peer, id: &EventId) -> bool {
+        matches!(self.pace, Pace::Full { .. })
+            && self.providers[peer].ledger.pending_verdicts < self.limits.max_wants_in_flight
+            && self.fetches.get(id).is_none_or(|fetch| fetch.pending_verdicts == 0)
+    }
+
+    pub(crate) fn note_good_answer(&mut self, now: Instant, peer: Peer) {
+        self.providers[peer].standing.note_answer(now);
+        self.served_until = now + LATELY;
+    }
+
+    /// The peer's frame was bad, so another is asked.
+    pub(crate) fn reject(
+        &mut self,
+        host: &mut impl Host,
+        peer: Peer,
+        id: EventId,
+        was_asked: bool,
+    ) {
+        if was_asked {
+            self.providers[peer].standing.note_bad_frame(host.now());
+            self.cheated_until = host.now() + LATELY;
+        }
+        self.withdraw(host, peer, id);
+    }
+
+    /// A frame is with the embedder. It counts against its sender's window, which bounds such frames
+    /// and slows the asking to the embedder's speed.
+    pub(crate) fn begin_verdict(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
+        self.fetches.get_or_push(id, Fetch::default).pending_verdicts += 1;
+        self.providers[peer].ledger.pending_verdicts += 1;
+        self.withdraw(host, peer, id);
+    }
+
+    /// The fetch and the peer may have been dropped and made anew meanwhile, hence the saturation.
+    pub(crate) fn end_verdict(&mut self, host: &mut impl Host, peer: Option<Peer>, id: &EventId) {
+        if let Some(fetch) = self.fetches.get_mut(id) {
+            fetch.pending_verdicts = fetch.pending_verdicts.saturating_sub(1);
+        }
+        if let Some(peer) = peer {
+            host.book_turn(peer);
+            let ledger = &mut self.providers[peer].ledger;
+            ledger.pending_verdicts = ledger.pending_verdicts.saturating_sub(1);
+        }
+    }
+
+    /// The peer has said that no answer will come, so its request expires now.
+    pub(crate) fn dont_have(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
+        let Provider { ledger, standing, .. } = &mut *self.providers[peer];
+        if let Some(request) = ledger.answer(&id).filter(|request| request.debt != Debt::Paid) {
+            standing.note_timeout(host.now());
+            self.close_request(host, peer, id, request);
+        }
+    }
+
+    /// Our transport may have lost the request or its answer.
+    pub(crate) fn disrupted(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
+        host.book_turn(peer);
+        // With the event in hand there is no attempt left for the mark to belong to.
+        let excuse = if self.fetches.contains(&id) { Debt::Disrupted } else { Debt::Waived };
+        let Provider { ledger, intake, .. } = &mut *self.providers[peer];
+        if ledger.change_debt(&id, &[Debt::Owed], excuse) {
+            intake.iter_mut().for_each(|intake| intake.abandon(&id));
+            self.move_on(host, peer, id);
+        }
+    }
+
+    /// Handles whatever of one peer's requests and offers has run out of time.
+    pub(crate) fn expire(&mut self, host: &mut impl Host, peer: Peer) {
+        let (now, limits) = (host.now(), self.limits);
+        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
+        while let Some(intake) = &mut self.providers[peer].intake
+            && let Some(id) = intake.pop_overdue(now, &limits)
+        {
+            self.providers[peer].standing.note_timeout(now);
+            host.tell(peer, News::TimedOut(id));
+            self.move_on(host, peer, id);
+        }
+        while is_due(self.providers[peer].ledger.next_expiry(&limits)) {
+            self.close_requests(host, peer, self.providers[peer].ledger.len() - 1);
+        }
+        let mut expired = 0;
+        while let Some(intake) = &self.providers[peer].intake
+            && is_due(intake.offer_expiry(&limits, self.pace))
+            && let Some((&id, _)) = intake.unasked.oldest()
+        {
+            self.withdraw(host, peer, id);
+            expired += 1;
+        }
+        if expired > 0 {
+            host.tell(peer, News::Dropped(expired, GapCause::OfferExpired));
+        }
+    }
+
+    /// When some offer's wait ends.
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    pub(crate) fn tick(&mut self, host: &mut impl Host) {
+        while let Some(id) = self.timers.pop_due(host.now()) {
+            self.fetches.get_mut(&id).expect("a timer ends with its fetch").wake_at = None;
+            self.advance(host, id);
+        }
+    }
+
+    /// Stops waiting for one provider.
+    fn move_on(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
+        let timeout = self.limits.request_timeout;
+        let Some(offer) = self.offer_mut(peer, &id) else { return };
+        if offer.state.give_up(host.now(), timeout) {
+            self.advance(host, id);
+        }
+    }
+
+    /// Expires a peer's oldest requests, all but `keep`. Closing one may open others, which stay.
+    fn close_requests(&mut self, host: &mut impl Host, peer: Peer, keep: usize) {
+        for _ in keep..self.providers[peer].ledger.len() {
+            let (id, request) = self.providers[peer].ledger.pop_oldest().expect("it was counted");
+            self.close_request(host, peer, id, request);
+        }
+    }
+
+    fn close_request(&mut self, host: &mut impl Host, peer: Peer, id: EventId, request: Request) {
+        host.book_turn(peer);
+        self.providers[peer].intake.iter_mut().for_each(|intake| intake.abandon(&id));
+        if request.debt == Debt::Owed {
+            host.tell(peer, News::Unserved(id));
+        }
+        // A renewed offer is back in the peer's quota, and expires from there.
+        if self.offer_mut(peer, &id).is_some_and(|offer| !offer.state.is_unasked()) {
+            self.withdraw(host, peer, id);
+        }
+    }
+
+    pub(crate) fn count(&self, state: &mut RetainedState) {
+        (state.routes, state.waiting_offers) = (self.fetches.len(), self.waiting_offers);
+        [
+            state.open_requests,
+            state.disrupted_requests,
+            state.requests_in_flight,
+            state.reverse_wants,
+        ] = self.tally.sizes();
+    }
+
+    /// Returns how many frames it takes to be with the embedder.
+    pub(crate) fn check_invariants(&self, is_known: impl Fn(&EventId) -> bool) -> usize {
+        let (mut unasked, mut askers, mut timers, mut verdicts) = (0, 0, 0, 0);
+        for (id, fetch) in self.fetches.iter() {
+            assert!(!is_known(id), "fetching an event that is known");
+            assert!(!fetch.is_abandoned());
+            for Offer { peer, state, .. } in &fetch.offers {
+                let Provider { intake, ledger, .. } = &*self.providers[*peer];
+                let is_unasked = intake.as_ref().is_some_and(|intake| intake.unasked.contains(id));
+                assert_eq!(is_unasked, state.is_unasked());
+                assert!(is_unasked || ledger.contains(id), "an offer has no owner");
+                assert!(!state.is_in_flight() || intake.as_ref().is_some_and(|i| i.awaits(id)));
+                unasked += usize::from(is_unasked);
+            }
+            askers += fetch.askers.len();
+            timers += usize::from(fetch.wake_at.is_some());
+            verdicts += fetch.pending_verdicts as usize;
+        }
+        let intakes = || self.providers.values().filter_map(|provider| provider.intake.as_ref());
+        assert_eq!((unasked, timers), (self.waiting_offers, self.timers.len()));
+        assert_eq!(unasked, intakes().map(|intake| intake.unasked.len()).sum::<usize>());
+        assert_eq!(askers, intakes().map(|intake| intake.reverse_wants.len()).sum::<usize>());
+        assert_eq!(self.tally, Tally::sum(self.providers.values().map(|peer| peer.sizes())));
+        intakes().for_each(|intake| intake.check_invariants(&self.limits));
+        self.providers.values().for_each(|peer| peer.ledger.check_invariants(&self.limits));
+        verdicts
+    }
+}
