@@ -47,13 +47,14 @@ impl Arbitrary<'_> for Query {
         let context = |u: &mut Unstructured<'_>| {
             let author = rarely(u, |u| Ok(u.choose(events())?.author()))?;
             let capabilities = rarely(u, |u| list(u, 1, name))?;
-            Ok(Context { source: u.arbitrary()?, author, capabilities })
+            Ok(Context { source: u.arbitrary()?, author, capabilities, sources: None })
         };
         Ok(Self {
             filters: filters(u)?,
             limit: rarely(u, count)?,
             timeout: rarely(u, timeout)?,
             context: rarely(u, context)?.unwrap_or_default(),
+            ..Self::new([])
         })
     }
 }

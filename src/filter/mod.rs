@@ -13,6 +13,7 @@ mod json;
 mod policy;
 mod probe;
 mod search;
+mod select;
 mod subscriptions;
 
 pub use self::audience::Audience;
@@ -22,6 +23,7 @@ pub(crate) use self::json::write_filter;
 pub use self::json::{FilterError, parse_filter};
 pub use self::policy::*;
 pub(crate) use self::probe::Probe;
+pub(crate) use self::select::Selection;
 pub use self::subscriptions::{
     Applied, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,
 };

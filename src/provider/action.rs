@@ -1,8 +1,11 @@
 //! What a provider asks of its driver, and tells the application.
 
+use alloc::boxed::Box;
+
 use nostr::event::EventId;
 use nostr::types::Timestamp;
 
+use super::Input;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
@@ -29,8 +32,9 @@ pub enum Action {
     Client(client::Action),
     /// For the connections of Nostr clients: `Send` and `Disconnect`, and as news `BadMessage`.
     Server(server::Action),
-    /// For a source of the embedder's: `Fetch`, `Subscribe`, `Publish` and `Cancel`. A local index
-    /// is never asked to subscribe, since the provider delivers what it accepts.
+    /// For a source of the embedder's: `Fetch`, `Subscribe`, `Publish` and `Cancel`, and `Vet` and
+    /// `List` if its route has those capabilities. A local index is never asked to subscribe, since the
+    /// provider delivers what it accepts.
     Source(router::Action),
 
     /// A query's answer, or the stored events that a subscription starts with.
@@ -122,4 +126,27 @@ pub enum Action {
         /// Its answer.
         outcome: PublishOutcome,
     },
+    /// An input had no effect. That is a mistake in the driver.
+    #[non_exhaustive]
+    Ignored {
+        /// The input.
+        input: Box<Input>,
+        /// Why.
+        reason: IgnoreReason,
+    },
+}
+
+/// Why a provider did not act on an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum IgnoreReason {
+    /// The config names no such part or source.
+    #[error("the provider has no such part")]
+    NoSuchPart,
+    /// Only the provider gives its part such an input. Use the provider's own `Tick`, `Publish`,
+    /// `Query`, `Subscribe`, `Cancel` or `SetPolicy`.
+    #[error("only the provider gives its parts such an input")]
+    NotForDrivers,
 }

@@ -3,84 +3,221 @@
 //! The server matches live events against its own index, so an event costs the router nothing for
 //! each subscriber. A `REQ` is subscribed at the router only where a source needs its filters.
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::fmt::Display;
 
+use nostr::event::EventId;
 use nostr::filter::Filter;
 
-use super::machine::{Pending, Step, is_local};
-use super::requests::Owner;
-use super::{Action, Provider};
+use super::admission::Unfit;
+use super::config::MESH;
+use super::requests::{Asker, Requests};
+use super::step::{Message, Step};
+use super::{Action, Config, IgnoreReason};
+use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
-use crate::relay::server::{self, Input};
+use crate::machine::Machine;
+use crate::relay::server::{self, Input, Server};
 use crate::router::{self, FetchOutcome, PublishOutcome, PublishReport, Query, QueryReport, Role};
+use crate::seed::Seed;
+use crate::time::Instant;
 use crate::wire::nip01::{Hint, Prefix, Reason};
 
-impl Provider {
-    pub(super) fn tell_server(&mut self, step: &mut Step<'_>, input: Input) {
-        step.drive(self.server.as_mut(), input, Pending::Server);
+#[derive(Clone, Debug)]
+pub(super) struct Clients {
+    server: Server,
+    requests: Requests<Purpose>,
+    /// What each `REQ` has opened at the router, if anything.
+    served: BTreeMap<RequestId, Vec<RequestId>>,
+    mesh_hears_all: bool,
+    /// What the mesh can carry.
+    max_event_bytes: usize,
+}
+
+/// Each `token` is the server's.
+#[derive(Clone, Debug)]
+enum Purpose {
+    /// A `REQ`'s stored events, with the lowest of its limits.
+    Query { token: RequestId, limit: usize },
+    /// A `REQ` at one source that has to be told the filters.
+    Feed { token: RequestId },
+    /// An event at the gate.
+    Admit { token: RequestId },
+    /// An event on its way to the local indexes.
+    Store { token: RequestId, event: VerifiedEvent },
+    /// An event that no local index will vouch for, until a source has taken it.
+    Offer { token: RequestId, event: VerifiedEvent },
+    /// An event that has had its `OK`.
+    Forward(EventId),
+}
+
+impl Clients {
+    pub(super) fn new(
+        own: server::Config,
+        config: &Config,
+        seed: Seed,
+    ) -> Result<Self, ConfigError> {
+        Ok(Self {
+            server: Server::new(own, seed)?,
+            requests: Requests::new(Asker::Clients),
+            served: BTreeMap::new(),
+            mesh_hears_all: config.mesh_hears_all(),
+            max_event_bytes: config.mesh.as_ref().map_or(usize::MAX, |mesh| mesh.max_event_bytes),
+        })
     }
 
-    pub(super) fn on_client_input(&mut self, step: &mut Step<'_>, input: Input) {
+    pub(super) fn requests(&self) -> impl Iterator<Item = RequestId> {
+        self.requests.ids()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.server.next_deadline()
+    }
+
+    pub(super) fn retained_state(&self) -> server::RetainedState {
+        self.server.retained_state()
+    }
+
+    pub(super) fn check_invariants(&self) {
+        self.server.check_invariants();
+        assert!(self.served.len() <= self.retained_state().subscriptions);
+    }
+
+    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
+        self.tell(step, Input::Tick);
+    }
+
+    pub(super) fn on_live(&mut self, step: &mut Step<'_>, event: VerifiedEvent) {
+        self.tell(step, Input::Live { event });
+    }
+
+    pub(super) fn on_input(&mut self, step: &mut Step<'_>, input: Input) {
         use Input::{Congested, Drained, LinkDown, LinkUp, Received};
-        if let LinkUp { .. }
-        | Received { .. }
-        | Congested { .. }
-        | Drained { .. }
-        | LinkDown { .. } = input
-        {
-            self.tell_server(step, input);
+        match input {
+            LinkUp { .. }
+            | Received { .. }
+            | Congested { .. }
+            | Drained { .. }
+            | LinkDown { .. } => {
+                self.tell(step, input);
+            }
+            _ => step.ignore(super::Input::Server(input), IgnoreReason::NotForDrivers),
         }
     }
 
-    pub(super) fn on_server_action(&mut self, step: &mut Step<'_>, action: server::Action) {
+    pub(super) fn on_action(&mut self, step: &mut Step<'_>, action: server::Action) {
         match action {
             server::Action::Subscribed { request, filters, .. } => {
                 self.open_feeds(step, request, &filters);
             }
             server::Action::Query { request: token, filters, .. } => {
                 let limit = filters.iter().filter_map(|filter| filter.limit).min();
-                let owner = Owner::ClientQuery { token, limit: limit.unwrap_or(usize::MAX) };
-                let query = |request| router::Input::Query { request, query: Query::new(filters) };
-                let started = self.start(step, owner, query);
-                self.served.entry(token).or_default().extend(started);
+                let request =
+                    self.serve(token, Purpose::Query { token, limit: limit.unwrap_or(usize::MAX) });
+                step.request(router::Input::Query { request, query: Query::new(filters) });
             }
             server::Action::Unsubscribed { request } => {
                 for request in self.served.remove(&request).unwrap_or_default() {
-                    self.close(step, request);
+                    self.requests.cancel(step, request);
                 }
             }
-            server::Action::Publish { request, event, .. } => {
-                self.store_for_client(step, request, &event);
+            server::Action::Publish { request: token, event, .. } => {
+                let limit = self.max_event_bytes;
+                if event.size() > limit {
+                    let why = format_args!("invalid: an event has at most {limit} bytes");
+                    return self.refuse_event(step, token, why);
+                }
+                let ticket = self.requests.open(Purpose::Admit { token });
+                step.send(Message::Admit { ticket, source: None, event });
             }
-            for_the_driver => step.out.push(Action::Server(for_the_driver)),
+            for_the_driver => step.emit(Action::Server(for_the_driver)),
         }
+    }
+
+    /// The local indexes go first, so that what they refuse does not spread.
+    pub(super) fn on_ruling(
+        &mut self,
+        step: &mut Step<'_>,
+        ticket: RequestId,
+        event: VerifiedEvent,
+        ruling: Result<(), Unfit>,
+    ) {
+        let Some(Purpose::Admit { token }) = self.requests.remove(ticket) else { return };
+        if let Err(unfit) = ruling {
+            return self.refuse_event(step, token, unfit);
+        }
+        let request = self.requests.open(Purpose::Store { token, event: event.clone() });
+        let targets = step.local_indexes().collect();
+        step.request(router::Input::PublishTo { request, event, origin: None, targets });
+    }
+
+    pub(super) fn on_outcome(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        outcome: router::Action,
+    ) {
+        use router::Action as A;
+        match outcome {
+            A::QueryDone { report, .. } => {
+                if let Some(Purpose::Query { token, limit }) = self.requests.remove(id) {
+                    self.answer(step, token, limit, report);
+                }
+            }
+            A::PublishProgress { source, outcome, .. } => {
+                self.on_progress(step, id, source, outcome)
+            }
+            A::PublishDone { report, .. } => match self.requests.remove(id) {
+                Some(Purpose::Store { token, event }) => {
+                    self.on_stored(step, token, event, &report)
+                }
+                Some(Purpose::Offer { token, .. }) => {
+                    self.send_ok(step, token, report.sources.first().map(|s| &s.outcome));
+                }
+                _ => {}
+            },
+            A::Refused { reason, .. } => match self.requests.remove(id) {
+                Some(Purpose::Query { token, .. } | Purpose::Feed { token }) => {
+                    self.refuse_req(step, token, reason);
+                }
+                Some(Purpose::Store { token, .. } | Purpose::Offer { token, .. }) => {
+                    self.refuse_event(step, token, reason);
+                }
+                _ => {}
+            },
+            // A feed's events come through `on_live`, once for all subscriptions.
+            _ => {}
+        }
+    }
+
+    fn tell(&mut self, step: &mut Step<'_>, input: Input) {
+        step.drive(&mut self.server, input, Message::Server);
+    }
+
+    /// Opens a request that ends with a `REQ`.
+    fn serve(&mut self, token: RequestId, purpose: Purpose) -> RequestId {
+        let request = self.requests.open(purpose);
+        self.served.entry(token).or_default().push(request);
+        request
     }
 
     fn open_feeds(&mut self, step: &mut Step<'_>, token: RequestId, filters: &[Filter]) {
-        let hears_all = self.mesh.as_ref().is_some_and(|mesh| mesh.hears_all);
-        let remote = self.config.router.routes.iter().filter(|route| !is_local(route));
-        let live = remote.filter(|route| route.roles.contains(&Role::Live)).map(|r| r.source);
-        let sources: Vec<_> = live.filter(|&source| source != Self::MESH || !hears_all).collect();
-        for source in sources {
-            let query = Query::new(filters.iter().cloned()).with_source(source);
-            let feed = |request| router::Input::Subscribe { request, query, with_history: false };
-            let started = self.start(step, Owner::ClientFeed(token), feed);
-            self.served.entry(token).or_default().extend(started);
+        for route in step.remote_routes().filter(|route| route.roles.contains(&Role::Live)) {
+            if route.source == MESH && self.mesh_hears_all {
+                continue;
+            }
+            let query = Query::new(filters.iter().cloned()).with_source(route.source);
+            let request = self.serve(token, Purpose::Feed { token });
+            step.request(router::Input::Subscribe { request, query, with_history: false });
         }
     }
 
-    pub(super) fn answer_client(
-        &mut self,
-        step: &mut Step<'_>,
-        token: RequestId,
-        limit: usize,
-        report: QueryReport,
-    ) {
+    fn answer(&mut self, step: &mut Step<'_>, token: RequestId, limit: usize, report: QueryReport) {
         // An `EOSE` would tell the client that the events which it has had an `OK` for are gone.
         let is_broken = report.missing().any(|fetch| {
-            self.is_local(fetch.source)
+            step.is_local(fetch.source)
                 && matches!(fetch.outcome, FetchOutcome::Failed(_) | FetchOutcome::TimedOut)
         });
         if is_broken {
@@ -88,21 +225,10 @@ impl Provider {
         }
         let hint = (report.is_complete() && report.events.len() < limit).then_some(Hint::Finish);
         let events = report.events.into_iter().map(|found| found.event).collect();
-        self.tell_server(step, Input::Stored { request: token, events, hint });
+        self.tell(step, Input::Stored { request: token, events, hint });
     }
 
-    /// The local indexes go first, so that what they refuse does not spread.
-    fn store_for_client(&mut self, step: &mut Step<'_>, token: RequestId, event: &VerifiedEvent) {
-        let limit = self.config.mesh.as_ref().map_or(usize::MAX, |mesh| mesh.max_event_bytes);
-        if event.size() > limit {
-            let reason = alloc::format!("invalid: an event has at most {limit} bytes");
-            return self.refuse_event(step, token, reason);
-        }
-        let owner = Owner::ClientStore { token, event: event.clone() };
-        self.publish(step, owner, event, None, &is_local);
-    }
-
-    pub(super) fn on_stored_for_client(
+    fn on_stored(
         &mut self,
         step: &mut Step<'_>,
         token: RequestId,
@@ -117,34 +243,55 @@ impl Provider {
             PublishOutcome::Refused(_) => 3,
             _ => 0,
         };
-        let owner = match report.sources.iter().min_by_key(|each| weight(&each.outcome)) {
-            None => Owner::ClientForward { token, event: event.clone() },
+        let purpose = match report.sources.iter().min_by_key(|each| weight(&each.outcome)) {
+            None => Purpose::Offer { token, event: event.clone() },
             Some(index) if index.outcome.is_accepted() => {
-                self.acknowledge(step, token, &event, index.source, &index.outcome);
-                Owner::Forward(event.id())
+                self.acknowledge(step, token, event.clone(), index.source, &index.outcome);
+                Purpose::Forward(event.id())
             }
             Some(index) => return self.send_ok(step, token, Some(&index.outcome)),
         };
-        self.publish(step, owner, &event, None, &|route| !is_local(route));
+        let request = self.requests.open(purpose);
+        let targets = step.remote_routes().map(|route| route.source).collect();
+        step.request(router::Input::PublishTo { request, event, origin: None, targets });
+    }
+
+    fn on_progress(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        source: SourceId,
+        outcome: PublishOutcome,
+    ) {
+        let Some(purpose) = self.requests.get_mut(id) else { return };
+        match purpose {
+            Purpose::Offer { token, event } if outcome.is_accepted() => {
+                let (token, event) = (*token, event.clone());
+                *purpose = Purpose::Forward(event.id());
+                self.acknowledge(step, token, event, source, &outcome);
+            }
+            Purpose::Forward(event_id) => step.report_passing_on(*event_id, source, outcome),
+            _ => {}
+        }
     }
 
     /// A source has a client's event.
-    pub(super) fn acknowledge(
+    fn acknowledge(
         &mut self,
         step: &mut Step<'_>,
         token: RequestId,
-        event: &VerifiedEvent,
+        event: VerifiedEvent,
         source: SourceId,
         outcome: &PublishOutcome,
     ) {
         self.send_ok(step, token, Some(outcome));
         if *outcome == PublishOutcome::Accepted {
-            self.announce(step, source, event);
+            step.announce(source, event);
         }
     }
 
     /// `None` if no source was asked. What a broken source said is not for clients to read.
-    pub(super) fn send_ok(
+    fn send_ok(
         &mut self,
         step: &mut Step<'_>,
         request: RequestId,
@@ -158,27 +305,19 @@ impl Provider {
             None => Reason::new(Prefix::Blocked, "this relay does not take the event"),
         };
         let accepted = outcome.is_some_and(PublishOutcome::is_accepted);
-        self.tell_server(step, Input::Verdict { request, accepted, reason });
+        self.tell(step, Input::Verdict { request, accepted, reason });
     }
 
     /// The reason starts with its prefix.
-    pub(super) fn refuse_event(
-        &mut self,
-        step: &mut Step<'_>,
-        request: RequestId,
-        why: impl Display,
-    ) {
-        let reason = Reason::from_text(why);
-        self.tell_server(step, Input::Verdict { request, accepted: false, reason });
+    fn refuse_event(&mut self, step: &mut Step<'_>, request: RequestId, why: impl Display) {
+        self.tell(
+            step,
+            Input::Verdict { request, accepted: false, reason: Reason::from_text(why) },
+        );
     }
 
     /// The reason starts with its prefix.
-    pub(super) fn refuse_req(
-        &mut self,
-        step: &mut Step<'_>,
-        request: RequestId,
-        why: impl Display,
-    ) {
-        self.tell_server(step, Input::End { request, reason: Reason::from_text(why) });
+    fn refuse_req(&mut self, step: &mut Step<'_>, request: RequestId, why: impl Display) {
+        self.tell(step, Input::End { request, reason: Reason::from_text(why) });
     }
 }

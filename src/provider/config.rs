@@ -3,22 +3,29 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::{Mode, Provider};
+use nostr::filter::Filter;
+
+use super::Mode;
 use crate::error::ConfigError;
+use crate::id::SourceId;
 use crate::relay::{client, server};
 use crate::router::{Route, SourceKind};
 use crate::{mesh, router, store};
 
-/// What a [`Provider`] is made of. It needs at least one source, and has none by default.
+pub(super) const STORE: SourceId = SourceId(0);
+pub(super) const MESH: SourceId = SourceId(1);
+
+/// What a [`Provider`](super::Provider) is made of. It needs at least one source, and has none by default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct Config {
     /// Which sources it may have. Default: `local-only`.
     pub mode: Mode,
-    /// An in-memory store, as the source [`Provider::STORE`]. Default: none.
+    /// An in-memory store, as the source [`STORE`](super::Provider::STORE). Default: none.
     pub store: Option<store::Config>,
-    /// A mesh, as the source [`Provider::MESH`]. Its `hold_replays` follows `share`. Default: none.
+    /// A mesh, as the source [`MESH`](super::Provider::MESH). Its `hold_replays` follows `share`.
+    /// Default: none.
     pub mesh: Option<mesh::Config>,
     /// Relays, each a source under its own ID, from 2 up. Default: none.
     pub client: client::Config,
@@ -36,6 +43,10 @@ pub struct Config {
     /// Whether mesh peers are also offered what the local indexes hold, and what subscriptions
     /// bring from other sources. Default: false.
     pub share: bool,
+    /// How far ahead of the clock an event from any source may be dated. Default: none, which means
+    /// as in `store`, or 300 s with another local index, and no limit without one.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub future_tolerance: Option<Duration>,
 }
 
 impl Default for Config {
@@ -57,7 +68,25 @@ impl Config {
             mesh_window: Duration::from_millis(500),
             keep: true,
             share: false,
+            future_tolerance: None,
         }
+    }
+
+    /// A node that keeps nothing need not trust its clock, and may have none to speak of.
+    pub(super) fn future_tolerance(&self) -> Duration {
+        let has_index = self.router.routes.iter().any(|route| route.kind == SourceKind::LocalIndex);
+        match (self.future_tolerance, &self.store) {
+            (Some(tolerance), _) => tolerance,
+            (None, Some(store)) => store.future_tolerance,
+            (None, None) if has_index => store::Config::default().future_tolerance,
+            (None, None) => Duration::MAX,
+        }
+    }
+
+    /// Whether the mesh's standing subscription covers everything, so that no other need add to it.
+    pub(super) fn mesh_hears_all(&self) -> bool {
+        let is_all = |filter: &Filter| Filter { limit: None, ..filter.clone() } == Filter::new();
+        self.mesh.as_ref().is_some_and(|mesh| mesh.filters.iter().any(is_all))
     }
 
     /// Gives every part a route, and checks the routes against the parts and the mode.
@@ -68,7 +97,7 @@ impl Config {
             |holds, requirement| ConfigError::require(holds, "router.routes", requirement);
         let defaults = self.default_routes();
         let routes = &mut self.router.routes;
-        for reserved in [Provider::STORE, Provider::MESH] {
+        for reserved in [STORE, MESH] {
             let names = |routes: &[Route]| routes.iter().any(|route| route.source == reserved);
             let holds = names(&defaults) || !names(routes);
             require(holds, "must use source 0 only for `store`, and 1 only for `mesh`")?;
@@ -80,9 +109,14 @@ impl Config {
                         (default.kind, route.kind) == (SourceKind::Peer, SourceKind::FipsEndpoint);
                     let holds = route.kind == default.kind || is_fips_mesh;
                     require(holds, "must not give the store, the mesh or a relay another kind")?;
+                    let holds = !route.can(Route::VET);
+                    require(holds, "must give `index.vet` only to a source of the embedder's")?;
                 }
                 None => routes.insert(0, default),
             }
+        }
+        for route in routes.iter_mut().filter(|r| r.source == STORE && !r.can(Route::LIST)) {
+            route.capabilities.push(Route::LIST.into());
         }
         require(!routes.is_empty(), "must not be empty without a store, a mesh or a relay")?;
         let is_in_mode = routes.iter().all(|route| self.mode.allows(route.kind));
@@ -96,14 +130,14 @@ impl Config {
         require(!is_direct || self.mesh.is_none(), "mesh", "must be unset in `direct-relay`")?;
         let holds = self.mode != Mode::LocalOnly || relays.is_empty();
         require(holds, "client.relays", "must be empty in `local-only`")?;
-        let holds = relays.iter().all(|r| ![Provider::STORE, Provider::MESH].contains(&r.id));
+        let holds = relays.iter().all(|r| ![STORE, MESH].contains(&r.id));
         require(holds, "client.relays", "must not use the IDs 0 and 1 of the store and the mesh")?;
         ConfigError::refuse_zeros(&[("mesh_window", self.mesh_window.is_zero())])
     }
 
     fn default_routes(&self) -> Vec<Route> {
-        let store = self.store.iter().map(|_| Route::new(Provider::STORE, SourceKind::LocalIndex));
-        let mesh = self.mesh.iter().map(|_| Route::new(Provider::MESH, SourceKind::Peer));
+        let store = self.store.iter().map(|_| Route::new(STORE, SourceKind::LocalIndex));
+        let mesh = self.mesh.iter().map(|_| Route::new(MESH, SourceKind::Peer));
         // The link has timers of its own, and a subscription that is cancelled before they have run
         // forgets where to catch up from.
         let patience = self.client.connect_timeout.saturating_add(self.client.request_timeout);

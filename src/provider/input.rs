@@ -14,7 +14,8 @@ use crate::router::{self, Policy, Query};
 /// its request is done, refused or closed.
 ///
 /// The last four variants wrap a part's own input type, so that a driver written for that part fits.
-/// Each lists what it passes on. Anything else is ignored, as is input for a part that is not there.
+/// Each lists what it passes on. Anything else comes back as [`Ignored`](super::Action::Ignored), as
+/// does input for a part that is not there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
@@ -71,6 +72,6 @@ pub enum Input {
     /// From a connection of a Nostr client: `LinkUp`, `Received`, `Congested`, `Drained` and
     /// `LinkDown`.
     Server(server::Input),
-    /// From a source of the embedder's: `Heard`, and every input that has an `attempt`.
+    /// From a source of the embedder's: `Heard`, `Missed`, and every input that has an `attempt`.
     Source(router::Input),
 }

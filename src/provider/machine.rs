@@ -1,108 +1,58 @@
-//! The provider's parts, and the loop that carries each one's actions to the others.
+//! The provider's parts, and the loop that carries each one's messages to the others.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
-use nostr::event::EventId;
-
-use super::peers::MeshSource;
-use super::requests::{Owner, Requests};
-use super::{Action, Config, Input, Mode};
-use crate::bounded::QueueMap;
+use super::application::Application;
+use super::clients::Clients;
+use super::external::External;
+use super::gate::Gate;
+use super::held::Item;
+use super::keeper::Keeper;
+use super::memory::Memory;
+use super::peers::Peers;
+use super::relays::Relays;
+use super::requests::Asker;
+use super::step::{Message, Step};
+use super::{Action, Config, IgnoreReason, Input, Mode, RetainedState, config};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
-use crate::mesh::{self, Mesh};
-use crate::relay::client::{self, Client};
-use crate::relay::server::{self, Server};
-use crate::router::{self, Knowledge, Route, Router, SourceKind, SubscriptionStatus};
+use crate::mesh::Mesh;
+use crate::router::{self, Router, SubscriptionStatus};
 use crate::seed::Seed;
-use crate::store::{self, EventStore, RestoreError};
+use crate::store::{EventStore, RestoreError};
 use crate::time::{Clock, Instant, Now, earliest};
 
 /// Publishes, queries and subscribes across the sources in its config. See the [module](super).
 #[derive(Clone, Debug)]
 pub struct Provider {
-    pub(super) config: Config,
-    pub(super) router: Router,
-    pub(super) store: Option<EventStore>,
-    pub(super) mesh: Option<MeshSource>,
-    pub(super) client: Option<Client>,
-    pub(super) server: Option<Server>,
-    pub(super) requests: Requests,
-    /// What each subscription of a client has opened at the router, if anything.
-    pub(super) served: BTreeMap<RequestId, Vec<RequestId>>,
-    /// The latest events that were taken in, since many subscriptions can bring the same one.
-    pub(super) taken_in: QueueMap<EventId, ()>,
+    config: Config,
+    router: Router,
+    parts: Parts,
     clock: Clock,
     ticked_at: Option<Instant>,
 }
 
-/// The size of every table of a [`Provider`]. A part that it lacks is `None`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[non_exhaustive]
-pub struct RetainedState {
-    /// Open requests: the application's, and those made for clients and peers.
-    pub requests: usize,
-    /// IDs remembered so that an event is kept once.
-    pub taken_in: usize,
-    /// Queries that wait for mesh peers.
-    pub mesh_queries: usize,
-    /// Events that wait for a busy mesh.
-    pub mesh_backlog: usize,
-    /// Peers whose share of the local indexes' time is counted.
-    pub mesh_askers: usize,
-    /// The index of the events that the mesh has carried lately.
-    pub mesh_index: Option<store::RetainedState>,
-    /// The router's.
-    pub router: router::RetainedState,
-    /// The store's.
-    pub store: Option<store::RetainedState>,
-    /// The mesh's.
-    pub mesh: Option<mesh::RetainedState>,
-    /// The relay links'.
-    pub client: Option<client::RetainedState>,
-    /// The serving end's.
-    pub server: Option<server::RetainedState>,
-}
-
-/// One input's time and output, and the parts' actions that have yet to be followed up.
-///
-/// They are followed up in order, and never from within each other, so the stack stays flat.
-pub(super) struct Step<'a> {
-    pub(super) now: Now,
-    pub(super) out: &'a mut Vec<Action>,
-    pub(super) pending: VecDeque<Pending>,
-}
-
-pub(super) enum Pending {
-    Router(router::Action),
-    Mesh(mesh::Action),
-    Client(client::Action),
-    Server(server::Action),
-}
-
-impl Step<'_> {
-    /// Gives a part an input, if the provider has that part.
-    pub(super) fn drive<M: Machine>(
-        &mut self,
-        part: Option<&mut M>,
-        input: M::Input,
-        wrap: fn(M::Action) -> Pending,
-    ) {
-        if let Some(part) = part {
-            self.pending.extend(part.handle_input(self.now, input).into_iter().map(wrap));
-        }
-    }
+/// All but the router, which they may read.
+#[derive(Clone, Debug)]
+struct Parts {
+    application: Application,
+    gate: Gate,
+    keeper: Keeper,
+    external: External,
+    memory: Option<Memory>,
+    peers: Option<Peers>,
+    relays: Option<Relays>,
+    clients: Option<Clients>,
 }
 
 impl Provider {
     /// Source 0, which is kept for [`Config::store`].
-    pub const STORE: SourceId = SourceId(0);
+    pub const STORE: SourceId = config::STORE;
     /// Source 1, which is kept for [`Config::mesh`].
-    pub const MESH: SourceId = SourceId(1);
+    pub const MESH: SourceId = config::MESH;
 
     /// Builds the parts that the config names, if its mode allows them.
     ///
@@ -112,25 +62,25 @@ impl Provider {
     pub fn new(mut config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.complete()?;
         let within = |part| move |error: ConfigError| error.within(part);
-        let store = |config| EventStore::new(config, seed.derive("store")).map_err(within("store"));
-        let mesh = |config| MeshSource::new(config, seed.derive("mesh")).map_err(within("mesh"));
-        let client = |config| Client::new(config, seed.derive("client")).map_err(within("client"));
-        let server = |config| Server::new(config, seed.derive("server")).map_err(within("server"));
-        let router = |config| Router::new(config, seed.derive("router")).map_err(within("router"));
-        let relays = Some(config.client.clone()).filter(|client| !client.relays.is_empty());
-        Ok(Self {
-            store: config.store.clone().map(store).transpose()?,
-            mesh: config.mesh.clone().map(mesh).transpose()?,
-            client: relays.map(client).transpose()?,
-            server: config.server.clone().map(server).transpose()?,
-            router: router(config.router.clone())?,
-            requests: Requests::default(),
-            served: BTreeMap::new(),
-            taken_in: QueueMap::new(seed.salt("taken in")),
-            clock: Clock::default(),
-            ticked_at: None,
-            config,
-        })
+        let memory = |own| Memory::new(own, seed.derive("store")).map_err(within("store"));
+        let peers = |own| Peers::new(own, &config, seed.derive("mesh")).map_err(within("mesh"));
+        let relays = |own| Relays::new(own, seed.derive("client")).map_err(within("client"));
+        let clients =
+            |own| Clients::new(own, &config, seed.derive("server")).map_err(within("server"));
+        let client = Some(config.client.clone()).filter(|client| !client.relays.is_empty());
+        let parts = Parts {
+            application: Application::new(),
+            gate: Gate::new(&config, seed.derive("gate")),
+            keeper: Keeper::new(&config, seed),
+            external: External::new(&config.router, seed.derive("external")),
+            memory: config.store.clone().map(memory).transpose()?,
+            peers: config.mesh.clone().map(peers).transpose()?,
+            relays: client.map(relays).transpose()?,
+            clients: config.server.clone().map(clients).transpose()?,
+        };
+        let router =
+            Router::new(config.router.clone(), seed.derive("router")).map_err(within("router"))?;
+        Ok(Self { config, router, parts, clock: Clock::default(), ticked_at: None })
     }
 
     /// The settings in force, with a route for every part and the latest policy.
@@ -145,147 +95,211 @@ impl Provider {
 
     /// The store, to read or export.
     pub fn store(&self) -> Option<&EventStore> {
-        self.store.as_ref()
+        self.parts.memory.as_ref().map(Memory::store)
     }
 
     /// The mesh, for its record limits, its peers' scores and its snapshot.
     pub fn mesh(&self) -> Option<&Mesh> {
-        self.mesh.as_ref().map(|source| &source.mesh)
+        self.parts.peers.as_ref().map(Peers::mesh)
     }
 
     /// How an open subscription stands.
     pub fn status(&self, request: RequestId) -> Option<SubscriptionStatus> {
-        self.router.status(self.requests.of_application(request)?)
+        self.router.status(self.parts.application.routed(request)?)
     }
 
     /// The size of every table. It visits every request and connection.
     pub fn retained_state(&self) -> RetainedState {
+        let Parts { gate, keeper, peers, relays, clients, .. } = &self.parts;
         let mut state = RetainedState {
-            requests: self.requests.len(),
-            taken_in: self.taken_in.len(),
+            requests: self.parts.requests().count(),
+            taken_in: keeper.remembered(),
+            unvetted: gate.held_events(),
             router: self.router.retained_state(),
-            store: self.store.as_ref().map(EventStore::retained_state),
-            client: self.client.as_ref().map(Client::retained_state),
-            server: self.server.as_ref().map(Server::retained_state),
+            store: self.store().map(EventStore::retained_state),
+            client: relays.as_ref().map(Relays::retained_state),
+            server: clients.as_ref().map(Clients::retained_state),
             ..RetainedState::default()
         };
-        self.mesh.iter().for_each(|mesh| mesh.count(&mut state));
+        peers.iter().for_each(|peers| peers.count(&mut state));
         state
     }
 
     /// Panics unless the tables agree with each other and every cap holds.
     #[doc(hidden)]
     pub fn check_invariants(&self) {
+        let Parts { application, gate, keeper, peers, relays, clients, .. } = &self.parts;
         self.router.check_invariants();
-        self.store.iter().for_each(EventStore::check_invariants);
-        self.mesh.iter().for_each(MeshSource::check_invariants);
-        self.client.iter().for_each(Client::check_invariants);
-        self.server.iter().for_each(Server::check_invariants);
-        self.requests.check_invariants(&self.router);
-        let state = self.retained_state();
-        assert!(self.served.len() <= state.server.map_or(0, |server| server.subscriptions));
-        assert!(state.mesh_queries + state.mesh_backlog <= state.router.attempts);
-        assert!(state.taken_in <= Self::MAX_TAKEN_IN);
+        application.check_invariants();
+        gate.check_invariants();
+        keeper.check_invariants();
+        self.store().into_iter().for_each(EventStore::check_invariants);
+        peers.iter().for_each(Peers::check_invariants);
+        relays.iter().for_each(Relays::check_invariants);
+        clients.iter().for_each(Clients::check_invariants);
+
+        let tickets: BTreeSet<_> = gate.tickets().collect();
+        assert!(self.parts.requests().all(|id| self.router.is_open(id) || tickets.contains(&id)));
+        let RetainedState { requests, router, mesh_queries, mesh_backlog, .. } =
+            self.retained_state();
+        let routed = router.publishes + router.lookups + router.subscriptions.max(router.queries);
+        assert!(requests >= routed);
+        assert!(mesh_queries + mesh_backlog <= router.attempts);
     }
 
-    pub(super) fn is_local(&self, source: SourceId) -> bool {
-        self.config.router.routes.iter().any(|route| route.source == source && is_local(route))
-    }
-
-    /// Whether an event is replaced or deleted by one that the store or the mesh has had.
-    pub(super) fn is_obsolete(&self, event: &VerifiedEvent) -> bool {
-        is_obsolete(&self.store, &self.mesh, event)
-    }
-
-    pub(super) fn tell_router(&mut self, step: &mut Step<'_>, input: router::Input) {
-        self.tell_router_within(step, input, &|_| true);
-    }
-
-    /// A publish or a query uses only the routes within `reach`.
-    pub(super) fn tell_router_within(
+    /// Lets the parts act, and follows up all that comes of it.
+    fn run(
         &mut self,
-        step: &mut Step<'_>,
-        input: router::Input,
-        reach: &dyn Fn(&Route) -> bool,
+        now: Now,
+        out: &mut Vec<Action>,
+        act: impl FnOnce(&mut Parts, &mut Step<'_>),
     ) {
-        let is_obsolete = &|event: &VerifiedEvent| is_obsolete(&self.store, &self.mesh, event);
-        let mut actions = Vec::new();
-        self.router.handle_knowing(step.now, input, Knowledge { is_obsolete, reach }, &mut actions);
-        step.pending.extend(actions.into_iter().map(Pending::Router));
+        let Self { router, parts, .. } = self;
+        let (mut messages, mut routed) = (VecDeque::new(), Vec::new());
+        act(parts, &mut Step::new(now, router, out, &mut messages));
+        loop {
+            if messages.is_empty() {
+                parts.on_idle(&mut Step::new(now, router, out, &mut messages));
+            }
+            match messages.pop_front() {
+                Some(Message::Request(input)) => {
+                    router.handle_input_into(now, input, &mut routed);
+                    messages.extend(routed.drain(..).map(Message::Router));
+                }
+                Some(other) => parts.carry(&mut Step::new(now, router, out, &mut messages), other),
+                None => return,
+            }
+        }
+    }
+}
+
+impl Parts {
+    fn requests(&self) -> impl Iterator<Item = RequestId> {
+        let own = self.application.requests().chain(self.gate.requests());
+        own.chain(self.keeper.requests())
+            .chain(self.peers.iter().flat_map(Peers::requests))
+            .chain(self.clients.iter().flat_map(Clients::requests))
     }
 
-    fn dispatch(&mut self, step: &mut Step<'_>, input: Input) {
+    fn on_input(&mut self, step: &mut Step<'_>, input: Input) {
+        let Self { application, external, memory, peers, relays, clients, .. } = self;
         match input {
-            Input::Tick => self.tick(step),
-            Input::Publish { request, event } => {
-                let owner = Owner::Publish { request, unannounced: Some(event.clone()) };
-                let publish = |request| router::Input::Publish { request, event, origin: None };
-                self.start(step, owner, publish);
+            Input::Tick => {
+                peers.iter_mut().for_each(|peers| peers.tick(step));
+                relays.iter_mut().for_each(|relays| relays.tick(step));
             }
-            Input::Query { request, query } => {
-                let query = |request| router::Input::Query { request, query };
-                self.start(step, Owner::Query(request), query);
-            }
+            Input::Publish { request, event } => application.publish(step, request, event),
+            Input::Query { request, query } => application.query(step, request, query),
             Input::Subscribe { request, query, with_history } => {
-                let subscribe = |request| router::Input::Subscribe { request, query, with_history };
-                self.start(step, Owner::Subscription(request), subscribe);
+                application.subscribe(step, request, query, with_history);
             }
-            Input::Cancel { request } => {
-                self.requests.of_application(request).into_iter().for_each(|r| self.close(step, r));
-            }
-            Input::SetPolicy(policy) => {
-                self.config.router.policy = policy.clone();
-                self.tell_router(step, router::Input::SetPolicy(policy));
-            }
+            Input::Cancel { request } => application.cancel(step, request),
+            Input::SetPolicy(policy) => step.request(router::Input::SetPolicy(policy)),
             Input::Restore { request, json } => {
-                let store = self.store.as_mut().ok_or(RestoreError::NoStore);
-                let result = store.and_then(|store| store.restore(step.now.unix, json));
-                step.out.push(Action::Restored { request, result });
+                let memory = memory.as_mut().ok_or(RestoreError::NoStore);
+                let result = memory.and_then(|memory| memory.restore(step.now.unix, json));
+                step.emit(Action::Restored { request, result });
             }
-            Input::Mesh(input) => self.on_mesh_input(step, input),
-            Input::Client(input) => self.on_relay_input(step, input),
-            Input::Server(input) => self.on_client_input(step, input),
-            Input::Source(input) => self.on_source_input(step, input),
+            Input::Mesh(input) => match peers {
+                Some(peers) => peers.on_input(step, input),
+                None => step.ignore(Input::Mesh(input), IgnoreReason::NoSuchPart),
+            },
+            Input::Client(input) => match relays {
+                Some(relays) => relays.on_input(step, input),
+                None => step.ignore(Input::Client(input), IgnoreReason::NoSuchPart),
+            },
+            Input::Server(input) => match clients {
+                Some(clients) => clients.on_input(step, input),
+                None => step.ignore(Input::Server(input), IgnoreReason::NoSuchPart),
+            },
+            Input::Source(input) => external.on_input(step, input),
         }
     }
 
-    /// The sources go first, so that an answer which is due beats the router's deadline for it.
-    fn tick(&mut self, step: &mut Step<'_>) {
-        self.ticked_at = Some(step.now.monotonic);
-        self.tick_mesh(step);
-        self.tell_relays(step, client::Input::Tick);
-        self.follow_up(step);
-        self.tell_router(step, router::Input::Tick);
-        self.follow_up(step);
-        self.tell_server(step, server::Input::Tick);
+    fn on_idle(&mut self, step: &mut Step<'_>) {
+        self.gate.on_idle(step);
+        if let Some(peers) = &mut self.peers {
+            peers.pace(step, self.keeper.is_behind());
+        }
     }
 
-    fn follow_up(&mut self, step: &mut Step<'_>) {
-        while let Some(action) = step.pending.pop_front() {
-            match action {
-                Pending::Router(action) => self.on_router_action(step, action),
-                Pending::Mesh(action) => self.on_mesh_action(step, action),
-                Pending::Client(action) => self.on_relay_action(step, action),
-                Pending::Server(action) => self.on_server_action(step, action),
+    fn carry(&mut self, step: &mut Step<'_>, message: Message) {
+        let Self { gate, keeper, memory, peers, relays, clients, .. } = self;
+        match message {
+            Message::Request(_) => unreachable!("`run` gives it to the router"),
+            Message::Answer(answer) => gate.on_answer(step, &known(memory, peers), answer),
+            Message::Heard { source, event, arrival } => {
+                gate.take(step, &known(memory, peers), Item::Heard { source, event, arrival });
             }
-            if step.pending.is_empty() {
-                self.pace_mesh(step);
+            Message::Admit { ticket, source, event } => {
+                gate.take(step, &known(memory, peers), Item::Ticket { source, event, ticket });
             }
+            Message::Ruled { ticket, event, ruling } => match Asker::of(ticket) {
+                Asker::Peers => present(peers).on_ruling(step, ticket, event, ruling),
+                Asker::Clients => present(clients).on_ruling(step, ticket, event, ruling),
+                other => unreachable!("{other:?} asks for no ruling"),
+            },
+            Message::TakeIn { source, event } => keeper.take_in(step, source, event),
+            Message::Live(event) => {
+                if let Some(clients) = clients {
+                    clients.on_live(step, event);
+                }
+            }
+            Message::Mesh(action) => present(peers).on_action(step, action),
+            Message::Client(action) => present(relays).on_action(step, action),
+            Message::Server(action) => present(clients).on_action(step, action),
+            Message::Router(action) => match (action.source(), action.request()) {
+                (Some(source), _) => self.ask(step, source, action),
+                (None, Some(request)) => self.report(step, request, action),
+                // The routes never change, so nothing else is left but `Ready`.
+                (None, None) => self.application.on_ready(step),
+            },
+        }
+    }
+
+    fn ask(&mut self, step: &mut Step<'_>, source: SourceId, ask: router::Action) {
+        let relays = self.relays.as_mut().filter(|relays| relays.has(source));
+        match (ask, source, relays) {
+            (router::Action::Subscribe { attempt, .. }, ..) if step.is_local(source) => {
+                step.answer(router::Input::Subscribed { attempt });
+            }
+            (ask, config::STORE, _) => present(&mut self.memory).on_ask(step, ask),
+            (ask, config::MESH, _) => present(&mut self.peers).on_ask(step, ask),
+            (ask, _, Some(relays)) => relays.on_ask(step, ask),
+            (ask, _, None) => step.emit(Action::Source(ask)),
+        }
+    }
+
+    fn report(&mut self, step: &mut Step<'_>, request: RequestId, outcome: router::Action) {
+        let Self { application, gate, keeper, memory, peers, clients, .. } = self;
+        // What the mesh and the local indexes deliver has been taken in already.
+        if let router::Action::Deliver { event, from, .. } = &outcome
+            && from.source != config::MESH
+            && !step.is_local(from.source)
+        {
+            keeper.take_in(step, from.source, event.clone());
+        }
+        match Asker::of(request) {
+            Asker::Application => application.on_outcome(step, request, outcome),
+            Asker::Gate => gate.on_outcome(step, &known(memory, peers), outcome),
+            Asker::Keeper => keeper.on_outcome(step, request, outcome),
+            Asker::Clients => present(clients).on_outcome(step, request, outcome),
+            Asker::Peers | Asker::Sharing => present(peers).on_outcome(step, request, outcome),
+            Asker::Relays => unreachable!("the relay links ask for nothing"),
         }
     }
 }
 
-pub(super) fn is_local(route: &Route) -> bool {
-    route.kind == SourceKind::LocalIndex
+fn present<T>(part: &mut Option<T>) -> &mut T {
+    part.as_mut().expect("only a part that is there has a route, or sends messages")
 }
 
-fn is_obsolete(
-    store: &Option<EventStore>,
-    mesh: &Option<MeshSource>,
-    event: &VerifiedEvent,
-) -> bool {
-    let mut stores = store.iter().chain(mesh.iter().map(|mesh| mesh.mirror.events()));
-    stores.any(|store| store.is_obsolete(event))
+/// Whether an event is replaced or deleted by one that the store or the mesh has had.
+fn known(memory: &Option<Memory>, peers: &Option<Peers>) -> impl Fn(&VerifiedEvent) -> bool {
+    move |event| {
+        let mut stores = memory.iter().map(Memory::store).chain(peers.iter().map(Peers::index));
+        stores.any(|store| store.is_obsolete(event))
+    }
 }
 
 impl Machine for Provider {
@@ -293,17 +307,25 @@ impl Machine for Provider {
     type Action = Action;
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
-        let step = &mut Step { now: self.clock.advance(now), out, pending: VecDeque::new() };
-        self.dispatch(step, input);
-        self.follow_up(step);
+        let (now, is_tick) = (self.clock.advance(now), matches!(input, Input::Tick));
+        if let Input::SetPolicy(policy) = &input {
+            self.config.router.policy.clone_from(policy);
+        }
+        self.run(now, out, |parts, step| parts.on_input(step, input));
+        if is_tick {
+            // The sources have gone first, so that an answer which is due beats its deadline.
+            self.ticked_at = Some(now.monotonic);
+            self.run(now, out, |_, step| step.request(router::Input::Tick));
+            self.run(now, out, |parts, step| parts.clients.iter_mut().for_each(|c| c.tick(step)));
+        }
     }
 
     fn next_deadline(&self) -> Option<Instant> {
         let deadline = earliest([
             self.router.next_deadline(),
-            self.mesh.as_ref().and_then(MeshSource::next_deadline),
-            self.client.as_ref().and_then(Client::next_deadline),
-            self.server.as_ref().and_then(Server::next_deadline),
+            self.parts.peers.as_ref().and_then(Peers::next_deadline),
+            self.parts.relays.as_ref().and_then(Relays::next_deadline),
+            self.parts.clients.as_ref().and_then(Clients::next_deadline),
         ])?;
         // A tick leads to other inputs for parts that have had theirs, which can make work overdue.
         Some(self.ticked_at.map_or(deadline, |now| deadline.kept_after(now)))

@@ -62,21 +62,27 @@
 //! ```
 
 mod action;
+mod admission;
+mod application;
 mod clients;
 mod config;
+mod external;
+mod gate;
+mod held;
 mod input;
-mod intake;
+mod keeper;
 mod machine;
-mod mirror;
+mod memory;
 mod mode;
 mod peers;
 mod relays;
 mod requests;
-mod sharing;
-mod sources;
+mod state;
+mod step;
 
-pub use self::action::Action;
+pub use self::action::{Action, IgnoreReason};
 pub use self::config::Config;
 pub use self::input::Input;
-pub use self::machine::{Provider, RetainedState};
+pub use self::machine::Provider;
 pub use self::mode::{Mode, ParseModeError};
+pub use self::state::RetainedState;

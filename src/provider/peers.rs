@@ -6,37 +6,45 @@
 //! The mesh always delegates admission to the provider, so that it never relays what must not leave
 //! the node.
 
+mod mirror;
+mod sharing;
+
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use nostr::filter::Filter;
 
-use super::machine::{Pending, Step};
-use super::mirror::Mirror;
-use super::{Action, Provider, RetainedState};
-use crate::bounded::{Budget, QueueMap, Timers};
+use self::mirror::Mirror;
+use self::sharing::Sharing;
+use super::admission::Unfit;
+use super::config::MESH;
+use super::requests::{Asker, Requests};
+use super::step::{Arrival, Message, Step};
+use super::{Action, Config, IgnoreReason, RetainedState};
+use crate::bounded::Timers;
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
-use crate::id::{PeerId, RequestId};
+use crate::id::{LinkId, RequestId};
 use crate::machine::Machine;
 use crate::mesh::{self, Admission, GapCause, Input, Mesh, PublishError, Verdict};
 use crate::relay::may_forward;
 use crate::router::{self, AttemptId, FetchOutcome, PublishOutcome};
 use crate::seed::Seed;
+use crate::store::EventStore;
 use crate::time::{Instant, earliest};
-
-/// Fetching pauses while this many events wait for a local index.
-const MAX_KEEPING: usize = 1_024;
 
 /// Each table of attempts holds only those that are open at the router, whose caps therefore bound it.
 #[derive(Clone, Debug)]
-pub(super) struct MeshSource {
-    pub(super) mesh: Mesh,
-    pub(super) mirror: Mirror,
-    /// Whether the standing subscription covers everything, so that live ones need add nothing.
-    pub(super) hears_all: bool,
-    /// What each peer may still have us look up. The oldest go once there are `max_peers`.
-    pub(super) askers: QueueMap<PeerId, Budget>,
+pub(super) struct Peers {
+    mesh: Mesh,
+    mirror: Mirror,
+    sharing: Option<Sharing>,
+    hears_all: bool,
+    /// Whether signatures are checked here, and not by the embedder.
+    verifies: bool,
+    window: Duration,
+    tickets: Requests<Candidate>,
     queries: BTreeMap<AttemptId, (Vec<Filter>, Instant)>,
     windows: Timers<AttemptId>,
     live: BTreeSet<AttemptId>,
@@ -49,15 +57,29 @@ pub(super) struct MeshSource {
     is_paused: bool,
 }
 
-impl MeshSource {
-    pub(super) fn new(mut config: mesh::Config, seed: Seed) -> Result<Self, ConfigError> {
-        config.admission = Admission::Delegated;
-        let is_all = |filter: &Filter| Filter { limit: None, ..filter.clone() } == Filter::new();
+/// How a verified event that awaits its ruling has come.
+#[derive(Clone, Copy, Debug)]
+enum Candidate {
+    /// With the token of the mesh's `Admit`.
+    Verdict(RequestId),
+    Frame(LinkId),
+}
+
+impl Peers {
+    pub(super) fn new(
+        mut own: mesh::Config,
+        config: &Config,
+        seed: Seed,
+    ) -> Result<Self, ConfigError> {
+        let admission = core::mem::replace(&mut own.admission, Admission::Delegated);
         Ok(Self {
-            mesh: Mesh::new(config.clone(), seed)?,
-            mirror: Mirror::new(&config, seed.derive("mirror"))?,
-            hears_all: config.filters.iter().any(is_all),
-            askers: QueueMap::new(seed.salt("askers")),
+            mesh: Mesh::new(own.clone(), seed)?,
+            mirror: Mirror::new(&own, config.future_tolerance(), seed.derive("mirror"))?,
+            sharing: config.share.then(|| Sharing::new(seed)),
+            hears_all: config.mesh_hears_all(),
+            verifies: admission == Admission::Inline,
+            window: config.mesh_window,
+            tickets: Requests::new(Asker::Peers),
             queries: BTreeMap::new(),
             windows: Timers::default(),
             live: BTreeSet::new(),
@@ -69,27 +91,229 @@ impl MeshSource {
         })
     }
 
+    pub(super) fn mesh(&self) -> &Mesh {
+        &self.mesh
+    }
+
+    /// The events that the mesh has carried lately.
+    pub(super) fn index(&self) -> &EventStore {
+        self.mirror.events()
+    }
+
+    pub(super) fn requests(&self) -> impl Iterator<Item = RequestId> {
+        self.tickets.ids().chain(self.sharing.iter().flat_map(Sharing::requests))
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         earliest([self.mesh.next_deadline(), self.windows.next(), self.lag_due])
     }
 
     pub(super) fn count(&self, state: &mut RetainedState) {
         (state.mesh_queries, state.mesh_backlog) = (self.queries.len(), self.backlog.len());
-        state.mesh_askers = self.askers.len();
-        state.mesh_index = Some(self.mirror.events().retained_state());
+        state.mesh_askers = self.sharing.as_ref().map_or(0, Sharing::askers);
+        state.mesh_index = Some(self.index().retained_state());
         state.mesh = Some(self.mesh.retained_state());
     }
 
     pub(super) fn check_invariants(&self) {
         self.mesh.check_invariants();
         self.mirror.check_invariants();
-        assert!(self.askers.len() <= self.mesh.config().max_peers);
+        self.sharing.iter().for_each(|sharing| sharing.check_invariants(&self.mesh));
         assert_eq!(self.windows.len(), self.queries.len());
         assert!(self.is_publishing || self.backlog.is_empty());
     }
 
-    pub(super) fn tell(&mut self, step: &mut Step<'_>, input: Input) {
-        step.drive(Some(&mut self.mesh), input, Pending::Mesh);
+    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
+        let now = step.now.monotonic;
+        while let Some(attempt) = self.windows.pop_due(now) {
+            self.end_query(step, attempt, FetchOutcome::WindowEnded);
+        }
+        self.tell(step, Input::Tick);
+        if self.lag_due.take_if(|due| *due <= now).is_some() {
+            self.live.iter().for_each(|&attempt| step.answer(router::Input::Lagged { attempt }));
+        }
+    }
+
+    /// Holds the peers back while a local index is behind, so that no event is lost on the way to it.
+    pub(super) fn pace(&mut self, step: &mut Step<'_>, is_behind: bool) {
+        let pause = self.is_paused_by_embedder || is_behind;
+        if pause != core::mem::replace(&mut self.is_paused, pause) {
+            self.tell(step, if pause { Input::PauseFetching } else { Input::ResumeFetching });
+        }
+    }
+
+    pub(super) fn on_input(&mut self, step: &mut Step<'_>, input: Input) {
+        match input {
+            Input::Tick
+            | Input::Publish { .. }
+            | Input::Replay { .. }
+            | Input::EndReplay { .. }
+            | Input::Subscribe { .. }
+            | Input::Cancel { .. } => {
+                step.ignore(super::Input::Mesh(input), IgnoreReason::NotForDrivers);
+            }
+            Input::Verdict { request, verdict: Verdict::Verified(event) } => {
+                self.admit(step, Candidate::Verdict(request), event);
+            }
+            Input::Frame { link, event } => self.admit(step, Candidate::Frame(link), event),
+            Input::PauseFetching => self.is_paused_by_embedder = true,
+            Input::ResumeFetching => self.is_paused_by_embedder = false,
+            Input::Restore(_) => {
+                self.tell(step, input);
+                self.mesh.cached_events().for_each(|e| self.mirror.insert(step.now.unix, e));
+            }
+            Input::LinkUp { link, peer, .. } => {
+                self.tell(step, input);
+                self.sharing.iter_mut().for_each(|sharing| sharing.on_link_up(link, peer));
+            }
+            Input::Record { link, .. } => {
+                self.tell(step, input);
+                self.sharing.iter_mut().for_each(|s| s.cancel_closed(step, &self.mesh, link));
+            }
+            Input::LinkDown { link } => {
+                self.tell(step, input);
+                self.sharing.iter_mut().for_each(|s| s.on_link_down(step, &self.mesh, link));
+            }
+            input => self.tell(step, input),
+        }
+    }
+
+    pub(super) fn on_ruling(
+        &mut self,
+        step: &mut Step<'_>,
+        ticket: RequestId,
+        event: VerifiedEvent,
+        ruling: Result<(), Unfit>,
+    ) {
+        // The mesh relays whatever it lets in.
+        let may_enter = ruling.is_ok() && may_forward(&event);
+        match self.tickets.remove(ticket) {
+            // Without a verdict the mesh reports a gap, and may fetch the event again.
+            Some(Candidate::Verdict(_)) if ruling == Err(Unfit::Unchecked) => {}
+            Some(Candidate::Verdict(request)) => {
+                let verdict = if may_enter { Verdict::Verified(event) } else { Verdict::Dismissed };
+                self.tell(step, Input::Verdict { request, verdict });
+            }
+            Some(Candidate::Frame(link)) => {
+                if !may_enter {
+                    self.mesh.refuse(step.now, &event);
+                }
+                // The frame still has to settle its request, or an honest peer would be charged.
+                self.tell(step, Input::Frame { link, event });
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn on_outcome(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        outcome: router::Action,
+    ) {
+        if let Some(sharing) = &mut self.sharing {
+            sharing.on_outcome(step, &mut self.mesh, id, outcome);
+        }
+    }
+
+    pub(super) fn on_ask(&mut self, step: &mut Step<'_>, ask: router::Action) {
+        match ask {
+            router::Action::Fetch { attempt, filters, deadline, .. } => {
+                // A window that ended at the deadline would count as timed out, with no events.
+                let most = deadline.duration_since(step.now.monotonic) * 3 / 4;
+                let until = step.now.monotonic + self.window.min(most);
+                self.queries.insert(attempt, (filters.clone(), until));
+                self.windows.set(until, attempt);
+                if self.mesh.has_links() {
+                    self.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });
+                } else {
+                    self.end_query(step, attempt, FetchOutcome::Complete);
+                }
+            }
+            router::Action::Subscribe { attempt, filters, .. } => {
+                self.live.insert(attempt);
+                if self.hears_all {
+                    step.answer(router::Input::Subscribed { attempt });
+                } else {
+                    self.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });
+                }
+            }
+            router::Action::Publish { attempt, event, .. } => {
+                self.backlog.insert(attempt, event);
+                if !self.is_publishing {
+                    self.publish_next(step);
+                }
+            }
+            router::Action::Cancel { attempt, .. } => {
+                if self.backlog.remove(&attempt).is_none() {
+                    self.unsubscribe(step, attempt);
+                }
+            }
+            other => unreachable!("the mesh's route does not offer {other:?}"),
+        }
+    }
+
+    pub(super) fn on_action(&mut self, step: &mut Step<'_>, action: mesh::Action) {
+        use mesh::Action as A;
+        match action {
+            A::Admit { request, json, .. } if self.verifies => {
+                let verdict = VerifiedEvent::from_json(json).into();
+                self.on_input(step, Input::Verdict { request, verdict });
+            }
+            A::Deliver { event, .. } => {
+                self.mirror.insert(step.now.unix, &event);
+                step.send(Message::Heard { source: MESH, event, arrival: Arrival::Admitted });
+            }
+            A::Published { request, result } => self.on_published(step, request, result),
+            A::Ready => self.publish_next(step),
+            A::Subscribed { request, result } => {
+                let attempt = AttemptId(request.0);
+                match result {
+                    Ok(()) => step.answer(router::Input::Subscribed { attempt }),
+                    Err(error) if self.live.contains(&attempt) => {
+                        self.live.remove(&attempt);
+                        step.answer(router::Input::Failed { attempt, reason: Excerpt::new(error) });
+                    }
+                    Err(_) => self.end_query(step, attempt, FetchOutcome::CutShort),
+                }
+            }
+            A::CaughtUp { request } if self.queries.contains_key(&AttemptId(request.0)) => {
+                self.end_query(step, AttemptId(request.0), FetchOutcome::Complete);
+            }
+            A::CaughtUp { .. } => {}
+            for_the_driver => {
+                self.take_note(step, &for_the_driver);
+                step.emit(Action::Mesh(for_the_driver));
+            }
+        }
+    }
+
+    fn take_note(&mut self, step: &mut Step<'_>, news: &mesh::Action) {
+        use mesh::Action as A;
+        match (news, &mut self.sharing) {
+            (A::Gap { cause, .. }, _) if is_inbound(*cause) => {
+                self.lag_due.get_or_insert(step.now.monotonic + self.window);
+            }
+            (A::PeerSubscribed { peer, subscription, filters, result: Ok(()) }, Some(sharing)) => {
+                sharing.look_up(step, &self.mesh, (*peer, subscription.clone()), filters.clone());
+            }
+            (A::Disconnect { link, .. }, Some(sharing)) => {
+                sharing.on_link_down(step, &self.mesh, *link);
+            }
+            _ => {}
+        }
+    }
+
+    fn tell(&mut self, step: &mut Step<'_>, input: Input) {
+        step.drive(&mut self.mesh, input, Message::Mesh);
+    }
+
+    fn admit(&mut self, step: &mut Step<'_>, candidate: Candidate, event: VerifiedEvent) {
+        step.send(Message::Admit {
+            ticket: self.tickets.open(candidate),
+            source: Some(MESH),
+            event,
+        });
     }
 
     fn publish_next(&mut self, step: &mut Step<'_>) {
@@ -97,6 +321,25 @@ impl MeshSource {
         if let Some((attempt, event)) = self.backlog.first_key_value() {
             self.tell(step, Input::Publish { request: RequestId(attempt.0), event: event.clone() });
         }
+    }
+
+    fn on_published(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        result: Result<(), PublishError>,
+    ) {
+        let outcome = match result {
+            Ok(()) => PublishOutcome::Accepted,
+            Err(PublishError::Busy) => return,
+            Err(error) => PublishOutcome::Refused(Excerpt::new(format_args!("invalid: {error}"))),
+        };
+        let attempt = AttemptId(request.0);
+        if let Some(event) = self.backlog.remove(&attempt).filter(|_| result.is_ok()) {
+            self.mirror.insert(step.now.unix, &event);
+        }
+        self.publish_next(step);
+        step.answer(router::Input::Published { attempt, outcome });
     }
 
     /// Ends a query or a live subscription, and returns a query's filters.
@@ -107,181 +350,12 @@ impl MeshSource {
         self.windows.cancel(until, attempt);
         Some(filters)
     }
-}
 
-impl Provider {
-    pub(super) fn on_mesh_input(&mut self, step: &mut Step<'_>, input: Input) {
-        let input = match input {
-            Input::Verdict { request, verdict } => {
-                Input::Verdict { request, verdict: self.review(verdict) }
-            }
-            // The frame still has to settle its request, or an honest peer would be charged.
-            Input::Frame { ref event, .. } if !self.may_enter(event) => {
-                self.mesh.iter_mut().for_each(|source| source.mesh.refuse(step.now, event));
-                input
-            }
-            input => input,
-        };
-        let Some(source) = &mut self.mesh else { return };
-        match input {
-            Input::Tick
-            | Input::Publish { .. }
-            | Input::Replay { .. }
-            | Input::EndReplay { .. }
-            | Input::Subscribe { .. }
-            | Input::Cancel { .. } => {}
-            Input::PauseFetching | Input::ResumeFetching => {
-                source.is_paused_by_embedder = input == Input::PauseFetching;
-                self.pace_mesh(step);
-            }
-            Input::Restore(_) => {
-                source.tell(step, input);
-                source.mesh.cached_events().for_each(|e| source.mirror.insert(step.now.unix, e));
-            }
-            input => source.tell(step, input),
+    fn end_query(&mut self, step: &mut Step<'_>, attempt: AttemptId, outcome: FetchOutcome) {
+        if let Some(filters) = self.unsubscribe(step, attempt) {
+            let answer = self.index().query(step.now.unix, &filters, None);
+            step.answer_fetch(attempt, answer, outcome);
         }
-    }
-
-    pub(super) fn ask_mesh(&mut self, step: &mut Step<'_>, ask: router::Action) {
-        let Some(source) = &mut self.mesh else { return };
-        match ask {
-            router::Action::Fetch { attempt, filters, deadline, .. } => {
-                // A window that ended at the deadline would count as timed out, with no events.
-                let most = deadline.duration_since(step.now.monotonic) * 3 / 4;
-                let until = step.now.monotonic + self.config.mesh_window.min(most);
-                source.queries.insert(attempt, (filters.clone(), until));
-                source.windows.set(until, attempt);
-                if !source.mesh.has_links() {
-                    self.end_mesh_query(step, attempt, FetchOutcome::Complete);
-                } else {
-                    source.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });
-                }
-            }
-            router::Action::Subscribe { attempt, filters, .. } => {
-                source.live.insert(attempt);
-                if source.hears_all {
-                    self.tell_router(step, router::Input::Subscribed { attempt });
-                } else {
-                    source.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });
-                }
-            }
-            router::Action::Publish { attempt, event, .. } => {
-                source.backlog.insert(attempt, event);
-                if !source.is_publishing {
-                    source.publish_next(step);
-                }
-            }
-            router::Action::Cancel { attempt, .. } if source.backlog.remove(&attempt).is_none() => {
-                source.unsubscribe(step, attempt);
-            }
-            _ => {}
-        }
-    }
-
-    pub(super) fn on_mesh_action(&mut self, step: &mut Step<'_>, action: mesh::Action) {
-        use mesh::Action as A;
-        let is_inline = self.config.mesh.as_ref().is_some_and(|c| c.admission == Admission::Inline);
-        let Some(source) = &mut self.mesh else { return };
-        match action {
-            A::Admit { request, json, .. } if is_inline => {
-                let verdict = VerifiedEvent::from_json(json).into();
-                self.on_mesh_input(step, Input::Verdict { request, verdict });
-            }
-            A::Deliver { event, .. } => {
-                source.mirror.insert(step.now.unix, &event);
-                self.hear(step, Self::MESH, &event);
-            }
-            A::Published { request, result } => self.on_mesh_published(step, request, result),
-            A::Ready => source.publish_next(step),
-            A::Subscribed { request, result } => {
-                let attempt = AttemptId(request.0);
-                match result {
-                    Ok(()) => self.tell_router(step, router::Input::Subscribed { attempt }),
-                    Err(error) if source.live.remove(&attempt) => {
-                        let reason = Excerpt::new(error);
-                        self.tell_router(step, router::Input::Failed { attempt, reason });
-                    }
-                    Err(_) => self.end_mesh_query(step, attempt, FetchOutcome::CutShort),
-                }
-            }
-            A::CaughtUp { request } if source.queries.contains_key(&AttemptId(request.0)) => {
-                self.end_mesh_query(step, AttemptId(request.0), FetchOutcome::Complete);
-            }
-            A::CaughtUp { .. } => {}
-            A::PeerSubscribed { peer, ref subscription, ref filters, result: Ok(()) }
-                if self.config.share =>
-            {
-                self.look_up_for_peer(step, peer, subscription.clone(), filters.clone());
-                step.out.push(Action::Mesh(action));
-            }
-            A::Gap { cause, .. } if is_inbound(cause) => {
-                source.lag_due.get_or_insert(step.now.monotonic + self.config.mesh_window);
-                step.out.push(Action::Mesh(action));
-            }
-            for_the_driver => step.out.push(Action::Mesh(for_the_driver)),
-        }
-    }
-
-    pub(super) fn tick_mesh(&mut self, step: &mut Step<'_>) {
-        let now = step.now.monotonic;
-        while let Some(attempt) = self.mesh.as_mut().and_then(|mesh| mesh.windows.pop_due(now)) {
-            self.end_mesh_query(step, attempt, FetchOutcome::WindowEnded);
-        }
-        let Some(source) = &mut self.mesh else { return };
-        source.tell(step, Input::Tick);
-        if source.lag_due.take_if(|due| *due <= now).is_some() {
-            for attempt in source.live.clone() {
-                self.tell_router(step, router::Input::Lagged { attempt });
-            }
-        }
-    }
-
-    /// Holds the peers back while a local index is behind, so that no event is lost on the way to it.
-    pub(super) fn pace_mesh(&mut self, step: &mut Step<'_>) {
-        let Some(source) = &mut self.mesh else { return };
-        let pause = source.is_paused_by_embedder || self.requests.keeping() >= MAX_KEEPING;
-        if pause != core::mem::replace(&mut source.is_paused, pause) {
-            source.tell(step, if pause { Input::PauseFetching } else { Input::ResumeFetching });
-        }
-    }
-
-    fn end_mesh_query(&mut self, step: &mut Step<'_>, attempt: AttemptId, outcome: FetchOutcome) {
-        let Some(source) = &mut self.mesh else { return };
-        if let Some(filters) = source.unsubscribe(step, attempt) {
-            let answer = source.mirror.events().query(step.now.unix, &filters, None);
-            self.answer_fetch(step, attempt, answer, outcome);
-        }
-    }
-
-    fn on_mesh_published(
-        &mut self,
-        step: &mut Step<'_>,
-        request: RequestId,
-        result: Result<(), PublishError>,
-    ) {
-        let (Some(source), attempt) = (&mut self.mesh, AttemptId(request.0)) else { return };
-        let outcome = match result {
-            Ok(()) => PublishOutcome::Accepted,
-            Err(PublishError::Busy) => return,
-            Err(error) => PublishOutcome::Refused(Excerpt::new(format_args!("invalid: {error}"))),
-        };
-        if let Some(event) = source.backlog.remove(&attempt).filter(|_| result.is_ok()) {
-            source.mirror.insert(step.now.unix, &event);
-        }
-        source.publish_next(step);
-        self.tell_router(step, router::Input::Published { attempt, outcome });
-    }
-
-    fn review(&self, verdict: Verdict) -> Verdict {
-        match verdict {
-            Verdict::Verified(event) if !self.may_enter(&event) => Verdict::Dismissed,
-            verdict => verdict,
-        }
-    }
-
-    /// The mesh relays whatever it lets in.
-    fn may_enter(&self, event: &VerifiedEvent) -> bool {
-        may_forward(event) && self.router.allows(Self::MESH, event) && !self.is_obsolete(event)
     }
 }
 

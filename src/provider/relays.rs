@@ -1,28 +1,62 @@
 //! The relay links as sources. An attempt's number is its token at the link.
 
+use alloc::collections::BTreeSet;
 use alloc::vec;
 
-use super::machine::{Pending, Step};
-use super::{Action, Provider};
-use crate::error::Excerpt;
-use crate::id::RequestId;
-use crate::relay::client::{self, Failure};
+use super::step::{Message, Step};
+use super::{Action, IgnoreReason};
+use crate::error::{ConfigError, Excerpt};
+use crate::id::{RequestId, SourceId};
+use crate::machine::Machine;
+use crate::relay::client::{self, Client, Failure};
 use crate::router::{self, AttemptId, FetchOutcome, PublishOutcome};
+use crate::seed::Seed;
+use crate::time::Instant;
 use crate::wire::nip01::Prefix;
 
-impl Provider {
-    pub(super) fn tell_relays(&mut self, step: &mut Step<'_>, input: client::Input) {
-        step.drive(self.client.as_mut(), input, Pending::Client);
+#[derive(Clone, Debug)]
+pub(super) struct Relays {
+    client: Client,
+    sources: BTreeSet<SourceId>,
+}
+
+impl Relays {
+    pub(super) fn new(config: client::Config, seed: Seed) -> Result<Self, ConfigError> {
+        let sources = config.relays.iter().map(|relay| relay.id).collect();
+        Ok(Self { client: Client::new(config, seed)?, sources })
     }
 
-    pub(super) fn on_relay_input(&mut self, step: &mut Step<'_>, input: client::Input) {
+    pub(super) fn has(&self, source: SourceId) -> bool {
+        self.sources.contains(&source)
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.client.next_deadline()
+    }
+
+    pub(super) fn retained_state(&self) -> client::RetainedState {
+        self.client.retained_state()
+    }
+
+    pub(super) fn check_invariants(&self) {
+        self.client.check_invariants();
+    }
+
+    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
+        self.tell(step, client::Input::Tick);
+    }
+
+    pub(super) fn on_input(&mut self, step: &mut Step<'_>, input: client::Input) {
         use client::Input::{LinkDown, LinkUp, Received, Signed};
-        if let LinkUp { .. } | Received { .. } | LinkDown { .. } | Signed { .. } = input {
-            self.tell_relays(step, input);
+        match input {
+            LinkUp { .. } | Received { .. } | LinkDown { .. } | Signed { .. } => {
+                self.tell(step, input);
+            }
+            _ => step.ignore(super::Input::Client(input), IgnoreReason::NotForDrivers),
         }
     }
 
-    pub(super) fn ask_relay(&mut self, step: &mut Step<'_>, ask: router::Action) {
+    pub(super) fn on_ask(&mut self, step: &mut Step<'_>, ask: router::Action) {
         use router::Action as A;
         let input = match ask {
             A::Fetch { attempt, source: relay, filters, .. } => {
@@ -37,12 +71,12 @@ impl Provider {
             A::Cancel { attempt, source: relay } => {
                 client::Input::Cancel { relay, request: RequestId(attempt.0) }
             }
-            _ => return,
+            other => unreachable!("a relay's route does not offer {other:?}"),
         };
-        self.tell_relays(step, input);
+        self.tell(step, input);
     }
 
-    pub(super) fn on_relay_action(&mut self, step: &mut Step<'_>, action: client::Action) {
+    pub(super) fn on_action(&mut self, step: &mut Step<'_>, action: client::Action) {
         use client::Action as A;
         use router::Input;
         let input = match action {
@@ -70,9 +104,13 @@ impl Provider {
                 Input::Suspended { attempt: AttemptId(request.0), reason }
             }
             A::Ready { .. } => return,
-            for_the_driver => return step.out.push(Action::Client(for_the_driver)),
+            for_the_driver => return step.emit(Action::Client(for_the_driver)),
         };
-        self.tell_router(step, input);
+        step.answer(input);
+    }
+
+    fn tell(&mut self, step: &mut Step<'_>, input: client::Input) {
+        step.drive(&mut self.client, input, Message::Client);
     }
 }
 

@@ -2,16 +2,23 @@
 
 use alloc::vec::Vec;
 
+use nostr::event::EventId;
 use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
-use super::{AttemptId, DeliveryStatus, Provenance, PublishOutcome, PublishReport, QueryReport};
+use super::{DeliveryStatus, Listing, Provenance, PublishOutcome, PublishReport, QueryReport};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
-use crate::id::{RequestId, SourceId};
+use crate::filter::Audience;
+use crate::id::{RequestId, SourceId, id};
 use crate::time::Instant;
 
-/// The first four are for a source, and the rest for the application.
+id! {
+    /// Ties a source's answers to the action that asked. A router never uses one twice.
+    AttemptId
+}
+
+/// Those with an `attempt` are for a [source](Self::source), and the rest for the application.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
@@ -29,6 +36,10 @@ pub enum Action {
         source: SourceId,
         /// At least one. None has an empty list or a limit of 0.
         filters: Vec<Filter>,
+        /// Leave out what they may not see, before the limits. A source that does not is asked again
+        /// for more.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Audience::sees_all"))]
+        audience: Audience,
         /// When the router stops waiting.
         deadline: Instant,
     },
@@ -137,6 +148,82 @@ pub enum Action {
         /// What is wrong.
         reason: Excerpt,
     },
+    /// For a source with [`Route::VET`](super::Route::VET): say which of these events you know to be
+    /// deleted or replaced, counting every `Publish` that came before. Answer with
+    /// [`Vetted`](super::Input::Vetted), and soon, since live events wait for it.
+    #[non_exhaustive]
+    Vet {
+        /// To repeat in the answer.
+        attempt: AttemptId,
+        /// Who is asked.
+        source: SourceId,
+        /// At least one.
+        events: Vec<VerifiedEvent>,
+    },
+    /// For a local index with [`Route::LIST`](super::Route::LIST): look up dates and IDs. Answer with
+    /// [`Listed`](super::Input::Listed).
+    #[non_exhaustive]
+    List {
+        /// To repeat in the answer.
+        attempt: AttemptId,
+        /// Who is asked.
+        source: SourceId,
+        /// Its filter has no empty list and no limit of 0.
+        listing: Listing,
+        /// When the router stops waiting.
+        deadline: Instant,
+    },
+    /// A [`Vet`](super::Input::Vet) is over.
+    #[non_exhaustive]
+    VetDone {
+        /// Which one.
+        request: RequestId,
+        /// Those of its events that a source knows to be deleted or replaced, in ascending order.
+        obsolete: Vec<EventId>,
+        /// Whether every source that was asked has answered.
+        is_complete: bool,
+    },
+    /// A [`List`](super::Input::List) is over.
+    #[non_exhaustive]
+    ListDone {
+        /// Which one.
+        request: RequestId,
+        /// At most `max_items`, each once, in ascending order.
+        items: Vec<(Timestamp, EventId)>,
+        /// Whether these are all that the local indexes hold.
+        is_complete: bool,
+    },
+}
+
+impl Action {
+    /// The source that it is for, unless it is for the application.
+    pub fn source(&self) -> Option<SourceId> {
+        match *self {
+            Self::Fetch { source, .. }
+            | Self::Subscribe { source, .. }
+            | Self::Publish { source, .. }
+            | Self::Cancel { source, .. }
+            | Self::Vet { source, .. }
+            | Self::List { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+
+    /// The application's request that it is about, if any.
+    pub fn request(&self) -> Option<RequestId> {
+        match *self {
+            Self::QueryDone { request, .. }
+            | Self::Deliver { request, .. }
+            | Self::Status { request, .. }
+            | Self::Gap { request, .. }
+            | Self::PublishProgress { request, .. }
+            | Self::PublishDone { request, .. }
+            | Self::Refused { request, .. }
+            | Self::VetDone { request, .. }
+            | Self::ListDone { request, .. } => Some(request),
+            _ => None,
+        }
+    }
 }
 
 /// Why a request was not started. Each message starts with a NIP-01 prefix.

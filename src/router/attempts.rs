@@ -3,27 +3,30 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use super::{Action, Role};
+use super::AttemptId;
 use crate::bounded::Timers;
-use crate::id::{RequestId, SourceId, id};
+use crate::id::{RequestId, SourceId};
 use crate::time::Instant;
 
-id! {
-    /// Ties a source's answers to the action that asked. A router never uses one twice.
-    AttemptId
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Fetch,
+    Live,
+    Publish,
+    Lookup,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {
     pub(super) id: AttemptId,
-    pub(super) role: Role,
+    pub(super) purpose: Purpose,
     pub(super) request: RequestId,
     pub(super) source: SourceId,
     /// `None` for a confirmed subscription.
     deadline: Option<Instant>,
 }
 
-/// At most one for each request, role and route, so the caps on requests bound it.
+/// At most one for each request, purpose and route, so the caps on requests bound it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Attempts {
     open: BTreeMap<AttemptId, Attempt>,
@@ -42,14 +45,14 @@ impl Attempts {
 
     pub(super) fn open(
         &mut self,
-        role: Role,
+        purpose: Purpose,
         request: RequestId,
         source: SourceId,
         deadline: Instant,
     ) -> AttemptId {
         self.issued += 1;
         let id = AttemptId(self.issued);
-        self.open.insert(id, Attempt { id, role, request, source, deadline: Some(deadline) });
+        self.open.insert(id, Attempt { id, purpose, request, source, deadline: Some(deadline) });
         self.timers.set(deadline, id);
         id
     }
@@ -60,17 +63,10 @@ impl Attempts {
         }
     }
 
-    /// Forgets an attempt that the source has ended, or never heard of.
+    /// Forgets an attempt, without telling its source.
     pub(super) fn close(&mut self, id: AttemptId) -> Option<Attempt> {
         self.set_deadline(id, None);
         self.open.remove(&id)
-    }
-
-    /// Forgets an attempt, and tells the source.
-    pub(super) fn cancel(&mut self, id: AttemptId, out: &mut Vec<Action>) -> Option<Attempt> {
-        let attempt = self.close(id)?;
-        out.push(Action::Cancel { attempt: id, source: attempt.source });
-        Some(attempt)
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -85,10 +81,10 @@ impl Attempts {
     }
 
     /// `expected` is every attempt that a request holds.
-    pub(super) fn check_invariants(&self, mut expected: Vec<(AttemptId, Role, RequestId)>) {
+    pub(super) fn check_invariants(&self, mut expected: Vec<(AttemptId, Purpose, RequestId)>) {
         expected.sort_unstable_by_key(|(id, ..)| *id);
-        assert!(self.open.values().map(|a| (a.id, a.role, a.request)).eq(expected));
-        assert!(self.open.values().all(|a| a.deadline.is_some() || a.role == Role::Live));
+        assert!(self.open.values().map(|a| (a.id, a.purpose, a.request)).eq(expected));
+        assert!(self.open.values().all(|a| a.deadline.is_some() || a.purpose == Purpose::Live));
         assert_eq!(self.timers.len(), self.open.values().filter_map(|a| a.deadline).count());
     }
 }

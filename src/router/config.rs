@@ -4,8 +4,10 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::{Policy, Route};
+use super::{Context, Policy, Role, Route};
 use crate::error::ConfigError;
+use crate::filter::Decision;
+use crate::id::SourceId;
 
 /// The settings of a [`Router`](super::Router).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +31,7 @@ pub struct Config {
     /// Whether protected events (NIP-70) are published beyond local indexes. Set it only where
     /// this node publishes as their author. A relay link refuses them all the same. Default: false.
     pub forward_protected: bool,
-    /// Open queries and subscriptions together, where a subscription that waits for its history
+    /// Open queries, subscriptions and listings together, where a subscription that waits for its history
     /// is one of each. More are refused as busy. Default: 65,536.
     pub max_requests: usize,
     /// Publishes that await an outcome. One more ends the oldest early, so that a source that
@@ -107,4 +109,44 @@ pub(super) fn validate_routes(routes: &[Route]) -> Result<(), ConfigError> {
         require(route.dataset.as_deref() != Some(""), "must not have an empty dataset name")?;
         require(route.timeout != Some(Duration::ZERO), "must not have a timeout of zero")
     })
+}
+
+/// A route that a request may use.
+#[derive(Clone, Debug)]
+pub(super) struct Choice {
+    pub(super) source: SourceId,
+    /// The route's and the decision's together.
+    pub(super) priority: i32,
+    pub(super) decision: Decision,
+    pub(super) timeout: Duration,
+}
+
+impl Config {
+    /// In configured order.
+    pub(super) fn choices(
+        &self,
+        role: Role,
+        context: &Context,
+    ) -> impl Iterator<Item = (&Route, Choice)> {
+        self.routes.iter().filter_map(move |route| Some((route, self.judge(route, role, context)?)))
+    }
+
+    pub(super) fn allows(&self, source: SourceId, role: Role, context: &Context) -> bool {
+        let route = self.routes.iter().find(|route| route.source == source);
+        route.and_then(|route| self.judge(route, role, context)).is_some()
+    }
+
+    fn judge(&self, route: &Route, role: Role, context: &Context) -> Option<Choice> {
+        if !route.roles.contains(&role) || !context.permits(route.source) {
+            return None;
+        }
+        let rule = self.policy.sources.iter().find(|rule| rule.applies(route, context));
+        let decision = rule.map(|rule| rule.decision.clone()).unwrap_or_default();
+        Some(Choice {
+            source: route.source,
+            priority: route.priority.saturating_add(decision.priority()?),
+            decision,
+            timeout: route.timeout.unwrap_or(self.attempt_timeout),
+        })
+    }
 }

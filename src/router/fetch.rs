@@ -5,17 +5,19 @@ use alloc::vec::Vec;
 
 use nostr::types::Timestamp;
 
-use super::policy::Choice;
+use super::config::Choice;
 use super::{AttemptId, Config, Dropped, FetchOutcome, FetchReport};
+use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
-use crate::filter::{CompiledFilter, Position, Probe};
+use crate::filter::{Audience, CompiledFilter, Position, Probe};
 
-/// The events of one input.
-pub(super) struct Batch {
-    pub(super) events: Vec<VerifiedEvent>,
-    /// Those that the router's owner knows to be replaced or deleted.
-    pub(super) obsolete: Vec<VerifiedEvent>,
-    pub(super) invalid: u64,
+/// What a source has sent for an attempt.
+pub(super) enum Batch {
+    Shown(Vec<VerifiedEvent>),
+    /// Those that the router's owner knows to be unfit.
+    Hidden(Vec<VerifiedEvent>),
+    /// So many that did not verify.
+    Invalid(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -26,12 +28,13 @@ pub(super) struct Fetch {
     pub(super) scale: usize,
     /// Each fetch has its own room, so one source's flood never displaces another's events.
     pub(super) events: BTreeMap<Position, VerifiedEvent>,
-    /// Those among them that were known to be obsolete. They still count towards the source's limit.
-    pub(super) obsolete: BTreeSet<Position>,
+    /// Those among them that the asker is not to get. They still count towards the source's limit.
+    pub(super) hidden: BTreeSet<Position>,
     pub(super) dropped: Dropped,
     bytes: usize,
     /// The newest event that had no room. Nothing older is kept, so there is no hole.
     overflow: Option<Position>,
+    has_holes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,8 +45,8 @@ pub(super) enum State {
 
 impl Fetch {
     pub(super) fn new(choice: Choice, state: State, scale: usize) -> Self {
-        let (events, obsolete, dropped) = Default::default();
-        Self { choice, state, scale, events, obsolete, dropped, bytes: 0, overflow: None }
+        let (events, hidden, dropped, has_holes) = Default::default();
+        Self { choice, state, scale, events, hidden, dropped, bytes: 0, overflow: None, has_holes }
     }
 
     pub(super) fn attempt(&self) -> Option<AttemptId> {
@@ -57,16 +60,30 @@ impl Fetch {
         self.state == State::Ended(FetchOutcome::Complete)
     }
 
-    pub(super) fn receive(&mut self, batch: Batch, filters: &[CompiledFilter], config: &Config) {
-        self.dropped.invalid += batch.invalid;
-        batch.events.into_iter().for_each(|event| self.add(event, filters, config));
-        for event in batch.obsolete {
+    pub(super) fn receive(
+        &mut self,
+        batch: Batch,
+        filters: &[CompiledFilter],
+        audience: &Audience,
+        config: &Config,
+    ) {
+        let (events, are_hidden) = match batch {
+            Batch::Shown(events) => (events, false),
+            Batch::Hidden(events) => (events, true),
+            Batch::Invalid(count) => return self.dropped.invalid += count as u64,
+        };
+        for event in events {
             let position = Position::of(&event);
+            let is_hidden = are_hidden || !audience.may_see(&event);
             self.add(event, filters, config);
-            if self.events.contains_key(&position) {
-                self.obsolete.insert(position);
+            if is_hidden && self.events.contains_key(&position) {
+                self.hidden.insert(position);
             }
         }
+    }
+
+    pub(super) fn note_loss(&mut self) {
+        self.has_holes = true;
     }
 
     fn add(&mut self, event: VerifiedEvent, filters: &[CompiledFilter], config: &Config) {
@@ -83,7 +100,7 @@ impl Fetch {
         while !self.fits(config) {
             let Some((position, oldest)) = self.events.pop_last() else { break };
             self.bytes -= oldest.size();
-            self.obsolete.remove(&position);
+            self.hidden.remove(&position);
             self.overflow = Some(position);
         }
     }
@@ -91,6 +108,12 @@ impl Fetch {
     pub(super) fn end(&mut self, outcome: FetchOutcome, filters: &[CompiledFilter]) {
         let is_full = || filters.iter().all(|filter| self.frontier(filter).is_some());
         self.state = State::Ended(match outcome {
+            // Each of these says that what has come is the newest that there is.
+            FetchOutcome::Complete | FetchOutcome::CutShort | FetchOutcome::WindowEnded
+                if self.has_holes =>
+            {
+                FetchOutcome::Failed(Excerpt::new("some of its events were lost"))
+            }
             FetchOutcome::Complete if self.overflow.is_some() && !is_full() => {
                 FetchOutcome::CutShort
             }

@@ -3,12 +3,14 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use nostr::event::Event;
+use nostr::event::{Event, EventId};
 use nostr::filter::Filter;
+use nostr::types::Timestamp;
 
-use super::{AttemptId, Context, FetchOutcome, Policy, PublishOutcome, Route};
+use super::{AttemptId, Context, FetchOutcome, Listing, Policy, PublishOutcome, Route};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
+use crate::filter::Audience;
 use crate::id::{RequestId, SourceId};
 
 /// The events that a request asks for.
@@ -24,13 +26,17 @@ pub struct Query {
     pub timeout: Option<Duration>,
     /// Bears on the choice of sources. Default: empty.
     pub context: Context,
+    /// What they may not see is left out, before the limits. Default: sees everything.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Audience::sees_all"))]
+    pub audience: Audience,
 }
 
 impl Query {
     /// Asks every source that policy allows.
     pub fn new(filters: impl IntoIterator<Item = Filter>) -> Self {
         let filters = filters.into_iter().collect();
-        Self { filters, limit: None, timeout: None, context: Context::default() }
+        let (context, audience) = Default::default();
+        Self { filters, limit: None, timeout: None, context, audience }
     }
 
     /// Sets [`limit`](Self::limit).
@@ -51,11 +57,24 @@ impl Query {
         self.context.source = Some(source);
         self
     }
+
+    /// Sets [`Context::sources`].
+    #[must_use]
+    pub fn with_sources(mut self, sources: impl IntoIterator<Item = SourceId>) -> Self {
+        self.context.sources = Some(sources.into_iter().collect());
+        self
+    }
+
+    /// Sets [`audience`](Self::audience).
+    #[must_use]
+    pub fn with_audience(self, audience: Audience) -> Self {
+        Self { audience, ..self }
+    }
 }
 
 /// A request of the application's, or an answer of a source's.
 ///
-/// Queries, subscriptions and publishes share one space of request IDs. An ID is free again once
+/// Requests of every sort share one space of request IDs. An ID is free again once
 /// its request is done, refused or closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -138,9 +157,10 @@ pub enum Input {
         /// From [`Subscribe`](super::Action::Subscribe).
         attempt: AttemptId,
     },
-    /// A source has lost events of a subscription, which stays open.
+    /// A source has lost events of an attempt, which stays open. A subscription reports a gap, and a
+    /// fetch ends as failed.
     Lagged {
-        /// From [`Subscribe`](super::Action::Subscribe).
+        /// From the action that asked.
         attempt: AttemptId,
     },
     /// A source is down, and will take a subscription up again by itself. It is not asked again,
@@ -165,4 +185,83 @@ pub enum Input {
     SetRoutes(Vec<Route>),
     /// Replace the policy, with the same effect on open requests.
     SetPolicy(Policy),
+    /// As [`Publish`](Self::Publish), to some routes only.
+    PublishTo {
+        /// Repeated in the outcomes.
+        request: RequestId,
+        /// What to send.
+        event: VerifiedEvent,
+        /// The source that it came from, if any.
+        origin: Option<SourceId>,
+        /// Roles and policy still hold for them.
+        targets: Vec<SourceId>,
+    },
+    /// Ask every source with [`Route::VET`] which of these events are deleted or replaced. It ends in
+    /// one [`VetDone`](super::Action::VetDone).
+    Vet {
+        /// Repeated in the outcome.
+        request: RequestId,
+        /// What to ask about.
+        events: Vec<VerifiedEvent>,
+    },
+    /// Ask every local index for dates and IDs. One without [`Route::LIST`] is asked to fetch the
+    /// events. Event policy plays no part. It ends in one [`ListDone`](super::Action::ListDone).
+    List {
+        /// Repeated in the outcome.
+        request: RequestId,
+        /// What to list.
+        listing: Listing,
+    },
+    /// As [`Events`](Self::Events), for those that the router's owner knows to be unfit, for instance
+    /// deleted. They are not passed on, and a source whose limit they used up is asked for more.
+    Hidden {
+        /// From the action that asked.
+        attempt: AttemptId,
+        /// They count as [`obsolete`](super::Dropped::obsolete).
+        events: Vec<VerifiedEvent>,
+    },
+    /// As [`Heard`](Self::Heard), for an event that cannot be passed on now. Each subscription that
+    /// would have had it reports a gap.
+    Missed {
+        /// Where it turned up.
+        source: SourceId,
+        /// What turned up.
+        event: VerifiedEvent,
+    },
+    /// A source has answered a [`Vet`](super::Action::Vet).
+    Vetted {
+        /// From that action.
+        attempt: AttemptId,
+        /// The events that it knows to be deleted or replaced, in any order.
+        obsolete: Vec<EventId>,
+    },
+    /// A source has answered a [`List`](super::Action::List).
+    Listed {
+        /// From that action.
+        attempt: AttemptId,
+        /// Each event's date and ID, in any order.
+        items: Vec<(Timestamp, EventId)>,
+        /// False if it has stopped at `max_items` or at a bound of its own.
+        is_complete: bool,
+    },
+}
+
+impl Input {
+    /// The attempt that it answers, if it is an answer.
+    pub fn attempt(&self) -> Option<AttemptId> {
+        match *self {
+            Self::Events { attempt, .. }
+            | Self::UnverifiedEvents { attempt, .. }
+            | Self::Hidden { attempt, .. }
+            | Self::Fetched { attempt, .. }
+            | Self::Published { attempt, .. }
+            | Self::Subscribed { attempt }
+            | Self::Lagged { attempt }
+            | Self::Suspended { attempt, .. }
+            | Self::Failed { attempt, .. }
+            | Self::Vetted { attempt, .. }
+            | Self::Listed { attempt, .. } => Some(attempt),
+            _ => None,
+        }
+    }
 }

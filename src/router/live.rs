@@ -8,26 +8,38 @@ use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 use nostr::types::Timestamp;
 
-use super::attempts::{Attempt, Attempts};
+use super::attempts::{Attempt, Purpose};
+use super::config::Choice;
 use super::fetch::Batch;
-use super::policy::Choice;
+use super::step::Step;
 use super::{
     Action, AttemptId, Config, Context, DeliveryStatus, Dropped, Found, Provenance, Query, Role,
-    Router, SourceStatus, SubscriptionStatus,
+    SourceStatus, SubscriptionStatus,
 };
 use crate::bounded::{QueueMap, backoff};
-use crate::error::Excerpt;
+use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
-use crate::filter::Interest;
+use crate::filter::{Audience, Interest, SubscriptionLimits, SubscriptionStore};
 use crate::id::{PeerId, RequestId, SourceId};
-use crate::time::{Instant, Now};
+use crate::seed::{Salt, Seed};
+use crate::time::Instant;
+
+/// The open subscriptions.
+#[derive(Clone, Debug)]
+pub(super) struct Subscriptions {
+    open: BTreeMap<RequestId, Subscription>,
+    /// Their filters. Each subscription stands in it as a peer of its own.
+    index: SubscriptionStore,
+    salt: Salt,
+}
 
 #[derive(Clone, Debug)]
-pub(super) struct Subscription {
+struct Subscription {
     request: RequestId,
     /// As sources get them.
     filters: Vec<Filter>,
     context: Context,
+    audience: Audience,
     feeds: BTreeMap<SourceId, Feed>,
     seen: QueueMap<EventId, ()>,
     /// While the history is being fetched, the live events that wait for it.
@@ -71,35 +83,21 @@ impl Feed {
         }
     }
 
-    fn close(&self, attempts: &mut Attempts, out: &mut Vec<Action>) {
+    fn close(&self, step: &mut Step<'_>) {
         match self.phase {
-            Phase::Waiting => attempts.close(self.attempt),
-            _ => attempts.cancel(self.attempt, out),
-        };
+            Phase::Waiting => _ = step.attempts.close(self.attempt),
+            _ => step.cancel(self.attempt),
+        }
     }
 }
 
 impl Subscription {
-    pub(super) fn attempts(&self) -> impl Iterator<Item = AttemptId> {
-        self.feeds.values().map(|feed| feed.attempt)
-    }
-
-    pub(super) fn held_events(&self) -> usize {
+    fn held_events(&self) -> usize {
         self.held.as_ref().map_or(0, Vec::len)
     }
 
-    pub(super) fn seen_ids(&self) -> usize {
-        self.seen.len()
-    }
-
-    pub(super) fn check_invariants(&self, config: &Config, has_query: bool) {
-        assert_eq!(self.held.is_some(), has_query);
-        assert!(self.held_events() < config.max_held_events);
-        assert!(self.seen.len() <= config.max_remembered_events);
-    }
-
     /// Returns the held events that the history does not have.
-    pub(super) fn end_history(
+    fn end_history(
         &mut self,
         history: &[Found],
         window: usize,
@@ -126,36 +124,58 @@ impl Subscription {
         DeliveryStatus::overall(self.feeds.values().map(Feed::status))
     }
 
-    fn announce(&self, source: SourceId, reason: Option<Excerpt>, out: &mut Vec<Action>) {
+    fn announce(&self, step: &mut Step<'_>, source: SourceId, reason: Option<Excerpt>) {
         let status = self.feeds.get(&source).map_or(DeliveryStatus::Closed, Feed::status);
         let (request, overall) = (self.request, self.overall());
-        out.push(Action::Status { request, source, status, overall, reason });
+        step.emit(Action::Status { request, source, status, overall, reason });
+    }
+
+    /// `priority` is what event policy gives, and `None` if it drops the event.
+    fn deliver(
+        &mut self,
+        step: &mut Step<'_>,
+        source: SourceId,
+        event: &VerifiedEvent,
+        priority: Option<i32>,
+    ) {
+        let Some(feed) = self.feeds.get_mut(&source) else { return };
+        if let Phase::Open { .. } = feed.phase {
+            feed.whole_until = step.now.unix;
+        }
+        let Some(priority) = priority else { return feed.dropped.by_policy += 1 };
+        if event.is_expired(step.now.unix) || !self.audience.may_see(event) {
+            return feed.dropped.obsolete += 1;
+        }
+        let from = Provenance { source, priority: feed.choice.priority.saturating_add(priority) };
+        if !self.remember(event.id(), step.config.max_remembered_events) {
+            return;
+        }
+        match &mut self.held {
+            Some(held) => held.push((event.clone(), from)),
+            None => {
+                step.emit(Action::Deliver { request: self.request, event: event.clone(), from })
+            }
+        }
     }
 
     /// Brings the feeds in line with the routes and the policy.
-    fn reroute(
-        &mut self,
-        now: Now,
-        attempts: &mut Attempts,
-        config: &Config,
-        out: &mut Vec<Action>,
-    ) {
+    fn reroute(&mut self, step: &mut Step<'_>) {
         if self.filters.is_empty() {
             return;
         }
         let mut previous = core::mem::take(&mut self.feeds);
-        for (_, choice) in config.choices(Role::Live, &self.context) {
+        for (_, choice) in step.config.choices(Role::Live, &self.context) {
             let source = choice.source;
             let feed = previous.remove(&source).unwrap_or_else(|| {
-                let deadline = now.monotonic + choice.timeout;
-                let attempt = attempts.open(Role::Live, self.request, source, deadline);
-                out.push(Action::Subscribe { attempt, source, filters: self.filters.clone() });
+                let deadline = step.now.monotonic + choice.timeout;
+                let attempt = step.attempts.open(Purpose::Live, self.request, source, deadline);
+                step.emit(Action::Subscribe { attempt, source, filters: self.filters.clone() });
                 Feed {
                     choice: choice.clone(),
                     attempt,
                     phase: Phase::Opening,
                     failures: 0,
-                    whole_until: now.unix,
+                    whole_until: step.now.unix,
                     owes_gap: false,
                     has_lagged: false,
                     dropped: Dropped::default(),
@@ -164,8 +184,8 @@ impl Subscription {
             self.feeds.insert(source, Feed { choice, ..feed });
         }
         for (source, feed) in previous {
-            feed.close(attempts, out);
-            self.announce(source, Some(Excerpt::new("no longer routed")), out);
+            feed.close(step);
+            self.announce(step, source, Some(Excerpt::new("no longer routed")));
         }
     }
 }
@@ -175,10 +195,49 @@ fn subscriber(request: RequestId) -> PeerId {
     PeerId(request.0)
 }
 
-impl Router {
-    /// How an open subscription stands.
-    pub fn status(&self, request: RequestId) -> Option<SubscriptionStatus> {
-        let subscription = self.subscriptions.get(&request)?;
+impl Subscriptions {
+    pub(super) fn new(config: &Config, seed: Seed) -> Result<Self, ConfigError> {
+        let limits = SubscriptionLimits {
+            max_filters_per_subscription: config.max_filters,
+            max_cost_per_peer: config.max_filter_cost,
+            ..SubscriptionLimits::default()
+        };
+        let index =
+            SubscriptionStore::new(config.max_requests, limits, seed.derive("router index"));
+        Ok(Self { open: BTreeMap::new(), index: index?, salt: seed.salt("router") })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    pub(super) fn contains(&self, request: RequestId) -> bool {
+        self.open.contains_key(&request)
+    }
+
+    pub(super) fn attempts(&self) -> impl Iterator<Item = (AttemptId, RequestId)> {
+        self.open.iter().flat_map(|(&id, s)| s.feeds.values().map(move |feed| (feed.attempt, id)))
+    }
+
+    pub(super) fn held_events(&self) -> usize {
+        self.open.values().map(Subscription::held_events).sum()
+    }
+
+    pub(super) fn seen_ids(&self) -> usize {
+        self.open.values().map(|subscription| subscription.seen.len()).sum()
+    }
+
+    pub(super) fn check_invariants(&self, config: &Config, has_query: impl Fn(RequestId) -> bool) {
+        assert_eq!(self.index.stats().subscriptions, self.len());
+        for (&request, subscription) in &self.open {
+            assert_eq!(subscription.held.is_some(), has_query(request));
+            assert!(subscription.held_events() < config.max_held_events);
+            assert!(subscription.seen.len() <= config.max_remembered_events);
+        }
+    }
+
+    pub(super) fn status(&self, request: RequestId) -> Option<SubscriptionStatus> {
+        let subscription = self.open.get(&request)?;
         let sources = subscription.feeds.iter().map(|(&source, feed)| SourceStatus {
             source,
             status: feed.status(),
@@ -187,13 +246,18 @@ impl Router {
         Some(SubscriptionStatus { overall: subscription.overall(), sources: sources.collect() })
     }
 
-    pub(super) fn subscribe(
+    /// Whether an attempt is a retry that its source has yet to hear of.
+    pub(super) fn is_waiting(&self, attempt: Attempt) -> bool {
+        let feed = self.open.get(&attempt.request).and_then(|s| s.feeds.get(&attempt.source));
+        feed.is_some_and(|feed| feed.attempt == attempt.id && feed.phase == Phase::Waiting)
+    }
+
+    pub(super) fn open(
         &mut self,
-        now: Now,
+        step: &mut Step<'_>,
         request: RequestId,
-        query: Query,
+        query: &Query,
         with_history: bool,
-        out: &mut Vec<Action>,
     ) {
         self.index
             .subscribe(subscriber(request), SubscriptionId::new(""), &query.filters)
@@ -202,206 +266,170 @@ impl Router {
             request,
             filters: query.filters.iter().map(|filter| filter.clone().limit(0)).collect(),
             context: query.context.clone(),
+            audience: query.audience.clone(),
             feeds: BTreeMap::new(),
             seen: QueueMap::new(self.salt),
             held: with_history.then(Vec::new),
         };
-        // Sources are subscribed before they are queried, so that no event falls in between.
-        subscription.reroute(now, &mut self.attempts, &self.config, out);
-        self.subscriptions.insert(request, subscription);
-        if with_history {
-            self.start_query(now, request, query, &|_| true, out);
-        }
+        subscription.reroute(step);
+        self.open.insert(request, subscription);
     }
 
-    pub(super) fn unsubscribe(&mut self, request: RequestId, out: &mut Vec<Action>) {
-        if let Some(subscription) = self.subscriptions.remove(&request) {
+    pub(super) fn cancel(&mut self, step: &mut Step<'_>, request: RequestId) {
+        if let Some(subscription) = self.open.remove(&request) {
             self.index.remove_peer(subscriber(request));
-            subscription.feeds.values().for_each(|feed| feed.close(&mut self.attempts, out));
+            subscription.feeds.values().for_each(|feed| feed.close(step));
         }
     }
 
-    pub(super) fn reroute_subscriptions(&mut self, now: Now, out: &mut Vec<Action>) {
-        for subscription in self.subscriptions.values_mut() {
-            subscription.reroute(now, &mut self.attempts, &self.config, out);
-        }
+    pub(super) fn reroute(&mut self, step: &mut Step<'_>) {
+        self.open.values_mut().for_each(|subscription| subscription.reroute(step));
+    }
+
+    /// Returns the live events that have waited for a history, if the request is a subscription.
+    pub(super) fn end_history(
+        &mut self,
+        config: &Config,
+        request: RequestId,
+        history: &[Found],
+    ) -> Vec<(VerifiedEvent, Provenance)> {
+        let Some(subscription) = self.open.get_mut(&request) else { return Vec::new() };
+        subscription.end_history(history, config.max_remembered_events)
     }
 
     /// Takes a sign of life from a source.
-    pub(super) fn confirm(
-        &mut self,
-        now: Now,
-        attempt: AttemptId,
-        has_lost_events: bool,
-        out: &mut Vec<Action>,
-    ) {
-        let Some(Attempt { request, source, .. }) = self.attempt(attempt, Role::Live) else {
-            return;
-        };
-        let Some(subscription) = self.subscriptions.get_mut(&request) else { return };
+    pub(super) fn confirm(&mut self, step: &mut Step<'_>, attempt: Attempt, has_lost_events: bool) {
+        let Attempt { id, request, source, .. } = attempt;
+        let Some(subscription) = self.open.get_mut(&request) else { return };
         let Some(feed) = subscription.feeds.get_mut(&source) else { return };
         let before = feed.status();
-        match feed.phase {
-            Phase::Waiting => return,
-            Phase::Opening | Phase::Suspended => {
-                feed.phase = Phase::Open { since: now.monotonic };
-                self.attempts.set_deadline(attempt, None);
-            }
-            Phase::Open { .. } => {}
+        if let Phase::Opening | Phase::Suspended = feed.phase {
+            feed.phase = Phase::Open { since: step.now.monotonic };
+            step.attempts.set_deadline(id, None);
         }
         if core::mem::take(&mut feed.owes_gap) || has_lost_events {
             feed.has_lagged = true;
-            out.push(Action::Gap { request, source, since: feed.whole_until });
+            step.emit(Action::Gap { request, source, since: feed.whole_until });
         }
-        feed.whole_until = now.unix;
+        feed.whole_until = step.now.unix;
         if feed.status() != before {
-            subscription.announce(source, None, out);
+            subscription.announce(step, source, None);
         }
     }
 
-    pub(super) fn suspend(&mut self, attempt: Attempt, reason: Excerpt, out: &mut Vec<Action>) {
+    /// Reports a gap to each subscription that wanted an event: now, or when its source is back.
+    pub(super) fn miss(&mut self, step: &mut Step<'_>, source: SourceId, event: &VerifiedEvent) {
+        for request in self.matching(event) {
+            let Some(feed) = self.feed_mut(request, source) else { continue };
+            feed.owes_gap = true;
+            if let Phase::Open { .. } = feed.phase
+                && let Some(attempt) = step.attempts.get(feed.attempt)
+            {
+                self.confirm(step, attempt, true);
+            }
+        }
+    }
+
+    pub(super) fn suspend(&mut self, step: &mut Step<'_>, attempt: Attempt, reason: Excerpt) {
         let Attempt { id, request, source, .. } = attempt;
-        let Some(subscription) = self.subscriptions.get_mut(&request) else { return };
+        let Some(subscription) = self.open.get_mut(&request) else { return };
         let Some(feed) = subscription.feeds.get_mut(&source) else { return };
         if let Phase::Opening | Phase::Open { .. } = feed.phase {
             feed.phase = Phase::Suspended;
-            self.attempts.set_deadline(id, None);
-            subscription.announce(source, Some(reason), out);
+            step.attempts.set_deadline(id, None);
+            subscription.announce(step, source, Some(reason));
         }
     }
 
-    /// An open attempt that its source has heard of. A retry has its token before that.
-    pub(super) fn announced(&mut self, id: AttemptId) -> Option<Attempt> {
-        let attempt = self.attempts.get(id)?;
-        let feed = self.feed_mut(attempt).filter(|feed| feed.attempt == id);
-        feed.is_none_or(|feed| feed.phase != Phase::Waiting).then_some(attempt)
-    }
-
-    fn feed_mut(&mut self, attempt: Attempt) -> Option<&mut Feed> {
-        self.subscriptions.get_mut(&attempt.request)?.feeds.get_mut(&attempt.source)
-    }
-
-    pub(super) fn receive_live(
+    /// Returns the events to [`deliver`](Self::deliver), and counts the rest.
+    pub(super) fn receive(
         &mut self,
-        now: Now,
+        step: &mut Step<'_>,
         attempt: Attempt,
-        Batch { events, obsolete, invalid }: Batch,
-        out: &mut Vec<Action>,
-    ) {
+        batch: Batch,
+    ) -> Vec<VerifiedEvent> {
         let Attempt { request, source, .. } = attempt;
-        if self.feed_mut(attempt).is_some_and(|feed| feed.phase != Phase::Suspended) {
-            self.confirm(now, attempt.id, false, out);
+        if self.feed_mut(request, source).is_some_and(|feed| feed.phase != Phase::Suspended) {
+            self.confirm(step, attempt, false);
         }
-        let mut unmatched = 0;
-        for event in &events {
-            if self.index.interest(subscriber(request), event) == Interest::Subscribed {
-                let priority = self.event_policy.judge(event, Some(source)).priority();
-                self.deliver(now, request, source, event, priority, out);
-            } else {
-                unmatched += 1;
+        let feed = self.open.get_mut(&request).and_then(|s| s.feeds.get_mut(&source));
+        let Some(Feed { dropped, .. }) = feed else { return Vec::new() };
+        match batch {
+            Batch::Shown(mut events) => {
+                let received = events.len();
+                events.retain(|e| {
+                    self.index.interest(subscriber(request), e) == Interest::Subscribed
+                });
+                dropped.unmatched += (received - events.len()) as u64;
+                return events;
             }
+            Batch::Hidden(events) => dropped.obsolete += events.len() as u64,
+            Batch::Invalid(count) => dropped.invalid += count as u64,
         }
-        if let Some(feed) = self.feed_mut(attempt) {
-            feed.dropped.obsolete += obsolete.len() as u64;
-            feed.dropped.invalid += invalid;
-            feed.dropped.unmatched += unmatched;
-        }
+        Vec::new()
     }
 
-    pub(super) fn hear(
-        &mut self,
-        now: Now,
-        source: SourceId,
-        event: &VerifiedEvent,
-        out: &mut Vec<Action>,
-    ) {
-        let priority = self.event_policy.judge(event, Some(source)).priority();
-        let matches = self.index.matches(event).into_iter();
-        let requests: Vec<_> = matches.map(|(subscriber, _)| RequestId(subscriber.0)).collect();
-        for request in requests {
-            self.deliver(now, request, source, event, priority, out);
-        }
+    /// The subscriptions whose filters an event matches.
+    pub(super) fn matching(&self, event: &VerifiedEvent) -> Vec<RequestId> {
+        self.index
+            .matches(event)
+            .into_iter()
+            .map(|(subscriber, _)| RequestId(subscriber.0))
+            .collect()
     }
 
-    /// `priority` is what event policy gives, and `None` if it drops the event.
-    fn deliver(
+    /// Returns how many events now wait for the subscription's history.
+    pub(super) fn deliver(
         &mut self,
-        now: Now,
+        step: &mut Step<'_>,
         request: RequestId,
         source: SourceId,
         event: &VerifiedEvent,
         priority: Option<i32>,
-        out: &mut Vec<Action>,
-    ) {
-        let Some(subscription) = self.subscriptions.get_mut(&request) else { return };
-        let Some(feed) = subscription.feeds.get_mut(&source) else { return };
-        if let Phase::Open { .. } = feed.phase {
-            feed.whole_until = now.unix;
-        }
-        let Some(priority) = priority else {
-            feed.dropped.by_policy += 1;
-            return;
-        };
-        if event.is_expired(now.unix) {
-            feed.dropped.obsolete += 1;
-            return;
-        }
-        let from = Provenance { source, priority: feed.choice.priority.saturating_add(priority) };
-        if !subscription.remember(event.id(), self.config.max_remembered_events) {
-            return;
-        }
-        match &mut subscription.held {
-            Some(held) => held.push((event.clone(), from)),
-            None => out.push(Action::Deliver { request, event: event.clone(), from }),
-        }
-        if subscription.held_events() >= self.config.max_held_events {
-            self.interrupt_query(now, request, out);
-        }
+    ) -> usize {
+        let Some(subscription) = self.open.get_mut(&request) else { return 0 };
+        subscription.deliver(step, source, event, priority);
+        subscription.held_events()
     }
 
     /// Either it is time to try a source again, or it has not confirmed in time.
-    pub(super) fn live_deadline(&mut self, now: Now, attempt: Attempt, out: &mut Vec<Action>) {
+    pub(super) fn on_deadline(&mut self, step: &mut Step<'_>, attempt: Attempt) {
         let Attempt { id, request, source, .. } = attempt;
-        let Some(subscription) = self.subscriptions.get_mut(&request) else { return };
+        let Some(subscription) = self.open.get_mut(&request) else { return };
         let Some(feed) = subscription.feeds.get_mut(&source) else { return };
         if feed.phase == Phase::Waiting {
             feed.phase = Phase::Opening;
-            self.attempts.set_deadline(id, Some(now.monotonic + feed.choice.timeout));
-            out.push(Action::Subscribe {
-                attempt: id,
-                source,
-                filters: subscription.filters.clone(),
-            });
+            step.attempts.set_deadline(id, Some(step.now.monotonic + feed.choice.timeout));
+            let filters = subscription.filters.clone();
+            step.emit(Action::Subscribe { attempt: id, source, filters });
         } else {
-            self.attempts.cancel(id, out);
-            self.fail_live(now, attempt, Excerpt::new("not confirmed in time"), out);
+            step.cancel(id);
+            self.fail(step, attempt, Excerpt::new("not confirmed in time"));
         }
     }
 
-    pub(super) fn fail_live(
-        &mut self,
-        now: Now,
-        attempt: Attempt,
-        reason: Excerpt,
-        out: &mut Vec<Action>,
-    ) {
-        let Attempt { id, request, source, .. } = attempt;
-        self.attempts.close(id);
-        let Some(subscription) = self.subscriptions.get_mut(&request) else { return };
+    pub(super) fn fail(&mut self, step: &mut Step<'_>, attempt: Attempt, reason: Excerpt) {
+        let (Attempt { id, request, source, .. }, now) = (attempt, step.now.monotonic);
+        step.attempts.close(id);
+        let Some(subscription) = self.open.get_mut(&request) else { return };
         let Some(feed) = subscription.feeds.get_mut(&source) else { return };
+        let Config { retry_delay, max_retry_delay, .. } = *step.config;
         // A source that confirms and fails at once, over and over, must still back off.
         if let Phase::Open { since } = feed.phase
-            && now.monotonic.duration_since(since) >= self.config.max_retry_delay
+            && now.duration_since(since) >= max_retry_delay
         {
             feed.failures = 0;
         }
-        let Config { retry_delay, max_retry_delay, .. } = self.config;
         let delay =
             backoff(retry_delay, max_retry_delay, feed.failures, self.salt.mix(id.0, b"retry"));
         feed.failures = feed.failures.saturating_add(1);
-        feed.attempt = self.attempts.open(Role::Live, request, source, now.monotonic + delay);
+        feed.attempt = step.attempts.open(Purpose::Live, request, source, now + delay);
         feed.phase = Phase::Waiting;
         feed.owes_gap = true;
-        subscription.announce(source, Some(reason), out);
+        subscription.announce(step, source, Some(reason));
+    }
+
+    fn feed_mut(&mut self, request: RequestId, source: SourceId) -> Option<&mut Feed> {
+        self.open.get_mut(&request)?.feeds.get_mut(&source)
     }
 }

@@ -7,7 +7,7 @@ use nostr::types::Timestamp;
 
 use super::fetch::Fetch;
 use super::{Dropped, Found, Provenance};
-use crate::filter::{Address, CompiledFilter, CompiledPolicy, Deletions, Position, Probe};
+use crate::filter::{Address, CompiledFilter, CompiledPolicy, Deletions, Position, Selection};
 
 /// The answer that some fetches give together.
 pub(super) struct Merged {
@@ -34,14 +34,21 @@ impl Merged {
             for (fetch, dropped) in fetches.iter().zip(&mut dropped) {
                 let is_admitted =
                     |e| policy.judge(e, Some(fetch.choice.source)).priority().is_some();
-                let is_uncounted = !fetch.obsolete.contains(&position);
+                let is_uncounted = !fetch.hidden.contains(&position);
                 let event = fetch.events.get(&position).filter(|_| is_uncounted);
                 dropped.obsolete += u64::from(event.is_some_and(is_admitted));
             }
         }
-        let mut merged = Self { events: Vec::new(), dropped, cutoffs: Vec::new() };
-        merged.apply_limits(found, filters, limit);
-        merged
+        let Selection { is_selected, mut cutoffs, .. } =
+            Selection::new(filters, found.values().map(|found| &found.event));
+        let selected = found.into_values().zip(is_selected).filter(|(_, is_selected)| *is_selected);
+        let events: Vec<_> =
+            selected.map(|(found, _)| found).take(limit.unwrap_or(usize::MAX)).collect();
+        if let Some(last) = events.last().filter(|_| Some(events.len()) == limit) {
+            let last = Position::of(&last.event);
+            cutoffs.iter_mut().for_each(|at| *at = Some(at.map_or(last, |at| at.min(last))));
+        }
+        Self { events, dropped, cutoffs }
     }
 
     /// Whether events that belong in the answer may lie beyond where a source met a limit. That
@@ -50,35 +57,6 @@ impl Merged {
         filters.iter().zip(&self.cutoffs).any(|(filter, cutoff)| {
             fetch.frontier(filter).is_some_and(|frontier| cutoff.is_none_or(|at| at > frontier))
         })
-    }
-
-    fn apply_limits(
-        &mut self,
-        found: BTreeMap<Position, Found>,
-        filters: &[CompiledFilter],
-        limit: Option<usize>,
-    ) {
-        let mut taken = alloc::vec![0; filters.len()];
-        self.cutoffs = alloc::vec![None; filters.len()];
-        for (position, found) in found {
-            let probe = Probe::new(&found.event);
-            let mut is_wanted = false;
-            for ((filter, taken), cutoff) in filters.iter().zip(&mut taken).zip(&mut self.cutoffs) {
-                if cutoff.is_none() && probe.matches(filter) {
-                    is_wanted = true;
-                    *taken += 1;
-                    *cutoff = (Some(*taken) == filter.limit).then_some(position);
-                }
-            }
-            drop(probe);
-            if is_wanted {
-                self.events.push(found);
-            }
-            if Some(self.events.len()) == limit {
-                self.cutoffs.iter_mut().for_each(|cutoff| *cutoff = cutoff.or(Some(position)));
-                break;
-            }
-        }
     }
 }
 
@@ -95,7 +73,7 @@ fn admit(
         for (position, event) in &fetch.events {
             match policy.judge(event, Some(source)).priority() {
                 None => dropped.by_policy += 1,
-                Some(_) if event.is_expired(now) || fetch.obsolete.contains(position) => {
+                Some(_) if event.is_expired(now) || fetch.hidden.contains(position) => {
                     dropped.obsolete += 1;
                 }
                 Some(priority) => {

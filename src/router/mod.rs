@@ -48,27 +48,31 @@ mod config;
 mod cursor;
 mod fetch;
 mod input;
+mod listing;
 mod live;
+mod lookup;
 mod machine;
 mod merge;
 mod policy;
 mod publish;
 mod query;
 mod report;
+mod requests;
 mod route;
 mod status;
+mod step;
 
-pub use self::action::{Action, Refusal};
-pub use self::attempts::AttemptId;
+pub use self::action::{Action, AttemptId, Refusal};
 pub use self::config::Config;
 pub use self::cursor::{HistoryCursor, PageReport, PageStatus};
 pub use self::input::{Input, Query};
-pub(crate) use self::machine::Knowledge;
-pub use self::machine::{RetainedState, Router};
+pub use self::listing::Listing;
+pub use self::machine::Router;
 pub use self::policy::{Context, Policy, SourceRule};
 pub use self::report::{
     DatasetReport, Dropped, FetchOutcome, FetchReport, Found, Provenance, PublishOutcome,
     PublishReport, QueryReport, SourceOutcome,
 };
+pub use self::requests::RetainedState;
 pub use self::route::{Role, Route, SourceKind};
 pub use self::status::{DeliveryStatus, SourceStatus, SubscriptionStatus};

@@ -2,11 +2,10 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::time::Duration;
 
 use nostr::key::PublicKey;
 
-use super::{Config, Role, Route, SourceKind};
+use super::{Route, SourceKind};
 use crate::filter::{Decision, EventPolicy};
 use crate::id::SourceId;
 
@@ -68,7 +67,7 @@ impl SourceRule {
         Self { author: Some(author), ..self }
     }
 
-    fn applies(&self, route: &Route, context: &Context) -> bool {
+    pub(super) fn applies(&self, route: &Route, context: &Context) -> bool {
         let capabilities = context.capabilities.as_ref().unwrap_or(&route.capabilities);
         self.source.is_none_or(|source| source == route.source)
             && self.kind.is_none_or(|kind| kind == route.kind)
@@ -88,44 +87,14 @@ pub struct Context {
     pub author: Option<PublicKey>,
     /// Takes the place of each route's own list when rules are tried.
     pub capabilities: Option<Vec<String>>,
+    /// Use these sources and no other.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub sources: Option<Vec<SourceId>>,
 }
 
-/// A route that a request may use.
-#[derive(Clone, Debug)]
-pub(super) struct Choice {
-    pub(super) source: SourceId,
-    /// The route's and the decision's together.
-    pub(super) priority: i32,
-    pub(super) decision: Decision,
-    pub(super) timeout: Duration,
-}
-
-impl Config {
-    /// In configured order.
-    pub(super) fn choices(
-        &self,
-        role: Role,
-        context: &Context,
-    ) -> impl Iterator<Item = (&Route, Choice)> {
-        self.routes.iter().filter_map(move |route| Some((route, self.judge(route, role, context)?)))
-    }
-
-    pub(super) fn allows(&self, source: SourceId, role: Role, context: &Context) -> bool {
-        let route = self.routes.iter().find(|route| route.source == source);
-        route.and_then(|route| self.judge(route, role, context)).is_some()
-    }
-
-    fn judge(&self, route: &Route, role: Role, context: &Context) -> Option<Choice> {
-        if !route.roles.contains(&role) || context.source.is_some_and(|only| only != route.source) {
-            return None;
-        }
-        let rule = self.policy.sources.iter().find(|rule| rule.applies(route, context));
-        let decision = rule.map(|rule| rule.decision.clone()).unwrap_or_default();
-        Some(Choice {
-            source: route.source,
-            priority: route.priority.saturating_add(decision.priority()?),
-            decision,
-            timeout: route.timeout.unwrap_or(self.attempt_timeout),
-        })
+impl Context {
+    pub(super) fn permits(&self, source: SourceId) -> bool {
+        self.source.is_none_or(|only| only == source)
+            && self.sources.as_ref().is_none_or(|only| only.contains(&source))
     }
 }

@@ -5,18 +5,26 @@ use alloc::vec::Vec;
 use nostr::event::Kind;
 use nostr::key::PublicKey;
 
-use super::attempts::Attempt;
+use super::attempts::{Attempt, Purpose};
+use super::step::Step;
 use super::{
-    Action, AttemptId, Context, PublishOutcome, PublishReport, Refusal, Role, Route, Router,
-    SourceKind, SourceOutcome,
+    Action, AttemptId, Config, Context, PublishOutcome, PublishReport, Refusal, Role, SourceKind,
+    SourceOutcome,
 };
+use crate::bounded::QueueMap;
 use crate::event::VerifiedEvent;
 use crate::filter::Decision;
 use crate::id::{RequestId, SourceId};
-use crate::time::Now;
+use crate::seed::Seed;
+
+/// The publishes that await an outcome, oldest first.
+#[derive(Clone, Debug)]
+pub(super) struct Publishes {
+    open: QueueMap<RequestId, PendingPublish>,
+}
 
 #[derive(Clone, Debug)]
-pub(super) struct PendingPublish {
+struct PendingPublish {
     author: PublicKey,
     report: PublishReport,
     /// Each with its place in the report.
@@ -24,45 +32,79 @@ pub(super) struct PendingPublish {
 }
 
 impl PendingPublish {
-    pub(super) fn attempts(&self) -> impl Iterator<Item = AttemptId> {
+    fn attempts(&self) -> impl Iterator<Item = AttemptId> {
         self.open.iter().map(|(attempt, _)| *attempt)
     }
 }
 
-fn context(author: PublicKey) -> Context {
-    Context { author: Some(author), ..Context::default() }
+fn context(author: PublicKey, sources: Option<Vec<SourceId>>) -> Context {
+    Context { author: Some(author), sources, ..Context::default() }
 }
 
-impl Router {
-    pub(super) fn publish(
+fn judge(
+    step: &Step<'_>,
+    event: &VerifiedEvent,
+    origin: Option<SourceId>,
+) -> Result<Decision, Refusal> {
+    if event.kind() == Kind::Authentication {
+        return Err(Refusal::Authentication);
+    } else if event.is_expired(step.now.unix) {
+        return Err(Refusal::Expired);
+    }
+    match step.event_policy.judge(event, origin) {
+        Decision::Drop { reason } => Err(Refusal::Policy(reason.clone())),
+        decision => Ok(decision.clone()),
+    }
+}
+
+impl Publishes {
+    pub(super) fn new(seed: Seed) -> Self {
+        Self { open: QueueMap::new(seed.salt("router publishes")) }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    pub(super) fn contains(&self, request: RequestId) -> bool {
+        self.open.contains(&request)
+    }
+
+    pub(super) fn attempts(&self) -> impl Iterator<Item = (AttemptId, RequestId)> {
+        self.open.iter().flat_map(|(&id, publish)| publish.attempts().map(move |at| (at, id)))
+    }
+
+    pub(super) fn check_invariants(&self, config: &Config) {
+        assert!(self.len() <= config.max_publishes);
+        assert!(self.open.iter().all(|(_, publish)| !publish.open.is_empty()));
+    }
+
+    pub(super) fn start(
         &mut self,
-        now: Now,
+        step: &mut Step<'_>,
         request: RequestId,
         event: &VerifiedEvent,
         origin: Option<SourceId>,
-        reach: &dyn Fn(&Route) -> bool,
-        out: &mut Vec<Action>,
+        targets: Option<Vec<SourceId>>,
     ) -> Result<(), Refusal> {
-        let decision = self.admit_publish(now, request, event, origin)?;
+        let decision = judge(step, event, origin)?;
         let bonus = decision.priority().unwrap_or_default();
-        let stays_local = event.is_protected() && !self.config.forward_protected;
+        let stays_local = event.is_protected() && !step.config.forward_protected;
         let (mut sources, mut open) = (Vec::new(), Vec::new());
-        for (route, choice) in self.config.choices(Role::Publish, &context(event.author())) {
+        for (route, choice) in step.config.choices(Role::Publish, &context(event.author(), targets))
+        {
             let source = route.source;
-            let outcome = if Some(source) == origin || !reach(route) {
+            let outcome = if Some(source) == origin {
                 continue;
             } else if stays_local && route.kind != SourceKind::LocalIndex {
-                out.push(Action::PublishProgress {
-                    request,
-                    source,
-                    outcome: PublishOutcome::Withheld,
-                });
-                PublishOutcome::Withheld
+                let outcome = PublishOutcome::Withheld;
+                step.emit(Action::PublishProgress { request, source, outcome: outcome.clone() });
+                outcome
             } else {
-                let deadline = now.monotonic + choice.timeout;
-                let attempt = self.attempts.open(Role::Publish, request, source, deadline);
+                let deadline = step.now.monotonic + choice.timeout;
+                let attempt = step.attempts.open(Purpose::Publish, request, source, deadline);
                 open.push((attempt, sources.len()));
-                out.push(Action::Publish { attempt, source, event: event.clone() });
+                step.emit(Action::Publish { attempt, source, event: event.clone() });
                 PublishOutcome::Unknown
             };
             let priority = choice.priority.saturating_add(bonus);
@@ -70,77 +112,60 @@ impl Router {
         }
         let report = PublishReport { decision, sources };
         if open.is_empty() {
-            out.push(Action::PublishDone { request, report });
+            step.emit(Action::PublishDone { request, report });
         } else {
-            self.make_room_to_publish(out);
-            self.publishes.push(request, PendingPublish { author: event.author(), report, open });
+            self.make_room(step);
+            self.open.push(request, PendingPublish { author: event.author(), report, open });
         }
         Ok(())
     }
 
-    pub(super) fn end_publish(
-        &mut self,
-        attempt: Attempt,
-        outcome: PublishOutcome,
-        out: &mut Vec<Action>,
-    ) {
+    pub(super) fn end(&mut self, step: &mut Step<'_>, attempt: Attempt, outcome: PublishOutcome) {
         let Attempt { id, request, source, .. } = attempt;
-        self.attempts.close(id);
-        let Some(publish) = self.publishes.get_mut(&request) else { return };
+        step.attempts.close(id);
+        let Some(publish) = self.open.get_mut(&request) else { return };
         let Some(at) = publish.attempts().position(|open| open == id) else { return };
         let (_, place) = publish.open.remove(at);
         publish.report.sources[place].outcome = outcome.clone();
-        out.push(Action::PublishProgress { request, source, outcome });
-        if publish.open.is_empty() {
-            let done = self.publishes.remove(&request);
-            out.extend(done.map(|done| Action::PublishDone { request, report: done.report }));
+        step.emit(Action::PublishProgress { request, source, outcome });
+        if publish.open.is_empty()
+            && let Some(done) = self.open.remove(&request)
+        {
+            step.emit(Action::PublishDone { request, report: done.report });
         }
     }
 
-    pub(super) fn abandon_publish(&mut self, attempt: AttemptId, out: &mut Vec<Action>) {
-        if let Some(attempt) = self.attempts.cancel(attempt, out) {
-            self.end_publish(attempt, PublishOutcome::Unknown, out);
+    pub(super) fn abandon(&mut self, step: &mut Step<'_>, attempt: AttemptId) {
+        if let Some(attempt) = step.attempts.get(attempt) {
+            step.cancel(attempt.id);
+            self.end(step, attempt, PublishOutcome::Unknown);
         }
     }
 
-    pub(super) fn reroute_publishes(&mut self, out: &mut Vec<Action>) {
+    pub(super) fn cancel(&mut self, step: &mut Step<'_>, request: RequestId) {
+        if let Some(publish) = self.open.remove(&request) {
+            publish.attempts().for_each(|attempt| step.cancel(attempt));
+        }
+    }
+
+    pub(super) fn reroute(&mut self, step: &mut Step<'_>) {
         let mut lost = Vec::new();
-        for (_, publish) in self.publishes.iter() {
+        for (_, publish) in self.open.iter() {
             for &(attempt, place) in &publish.open {
                 let source = publish.report.sources[place].source;
-                if !self.config.allows(source, Role::Publish, &context(publish.author)) {
+                if !step.config.allows(source, Role::Publish, &context(publish.author, None)) {
                     lost.push(attempt);
                 }
             }
         }
-        lost.into_iter().for_each(|attempt| self.abandon_publish(attempt, out));
+        lost.into_iter().for_each(|attempt| self.abandon(step, attempt));
     }
 
-    fn admit_publish(
-        &self,
-        now: Now,
-        request: RequestId,
-        event: &VerifiedEvent,
-        origin: Option<SourceId>,
-    ) -> Result<Decision, Refusal> {
-        if self.is_open(request) {
-            return Err(Refusal::InUse);
-        } else if event.kind() == Kind::Authentication {
-            return Err(Refusal::Authentication);
-        } else if event.is_expired(now.unix) {
-            return Err(Refusal::Expired);
-        }
-        match self.event_policy.judge(event, origin) {
-            Decision::Drop { reason } => Err(Refusal::Policy(reason.clone())),
-            decision => Ok(decision.clone()),
-        }
-    }
-
-    fn make_room_to_publish(&mut self, out: &mut Vec<Action>) {
-        if self.publishes.len() >= self.config.max_publishes {
-            let oldest = self.publishes.oldest().into_iter();
+    fn make_room(&mut self, step: &mut Step<'_>) {
+        if self.len() >= step.config.max_publishes {
+            let oldest = self.open.oldest().into_iter();
             let attempts: Vec<_> = oldest.flat_map(|(_, oldest)| oldest.attempts()).collect();
-            attempts.into_iter().for_each(|attempt| self.abandon_publish(attempt, out));
+            attempts.into_iter().for_each(|attempt| self.abandon(step, attempt));
         }
     }
 }

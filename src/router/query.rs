@@ -1,30 +1,29 @@
 //! Historical queries: datasets run at once, and a dataset's replicas in turn.
 
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use nostr::filter::Filter;
 
-use super::attempts::{Attempt, Attempts};
+use super::attempts::{Attempt, Purpose};
+use super::config::Choice;
 use super::fetch::{Batch, Fetch, State};
 use super::merge::Merged;
-use super::policy::Choice;
-use super::{
-    Action, AttemptId, Config, DatasetReport, FetchOutcome, Query, QueryReport, Role, Route, Router,
-};
-use crate::filter::{CompiledFilter, CompiledPolicy};
+use super::step::Step;
+use super::{Action, AttemptId, Config, DatasetReport, FetchOutcome, Query, QueryReport, Role};
+use crate::filter::CompiledFilter;
 use crate::id::RequestId;
-use crate::time::{Instant, Now};
+use crate::time::Instant;
 
 /// How much more a source is asked for each time that its answer fell short. The asking ends, at
 /// the latest, when the answer exceeds `max_fetch_events`.
 const REFILL_FACTOR: usize = 4;
 
 #[derive(Clone, Debug)]
-pub(super) struct PendingQuery {
+struct PendingQuery {
     request: RequestId,
     /// No filter's limit is zero or above the overall one.
     query: Query,
@@ -54,13 +53,7 @@ impl Dataset {
 }
 
 impl PendingQuery {
-    fn new(
-        now: Instant,
-        request: RequestId,
-        mut query: Query,
-        reach: &dyn Fn(&Route) -> bool,
-        config: &Config,
-    ) -> Self {
+    fn new(now: Instant, request: RequestId, mut query: Query, config: &Config) -> Self {
         for filter in &mut query.filters {
             filter.limit = filter.limit.into_iter().chain(query.limit).min();
         }
@@ -69,24 +62,20 @@ impl PendingQuery {
             request,
             compiled: query.filters.iter().map(CompiledFilter::new).collect(),
             deadline: now + query.timeout.unwrap_or(config.query_timeout),
-            datasets: if query.filters.is_empty() {
-                Vec::new()
-            } else {
-                plan(&query, reach, config)
-            },
+            datasets: if query.filters.is_empty() { Vec::new() } else { plan(&query, config) },
             query,
         }
     }
 
-    pub(super) fn attempts(&self) -> impl Iterator<Item = AttemptId> {
+    fn attempts(&self) -> impl Iterator<Item = AttemptId> {
         self.datasets.iter().filter_map(Dataset::attempt)
     }
 
-    pub(super) fn fetched_events(&self) -> usize {
+    fn fetched_events(&self) -> usize {
         self.fetches().map(|fetch| fetch.events.len()).sum()
     }
 
-    pub(super) fn check_invariants(&self, config: &Config) {
+    fn check_invariants(&self, config: &Config) {
         assert!(self.attempts().next().is_some());
         self.fetches().for_each(|fetch| fetch.check_invariants(config));
     }
@@ -101,19 +90,13 @@ impl PendingQuery {
         complete.any(|fetch| self.compiled.iter().any(|filter| fetch.frontier(filter).is_some()))
     }
 
-    fn open_fetch(&mut self, attempt: AttemptId) -> Option<(&mut Fetch, &[CompiledFilter])> {
-        let dataset = self.datasets.iter_mut().find(|d| d.attempt() == Some(attempt))?;
-        Some((dataset.fetches.last_mut()?, &self.compiled))
+    fn open_fetch(datasets: &mut [Dataset], attempt: AttemptId) -> Option<&mut Fetch> {
+        datasets.iter_mut().find(|dataset| dataset.attempt() == Some(attempt))?.fetches.last_mut()
     }
 
     /// Asks the best waiting replica of each dataset that lacks a complete answer.
-    fn fail_over(
-        &mut self,
-        now: Instant,
-        attempts: &mut Attempts,
-        config: &Config,
-        out: &mut Vec<Action>,
-    ) {
+    fn fail_over(&mut self, step: &mut Step<'_>) {
+        let (now, config) = (step.now.monotonic, step.config);
         let left = self.deadline.duration_since(now);
         for at in 0..self.datasets.len() {
             if !self.datasets[at].needs_a_fetch() {
@@ -129,20 +112,14 @@ impl PendingQuery {
                 dataset.fetches.extend(dataset.waiting.drain(..).map(timed_out));
             } else if let Some(choice) = dataset.waiting.pop_front() {
                 let deadline = now + choice.timeout.min(share);
-                self.ask(at, choice, deadline, attempts, out);
+                self.ask(step, at, choice, deadline);
             }
         }
     }
 
     /// Asks again, for more, wherever dropped events may hide others that belong in the answer.
-    fn refill(
-        &mut self,
-        now: Instant,
-        merged: &Merged,
-        attempts: &mut Attempts,
-        config: &Config,
-        out: &mut Vec<Action>,
-    ) {
+    fn refill(&mut self, step: &mut Step<'_>, merged: &Merged) {
+        let (now, config) = (step.now.monotonic, step.config);
         for at in 0..self.datasets.len() {
             let dataset = &mut self.datasets[at];
             let Some(last) = dataset.fetches.last() else { continue };
@@ -154,33 +131,27 @@ impl PendingQuery {
             {
                 dataset.scale = dataset.scale.saturating_mul(REFILL_FACTOR);
                 let deadline = self.deadline.min(now + choice.timeout);
-                self.ask(at, choice, deadline, attempts, out);
+                self.ask(step, at, choice, deadline);
             }
         }
     }
 
-    fn ask(
-        &mut self,
-        dataset: usize,
-        choice: Choice,
-        deadline: Instant,
-        attempts: &mut Attempts,
-        out: &mut Vec<Action>,
-    ) {
+    fn ask(&mut self, step: &mut Step<'_>, dataset: usize, choice: Choice, deadline: Instant) {
         let (dataset, source) = (&mut self.datasets[dataset], choice.source);
-        let attempt = attempts.open(Role::Query, self.request, source, deadline);
+        let attempt = step.attempts.open(Purpose::Fetch, self.request, source, deadline);
         let scale = |filter: &Filter| Filter {
             limit: filter.limit.map(|limit| limit.saturating_mul(dataset.scale)),
             ..filter.clone()
         };
         let filters = self.query.filters.iter().map(scale).collect();
         dataset.fetches.push(Fetch::new(choice, State::Open(attempt), dataset.scale));
-        out.push(Action::Fetch { attempt, source, filters, deadline });
+        let audience = self.query.audience.clone();
+        step.emit(Action::Fetch { attempt, source, filters, audience, deadline });
     }
 
-    fn merge(&self, now: Now, policy: &CompiledPolicy) -> Merged {
+    fn merge(&self, step: &Step<'_>) -> Merged {
         let fetches: Vec<_> = self.fetches().collect();
-        Merged::new(&fetches, &self.compiled, self.query.limit, policy, now.unix)
+        Merged::new(&fetches, &self.compiled, self.query.limit, step.event_policy, step.now.unix)
     }
 
     fn into_report(mut self, merged: Merged) -> QueryReport {
@@ -203,9 +174,8 @@ impl PendingQuery {
 }
 
 /// Groups the allowed routes into datasets, each placed by its best route.
-fn plan(query: &Query, reach: &dyn Fn(&Route) -> bool, config: &Config) -> Vec<Dataset> {
+fn plan(query: &Query, config: &Config) -> Vec<Dataset> {
     let mut choices: Vec<_> = config.choices(Role::Query, &query.context).collect();
-    choices.retain(|(route, _)| reach(route));
     choices.sort_by_key(|(_, choice)| Reverse(choice.priority));
     let mut datasets: Vec<Dataset> = Vec::new();
     for (route, choice) in choices {
@@ -223,97 +193,114 @@ fn plan(query: &Query, reach: &dyn Fn(&Route) -> bool, config: &Config) -> Vec<D
     datasets
 }
 
-impl Router {
-    pub(super) fn start_query(
-        &mut self,
-        now: Now,
-        request: RequestId,
-        query: Query,
-        reach: &dyn Fn(&Route) -> bool,
-        out: &mut Vec<Action>,
-    ) {
-        self.queries
-            .insert(request, PendingQuery::new(now.monotonic, request, query, reach, &self.config));
-        self.advance_query(now, request, out);
+/// The open queries. A method that can end one returns its report.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Queries {
+    open: BTreeMap<RequestId, PendingQuery>,
+}
+
+impl Queries {
+    pub(super) fn len(&self) -> usize {
+        self.open.len()
     }
 
-    pub(super) fn receive_stored(&mut self, attempt: Attempt, batch: Batch) {
-        let query = self.queries.get_mut(&attempt.request);
-        if let Some((fetch, filters)) = query.and_then(|query| query.open_fetch(attempt.id)) {
-            fetch.receive(batch, filters, &self.config);
+    pub(super) fn contains(&self, request: RequestId) -> bool {
+        self.open.contains_key(&request)
+    }
+
+    pub(super) fn attempts(&self) -> impl Iterator<Item = (AttemptId, RequestId)> {
+        self.open.iter().flat_map(|(&id, query)| query.attempts().map(move |attempt| (attempt, id)))
+    }
+
+    pub(super) fn fetched_events(&self) -> usize {
+        self.open.values().map(PendingQuery::fetched_events).sum()
+    }
+
+    pub(super) fn check_invariants(&self, config: &Config) {
+        self.open.values().for_each(|query| query.check_invariants(config));
+    }
+
+    pub(super) fn start(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        query: Query,
+    ) -> Option<QueryReport> {
+        let query = PendingQuery::new(step.now.monotonic, request, query, step.config);
+        self.open.insert(request, query);
+        self.advance(step, request)
+    }
+
+    pub(super) fn receive(&mut self, config: &Config, attempt: Attempt, batch: Batch) {
+        if let Some(pending) = self.open.get_mut(&attempt.request)
+            && let Some(fetch) = PendingQuery::open_fetch(&mut pending.datasets, attempt.id)
+        {
+            fetch.receive(batch, &pending.compiled, &pending.query.audience, config);
+        }
+    }
+
+    pub(super) fn note_loss(&mut self, attempt: Attempt) {
+        if let Some(pending) = self.open.get_mut(&attempt.request)
+            && let Some(fetch) = PendingQuery::open_fetch(&mut pending.datasets, attempt.id)
+        {
+            fetch.note_loss();
         }
     }
 
     pub(super) fn end_fetch(
         &mut self,
-        now: Now,
+        step: &mut Step<'_>,
         attempt: Attempt,
         outcome: FetchOutcome,
-        out: &mut Vec<Action>,
-    ) {
-        self.attempts.close(attempt.id);
-        let query = self.queries.get_mut(&attempt.request);
-        if let Some((fetch, filters)) = query.and_then(|query| query.open_fetch(attempt.id)) {
-            fetch.end(outcome, filters);
-            self.advance_query(now, attempt.request, out);
-        }
+    ) -> Option<QueryReport> {
+        step.attempts.close(attempt.id);
+        let pending = self.open.get_mut(&attempt.request)?;
+        PendingQuery::open_fetch(&mut pending.datasets, attempt.id)?
+            .end(outcome, &pending.compiled);
+        self.advance(step, attempt.request)
     }
 
-    pub(super) fn abandon_fetch(
+    /// Ends a query with what it has so far.
+    pub(super) fn interrupt(
         &mut self,
-        now: Now,
-        attempt: AttemptId,
-        outcome: FetchOutcome,
-        out: &mut Vec<Action>,
-    ) {
-        if let Some(attempt) = self.attempts.cancel(attempt, out) {
-            self.end_fetch(now, attempt, outcome, out);
+        step: &mut Step<'_>,
+        request: RequestId,
+    ) -> Option<QueryReport> {
+        let query = self.open.remove(&request)?;
+        query.attempts().for_each(|attempt| step.cancel(attempt));
+        let merged = query.merge(step);
+        Some(query.into_report(merged))
+    }
+
+    pub(super) fn cancel(&mut self, step: &mut Step<'_>, request: RequestId) {
+        if let Some(query) = self.open.remove(&request) {
+            query.attempts().for_each(|attempt| step.cancel(attempt));
         }
     }
 
-    /// Reports what a query has so far.
-    pub(super) fn interrupt_query(&mut self, now: Now, request: RequestId, out: &mut Vec<Action>) {
-        let Some(query) = self.queries.get(&request) else { return };
-        for attempt in query.attempts() {
-            self.attempts.cancel(attempt, out);
-        }
-        self.finish_query(request, query.merge(now, &self.event_policy), out);
-    }
-
-    pub(super) fn reroute_queries(&mut self, now: Now, out: &mut Vec<Action>) {
+    /// The open fetches that the routes or the policy no longer allow.
+    pub(super) fn unrouted(&self, config: &Config) -> Vec<AttemptId> {
         let mut lost = Vec::new();
-        for pending in self.queries.values() {
+        for pending in self.open.values() {
             let context = &pending.query.context;
-            let is_lost = |f: &&Fetch| !self.config.allows(f.choice.source, Role::Query, context);
+            let is_lost = |f: &&Fetch| !config.allows(f.choice.source, Role::Query, context);
             lost.extend(pending.fetches().filter(is_lost).filter_map(Fetch::attempt));
         }
-        for attempt in lost {
-            self.abandon_fetch(now, attempt, FetchOutcome::Interrupted, out);
-        }
+        lost
     }
 
-    fn advance_query(&mut self, now: Now, request: RequestId, out: &mut Vec<Action>) {
-        let Some(query) = self.queries.get_mut(&request) else { return };
-        query.fail_over(now.monotonic, &mut self.attempts, &self.config, out);
+    fn advance(&mut self, step: &mut Step<'_>, request: RequestId) -> Option<QueryReport> {
+        let query = self.open.get_mut(&request)?;
+        query.fail_over(step);
         // A refill does not wait for the other datasets, since one that hangs may use up the time.
         if query.attempts().next().is_some() && !query.has_met_a_limit() {
-            return;
+            return None;
         }
-        let merged = query.merge(now, &self.event_policy);
-        query.refill(now.monotonic, &merged, &mut self.attempts, &self.config, out);
-        if query.attempts().next().is_none() {
-            self.finish_query(request, merged, out);
+        let merged = query.merge(step);
+        query.refill(step, &merged);
+        if query.attempts().next().is_some() {
+            return None;
         }
-    }
-
-    fn finish_query(&mut self, request: RequestId, merged: Merged, out: &mut Vec<Action>) {
-        let Some(query) = self.queries.remove(&request) else { return };
-        let report = query.into_report(merged);
-        let subscription = self.subscriptions.get_mut(&request);
-        let held =
-            subscription.map(|s| s.end_history(&report.events, self.config.max_remembered_events));
-        out.push(Action::QueryDone { request, report });
-        let held = held.into_iter().flatten();
-        out.extend(held.map(|(event, from)| Action::Deliver { request, event, from }));
+        self.open.remove(&request).map(|query| query.into_report(merged))
     }
 }

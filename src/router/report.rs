@@ -145,7 +145,7 @@ pub struct Dropped {
     pub unmatched: u64,
     /// Event policy dropped them.
     pub by_policy: u64,
-    /// They had expired or, in a query, were replaced or deleted.
+    /// They had expired, were replaced or deleted, or were [hidden](super::Input::Hidden).
     pub obsolete: u64,
 }
 

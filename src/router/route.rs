@@ -65,7 +65,8 @@ pub struct Route {
     pub priority: i32,
     /// Default: all three.
     pub roles: Vec<Role>,
-    /// What a [`SourceRule`](super::SourceRule) can select it by. Default: none.
+    /// What a [`SourceRule`](super::SourceRule) can select it by, and what it can be asked beyond
+    /// its roles. Default: none.
     pub capabilities: Vec<String>,
     /// Why it is there, for people. Default: none.
     pub reason: Option<String>,
@@ -77,6 +78,10 @@ pub struct Route {
 impl Route {
     /// The capability of a source that can fetch Hashtree content.
     pub const HASHTREE_FETCH: &str = "hashtree.fetch";
+    /// The capability of a source that answers [`Vet`](super::Action::Vet).
+    pub const VET: &str = "index.vet";
+    /// The capability of a local index that answers [`List`](super::Action::List).
+    pub const LIST: &str = "index.list";
 
     /// A route with every default.
     pub fn new(source: SourceId, kind: SourceKind) -> Self {
@@ -90,6 +95,11 @@ impl Route {
             reason: None,
             timeout: None,
         }
+    }
+
+    /// Whether it has a capability.
+    pub fn can(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|own| own == capability)
     }
 
     /// Sets [`dataset`](Self::dataset).

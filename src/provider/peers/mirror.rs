@@ -5,6 +5,7 @@
 
 use alloc::collections::VecDeque;
 use alloc::vec;
+use core::time::Duration;
 
 use nostr::event::EventId;
 use nostr::types::Timestamp;
@@ -27,12 +28,17 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    pub(super) fn new(mesh: &mesh::Config, seed: Seed) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        mesh: &mesh::Config,
+        future_tolerance: Duration,
+        seed: Seed,
+    ) -> Result<Self, ConfigError> {
         let unbounded = RetentionPolicy::new([], usize::MAX).with_max_bytes(usize::MAX);
         let config = store::Config {
             retention: vec![unbounded.clone()],
             deletions: unbounded,
             max_event_bytes: mesh.max_event_bytes,
+            future_tolerance,
             ..store::Config::default()
         };
         Ok(Self {

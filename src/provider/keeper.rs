@@ -1,0 +1,94 @@
+//! Where an event from elsewhere goes: to Nostr clients, to the local indexes and to the mesh.
+
+use alloc::vec::Vec;
+
+use nostr::event::EventId;
+
+use super::Config;
+use super::config::MESH;
+use super::requests::{Asker, Requests};
+use super::step::{Message, Step};
+use crate::bounded::QueueMap;
+use crate::event::VerifiedEvent;
+use crate::id::{RequestId, SourceId};
+use crate::relay::may_forward;
+use crate::router;
+use crate::seed::Seed;
+
+const MAX_TAKEN_IN: usize = 4_096;
+/// The mesh should stop fetching while this many events are on their way.
+const MAX_KEEPING: usize = 1_024;
+
+#[derive(Clone, Debug)]
+pub(super) struct Keeper {
+    keeps: bool,
+    shares: bool,
+    /// The latest events, since many subscriptions can bring the same one.
+    taken_in: QueueMap<EventId, ()>,
+    writes: Requests<EventId>,
+}
+
+impl Keeper {
+    pub(super) fn new(config: &Config, seed: Seed) -> Self {
+        Self {
+            keeps: config.keep,
+            shares: config.share,
+            taken_in: QueueMap::new(seed.salt("taken in")),
+            writes: Requests::new(Asker::Keeper),
+        }
+    }
+
+    pub(super) fn requests(&self) -> impl Iterator<Item = RequestId> {
+        self.writes.ids()
+    }
+
+    pub(super) fn remembered(&self) -> usize {
+        self.taken_in.len()
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.writes.len() >= MAX_KEEPING
+    }
+
+    pub(super) fn check_invariants(&self) {
+        assert!(self.remembered() <= MAX_TAKEN_IN);
+    }
+
+    pub(super) fn take_in(&mut self, step: &mut Step<'_>, source: SourceId, event: VerifiedEvent) {
+        if self.taken_in.contains(&event.id()) {
+            return;
+        }
+        self.taken_in.push_within(MAX_TAKEN_IN, event.id(), ());
+        step.send(Message::Live(event.clone()));
+        let mut targets = Vec::new();
+        if self.keeps {
+            targets.extend(step.local_indexes());
+        }
+        if self.shares && source != MESH && may_forward(&event) {
+            targets.push(MESH);
+        }
+        if !targets.is_empty() {
+            let request = self.writes.open(event.id());
+            step.request(router::Input::PublishTo {
+                request,
+                event,
+                origin: Some(source),
+                targets,
+            });
+        }
+    }
+
+    pub(super) fn on_outcome(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        outcome: router::Action,
+    ) {
+        match (self.writes.get(id), outcome) {
+            (Some(&event_id), router::Action::PublishProgress { source, outcome, .. }) => {
+                step.report_passing_on(event_id, source, outcome);
+            }
+            _ => _ = self.writes.remove(id),
+        }
+    }
+}
