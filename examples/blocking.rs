@@ -1,20 +1,19 @@
 //! A mesh node on `std::net` and threads, with no async runtime. Plain TCP authenticates nobody.
 
-#[path = "shared/lines.rs"]
-mod lines;
-
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::thread;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
+use std::{iter, thread};
 
 use anyhow::Context;
 use clap::Parser;
 use nostr_sansio::mesh::{Action, Config, Dialect, Input, LinkPolicy, Mesh};
 use nostr_sansio::mesh::{PublishError, StreamAction, Streams};
 use nostr_sansio::{Bytes, LinkId, Machine, Now, PeerId, RequestId, Seed};
+use tracing::{info, warn};
 
 /// Prints what peers deliver, and once one has subscribed, publishes standard input's JSON Lines.
 #[derive(Parser)]
@@ -27,9 +26,11 @@ struct Args {
     connect: Vec<String>,
 }
 
+const RETRY_ACCEPT: Duration = Duration::from_millis(100);
+
 /// What the threads tell the loop.
 enum Event {
-    Connected(TcpStream),
+    Connected(Arc<TcpStream>),
     Read(LinkId, Bytes),
     Written(LinkId, usize),
     Closed(LinkId),
@@ -37,17 +38,19 @@ enum Event {
 }
 
 fn main() -> anyhow::Result<()> {
+    examples::log_to_stderr();
     let (args, (events, inbox)) = (Args::parse(), mpsc::sync_channel(64));
     let listener = TcpListener::bind(&args.listen).context("cannot listen")?;
-    eprintln!("listening on {}", listener.local_addr()?);
+    info!("listening on {}", listener.local_addr()?);
     let dial = |at| TcpStream::connect(at).with_context(|| format!("cannot reach {at:?}"));
     let dialled = args.connect.iter().map(dial).collect::<Result<Vec<_>, _>>()?;
     spawn(&events, move |events| {
-        let mut sockets = dialled.into_iter().chain(listener.incoming().flatten());
-        sockets.try_for_each(|socket| events.send(Event::Connected(socket)).ok())
-    });
+        let mut sockets =
+            dialled.into_iter().chain(iter::repeat_with(|| accept(&listener)).flatten());
+        sockets.try_for_each(|socket| events.send(Event::Connected(socket.into())).ok())
+    })?;
     let (next_line, turns) = mpsc::channel();
-    spawn(&events, move |events| publish_stdin(events, &turns));
+    spawn(&events, move |events| publish_stdin(events, &turns))?;
 
     let mut secret = [0; 32];
     getrandom::fill(&mut secret).map_err(anyhow::Error::msg)?;
@@ -61,8 +64,12 @@ fn main() -> anyhow::Result<()> {
         match (!wait.is_zero()).then(|| inbox.recv_timeout(wait).ok()).flatten() {
             None => own.push_back(Input::Tick),
             Some(Event::Connected(socket)) => {
-                let Ok(handle) = attach(LinkId(fresh), socket, &events) else { continue };
-                sockets.insert(LinkId(fresh), handle);
+                let queue = attach(LinkId(fresh), &socket, &events).inspect_err(|error| {
+                    warn!("a peer is refused: {error}");
+                    _ = socket.shutdown(Shutdown::Both);
+                });
+                let Ok(queue) = queue else { continue };
+                sockets.insert(LinkId(fresh), (socket, queue));
                 streams.opened(LinkId(fresh), PeerId(fresh), Dialect::Array, LinkPolicy::default());
             }
             Some(Event::Read(link, bytes)) => streams.received(link, bytes),
@@ -79,7 +86,7 @@ fn main() -> anyhow::Result<()> {
                     Some(Action::Published { result: Err(PublishError::Busy), .. }) => {}
                     Some(Action::Ready) => own.extend(publishing.clone()),
                     Some(Action::Published { request, result, .. }) => {
-                        result.unwrap_or_else(|error| eprintln!("line {request}: {error}"));
+                        result.unwrap_or_else(|error| warn!("line {request}: {error}"));
                         _ = next_line.send(());
                     }
                     Some(Action::PeerSubscribed { .. }) if !has_begun => {
@@ -102,35 +109,42 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Keeps a descriptor spare, so that it can still refuse a peer when there is none for it.
+fn accept(listener: &TcpListener) -> Option<TcpStream> {
+    let (socket, _) = listener.accept().inspect_err(|_| thread::sleep(RETRY_ACCEPT)).ok()?;
+    let spare = listener.try_clone().inspect_err(|error| warn!("a peer is refused: {error}"));
+    spare.is_ok().then_some(socket)
+}
+
 /// Gives a socket a reader and a writer, so that a slow peer blocks neither the loop nor its own reads.
 fn attach(
     link: LinkId,
-    socket: TcpStream,
+    socket: &Arc<TcpStream>,
     events: &SyncSender<Event>,
-) -> io::Result<(TcpStream, Sender<Bytes>)> {
+) -> io::Result<Sender<Bytes>> {
     socket.set_nodelay(true)?;
-    let (mut reader, mut writer) = (socket.try_clone()?, socket.try_clone()?);
+    let (reader, writer) = (socket.clone(), socket.clone());
     let (queue, unwritten) = mpsc::channel::<Bytes>();
     spawn(events, move |events| {
         let mut buffer = vec![0; 64 << 10];
-        while let Ok(length @ 1..) = reader.read(&mut buffer) {
+        while let Ok(length @ 1..) = reader.as_ref().read(&mut buffer) {
             events.send(Event::Read(link, Bytes::copy_from_slice(&buffer[..length]))).ok()?;
         }
         events.send(Event::Closed(link)).ok()
-    });
+    })?;
     spawn(events, move |events| {
         unwritten.iter().try_for_each(|bytes| {
-            writer.write_all(&bytes).ok()?;
+            writer.as_ref().write_all(&bytes).ok()?;
             events.send(Event::Written(link, bytes.len())).ok()
         })
-    });
-    Ok((socket, queue))
+    })?;
+    Ok(queue)
 }
 
 /// Hands over one event for each turn that it is given.
 fn publish_stdin(events: &SyncSender<Event>, turns: &Receiver<()>) -> Option<()> {
-    for (line, event) in lines::read(io::stdin()) {
-        let Ok(event) = event.inspect_err(|error| eprintln!("line {line}: {error}")) else {
+    for (line, event) in examples::events::read(io::stdin()) {
+        let Ok(event) = event.inspect_err(|error| warn!("line {line}: {error}")) else {
             continue;
         };
         turns.recv().ok()?;
@@ -142,7 +156,7 @@ fn publish_stdin(events: &SyncSender<Event>, turns: &Receiver<()>) -> Option<()>
 fn spawn(
     events: &SyncSender<Event>,
     work: impl FnOnce(&SyncSender<Event>) -> Option<()> + Send + 'static,
-) {
+) -> io::Result<()> {
     let events = events.clone();
-    thread::spawn(move || work(&events));
+    thread::Builder::new().spawn(move || work(&events)).map(drop)
 }

@@ -3,18 +3,10 @@
 //! It publishes a JSON Lines file, or events that it signs itself, and fails if an honest node
 //! misses an event or gets one twice.
 
-#[path = "shared/driver.rs"]
-mod driver;
-#[path = "shared/lines.rs"]
-mod lines;
 #[path = "demo/member.rs"]
 mod member;
-#[path = "shared/publisher.rs"]
-mod publisher;
 #[path = "demo/tables.rs"]
 mod tables;
-#[path = "shared/tcp.rs"]
-mod tcp;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -22,17 +14,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use clap::Parser;
+use examples::Publisher;
+use examples::events::Line;
 use futures_util::future::select_all;
 use nostr::prelude::{EventBuilder, FinalizeEvent, Keys};
-use nostr_sansio::mesh::{Action, Config, Dialect, Input, Mesh};
+use nostr_sansio::mesh::{Action, Config, Mesh};
 use nostr_sansio::wire::array;
 use nostr_sansio::{EventId, Kind, PeerId};
+use nostr_sansio_tokio::{MeshDriver, random_seed};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::driver::Driver;
-use crate::lines::Line;
 use crate::member::{Conduct, Member};
-use crate::publisher::Publisher;
 
 /// Moves events through a small mesh on loopback TCP that has two hostile peers.
 #[derive(Parser)]
@@ -60,13 +52,14 @@ const LINKS: [(usize, usize); 11] =
 /// With no delivery for this long, whatever is missing counts as lost.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-type Node = Driver<Member>;
+type Node = MeshDriver<Member>;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
+    examples::log_to_stderr();
     let args = Args::parse();
     let mut publisher = match &args.file {
-        Some(path) => Publisher::open(path)?,
+        Some(path) => Publisher::open(Some(path))?,
         None => Publisher::new(own_events()),
     };
     let mut config = Config::default();
@@ -84,10 +77,10 @@ async fn main() -> anyhow::Result<()> {
         publisher.refused,
         started.elapsed().as_secs_f64()
     );
-    tables::print(&mut nodes);
-
     let (lost, repeated) =
         (missing(&nodes, &published), receivers(&nodes).map(|n| n.repeats).sum::<u64>());
+    tables::print(nodes);
+
     ensure!(lost == 0 && repeated == 0, "{lost} deliveries were lost and {repeated} repeated");
     ensure!(!published.is_empty(), "there was no event to publish");
     println!("\nEvery honest node got all {} events exactly once.", published.len());
@@ -111,14 +104,17 @@ async fn connect(config: &Config) -> anyhow::Result<Vec<Node>> {
             // A push announces nothing that could be false, so the hostile ones only offer.
             config.max_leases = 0;
         }
-        let mesh = Mesh::new(config, nostr_sansio_tokio::random_seed())?;
-        let links = tcp::Links::new(Dialect::Array, mesh.config());
-        nodes.push(Driver::new(Member::new(name, conduct, mesh), links));
+        let member = Member::new(name, conduct, Mesh::new(config.clone(), random_seed())?);
+        nodes.push(MeshDriver::new(member, &config));
     }
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     for (a, b) in LINKS {
-        nodes[a].links.attach(PeerId(b as u64), TcpStream::connect(listener.local_addr()?).await?);
-        nodes[b].links.attach(PeerId(a as u64), listener.accept().await?.0);
+        let (dialled, accepted) =
+            (TcpStream::connect(listener.local_addr()?).await?, listener.accept().await?.0);
+        for (node, peer, stream) in [(a, b, dialled), (b, a, accepted)] {
+            stream.set_nodelay(true)?;
+            nodes[node].peers().attach_as(PeerId(peer as u64), stream);
+        }
     }
     for _ in 0..2 * LINKS.len() {
         while !matches!(next_action(&mut nodes).await, Action::PeerSubscribed { .. }) {}
@@ -128,24 +124,14 @@ async fn connect(config: &Config) -> anyhow::Result<Vec<Node>> {
 
 /// Publishes everything, and runs until it has arrived or nothing moves any more.
 async fn spread(nodes: &mut [Node], publisher: &mut Publisher) -> HashSet<EventId> {
-    let (mut published, mut latest, mut is_reading) = (HashSet::new(), None, true);
+    let (mut published, mut is_reading) = (HashSet::new(), true);
     let (mut arrived, mut moved_at) = (0, Instant::now());
     let mut progress = tokio::time::interval(Duration::from_millis(250));
     loop {
         tokio::select! {
-            action = next_action(nodes) => {
-                publisher.observe(&action);
-                if let Action::Published { result: Ok(()), .. } = action {
-                    published.extend(latest);
-                }
-            }
-            input = publisher.next() => match input {
-                Some(input) => {
-                    if let Input::Publish { event, .. } = &input {
-                        latest = Some(event.id());
-                    }
-                    nodes[0].handle(input);
-                }
+            action = next_action(nodes) => published.extend(publisher.observe(&action)),
+            next = publisher.next() => match next {
+                Some((line, event)) => nodes[0].publish(line, event),
                 None => is_reading = false,
             },
             _ = progress.tick() => {
@@ -163,14 +149,14 @@ async fn spread(nodes: &mut [Node], publisher: &mut Publisher) -> HashSet<EventI
 }
 
 async fn next_action(nodes: &mut [Node]) -> Action {
-    match nodes.iter_mut().find_map(Driver::try_next) {
+    match nodes.iter_mut().find_map(MeshDriver::try_next) {
         Some(action) => action,
         None => select_all(nodes.iter_mut().map(|node| Box::pin(node.next()))).await.0,
     }
 }
 
 fn receivers(nodes: &[Node]) -> impl Iterator<Item = &Member> {
-    nodes[1..].iter().map(|node| &node.mesh).filter(|member| member.conduct == Conduct::Honest)
+    nodes[1..].iter().map(MeshDriver::mesh).filter(|member| member.conduct == Conduct::Honest)
 }
 
 fn missing(nodes: &[Node], published: &HashSet<EventId>) -> usize {

@@ -7,44 +7,29 @@
 //! node --listen 127.0.0.1:0 --connect 127.0.0.1:7368 --publish events.jsonl
 //! ```
 
-#[path = "shared/driver.rs"]
-mod driver;
-#[path = "shared/lines.rs"]
-mod lines;
-#[path = "shared/publisher.rs"]
-mod publisher;
-#[path = "node/report.rs"]
-mod report;
-#[path = "shared/tcp.rs"]
-mod tcp;
-#[path = "node/verifiers.rs"]
-mod verifiers;
-
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
 use bytes::BytesMut;
 use clap::{Parser, ValueEnum};
+use examples::{Publisher, Report, listen_address};
 use nostr_sansio::filter::parse_filter;
 use nostr_sansio::mesh::{Action, Admission, Config, Dialect, Input, Mesh};
 use nostr_sansio::wire::{array, envelope};
 use nostr_sansio::{Filter, PeerId};
+use nostr_sansio_tokio::{MeshDriver, Traced, random_seed};
 use tokio::io::AsyncWriteExt;
-
-use crate::driver::Driver;
-use crate::publisher::Publisher;
-use crate::report::Report;
-use crate::verifiers::Verifiers;
-use nostr_sansio_tokio::Traced;
+use tracing::info;
 
 /// A mesh node on plain TCP, which authenticates nobody. Delivered events go to standard output.
 #[derive(Parser)]
 struct Args {
     /// Where to accept peers. A port alone means loopback, and port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = tcp::listen_address)]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = listen_address)]
     listen: String,
     /// A peer to dial, and to redial when the connection is lost
     #[arg(long, value_name = "ADDR")]
@@ -55,7 +40,7 @@ struct Args {
     /// Fetch, print and relay only what one of these NIP-01 filters matches
     #[arg(long, value_name = "JSON", value_parser = parse_filter)]
     filter: Vec<Filter>,
-    /// Publish the events in a JSON Lines file, or on standard input
+    /// Publish the events in a JSON or JSON Lines file, or on standard input
     #[arg(long, value_name = "FILE|-")]
     publish: Option<PathBuf>,
     /// The envelope dialect's protocol name
@@ -113,6 +98,7 @@ impl Args {
 }
 
 fn main() -> anyhow::Result<()> {
+    examples::log_to_stderr();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(run(Args::parse()));
     // A write to a pipe that nobody reads must not keep the process alive.
@@ -121,29 +107,23 @@ fn main() -> anyhow::Result<()> {
 }
 
 async fn run(args: Args) -> anyhow::Result<()> {
-    let mut publisher = match &args.publish {
-        Some(path) => Publisher::open(path)?,
-        None => Publisher::new(std::iter::empty()),
-    };
-    let mesh = Traced::<Mesh>::new(
-        args.config(),
-        nostr_sansio_tokio::random_seed(),
-        args.trace.as_deref(),
-    )?;
-    let links = tcp::Links::new(args.dialect(), mesh.config());
-    let mut driver = Driver::new(mesh, links);
-    let mut verifiers = Verifiers::start(args.verify_threads);
+    let mut publisher = Publisher::open(args.publish.as_deref())?;
+    let mesh = Traced::<Mesh>::new(args.config(), random_seed(), args.trace.as_deref())?;
+    let mut driver = MeshDriver::new(mesh, &args.config());
+    if let Some(threads) = NonZeroUsize::new(args.verify_threads.into()) {
+        driver.verify_on_threads(threads).context("cannot start the worker threads")?;
+    }
 
     let mut interrupted = Box::pin(tokio::signal::ctrl_c());
     // The first poll installs the handler, which has to be there before anyone knows that we run.
     let _ = futures_util::poll!(&mut interrupted);
-    let address = driver.links.listen(&args.listen).await;
-    eprintln!(
+    let peers = driver.peers().with_dialect(args.dialect());
+    let address = peers.listen(&args.listen).await;
+    info!(
         "listening on {}",
         address.with_context(|| format!("cannot listen on {:?}", args.listen))?
     );
-    let mut awaited: BTreeSet<PeerId> =
-        args.connect.into_iter().map(|a| driver.links.dial(a)).collect();
+    let mut awaited: BTreeSet<PeerId> = args.connect.iter().map(|at| peers.dial(at)).collect();
 
     let (mut stdout, mut unprinted) = (tokio::io::stdout(), BytesMut::new());
     let (mut report, mut is_paused) = (Report::default(), false);
@@ -152,17 +132,16 @@ async fn run(args: Args) -> anyhow::Result<()> {
         let mut first = None;
         tokio::select! {
             action = driver.next() => first = Some(action),
-            verdicts = verifiers.next() => verdicts.for_each(|verdict| driver.handle(verdict)),
-            input = publisher.next(), if awaited.is_empty() && args.publish.is_some() => match input {
-                Some(input) => driver.handle(input),
-                None => eprintln!("published {} events, refused {}", publisher.published, publisher.refused),
+            next = publisher.next(), if awaited.is_empty() => match next {
+                Some((line, event)) => driver.publish(line, event),
+                None => info!("published {} events, refused {}", publisher.published, publisher.refused),
             },
             written = stdout.write_buf(&mut unprinted), if !unprinted.is_empty() => match written {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
                 written => drop(written.context("cannot write to standard output")?),
             },
             _ = roll_call.tick(), if !awaited.is_empty() => {
-                awaited.retain(|&peer| driver.links.connected_for(peer) < Some(SUBSCRIBE_WAIT));
+                awaited.retain(|&peer| driver.connected_for(peer) < Some(SUBSCRIBE_WAIT));
             }
             _ = &mut interrupted => break,
         }
@@ -174,7 +153,6 @@ async fn run(args: Args) -> anyhow::Result<()> {
                     unprinted.extend_from_slice(event.as_json().as_bytes());
                     unprinted.extend_from_slice(b"\n");
                 }
-                Action::Admit { request, json, .. } => verifiers.submit(request, json),
                 Action::PeerSubscribed { peer, .. } => drop(awaited.remove(&peer)),
                 _ => {}
             }
@@ -187,6 +165,6 @@ async fn run(args: Args) -> anyhow::Result<()> {
 
     let last_words = async { stdout.write_all(&unprinted).await.and(stdout.flush().await) };
     let _ = tokio::time::timeout(Duration::from_secs(2), last_words).await;
-    report.print_summary(&publisher, &driver.links, &driver.mesh);
+    report.log_summary(&publisher, driver.traffic(), driver.mesh());
     Ok(())
 }

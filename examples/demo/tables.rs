@@ -6,16 +6,16 @@ use nostr_sansio::{Machine, Now, PeerId};
 use crate::member::Conduct;
 use crate::{NODES, Node};
 
-pub fn print(nodes: &mut [Node]) {
+pub fn print(nodes: Vec<Node>) {
     println!(
         "{:<13} {:>9} {:>10} {:>10} {:>10}",
         "node", "delivered", "duplicates", "bytes in", "bytes out"
     );
-    for Node { mesh: member, links, .. } in nodes.iter() {
+    for (member, traffic) in nodes.iter().map(|node| (node.mesh(), node.traffic())) {
         let (name, delivered, repeats) = (member.name, member.delivered.len(), member.repeats);
         println!(
             "{name:<13} {delivered:>9} {repeats:>10} {:>10} {:>10}",
-            links.bytes_read, links.bytes_written
+            traffic.bytes_read, traffic.bytes_written
         );
     }
 
@@ -26,8 +26,8 @@ pub fn print(nodes: &mut [Node]) {
         "{:<10} {:<13} {:>7} {:>6} {:>7} {:>8} {:>8}",
         "node", "peer", "score", "served", "invalid", "unserved", "timeouts"
     );
-    for node in nodes.iter_mut().filter(|node| node.mesh.conduct == Conduct::Honest) {
-        let (now, member) = (node.clock.now(), &mut node.mesh);
+    for node in nodes.into_iter().filter(|node| node.mesh().conduct == Conduct::Honest) {
+        let (mut member, now) = node.into_mesh();
         let later = Now { monotonic: now.monotonic + member.mesh.config().route_ttl, ..now };
         let _ = member.mesh.handle_input(later, Input::Tick);
         for (peer, (peer_name, _)) in (0..).map(PeerId).zip(NODES) {

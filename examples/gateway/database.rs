@@ -5,53 +5,38 @@ use std::path::Path;
 use futures_util::future::join_all;
 use nostr_sansio::router::{Action, AttemptId, FetchOutcome, Input, PublishOutcome};
 use nostr_sansio::{Excerpt, Filter, VerifiedEvent};
-use tokio::runtime::Builder;
+use nostr_sansio_tokio::{Answers, Source};
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::lmdb::Lmdb;
 
-/// With this many requests unanswered, the gateway stops reading. That bounds both channels.
-const MAX_UNANSWERED: usize = 256;
-
 pub struct Database {
     requests: UnboundedSender<Action>,
-    answers: UnboundedReceiver<Input>,
-    unanswered: usize,
+    unstarted: Option<(Lmdb, UnboundedReceiver<Action>, Runtime)>,
 }
 
 impl Database {
-    /// Without a directory there is no database, and the provider has no route to it.
-    pub async fn open(directory: Option<&Path>) -> anyhow::Result<Self> {
-        let ((requests, inbox), (outbox, answers)) = (unbounded_channel(), unbounded_channel());
-        if let Some(directory) = directory {
-            let lmdb = Lmdb::open(directory).await?;
-            // Each read takes a blocking thread, and LMDB has room for few readers.
-            let runtime = Builder::new_current_thread().max_blocking_threads(1).build()?;
-            std::thread::spawn(move || runtime.block_on(serve(lmdb, inbox, outbox)));
-        }
-        Ok(Self { requests, answers, unanswered: 0 })
-    }
-
-    pub fn submit(&mut self, request: Action) {
-        if let Action::Fetch { .. } | Action::Publish { .. } = request {
-            self.unanswered += 1;
-            self.requests.send(request).expect("the database thread runs for ever");
-        }
-    }
-
-    pub fn is_behind(&self) -> bool {
-        self.unanswered >= MAX_UNANSWERED
-    }
-
-    /// It is safe to cancel.
-    pub async fn next(&mut self) -> Input {
-        let Some(answer) = self.answers.recv().await else { return std::future::pending().await };
-        self.unanswered -= usize::from(!matches!(answer, Input::Events { .. }));
-        answer
+    pub async fn open(directory: &Path) -> anyhow::Result<Self> {
+        let ((requests, inbox), lmdb) = (unbounded_channel(), Lmdb::open(directory).await?);
+        // Each read takes a blocking thread, and LMDB has room for few readers.
+        let runtime = Builder::new_current_thread().max_blocking_threads(1).build()?;
+        Ok(Self { requests, unstarted: Some((lmdb, inbox, runtime)) })
     }
 }
 
-async fn serve(lmdb: Lmdb, mut inbox: UnboundedReceiver<Action>, out: UnboundedSender<Input>) {
+impl Source for Database {
+    fn start(&mut self, answers: &Answers) {
+        let ((lmdb, inbox, runtime), answers) = (self.unstarted.take().unwrap(), answers.clone());
+        std::thread::spawn(move || runtime.block_on(serve(lmdb, inbox, answers)));
+    }
+
+    fn ask(&mut self, request: Action, _: &Answers) {
+        _ = self.requests.send(request);
+    }
+}
+
+async fn serve(lmdb: Lmdb, mut inbox: UnboundedReceiver<Action>, out: Answers) {
     let mut batch = Vec::new();
     while inbox.recv_many(&mut batch, usize::MAX).await > 0 {
         // Writes that wait together share commits, and go before the reads that must see them.
@@ -63,12 +48,12 @@ async fn serve(lmdb: Lmdb, mut inbox: UnboundedReceiver<Action>, out: UnboundedS
         for ((attempt, event), saved) in writes.zip(saved) {
             let outcome = finish_write(&lmdb, event, saved.ok()).await;
             let published = outcome.map(|outcome| Input::Published { attempt, outcome });
-            _ = out.send(published.unwrap_or_else(|error| failure(attempt, &error)));
+            out.send(published.unwrap_or_else(|error| failure(attempt, &error)));
         }
         for request in batch.drain(..) {
             if let Action::Fetch { attempt, filters, .. } = request {
                 let fetched = fetch(&lmdb, attempt, filters, &out).await;
-                _ = out.send(fetched.unwrap_or_else(|error| failure(attempt, &error)));
+                out.send(fetched.unwrap_or_else(|error| failure(attempt, &error)));
             }
         }
     }
@@ -96,10 +81,10 @@ async fn fetch(
     lmdb: &Lmdb,
     attempt: AttemptId,
     filters: Vec<Filter>,
-    out: &UnboundedSender<Input>,
+    out: &Answers,
 ) -> anyhow::Result<Input> {
     for filter in filters {
-        _ = out.send(Input::Events { attempt, events: lmdb.query(filter).await? });
+        out.send(Input::Events { attempt, events: lmdb.query(filter).await? });
     }
     Ok(Input::Fetched { attempt, outcome: FetchOutcome::Complete })
 }

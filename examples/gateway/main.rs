@@ -4,142 +4,99 @@
 //! gateway --listen 7777 --mesh-listen 7368 --db events
 //! gateway --listen 7778 --connect 127.0.0.1:7368
 //! ```
-//!
-//! Every rule is the [`Provider`]'s. This driver only moves bytes between it, sockets and LMDB.
 
 mod database;
-mod http;
 mod lmdb;
-mod options;
-mod sockets;
-#[path = "../shared/tcp.rs"]
-mod tcp;
 
-use anyhow::Context;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::bail;
 use clap::Parser;
-use nostr_sansio::Machine;
-use nostr_sansio::mesh::{self, Dialect};
-use nostr_sansio::provider::{Action, Input, Provider};
-use nostr_sansio::relay::{client, server};
+use examples::listen_address;
+use nostr_sansio::provider::Config;
+use nostr_sansio::router::{Route, SourceKind};
+use nostr_sansio::wire::array;
+use nostr_sansio::{Rate, RelayUrl, mesh};
+use nostr_sansio_tokio::Node;
+use tracing::info;
 
-use crate::database::Database;
-use crate::options::Options;
-use crate::sockets::{News, Sockets};
-use nostr_sansio_tokio::Clock;
-use nostr_sansio_tokio::Traced;
+/// A relay for ordinary Nostr clients, backed by a store, the mesh and any upstream relays.
+#[derive(Clone, Parser)]
+#[command(name = "gateway")]
+struct Args {
+    /// Where to accept Nostr clients. A port alone means loopback, and port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7777", value_parser = listen_address)]
+    listen: String,
+    /// Where to accept mesh peers, over plain TCP that authenticates nobody
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    mesh_listen: Option<String>,
+    /// A mesh peer to dial, and to redial when the connection is lost
+    #[arg(long, value_name = "ADDR")]
+    connect: Vec<String>,
+    /// Stay in the array dialect with every peer. An event can then have about 64 KB
+    #[arg(long)]
+    no_upgrade: bool,
+    /// An upstream ws:// or wss:// relay, which gets the clients' events and filters
+    #[arg(long, value_name = "URL")]
+    relay: Vec<RelayUrl>,
+    /// Keep events in a database in this directory, and not in memory
+    #[arg(long, value_name = "DIR")]
+    db: Option<PathBuf>,
+    /// Record every input for the `step` debugger. The file holds the events and the secret seed
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
 
-/// How much is queued for all clients together before their sockets get a turn. More of it means
-/// fewer and larger writes under load, and more memory.
-const BATCH_BYTES: usize = 16 << 20;
+impl Args {
+    fn configure(&self, config: &mut Config) {
+        if self.mesh_listen.is_some() || !self.connect.is_empty() {
+            // Unlike the builder's, the mesh's own default is to carry everything.
+            let mesh = config.mesh.insert(mesh::Config::default());
+            if self.no_upgrade {
+                (mesh.upgrade, mesh.max_event_bytes) = (false, array::MAX_EVENT_BYTES);
+            }
+            config.share = true;
+        }
+        let server = config.server.get_or_insert_default();
+        // One client may import as fast as a fraction of one core checks signatures.
+        server.request_rate = Rate { burst: 32_768, per_second: 5_000 };
+        // Clients give up on an `EOSE` after about four seconds.
+        config.router.query_timeout = Duration::from_secs(3);
+        // A busy disk or mesh is worth waiting for.
+        config.router.attempt_timeout = Duration::from_secs(20);
+        // The server drops repeats itself, with one table for all clients.
+        config.router.max_remembered_events = 16;
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let gateway = Gateway::start(Options::parse()).await?;
-    // As a task it takes turns with the sockets. The main future would jump their queue.
-    Ok(tokio::spawn(gateway.run()).await?)
-}
-
-struct Gateway {
-    options: Options,
-    provider: Traced<Provider>,
-    clients: Sockets,
-    relays: Sockets,
-    peers: tcp::Links,
-    database: Database,
-    batched_bytes: usize,
-}
-
-impl Gateway {
-    async fn start(options: Options) -> anyhow::Result<Self> {
-        let (seed, trace) = (nostr_sansio_tokio::random_seed(), options.trace.as_deref());
-        let provider = Traced::<Provider>::new(options.config(), seed, trace)?;
-        let database = Database::open(options.db.as_deref()).await?;
-        let mesh = provider.config().mesh.clone().unwrap_or_default();
-        let peers = tcp::Links::new(Dialect::Array, &mesh);
-        let (clients, relays) = (Sockets::new(), Sockets::new());
-
-        let cannot_listen = |address| format!("cannot listen on {address:?}");
-        let listening = clients.listen(&options.listen, http::document(provider.config())).await;
-        let listening = listening.with_context(|| cannot_listen(&options.listen))?;
-        let mesh_listening = match &options.mesh_listen {
-            Some(at) => Some(peers.listen(at).await.with_context(|| cannot_listen(at))?),
-            None => None,
-        };
-        eprintln!("listening on ws://{listening}");
-        mesh_listening.inspect(|address| eprintln!("mesh on {address}"));
-        options.connect.iter().for_each(|address| _ = peers.dial(address.clone()));
-        Ok(Self { options, provider, clients, relays, peers, database, batched_bytes: 0 })
+    examples::log_to_stderr();
+    let args = Args::parse();
+    let mut builder = Node::builder().serve(&args.listen);
+    for url in &args.relay {
+        builder = builder.relay(url);
     }
-
-    async fn run(mut self) {
-        let (mut clock, mut actions) = (Clock::start(), Vec::new());
-        loop {
-            let may_read = !self.database.is_behind();
-            let input = tokio::select! {
-                news = self.clients.next(may_read) => Some(from_client(news)),
-                news = self.relays.next(may_read) => from_relay(news),
-                input = self.peers.next() => Some(Input::Mesh(input)),
-                input = self.database.next() => Some(Input::Source(input)),
-                () = clock.until(self.provider.next_deadline()) => Some(Input::Tick),
-            };
-            let Some(input) = input else { continue };
-            self.provider.handle_input_into(clock.now(), input, &mut actions);
-            actions.drain(..).for_each(|action| self.carry_out(action));
-            if self.batched_bytes > BATCH_BYTES {
-                self.batched_bytes = 0;
-                tokio::task::yield_now().await;
-            }
-        }
+    if let Some(address) = &args.mesh_listen {
+        builder = builder.listen(address);
     }
-
-    fn carry_out(&mut self, action: Action) {
-        match action {
-            Action::Server(server::Action::Send { link, message, .. }) => {
-                self.batched_bytes += message.len();
-                self.clients.send(link, message);
-            }
-            Action::Server(server::Action::Disconnect { link, reason, .. }) => {
-                eprintln!("client {link}: closed: {reason}");
-                self.clients.close(link);
-            }
-            Action::Client(client::Action::Connect { link, url, .. }) => {
-                self.relays.dial(link, url)
-            }
-            Action::Client(client::Action::Send { link, message, .. }) => {
-                self.relays.send(link, message);
-            }
-            Action::Client(client::Action::Disconnect { link, .. }) => self.relays.close(link),
-            Action::Client(client::Action::Notice { relay, text, .. }) => {
-                eprintln!("{}: notice: {text}", self.options.name(relay));
-            }
-            Action::Mesh(mesh::Action::Gap { peer, events, cause, .. }) => {
-                eprintln!("peer {peer}: {events} events {cause}");
-            }
-            Action::Mesh(action) => _ = self.peers.streams.carry_out(action),
-            Action::Source(request) => self.database.submit(request),
-            Action::NotPassedOn { event_id, source, outcome, .. } => {
-                eprintln!("{}: event {event_id}: {outcome}", self.options.name(source));
-            }
-            _ => {}
-        }
+    if let Some(directory) = &args.db {
+        let database = database::Database::open(directory).await?;
+        builder = builder.source(|id| Route::new(id, SourceKind::LocalIndex), database);
     }
-}
+    if let Some(path) = &args.trace {
+        builder = builder.trace(path);
+    }
+    let settings = args.clone();
+    let node = builder.configure(move |config| settings.configure(config)).start().await?;
 
-fn from_client(news: News) -> Input {
-    Input::Server(match news {
-        News::Opened(link) => server::Input::LinkUp { link },
-        News::Message(link, message) => server::Input::Received { link, message },
-        News::Congested(link) => server::Input::Congested { link },
-        News::Drained(link) => server::Input::Drained { link },
-        News::Closed(link) => server::Input::LinkDown { link },
-    })
-}
-
-fn from_relay(news: News) -> Option<Input> {
-    Some(Input::Client(match news {
-        News::Opened(link) => client::Input::LinkUp { link },
-        News::Message(link, message) => client::Input::Received { link, message },
-        News::Congested(_) | News::Drained(_) => return None,
-        News::Closed(link) => client::Input::LinkDown { link },
-    }))
+    node.server_address().inspect(|address| info!("listening on ws://{address}"));
+    node.mesh_address().inspect(|address| info!("mesh on {address}"));
+    // Only now, so that the log starts with the addresses.
+    if let Some(peers) = node.peers() {
+        args.connect.iter().for_each(|address| _ = peers.dial(address));
+    }
+    node.stopped().await;
+    bail!("the node has stopped")
 }

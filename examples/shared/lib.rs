@@ -1,5 +1,13 @@
-//! What the example programs share: their log.
+//! What the example programs share: reading files of events, and talking to their operator.
 
+mod args;
+pub mod events;
 mod log;
+mod publisher;
+mod report;
+mod text;
 
+pub use self::args::listen_address;
 pub use self::log::log_to_stderr;
+pub use self::publisher::Publisher;
+pub use self::report::Report;

@@ -1,14 +1,59 @@
 //! Runs the machines of [`nostr_sansio`] on tokio.
+//!
+//! | To | Use |
+//! |---|---|
+//! | publish, query and subscribe across a store, mesh peers and relays, or be a relay | [`Node`] |
+//! | run a bare [`Mesh`](nostr_sansio::mesh::Mesh), and see its every action | [`MeshDriver`] |
+//! | drive any other machine | [`Clock`] and [`random_seed`] |
+//!
+//! ```
+//! use nostr_sansio_tokio::nostr::prelude::*;
+//! use nostr_sansio_tokio::{Node, Update};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let alice = Node::builder().listen("127.0.0.1:0").start().await?;
+//! let bob = Node::builder().peer(alice.mesh_address().unwrap().to_string()).start().await?;
+//!
+//! let mut notes = bob.subscribe([Filter::new().kind(Kind::TextNote)]);
+//! alice.publish(EventBuilder::new(Kind::TextNote, "hello").finalize(&Keys::generate())?).await?;
+//! while let Some(update) = notes.next().await {
+//!     if let Update::Event { event, .. } = update {
+//!         println!("{}", event.as_json());
+//!         break;
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The features are `relays` (`ws://`) and `tls` (`wss://`), which are on by default, `server` and
+//! `trace`. The crate logs through [`tracing`], with a [`Throttle`] on whatever a stranger can cause.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unnameable_types, unreachable_pub)]
+#![warn(clippy::exhaustive_enums, clippy::missing_errors_doc)]
+
+#[macro_use]
+mod throttle;
 
 mod clock;
-mod throttle;
+mod mesh;
+mod net;
+mod node;
 #[cfg(feature = "trace")]
 mod traced;
+#[cfg(any(feature = "relays", feature = "server"))]
+mod websocket;
+
+pub use nostr;
+pub use nostr_sansio;
 
 pub use self::clock::{Clock, random_seed};
+pub use self::mesh::{MeshDriver, Peers, Traffic};
+pub use self::node::{
+    Answers, Builder, Error, Node, Source, StartError, Status, Subscription, Update,
+};
 pub use self::throttle::Throttle;
 #[cfg(feature = "trace")]
 pub use self::traced::{TraceError, Traced, create_private};

@@ -5,6 +5,16 @@ use std::time::{Duration, Instant};
 
 const MESSAGES_PER_SECOND: u32 = 20;
 
+/// Logs at a `tracing` level, through a [`Throttle`] that belongs to the place of the call.
+macro_rules! throttled {
+    ($level:ident, $($message:tt)+) => {{
+        static THROTTLE: $crate::throttle::Throttle = $crate::throttle::Throttle::new();
+        if THROTTLE.allows() {
+            tracing::$level!($($message)+);
+        }
+    }};
+}
+
 /// Lets 20 log messages a second through. Give each sort of message its own, so that a flood of
 /// one hides no other.
 ///

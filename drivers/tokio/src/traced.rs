@@ -30,6 +30,10 @@ pub struct Traced<M> {
 
 impl<M: Traceable> Traced<M> {
     /// Builds the machine. A file at `path` is overwritten.
+    ///
+    /// # Errors
+    ///
+    /// If the machine refuses the config, or the file cannot be written.
     pub fn new(config: M::Config, seed: Seed, path: Option<&Path>) -> Result<Self, TraceError> {
         let header =
             trace::header::<M>(&config, seed).map_err(|error| TraceError::Config(error.into()))?;
@@ -78,6 +82,10 @@ impl<M> Deref for Traced<M> {
 }
 
 /// Creates or empties a file that only its owner can read, since traces hold secrets.
+///
+/// # Errors
+///
+/// If the file cannot be opened, or its mode cannot be set.
 pub fn create_private(path: &Path) -> io::Result<File> {
     let mut options = fs::OpenOptions::new();
     #[cfg(unix)]

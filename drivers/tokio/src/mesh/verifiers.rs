@@ -1,6 +1,8 @@
 //! Worker threads that answer the mesh's `Admit` actions.
 
+use std::num::NonZeroUsize;
 use std::sync::mpsc;
+use std::{io, thread};
 
 use nostr_sansio::mesh::Input;
 use nostr_sansio::{Bytes, RequestId, VerifiedEvent};
@@ -10,32 +12,26 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 const BATCH: usize = 16;
 
 /// The channels need no bound: the mesh limits how many frames wait for a verdict.
-pub struct Verifiers {
+pub(super) struct Verifiers {
     workers: Vec<mpsc::Sender<Vec<(RequestId, Bytes)>>>,
     batch: Vec<(RequestId, Bytes)>,
     verdicts: UnboundedReceiver<Vec<Input>>,
 }
 
 impl Verifiers {
-    pub fn start(threads: u8) -> Self {
+    pub(super) fn start(threads: NonZeroUsize) -> io::Result<Self> {
         let (sender, verdicts) = unbounded_channel();
-        let workers = (0..threads).map(|_| {
+        let start_one = |_| {
             let ((worker, batches), sender) = (mpsc::channel::<Vec<_>>(), sender.clone());
-            std::thread::spawn(move || {
-                let judge = |(request, json): (_, Bytes)| Input::Verdict {
-                    request,
-                    verdict: VerifiedEvent::from_json(json).into(),
-                };
-                batches
-                    .iter()
-                    .try_for_each(|jobs| sender.send(jobs.into_iter().map(judge).collect()).ok())
-            });
-            worker
-        });
-        Self { workers: workers.collect(), batch: Vec::new(), verdicts }
+            let judge_all = move |jobs: Vec<_>| sender.send(jobs.into_iter().map(judge).collect());
+            thread::Builder::new().spawn(move || batches.iter().try_for_each(judge_all).ok())?;
+            Ok(worker)
+        };
+        let workers = (0..threads.get()).map(start_one).collect::<io::Result<_>>()?;
+        Ok(Self { workers, batch: Vec::new(), verdicts })
     }
 
-    pub fn submit(&mut self, request: RequestId, json: Bytes) {
+    pub(super) fn submit(&mut self, request: RequestId, json: Bytes) {
         self.batch.push((request, json));
         if self.batch.len() == BATCH {
             self.dispatch();
@@ -43,7 +39,7 @@ impl Verifiers {
     }
 
     /// The next verdicts. It is safe to cancel.
-    pub async fn next(&mut self) -> impl Iterator<Item = Input> + use<> {
+    pub(super) async fn next(&mut self) -> impl Iterator<Item = Input> + use<> {
         self.dispatch();
         match self.verdicts.recv().await {
             Some(verdicts) => verdicts.into_iter(),
@@ -59,4 +55,9 @@ impl Verifiers {
             self.workers.rotate_left(1);
         }
     }
+}
+
+/// The answer to an `Admit` where there is no policy: whether the signature holds.
+pub(crate) fn judge((request, json): (RequestId, Bytes)) -> Input {
+    Input::Verdict { request, verdict: VerifiedEvent::from_json(json).into() }
 }

@@ -1,0 +1,46 @@
+//! What stands in for the sockets of a feature that is off. The builder refuses a config that
+//! would need them.
+
+use std::marker::PhantomData;
+
+use nostr_sansio::provider::Config;
+
+pub(crate) struct Absent<Input, Action, Connected>(PhantomData<(Input, Action, Connected)>);
+
+impl<Input, Action, Connected: Default> Absent<Input, Action, Connected> {
+    pub(super) fn start<T>(_: &Config, _: Option<T>) -> Self {
+        Self(PhantomData)
+    }
+
+    pub(super) fn connected(&self) -> Connected {
+        Connected::default()
+    }
+
+    pub(super) fn pause_reading(&mut self, _: bool) {}
+
+    pub(super) fn carry_out(&mut self, action: Action) -> Option<Action> {
+        Some(action)
+    }
+
+    pub(super) async fn next(&mut self) -> Input {
+        std::future::pending().await
+    }
+
+    pub(super) async fn shut_down(self) {}
+}
+
+#[cfg(not(feature = "relays"))]
+pub(super) mod relays {
+    use nostr_sansio::SourceId;
+    use nostr_sansio::relay::client::{Action, Input};
+
+    pub(crate) type Relays = super::Absent<Input, Action, Vec<SourceId>>;
+    pub(crate) type Signer = std::convert::Infallible;
+}
+
+#[cfg(not(feature = "server"))]
+pub(super) mod clients {
+    use nostr_sansio::relay::server::{Action, Input};
+
+    pub(crate) type Clients = super::Absent<Input, Action, usize>;
+}

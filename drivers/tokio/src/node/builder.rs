@@ -1,0 +1,249 @@
+//! From a few calls to a provider's config, and from that to a running node.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use nostr_sansio::provider::{Config, Mode};
+use nostr_sansio::relay::client::RelayConfig;
+use nostr_sansio::router::{Role, Route, SourceKind};
+use nostr_sansio::{Excerpt, RelayUrl, SourceId, mesh, store};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use super::clients::Clients;
+use super::command::Commands;
+use super::error::StartError;
+use super::handle::{Node, Shared};
+use super::relays::{Relays, Signer};
+use super::sources::{Source, Sources};
+use super::task::{Ends, Provider, Task};
+use crate::clock::random_seed;
+use crate::mesh::{Links, Peers};
+
+/// How long `start` waits for its first attempt at each peer.
+const DIAL_WAIT: Duration = Duration::from_secs(2);
+/// The store is source 0 and the mesh source 1.
+const FIRST_FREE_SOURCE: u64 = 2;
+
+type Change = Box<dyn FnOnce(&mut Config) + Send>;
+
+/// Describes a [`Node`].
+///
+/// A node keeps events in memory, unless a [`source`](Self::source) of yours is a local index that
+/// takes them. It opens no connection that it was not given. From the mesh it fetches, and so passes
+/// on, only what is subscribed to.
+#[derive(Default)]
+#[must_use = "nothing runs before `start`"]
+pub struct Builder {
+    has_mesh: bool,
+    mesh_address: Option<String>,
+    peers: Vec<String>,
+    relays: Vec<String>,
+    signer: Option<Signer>,
+    server_address: Option<String>,
+    routes: Vec<Route>,
+    sources: HashMap<SourceId, Box<dyn Source>>,
+    changes: Vec<Change>,
+    #[cfg(feature = "trace")]
+    trace: Option<std::path::PathBuf>,
+}
+
+impl Node {
+    /// Starts to describe a node.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
+impl Builder {
+    /// Gives the node a mesh, whose links you add through [`Node::peers`].
+    pub fn mesh(self) -> Self {
+        Self { has_mesh: true, ..self }
+    }
+
+    /// Accepts mesh peers on plain TCP, which authenticates nobody, at `host:port`.
+    pub fn listen(self, address: impl ToString) -> Self {
+        Self { mesh_address: Some(address.to_string()), ..self.mesh() }
+    }
+
+    /// Keeps a link on plain TCP to the mesh peer at `host:port`.
+    pub fn peer(mut self, address: impl ToString) -> Self {
+        self.peers.push(address.to_string());
+        self.mesh()
+    }
+
+    /// Uses the relay at a `ws://` or `wss://` URL, and connects whenever a request needs it.
+    #[cfg(feature = "relays")]
+    pub fn relay(mut self, url: impl ToString) -> Self {
+        self.relays.push(url.to_string());
+        self
+    }
+
+    /// Authenticates (NIP-42) to each [`relay`](Self::relay) that demands it, which then learns the
+    /// key. It takes the `nostr` crate's `Keys`, or any other of its signers.
+    #[cfg(feature = "relays")]
+    pub fn signer<S>(self, signer: S) -> Self
+    where
+        S: nostr::prelude::AsyncGetPublicKey
+            + nostr::prelude::AsyncSignEvent
+            + Send
+            + Sync
+            + 'static,
+    {
+        Self { signer: Some(super::relays::signer(signer)), ..self }
+    }
+
+    /// Serves Nostr clients on WebSockets at `host:port`, from all the node's sources.
+    #[cfg(feature = "server")]
+    pub fn serve(self, address: impl ToString) -> Self {
+        Self { server_address: Some(address.to_string()), ..self }
+    }
+
+    /// Adds a source of your own. `route` describes it, given the ID that the builder has picked.
+    pub fn source(mut self, route: impl FnOnce(SourceId) -> Route, source: impl Source) -> Self {
+        let route = route(self.free_source());
+        self.sources.insert(route.source, Box::new(source));
+        self.routes.push(route);
+        self
+    }
+
+    /// Records every input in a file, for the `step` debugger. It holds the events and the secret
+    /// seed, and only its owner can read it.
+    #[cfg(feature = "trace")]
+    pub fn trace(self, path: impl Into<std::path::PathBuf>) -> Self {
+        Self { trace: Some(path.into()), ..self }
+    }
+
+    /// Changes any setting. It runs at `start`, on the config that all other calls have described.
+    pub fn configure(mut self, change: impl FnOnce(&mut Config) + Send + 'static) -> Self {
+        self.changes.push(Box::new(change));
+        self
+    }
+
+    /// Binds the listeners, and runs the node on a task of the current tokio runtime. It waits up
+    /// to 2 s for a first attempt at each peer, so that a query which follows asks them.
+    ///
+    /// # Errors
+    ///
+    /// If a setting or a URL is wrong, or an address or the trace file cannot be had.
+    pub async fn start(mut self) -> Result<Node, StartError> {
+        let (listener, server_address) = bind(self.server_address.as_deref()).await?.unzip();
+        let mut config = self.config()?;
+        self.changes.drain(..).for_each(|change| change(&mut config));
+        check_features(&config)?;
+        let provider = self.provider(config)?;
+        let config = provider.config().clone();
+
+        let links = Links::new(&config.mesh.clone().unwrap_or_default());
+        let peers = config.mesh.is_some().then(|| links.peers().clone());
+        let mesh_address = match (&peers, self.mesh_address) {
+            (Some(peers), Some(at)) => {
+                Some(peers.listen(&at).await.map_err(|error| StartError::Listen(at, error))?)
+            }
+            _ => None,
+        };
+        let ends = Ends {
+            links,
+            relays: Relays::start(&config, self.signer),
+            clients: Clients::start(&config, listener),
+            sources: Sources::start(self.sources),
+        };
+        let (commands, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(Task::new(provider, ends).run(inbox));
+        if let Some(peers) = &peers {
+            dial_all(peers, self.peers).await;
+        }
+        let last_request = 0.into();
+        let shared = Shared { config, peers, mesh_address, server_address, last_request };
+        Ok(Node::new(Commands(commands), shared))
+    }
+
+    fn config(&self) -> Result<Config, StartError> {
+        let has_relays = !self.relays.is_empty() || self.has_route(|r| r.kind == SourceKind::Relay);
+        let mut config = Config::new(if has_relays { Mode::Router } else { Mode::LocalOnly });
+        config.router.routes = self.routes.clone();
+        if !self.has_route(|r| r.kind == SourceKind::LocalIndex && r.roles.contains(&Role::Publish))
+        {
+            config.store = Some(store::Config::default());
+        }
+        if self.has_mesh {
+            config.mesh.insert(mesh::Config::default()).filters.clear();
+        }
+        if self.server_address.is_some() {
+            config.server = Some(Default::default());
+        }
+        let mut ids = (self.free_source().0..).map(SourceId);
+        for text in &self.relays {
+            let bad_url = |error| StartError::RelayUrl(Excerpt::new(text), Excerpt::new(error));
+            let url = RelayUrl::parse(text).map_err(bad_url)?;
+            if config.client.relays.iter().all(|relay| relay.url != url) {
+                let mut relay = RelayConfig::new(ids.next().expect("there are IDs enough"), url);
+                relay.authenticate = self.signer.is_some();
+                config.client.relays.push(relay);
+            }
+        }
+        Ok(config)
+    }
+
+    #[cfg(feature = "trace")]
+    fn provider(&self, config: Config) -> Result<Provider, StartError> {
+        Provider::new(config, random_seed(), self.trace.as_deref()).map_err(|error| match error {
+            crate::traced::TraceError::Config(error) => match error.downcast() {
+                Ok(error) => StartError::Config(*error),
+                Err(other) => crate::traced::TraceError::Config(other).into(),
+            },
+            other => other.into(),
+        })
+    }
+
+    #[cfg(not(feature = "trace"))]
+    fn provider(&self, config: Config) -> Result<Provider, StartError> {
+        Ok(Provider::new(config, random_seed())?)
+    }
+
+    fn has_route(&self, is_wanted: impl Fn(&Route) -> bool) -> bool {
+        self.routes.iter().any(is_wanted)
+    }
+
+    fn free_source(&self) -> SourceId {
+        let after_each = self.routes.iter().map(|route| route.source.0.saturating_add(1));
+        SourceId(after_each.fold(FIRST_FREE_SOURCE, u64::max))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Builder");
+        fields.field("peers", &self.peers).field("relays", &self.relays).finish_non_exhaustive()
+    }
+}
+
+async fn bind(address: Option<&str>) -> Result<Option<(TcpListener, SocketAddr)>, StartError> {
+    let Some(address) = address else { return Ok(None) };
+    let failed = |error| StartError::Listen(address.into(), error);
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let bound = listener.local_addr().map_err(failed)?;
+    Ok(Some((listener, bound)))
+}
+
+fn check_features(config: &Config) -> Result<(), StartError> {
+    let needs = [
+        ("relays", cfg!(feature = "relays"), !config.client.relays.is_empty()),
+        ("tls", cfg!(feature = "tls"), config.client.relays.iter().any(is_secure)),
+    ];
+    match needs.into_iter().find(|(_, is_on, is_needed)| *is_needed && !is_on) {
+        Some((feature, ..)) => Err(StartError::Feature(feature)),
+        None => Ok(()),
+    }
+}
+
+fn is_secure(relay: &RelayConfig) -> bool {
+    relay.url.as_str().starts_with("wss:")
+}
+
+async fn dial_all(peers: &Peers, addresses: Vec<String>) {
+    let attempts = Vec::from_iter(addresses.into_iter().map(|at| peers.dial_and_tell(at).1));
+    _ = tokio::time::timeout(DIAL_WAIT, futures_util::future::join_all(attempts)).await;
+}

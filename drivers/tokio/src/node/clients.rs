@@ -1,0 +1,103 @@
+//! The connections of Nostr clients.
+
+use nostr_sansio::LinkId;
+use nostr_sansio::provider::Config;
+use nostr_sansio::relay::server::{Action, DisconnectReason, Input};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use crate::net::{Io, Tasks};
+use crate::websocket::{Ending, News, Role, Sockets, accept};
+
+pub(super) struct Clients {
+    sockets: Sockets,
+    opened: mpsc::UnboundedReceiver<Box<dyn Io>>,
+    last_link: u64,
+    tasks: Tasks,
+}
+
+impl Clients {
+    pub(super) fn start(config: &Config, listener: Option<TcpListener>) -> Self {
+        let (tasks, (sender, opened)) = (Tasks::default(), mpsc::unbounded_channel());
+        if let Some(listener) = listener {
+            let document = document(config).into();
+            tasks.spawner().spawn(accept::run(listener, document, sender, tasks.spawner()));
+        }
+        let limit = config.server.as_ref().map_or(0, |server| server.max_message_bytes);
+        Self { sockets: Sockets::new(Role::Server, limit), opened, last_link: 0, tasks }
+    }
+
+    pub(super) fn connected(&self) -> usize {
+        self.sockets.links().len()
+    }
+
+    pub(super) fn pause_reading(&mut self, is_paused: bool) {
+        self.sockets.pause_reading(is_paused);
+    }
+
+    /// Takes the actions that concern a socket, and gives back any other.
+    pub(super) fn carry_out(&mut self, action: Action) -> Option<Action> {
+        match action {
+            Action::Send { link, message, .. } => self.sockets.send(link, message),
+            Action::Disconnect { link, reason, .. } => {
+                throttled!(warn, "client {link}: closed: {reason}");
+                let is_slow = reason == DisconnectReason::TooSlow;
+                self.sockets
+                    .close(link, if is_slow { Ending::TooSlow } else { Ending::Overloaded });
+            }
+            other => return Some(other),
+        }
+        None
+    }
+
+    /// It is safe to cancel.
+    pub(super) async fn next(&mut self) -> Input {
+        tokio::select! {
+            biased;
+            Some(stream) = self.opened.recv() => {
+                self.last_link += 1;
+                let link = LinkId(self.last_link);
+                self.sockets.insert(link, stream);
+                Input::LinkUp { link }
+            }
+            news = self.sockets.next() => input(news),
+        }
+    }
+
+    pub(super) async fn shut_down(self) {
+        self.tasks.stop().await;
+        self.sockets.shut_down().await;
+    }
+}
+
+fn input(news: News) -> Input {
+    match news {
+        News::Message(link, message) => Input::Received { link, message },
+        News::Congested(link) => Input::Congested { link },
+        News::Drained(link) => Input::Drained { link },
+        News::Closed(link, ending) => {
+            if ending != Ending::Ended {
+                throttled!(warn, "client {link}: closed: {ending}");
+            }
+            Input::LinkDown { link }
+        }
+    }
+}
+
+/// The relay information document (NIP-11).
+fn document(config: &Config) -> String {
+    let mut limitation = config.server.clone().unwrap_or_default().limitation();
+    if let Some(mesh) = &config.mesh {
+        let longest = mesh.max_event_bytes + r#"["EVENT",]"#.len();
+        limitation.max_message_length = limitation.max_message_length.min(longest);
+    }
+    let mut nips = [nostr_sansio::relay::server::Server::SUPPORTED_NIPS, &[9, 11]].concat();
+    nips.sort_unstable();
+    let document = serde_json::json!({
+        "name": "nostr-sansio gateway",
+        "version": env!("CARGO_PKG_VERSION"),
+        "supported_nips": nips,
+        "limitation": limitation,
+    });
+    document.to_string()
+}

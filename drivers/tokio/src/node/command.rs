@@ -1,0 +1,77 @@
+//! What a handle asks of the node's task.
+
+use nostr_sansio::provider::{Input, RetainedState};
+use nostr_sansio::router::{PublishReport, QueryReport, Refusal, SubscriptionStatus};
+use nostr_sansio::{PeerId, RequestId, SourceId};
+use tokio::sync::{mpsc, oneshot};
+
+use super::error::Error;
+use super::updates;
+use crate::mesh::Traffic;
+
+/// How a node stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The mesh peers that are connected, by ID.
+    pub peers: Vec<PeerId>,
+    /// The relays that are connected, by ID. One that nothing needs is not.
+    pub relays: Vec<SourceId>,
+    /// How many Nostr clients are connected.
+    pub clients: usize,
+    /// What has crossed the mesh's links.
+    pub traffic: Traffic,
+    /// The size of every table of the provider.
+    pub retained: RetainedState,
+}
+
+pub(super) enum Command {
+    /// Gives the provider an input that starts this request.
+    Start(RequestId, Input, Asker),
+    Cancel(RequestId),
+    Status(oneshot::Sender<Status>),
+    SubscriptionStatus(RequestId, oneshot::Sender<Option<SubscriptionStatus>>),
+    ShutDown,
+}
+
+/// Where a request's outcome goes.
+pub(super) enum Asker {
+    Publish(Reply<PublishReport>),
+    Query(Reply<QueryReport>),
+    Subscription(updates::Sender),
+}
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
+
+/// It needs no bound: each command stands for a future or a stream that the caller holds.
+#[derive(Clone, Debug)]
+pub(super) struct Commands(pub(super) mpsc::UnboundedSender<Command>);
+
+impl Commands {
+    /// If the task has ended, the command's reply channel is dropped, which tells the caller.
+    pub(super) fn send(&self, command: Command) {
+        _ = self.0.send(command);
+    }
+
+    pub(super) async fn ask<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<T>) -> Command,
+    ) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.send(command(reply));
+        answer.await.map_err(|_| Error::Stopped)
+    }
+}
+
+/// Cancels a request when it is dropped. That does nothing to one that has ended.
+#[derive(Debug)]
+pub(super) struct OpenRequest {
+    pub(super) request: RequestId,
+    pub(super) commands: Commands,
+}
+
+impl Drop for OpenRequest {
+    fn drop(&mut self) {
+        self.commands.send(Command::Cancel(self.request));
+    }
+}

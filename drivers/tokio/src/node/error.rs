@@ -1,0 +1,51 @@
+//! What can go wrong for a node's user.
+
+use std::convert::Infallible;
+use std::io;
+
+use nostr_sansio::event::EventError;
+use nostr_sansio::router::Refusal;
+use nostr_sansio::{ConfigError, Excerpt};
+
+/// Why a request has no report. What went wrong at a source is in the report.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The event's ID or signature is wrong.
+    #[error(transparent)]
+    Invalid(#[from] EventError),
+    /// The request was not started.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The node has been shut down.
+    #[error("the node has stopped")]
+    Stopped,
+}
+
+impl From<Infallible> for Error {
+    fn from(never: Infallible) -> Self {
+        match never {}
+    }
+}
+
+/// Why a node did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A setting is out of range.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A relay's address is not a `ws://` or `wss://` URL.
+    #[error("`{0}` is not a relay's URL: {1}")]
+    RelayUrl(Excerpt, Excerpt),
+    /// The config needs this Cargo feature of the crate.
+    #[error("the config needs the feature `{0}` of nostr-sansio-tokio")]
+    Feature(&'static str),
+    /// An address cannot be resolved or bound.
+    #[error("cannot listen on {0:?}")]
+    Listen(String, #[source] io::Error),
+    /// The trace cannot be started.
+    #[cfg(feature = "trace")]
+    #[error(transparent)]
+    Trace(#[from] crate::traced::TraceError),
+}

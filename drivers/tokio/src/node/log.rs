@@ -1,0 +1,40 @@
+//! What a node tells its operator.
+
+use nostr_sansio::provider::{Action, Config, Provider};
+use nostr_sansio::relay::client;
+use nostr_sansio::router::SourceKind;
+use nostr_sansio::{SourceId, mesh};
+
+/// Logs an action that is news, and neither for a socket nor for a request.
+pub(super) fn news(config: &Config, action: &Action) {
+    let name = |source: &SourceId| name(config, *source);
+    match action {
+        Action::Client(client::Action::Notice { relay, text, .. }) => {
+            throttled!(info, "{}: notice: {text}", name(relay));
+        }
+        Action::Client(client::Action::BadMessage { relay, error, .. }) => {
+            throttled!(debug, "{}: bad message: {error}", name(relay));
+        }
+        Action::Mesh(mesh::Action::Gap { peer, events, cause, .. }) => {
+            throttled!(warn, "peer {peer}: {events} events {cause}");
+        }
+        Action::Mesh(mesh::Action::Misbehaved { peer, offence, .. }) => {
+            throttled!(debug, "peer {peer}: charged with {offence}");
+        }
+        Action::NotPassedOn { event_id, source, outcome, .. } => {
+            throttled!(warn, "{}: event {event_id}: {outcome}", name(source));
+        }
+        _ => {}
+    }
+}
+
+fn name(config: &Config, source: SourceId) -> String {
+    let relay = config.client.relays.iter().find(|relay| relay.id == source);
+    let route = config.router.routes.iter().find(|route| route.source == source);
+    match relay {
+        Some(relay) => format!("relay {}", relay.url),
+        None if source == Provider::MESH => "mesh".into(),
+        None if route.is_some_and(|route| route.kind == SourceKind::LocalIndex) => "store".into(),
+        None => format!("source {source}"),
+    }
+}

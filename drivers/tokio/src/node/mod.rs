@@ -1,0 +1,31 @@
+//! A [`Provider`](nostr_sansio::provider::Provider) on a task of its own, behind a handle.
+
+#[cfg(not(all(feature = "relays", feature = "server")))]
+mod absent;
+mod builder;
+#[cfg(feature = "server")]
+mod clients;
+mod command;
+mod error;
+mod handle;
+mod log;
+#[cfg(feature = "relays")]
+mod relays;
+mod requests;
+mod sources;
+mod subscription;
+mod task;
+mod updates;
+
+pub use self::builder::Builder;
+pub use self::command::Status;
+pub use self::error::{Error, StartError};
+pub use self::handle::Node;
+pub use self::sources::{Answers, Source};
+pub use self::subscription::Subscription;
+pub use self::updates::Update;
+
+#[cfg(not(feature = "server"))]
+use self::absent::clients;
+#[cfg(not(feature = "relays"))]
+use self::absent::relays;

@@ -1,0 +1,164 @@
+//! The connections to relays, and the signer that answers their challenges.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use nostr::prelude::{AsyncGetPublicKey, AsyncSignEvent, RelayUrl};
+use nostr_sansio::provider::Config;
+use nostr_sansio::relay::client::{Action, Challenge, Input};
+use nostr_sansio::{Excerpt, LinkId, SourceId, VerifiedEvent};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::net::Io;
+use crate::websocket::dial::{self, Failure};
+use crate::websocket::{Ending, News, Role, Sockets};
+
+pub(super) type Signer =
+    Box<dyn Fn(Challenge) -> BoxFuture<'static, Result<VerifiedEvent, Failure>> + Send>;
+
+pub(super) fn signer<S>(signer: S) -> Signer
+where
+    S: AsyncGetPublicKey + AsyncSignEvent + Send + Sync + 'static,
+{
+    let signer = Arc::new(signer);
+    Box::new(move |challenge| {
+        let signer = signer.clone();
+        let signed = async move {
+            let author = signer.get_public_key_async().await?;
+            let event = signer.sign_event_async(challenge.to_unsigned(author)).await?;
+            Ok(VerifiedEvent::try_from(event)?)
+        };
+        signed.boxed()
+    })
+}
+
+pub(super) struct Relays {
+    sockets: Sockets,
+    links: HashMap<LinkId, Link>,
+    signer: Option<Signer>,
+    jobs: JoinSet<Done>,
+    /// Each relay's latest call for a signature. The machine has given up any earlier one.
+    signing: HashMap<SourceId, AbortHandle>,
+}
+
+/// A connection that is open or opening.
+struct Link {
+    relay: SourceId,
+    url: RelayUrl,
+    opening: AbortHandle,
+}
+
+enum Done {
+    Dialled(LinkId, Result<Box<dyn Io>, Failure>),
+    Input(Input),
+}
+
+impl Relays {
+    pub(super) fn start(config: &Config, signer: Option<Signer>) -> Self {
+        Self {
+            sockets: Sockets::new(Role::Client, config.client.max_message_bytes),
+            links: HashMap::new(),
+            signer,
+            jobs: JoinSet::new(),
+            signing: HashMap::new(),
+        }
+    }
+
+    pub(super) fn connected(&self) -> Vec<SourceId> {
+        self.sockets.links().filter_map(|link| Some(self.links.get(link)?.relay)).collect()
+    }
+
+    pub(super) fn pause_reading(&mut self, is_paused: bool) {
+        self.sockets.pause_reading(is_paused);
+    }
+
+    /// Takes the actions that concern a socket or the signer, and gives back any other.
+    pub(super) fn carry_out(&mut self, action: Action) -> Option<Action> {
+        match action {
+            Action::Connect { relay, link, url, .. } => self.connect(relay, link, url),
+            Action::Send { link, message, .. } => self.sockets.send(link, message),
+            Action::Disconnect { link, .. } => {
+                self.links.remove(&link).inspect(|link| link.opening.abort());
+                self.sockets.close(link, Ending::GoingAway);
+            }
+            Action::Sign { relay, request, challenge, .. } => {
+                let signing = self.signer.as_ref().map(|sign| sign(challenge));
+                let job = self.jobs.spawn(async move {
+                    Done::Input(Input::Signed { relay, request, event: signature(signing).await })
+                });
+                self.signing.insert(relay, job).inspect(AbortHandle::abort);
+            }
+            other => return Some(other),
+        }
+        None
+    }
+
+    /// It is safe to cancel.
+    pub(super) async fn next(&mut self) -> Input {
+        loop {
+            let input = tokio::select! {
+                news = self.sockets.next() => self.on_news(news),
+                Some(done) = self.jobs.join_next() => match done {
+                    Ok(Done::Dialled(link, stream)) => self.on_dialled(link, stream),
+                    Ok(Done::Input(input)) => Some(input),
+                    Err(_aborted) => None,
+                },
+            };
+            if let Some(input) = input {
+                return input;
+            }
+        }
+    }
+
+    pub(super) async fn shut_down(self) {
+        self.sockets.shut_down().await;
+    }
+
+    fn connect(&mut self, relay: SourceId, link: LinkId, url: RelayUrl) {
+        let target = url.clone();
+        let opening =
+            self.jobs.spawn(async move { Done::Dialled(link, dial::open(&target).await) });
+        self.links.insert(link, Link { relay, url, opening });
+    }
+
+    fn on_dialled(&mut self, link: LinkId, stream: Result<Box<dyn Io>, Failure>) -> Option<Input> {
+        let url = &self.links.get(&link)?.url;
+        match stream {
+            Ok(stream) => {
+                throttled!(info, "relay {url}: connected");
+                self.sockets.insert(link, stream);
+                Some(Input::LinkUp { link })
+            }
+            Err(error) => {
+                throttled!(warn, "relay {url}: cannot connect: {}", Excerpt::new(error));
+                self.links.remove(&link);
+                Some(Input::LinkDown { link })
+            }
+        }
+    }
+
+    fn on_news(&mut self, news: News) -> Option<Input> {
+        match news {
+            News::Message(link, message) => Some(Input::Received { link, message }),
+            News::Congested(_) | News::Drained(_) => None,
+            News::Closed(link, ending) => {
+                let url = self.links.remove(&link)?.url;
+                if ending != Ending::Ended {
+                    throttled!(warn, "relay {url}: closed: {ending}");
+                }
+                throttled!(warn, "relay {url}: connection lost");
+                Some(Input::LinkDown { link })
+            }
+        }
+    }
+}
+
+/// `None` declines the challenge.
+async fn signature(
+    signing: Option<BoxFuture<'static, Result<VerifiedEvent, Failure>>>,
+) -> Option<VerifiedEvent> {
+    let warn = |error: &Failure| throttled!(warn, "cannot sign: {}", Excerpt::new(error));
+    signing?.await.inspect_err(warn).ok()
+}

@@ -1,0 +1,185 @@
+//! The loop that connects a provider to its sockets, its sources, its clock and its handles.
+
+use std::time::Duration;
+
+use nostr_sansio::provider::{Action, Input};
+use nostr_sansio::{Machine, RequestId, mesh};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, interval};
+
+use super::clients::Clients;
+use super::command::{Command, Status};
+use super::log;
+use super::relays::Relays;
+use super::requests::Requests;
+use super::sources::Sources;
+use crate::clock::Clock;
+use crate::mesh::{Links, judge};
+use crate::net::Pace;
+
+#[cfg(feature = "trace")]
+pub(super) type Provider = crate::traced::Traced<nostr_sansio::provider::Provider>;
+#[cfg(not(feature = "trace"))]
+pub(super) use nostr_sansio::provider::Provider;
+
+/// Peers pull what we publish, and never say that they have it all. They are taken to be done once
+/// we have had nothing to write to them for this long.
+const QUIET: Duration = Duration::from_millis(500);
+const MAX_LINGER: Duration = Duration::from_secs(10);
+
+/// Everything that a provider's actions go to.
+pub(super) struct Ends {
+    pub(super) links: Links,
+    pub(super) relays: Relays,
+    pub(super) clients: Clients,
+    pub(super) sources: Sources,
+}
+
+pub(super) struct Task {
+    provider: Provider,
+    ends: Ends,
+    requests: Requests,
+    clock: Clock,
+    pace: Pace,
+    actions: Vec<Action>,
+}
+
+impl Task {
+    pub(super) fn new(provider: Provider, ends: Ends) -> Self {
+        let (requests, actions) = Default::default();
+        Self { provider, ends, requests, clock: Clock::start(), pace: Pace::new(), actions }
+    }
+
+    /// Dropping `commands` is the last thing that it does, which is how handles know.
+    pub(super) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
+        loop {
+            self.pace.keep().await;
+            tokio::select! {
+                input = self.next_input() => self.handle(input),
+                command = commands.recv() => match command {
+                    Some(Command::ShutDown) | None => break,
+                    Some(command) => self.obey(command),
+                },
+            }
+        }
+        self.linger(&mut commands).await;
+        let Self { ends: Ends { links, relays, clients, sources }, provider, requests, .. } = self;
+        drop((provider, requests));
+        tokio::join!(
+            links.shut_down(),
+            relays.shut_down(),
+            clients.shut_down(),
+            sources.shut_down()
+        );
+    }
+
+    /// Runs on until the publishes have ended and the peers have fetched them.
+    async fn linger(&mut self, commands: &mut mpsc::UnboundedReceiver<Command>) {
+        self.requests.readers().into_iter().for_each(|request| self.cancel(request));
+        let (deadline, mut looks) = (Instant::now() + MAX_LINGER, interval(QUIET / 10));
+        let (mut written, mut written_at) =
+            (self.ends.links.traffic().bytes_written, Instant::now());
+        loop {
+            self.pace.keep().await;
+            tokio::select! {
+                input = self.next_input() => self.handle(input),
+                Some(too_late) = commands.recv() => drop(too_late),
+                _ = looks.tick() => {
+                    let (now, total) = (Instant::now(), self.ends.links.traffic().bytes_written);
+                    if written != total {
+                        (written, written_at) = (total, now);
+                    }
+                    let is_quiet = now - written_at >= QUIET || self.ends.links.connected().count() == 0;
+                    if is_quiet && self.requests.is_empty() || now >= deadline {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    /// It is safe to cancel.
+    async fn next_input(&mut self) -> Input {
+        let Ends { links, relays, clients, sources } = &mut self.ends;
+        let is_behind = sources.is_behind();
+        relays.pause_reading(is_behind);
+        clients.pause_reading(is_behind);
+        tokio::select! {
+            input = links.next() => Input::Mesh(input),
+            input = relays.next() => Input::Client(input),
+            input = clients.next() => Input::Server(input),
+            input = sources.next() => Input::Source(input),
+            () = self.clock.until(self.provider.next_deadline()) => Input::Tick,
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        // A request that follows an `attach` must find the link up.
+        while let Some(input) = self.ends.links.try_next() {
+            self.handle(Input::Mesh(input));
+        }
+        match command {
+            Command::Start(request, input, asker) => {
+                self.requests.open(request, asker);
+                self.handle(input);
+            }
+            Command::Cancel(request) => self.cancel(request),
+            Command::Status(reply) => _ = reply.send(self.status()),
+            Command::SubscriptionStatus(request, reply) => {
+                _ = reply.send(self.provider.status(request));
+            }
+            Command::ShutDown => {}
+        }
+    }
+
+    fn cancel(&mut self, request: RequestId) {
+        if self.requests.close(request) {
+            self.handle(Input::Cancel { request });
+        }
+    }
+
+    fn status(&self) -> Status {
+        let mut status = Status {
+            peers: self.ends.links.connected().map(|(peer, _)| peer).collect(),
+            relays: self.ends.relays.connected(),
+            clients: self.ends.clients.connected(),
+            traffic: self.ends.links.traffic(),
+            retained: self.provider.retained_state(),
+        };
+        status.peers.sort_unstable();
+        status.relays.sort_unstable();
+        status
+    }
+
+    fn handle(&mut self, input: Input) {
+        self.provider.handle_input_into(self.clock.now(), input, &mut self.actions);
+        let mut verdicts = Vec::new();
+        for action in self.actions.drain(..) {
+            let news = self.ends.carry_out(action).and_then(|action| self.requests.answer(action));
+            match news {
+                Some(Action::Mesh(mesh::Action::Admit { request, json, .. })) => {
+                    verdicts.push(judge((request, json)));
+                }
+                Some(news) => log::news(self.provider.config(), &news),
+                None => {}
+            }
+        }
+        verdicts.into_iter().for_each(|verdict| self.handle(Input::Mesh(verdict)));
+    }
+}
+
+impl Ends {
+    /// Takes the actions for a socket or a source, and gives back any other.
+    fn carry_out(&mut self, action: Action) -> Option<Action> {
+        match action {
+            Action::Mesh(action) => self.links.carry_out(action).map(Action::Mesh),
+            Action::Client(action) => self.relays.carry_out(action).map(Action::Client),
+            Action::Server(action) => self.clients.carry_out(action).map(Action::Server),
+            Action::Source(action) => {
+                self.sources.ask(action);
+                None
+            }
+            other => Some(other),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What a subscription yields, and the bounded queue in which that waits for its reader.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use nostr_sansio::router::{DeliveryStatus, QueryReport, Refusal};
+use nostr_sansio::{Excerpt, SourceId, Timestamp, VerifiedEvent};
+
+/// Live updates that wait for one reader. The history has the router's limits instead.
+const MAX_WAITING_BYTES: usize = 16 << 20;
+
+/// What a [`Subscription`](super::Subscription) yields. Events may be missing only where a report,
+/// a `Status`, a `Gap` or a `Lagged` says so.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update {
+    /// An event: first the stored ones, newest first, and after `CaughtUp` the live ones.
+    #[non_exhaustive]
+    Event {
+        /// The event.
+        event: VerifiedEvent,
+        /// A source that had it. [`Node::relay_url`](super::Node::relay_url) names a relay.
+        source: SourceId,
+    },
+    /// The stored events have all been yielded.
+    #[non_exhaustive]
+    CaughtUp {
+        /// Whether every source answered in full. Its `events` are empty.
+        report: QueryReport,
+    },
+    /// A source has come up, lagged or gone down.
+    #[non_exhaustive]
+    Status {
+        /// The source.
+        source: SourceId,
+        /// Its state now.
+        status: DeliveryStatus,
+        /// The state of the whole subscription.
+        overall: DeliveryStatus,
+        /// Why it is down, if it is.
+        reason: Option<Excerpt>,
+    },
+    /// Events of one source may be missing. Query for them.
+    #[non_exhaustive]
+    Gap {
+        /// The source.
+        source: SourceId,
+        /// When it last delivered. A missing event can be dated earlier.
+        since: Timestamp,
+    },
+    /// The reader was 16 MiB behind, so updates were dropped here. Query for the events.
+    #[non_exhaustive]
+    Lagged {
+        /// How many events were dropped.
+        events: u64,
+        /// The earliest date among them, and among the `Gap`s that were dropped.
+        since: Timestamp,
+    },
+    /// The subscription was not started. This is its only update.
+    Refused(Refusal),
+}
+
+impl Update {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Event { event, .. } => size_of::<Self>() + event.as_json().len(),
+            _ => size_of::<Self>(),
+        }
+    }
+}
+
+pub(super) fn channel() -> (Sender, Receiver) {
+    let queue = Arc::<Mutex<Queue>>::default();
+    (Sender(queue.clone()), Receiver(queue))
+}
+
+/// Dropping it ends the subscription's stream, after what is queued.
+#[derive(Debug)]
+pub(super) struct Sender(Arc<Mutex<Queue>>);
+
+#[derive(Debug)]
+pub(super) struct Receiver(Arc<Mutex<Queue>>);
+
+#[derive(Debug, Default)]
+struct Queue {
+    /// Each with what it counts toward `bytes`.
+    updates: VecDeque<(Update, usize)>,
+    bytes: usize,
+    reader: Option<Waker>,
+    is_closed: bool,
+}
+
+impl Sender {
+    pub(super) fn send_history(&self, mut report: QueryReport) {
+        let mut queue = lock(&self.0);
+        for found in std::mem::take(&mut report.events) {
+            let source = found.provenance.first().expect("an event was found somewhere").source;
+            queue.push(Update::Event { event: found.event, source }, 0);
+        }
+        queue.push(Update::CaughtUp { report }, 0);
+    }
+
+    pub(super) fn send(&self, update: Update) {
+        let mut queue = lock(&self.0);
+        let bytes = update.bytes();
+        if queue.bytes < MAX_WAITING_BYTES {
+            return queue.push(update, bytes);
+        }
+        let (dropped, date) = match update {
+            Update::Event { event, .. } => (1, event.created_at()),
+            Update::Gap { since, .. } => (0, since),
+            _ => (0, Timestamp::now()),
+        };
+        match queue.updates.back_mut() {
+            Some((Update::Lagged { events, since }, _)) => {
+                *events += dropped;
+                *since = date.min(*since);
+            }
+            _ => queue.push(Update::Lagged { events: dropped, since: date }, 0),
+        }
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        let mut queue = lock(&self.0);
+        queue.is_closed = true;
+        queue.wake_reader();
+    }
+}
+
+impl Receiver {
+    pub(super) fn poll(&self, context: &Context<'_>) -> Poll<Option<Update>> {
+        let mut queue = lock(&self.0);
+        if let Some((update, bytes)) = queue.updates.pop_front() {
+            queue.bytes -= bytes;
+            return Poll::Ready(Some(update));
+        }
+        if queue.is_closed {
+            return Poll::Ready(None);
+        }
+        queue.updates.shrink_to(64);
+        queue.reader = Some(context.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl Queue {
+    fn push(&mut self, update: Update, bytes: usize) {
+        self.bytes += bytes;
+        self.updates.push_back((update, bytes));
+        self.wake_reader();
+    }
+
+    fn wake_reader(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
+    }
+}
+
+fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,211 @@
+//! A set of open WebSockets, and one stream of news from all.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use nostr_sansio::LinkId;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, Interval};
+use tokio_tungstenite::tungstenite::Message;
+
+use super::socket::{Ending, Role, Socket};
+use crate::net::{Io, Turns, Unfinished, sweeps};
+
+const CONGESTED_BYTES: usize = 256 << 10;
+/// The machine stops sending to a congested client. A relay has only this cap.
+const MAX_QUEUE_BYTES: usize = 64 << 20;
+/// The least that a message may have. It is above the machines' default limits, so that one which
+/// is somewhat too long gets an answer and the connection stays up.
+const MIN_MESSAGE_LIMIT: usize = 4 << 20;
+/// A turn ends after this many messages, or once it has led to this much output. More of either
+/// means fewer and larger writes under load, and more memory.
+const TURN_MESSAGES: usize = 64;
+const TURN_BYTES: usize = 16 << 20;
+
+pub(crate) enum News {
+    Message(LinkId, Bytes),
+    Congested(LinkId),
+    Drained(LinkId),
+    Closed(LinkId, Ending),
+}
+
+pub(crate) struct Sockets {
+    role: Role,
+    max_message_bytes: usize,
+    open: HashMap<LinkId, Socket>,
+    congested: HashSet<LinkId>,
+    turns: Turns,
+    reader: Option<Reader>,
+    /// While reading is paused: the sockets that would have been read.
+    paused: Option<HashSet<LinkId>>,
+    unfinished: Unfinished,
+    sweeps: Interval,
+    news: VecDeque<News>,
+    closing: JoinSet<()>,
+}
+
+/// The socket whose turn it is, and what the turn has come to.
+struct Reader {
+    link: LinkId,
+    messages: usize,
+    output_bytes: usize,
+}
+
+impl Sockets {
+    /// `role` is ours, and `max_message_bytes` the machine's limit.
+    pub(crate) fn new(role: Role, max_message_bytes: usize) -> Self {
+        Self {
+            role,
+            max_message_bytes: max_message_bytes.clamp(MIN_MESSAGE_LIMIT, usize::MAX / 2),
+            open: HashMap::new(),
+            congested: HashSet::new(),
+            turns: Turns::new(),
+            reader: None,
+            paused: None,
+            unfinished: Unfinished::default(),
+            sweeps: sweeps(),
+            news: VecDeque::new(),
+            closing: JoinSet::new(),
+        }
+    }
+
+    pub(crate) fn links(&self) -> impl ExactSizeIterator<Item = &LinkId> {
+        self.open.keys()
+    }
+
+    /// Takes a stream whose handshake is done.
+    pub(crate) fn insert(&mut self, link: LinkId, stream: Box<dyn Io>) {
+        let turn = self.turns.join(link);
+        self.open.insert(link, Socket::new(stream, self.role, self.max_message_bytes, turn));
+    }
+
+    pub(crate) fn send(&mut self, link: LinkId, message: String) {
+        let Some(socket) = self.open.get_mut(&link) else { return };
+        if let Some(reader) = &mut self.reader {
+            reader.output_bytes += message.len();
+        }
+        let earlier = socket.queued_bytes;
+        socket.send(Message::text(message));
+        if earlier > MAX_QUEUE_BYTES {
+            self.end(link, Ending::TooSlow);
+        } else if earlier > CONGESTED_BYTES && self.congested.insert(link) {
+            self.news.push_back(News::Congested(link));
+        }
+    }
+
+    /// Closes a socket, with no news of that.
+    pub(crate) fn close(&mut self, link: LinkId, ending: Ending) {
+        self.congested.remove(&link);
+        self.unfinished.forget(link);
+        if let Some(socket) = self.open.remove(&link) {
+            while self.closing.try_join_next().is_some() {}
+            self.closing.spawn(socket.close(ending));
+        }
+    }
+
+    /// Leaves the other ends waiting, or stops doing so. Writing goes on.
+    pub(crate) fn pause_reading(&mut self, is_paused: bool) {
+        if is_paused {
+            self.paused.get_or_insert_default();
+        } else if let Some(unread) = self.paused.take() {
+            self.unfinished.excuse();
+            let now = Instant::now();
+            for link in unread {
+                if let Some(socket) = self.open.get_mut(&link) {
+                    socket.excuse_silence(now);
+                    socket.turn.ask();
+                }
+            }
+        }
+    }
+
+    /// It is safe to cancel.
+    pub(crate) async fn next(&mut self) -> News {
+        loop {
+            if let Some(news) = self.news.pop_front() {
+                return news;
+            }
+            if let Some(reader) = self.reader.take() {
+                self.read(reader);
+                continue;
+            }
+            let is_watching = self.paused.is_none() && !self.open.is_empty();
+            tokio::select! {
+                link = self.turns.next() => self.begin_turn(link),
+                _ = self.sweeps.tick(), if is_watching => self.sweep(),
+            }
+        }
+    }
+
+    /// Returns once every socket has been sent its queue and a Close frame, or has timed out.
+    pub(crate) async fn shut_down(mut self) {
+        for link in Vec::from_iter(self.open.keys().copied()) {
+            self.close(link, Ending::GoingAway);
+        }
+        while self.closing.join_next().await.is_some() {}
+    }
+
+    fn begin_turn(&mut self, link: LinkId) {
+        let Some(socket) = self.open.get_mut(&link) else { return };
+        socket.turn.begin();
+        if let Poll::Ready(Err(ending)) =
+            socket.poll_write(&mut Context::from_waker(&socket.turn.waker()))
+        {
+            return self.end(link, ending);
+        }
+        if socket.queued_bytes == 0 && self.congested.remove(&link) {
+            self.news.push_back(News::Drained(link));
+        }
+        self.reader = Some(Reader { link, messages: 0, output_bytes: 0 });
+    }
+
+    /// Reads one message, and leaves the reader in place if its turn goes on.
+    fn read(&mut self, reader: Reader) {
+        let link = reader.link;
+        let Some(socket) = self.open.get_mut(&link) else { return };
+        if let Some(unread) = &mut self.paused {
+            unread.insert(link);
+            return;
+        }
+        if reader.messages == TURN_MESSAGES || reader.output_bytes > TURN_BYTES {
+            return socket.turn.ask();
+        }
+        let (waker, earlier) = (socket.turn.waker(), socket.meter().read);
+        let context = &mut Context::from_waker(&waker);
+        let polled = socket.poll_read(context);
+        self.unfinished.note(link, (socket.meter().read - earlier) as usize, socket.meter().held);
+        match polled {
+            Poll::Ready(Ok(message)) => {
+                self.news.extend(message.map(|message| News::Message(link, message)));
+                self.reader = Some(Reader { messages: reader.messages + 1, ..reader });
+            }
+            Poll::Ready(Err(ending)) => self.end(link, ending),
+            Poll::Pending if socket.can_shrink(context) => {
+                let socket = self.open.remove(&link).expect("it was just read");
+                self.open.insert(link, socket.with_new_buffers());
+            }
+            Poll::Pending => {}
+        }
+        while let Some(link) = self.unfinished.next_excess() {
+            self.end(link, Ending::Overloaded);
+        }
+    }
+
+    fn sweep(&mut self) {
+        let now = Instant::now();
+        let overdue = self.unfinished.overdue().into_iter().map(|link| (link, Ending::Overdue));
+        let silent = (self.open.iter_mut())
+            .filter_map(|(link, socket)| Some((*link, socket.check_pulse(now).err()?)));
+        for (link, ending) in Vec::from_iter(overdue.chain(silent)) {
+            self.end(link, ending);
+        }
+    }
+
+    fn end(&mut self, link: LinkId, ending: Ending) {
+        if self.open.contains_key(&link) {
+            self.close(link, ending);
+            self.news.push_back(News::Closed(link, ending));
+        }
+    }
+}
