@@ -17,7 +17,7 @@ use examples::listen_address;
 use nostr_sansio::provider::Config;
 use nostr_sansio::router::{Route, SourceKind};
 use nostr_sansio::wire::array;
-use nostr_sansio::{Rate, RelayUrl, mesh};
+use nostr_sansio::{Kind, Rate, RelayUrl, mesh};
 use nostr_sansio_tokio::Node;
 use tracing::info;
 
@@ -43,6 +43,15 @@ struct Args {
     /// Keep events in a database in this directory, and not in memory
     #[arg(long, value_name = "DIR")]
     db: Option<PathBuf>,
+    /// Serve these kinds only to their authenticated author or `p` recipient, and never pass them on
+    #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
+    private_kinds: Vec<u16>,
+    /// The URL at which clients reach this relay. It turns NIP-42 on. Default: the listening address
+    #[arg(long, value_name = "URL")]
+    url: Option<RelayUrl>,
+    /// Send a plain EOSE, for clients that refuse one with NIP-67 hints
+    #[arg(long)]
+    no_eose_hints: bool,
     /// Record every input for the `step` debugger. The file holds the events and the secret seed
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -59,6 +68,9 @@ impl Args {
             config.share = true;
         }
         let server = config.server.get_or_insert_default();
+        server.private_kinds = self.private_kinds.iter().map(|kind| Kind::from(*kind)).collect();
+        server.auth_url = self.url.clone();
+        server.eose_hints = !self.no_eose_hints;
         // One client may import as fast as a fraction of one core checks signatures.
         server.request_rate = Rate { burst: 32_768, per_second: 5_000 };
         // Clients give up on an `EOSE` after about four seconds.

@@ -1,7 +1,12 @@
-//! The `node`, `blocking` and `demo` examples, as processes on loopback.
+//! The `node`, `blocking`, `demo` and `gateway` examples, as processes on loopback.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod files;
+#[path = "../provider/process.rs"]
+mod gateway;
+mod limits;
+mod sockets;
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};

@@ -95,7 +95,8 @@ impl Builder {
         Self { signer: Some(super::relays::signer(signer)), ..self }
     }
 
-    /// Serves Nostr clients on WebSockets at `host:port`, from all the node's sources.
+    /// Serves Nostr clients on WebSockets at `host:port`, from all the node's sources. If the
+    /// config has private kinds and no `auth_url`, that is this address.
     #[cfg(feature = "server")]
     pub fn serve(self, address: impl ToString) -> Self {
         Self { server_address: Some(address.to_string()), ..self }
@@ -132,6 +133,7 @@ impl Builder {
         let (listener, server_address) = bind(self.server_address.as_deref()).await?.unzip();
         let mut config = self.config()?;
         self.changes.drain(..).for_each(|change| change(&mut config));
+        server_address.inspect(|address| name_server(&mut config, *address));
         check_features(&config)?;
         let provider = self.provider(config)?;
         let config = provider.config().clone();
@@ -226,6 +228,17 @@ async fn bind(address: Option<&str>) -> Result<Option<(TcpListener, SocketAddr)>
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     Ok(Some((listener, bound)))
+}
+
+/// Private kinds need NIP-42, in which a client signs the URL that it has dialled.
+fn name_server(config: &mut Config, address: SocketAddr) {
+    let Some(server) = &mut config.server else { return };
+    if server.auth_url.is_none() && !server.private_kinds.is_empty() {
+        if address.ip().is_unspecified() {
+            tracing::warn!("clients can authenticate only as ws://{address}: set the relay's URL");
+        }
+        server.auth_url = RelayUrl::parse(&format!("ws://{address}")).ok();
+    }
 }
 
 fn check_features(config: &Config) -> Result<(), StartError> {

@@ -29,6 +29,7 @@ pub(super) enum Command {
     /// Gives the provider an input that starts this request.
     Start(RequestId, Input, Asker),
     Cancel(RequestId),
+    NetworkUp,
     Status(oneshot::Sender<Status>),
     SubscriptionStatus(RequestId, oneshot::Sender<Option<SubscriptionStatus>>),
     ShutDown,

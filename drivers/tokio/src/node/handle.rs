@@ -96,6 +96,12 @@ impl Node {
         Subscription { open, updates }
     }
 
+    /// Call it when the device is online again. Relays are then dialled without waiting out their
+    /// backoff, and open connections are probed.
+    pub fn network_up(&self) {
+        self.commands.send(Command::NetworkUp);
+    }
+
     /// Who is connected, and how much the node holds.
     ///
     /// # Errors

@@ -2,18 +2,25 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use nostr::prelude::{AsyncGetPublicKey, AsyncSignEvent, RelayUrl};
 use nostr_sansio::provider::Config;
 use nostr_sansio::relay::client::{Action, Challenge, Input};
-use nostr_sansio::{Excerpt, LinkId, SourceId, VerifiedEvent};
+use nostr_sansio::{Bytes, Excerpt, LinkId, SourceId, VerifiedEvent};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, timeout};
 
 use crate::net::Io;
 use crate::websocket::dial::{self, Failure};
 use crate::websocket::{Ending, News, Role, Sockets};
+
+/// How long a relay's information document is good for, and how soon a failed call is repeated.
+const INFORMATION_TTL: Duration = Duration::from_secs(3_600);
+const INFORMATION_RETRY: Duration = Duration::from_secs(60);
+const INFORMATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) type Signer =
     Box<dyn Fn(Challenge) -> BoxFuture<'static, Result<VerifiedEvent, Failure>> + Send>;
@@ -41,6 +48,8 @@ pub(super) struct Relays {
     jobs: JoinSet<Done>,
     /// Each relay's latest call for a signature. The machine has given up any earlier one.
     signing: HashMap<SourceId, AbortHandle>,
+    /// When each relay may next be asked for its information document (NIP-11).
+    ask_after: HashMap<SourceId, Instant>,
 }
 
 /// A connection that is open or opening.
@@ -52,7 +61,8 @@ struct Link {
 
 enum Done {
     Dialled(LinkId, Result<Box<dyn Io>, Failure>),
-    Input(Input),
+    Informed(SourceId, Option<Bytes>),
+    Signed(Input),
 }
 
 impl Relays {
@@ -63,6 +73,7 @@ impl Relays {
             signer,
             jobs: JoinSet::new(),
             signing: HashMap::new(),
+            ask_after: HashMap::new(),
         }
     }
 
@@ -86,7 +97,7 @@ impl Relays {
             Action::Sign { relay, request, challenge, .. } => {
                 let signing = self.signer.as_ref().map(|sign| sign(challenge));
                 let job = self.jobs.spawn(async move {
-                    Done::Input(Input::Signed { relay, request, event: signature(signing).await })
+                    Done::Signed(Input::Signed { relay, request, event: signature(signing).await })
                 });
                 self.signing.insert(relay, job).inspect(AbortHandle::abort);
             }
@@ -102,7 +113,8 @@ impl Relays {
                 news = self.sockets.next() => self.on_news(news),
                 Some(done) = self.jobs.join_next() => match done {
                     Ok(Done::Dialled(link, stream)) => self.on_dialled(link, stream),
-                    Ok(Done::Input(input)) => Some(input),
+                    Ok(Done::Informed(relay, document)) => self.on_informed(relay, document),
+                    Ok(Done::Signed(input)) => Some(input),
                     Err(_aborted) => None,
                 },
             };
@@ -124,11 +136,12 @@ impl Relays {
     }
 
     fn on_dialled(&mut self, link: LinkId, stream: Result<Box<dyn Io>, Failure>) -> Option<Input> {
-        let url = &self.links.get(&link)?.url;
+        let Link { relay, url, .. } = self.links.get(&link)?;
         match stream {
             Ok(stream) => {
                 throttled!(info, "relay {url}: connected");
                 self.sockets.insert(link, stream);
+                self.ask_for_information(*relay, url.clone());
                 Some(Input::LinkUp { link })
             }
             Err(error) => {
@@ -137,6 +150,25 @@ impl Relays {
                 Some(Input::LinkDown { link })
             }
         }
+    }
+
+    fn ask_for_information(&mut self, relay: SourceId, url: RelayUrl) {
+        let now = Instant::now();
+        if self.ask_after.get(&relay).is_some_and(|after| now < *after) {
+            return;
+        }
+        self.ask_after.insert(relay, now + INFORMATION_RETRY);
+        self.jobs.spawn(async move {
+            // Many relays have none, and the machine does without.
+            let document = timeout(INFORMATION_TIMEOUT, dial::information(&url)).await;
+            Done::Informed(relay, document.ok().and_then(Result::ok))
+        });
+    }
+
+    fn on_informed(&mut self, relay: SourceId, document: Option<Bytes>) -> Option<Input> {
+        let document = document?;
+        self.ask_after.insert(relay, Instant::now() + INFORMATION_TTL);
+        Some(Input::Information { relay, document })
     }
 
     fn on_news(&mut self, news: News) -> Option<Input> {

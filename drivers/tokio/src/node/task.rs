@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nostr_sansio::provider::{Action, Input};
+use nostr_sansio::relay::client;
 use nostr_sansio::{Machine, RequestId, mesh};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval};
@@ -124,6 +125,8 @@ impl Task {
                 self.handle(input);
             }
             Command::Cancel(request) => self.cancel(request),
+            Command::NetworkUp if self.provider.config().client.relays.is_empty() => {}
+            Command::NetworkUp => self.handle(Input::Client(client::Input::NetworkUp)),
             Command::Status(reply) => _ = reply.send(self.status()),
             Command::SubscriptionStatus(request, reply) => {
                 _ = reply.send(self.provider.status(request));
