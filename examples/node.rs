@@ -141,7 +141,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
                 written => drop(written.context("cannot write to standard output")?),
             },
             _ = roll_call.tick(), if !awaited.is_empty() => {
-                awaited.retain(|&peer| driver.connected_for(peer) < Some(SUBSCRIBE_WAIT));
+                awaited.retain(|&peer| driver.connected_since(peer).is_none_or(|since| since.elapsed() < SUBSCRIBE_WAIT));
             }
             _ = &mut interrupted => break,
         }

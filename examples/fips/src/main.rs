@@ -8,18 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Parser;
+use examples::{Publisher, Report};
 use fips_core::Identity;
 use nostr_sansio::filter::parse_filter;
-use nostr_sansio::mesh::{Action, Config, Dialect, Mesh};
+use nostr_sansio::mesh::{Action, Config, Mesh};
 use nostr_sansio::wire::array;
 use nostr_sansio::{Filter, PeerId};
-use nostr_sansio_fips::driver::Driver;
+use nostr_sansio_fips::Links;
 use nostr_sansio_fips::endpoint::{self, Neighbour};
-use nostr_sansio_fips::publisher::Publisher;
-use nostr_sansio_fips::report::Report;
-use nostr_sansio_fips::tcp::Links;
-use nostr_sansio_fips::{clock, traced::Traced};
+use nostr_sansio_tokio::{MeshDriver, Traced, random_seed};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
 
 /// A mesh node on the FIPS overlay, with all discovery off. Delivered events go to standard output.
 #[derive(Parser)]
@@ -37,7 +36,7 @@ struct Args {
     /// Fetch, print and relay only what one of these NIP-01 filters matches
     #[arg(long, value_name = "JSON", value_parser = parse_filter)]
     filter: Vec<Filter>,
-    /// Publish the events in a JSON Lines file, or on standard input
+    /// Publish the events in a JSON or JSON Lines file, or on standard input
     #[arg(long, value_name = "FILE|-")]
     publish: Option<PathBuf>,
     /// Record every input for the `step` debugger. The file holds the events and the secret seed
@@ -51,27 +50,25 @@ const SETTLED: Duration = Duration::from_secs(1);
 /// The streams have a thread of their own, so a slow reader of our output delays only the mesh.
 #[tokio::main(worker_threads = 1)]
 async fn main() -> anyhow::Result<()> {
+    examples::log_to_stderr();
     let args = Args::parse();
     let identity = args.key.as_deref().map_or_else(|| Ok(Identity::generate()), read_key)?;
-    let mut publisher = match &args.publish {
-        Some(path) => Publisher::open(path)?,
-        None => Publisher::new(std::iter::empty()),
-    };
+    let mut publisher = Publisher::open(args.publish.as_deref())?;
     let mut config = Config::default();
     config.max_event_bytes = array::MAX_EVENT_BYTES;
     if !args.filter.is_empty() {
         config.filters = args.filter;
     }
-    let mesh = Traced::<Mesh>::new(config, clock::random_seed(), args.trace.as_deref())?;
+    let mesh = Traced::<Mesh>::new(config.clone(), random_seed(), args.trace.as_deref())?;
 
     let mut interrupts = signal(SignalKind::interrupt())?;
     let (endpoint, address) = endpoint::bind(&identity, args.listen, &args.connect).await?;
 
-    let links = Links::start(endpoint.clone(), Dialect::Array, mesh.config()).await?;
+    let (mut driver, mut report) = (MeshDriver::new(mesh, &config), Report::default());
+    let links = Links::start(endpoint.clone(), driver.peers().clone()).await?;
     let mut awaited: BTreeSet<PeerId> =
         args.connect.iter().map(|neighbour| links.peer_id(&neighbour.identity)).collect();
-    let (mut driver, mut report) = (Driver::new(mesh, links), Report::default());
-    eprintln!("listening on {}@{address}", endpoint.npub());
+    info!("listening on {}@{address}", endpoint.npub());
 
     let mut roll_call = tokio::time::interval(SETTLED / 4);
     loop {
@@ -85,17 +82,17 @@ async fn main() -> anyhow::Result<()> {
                     written => written.context("cannot write to standard output")?,
                 }
             }
-            input = publisher.next(), if awaited.is_empty() && args.publish.is_some() => match input {
-                Some(input) => driver.handle(input),
-                None => eprintln!("published {} events, refused {}", publisher.published, publisher.refused),
+            next = publisher.next(), if awaited.is_empty() => match next {
+                Some((line, event)) => driver.publish(line, event),
+                None => info!("published {} events, refused {}", publisher.published, publisher.refused),
             },
             _ = roll_call.tick(), if !awaited.is_empty() => {
-                awaited.retain(|&peer| driver.links.link_to(peer).is_none_or(|(_, age)| age < SETTLED));
+                awaited.retain(|&peer| driver.connected_since(peer).is_none_or(|since| since.elapsed() < SETTLED));
             }
             _ = interrupts.recv() => break,
         }
     }
-    report.print_summary(&publisher, &driver.links, &driver.mesh);
+    report.log_summary(&publisher, driver.traffic(), driver.mesh());
     Ok(endpoint.shutdown().await?)
 }
 

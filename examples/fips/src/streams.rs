@@ -1,16 +1,21 @@
 //! The task that owns the service port: it dials, accepts, and moves bytes.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Buf;
 use fips_core::{FipsEndpoint, PeerIdentity};
 use fips_tcp::{ConnectionId, State};
 use fips_tcp_endpoint::FipsTcpEndpoint;
 use nostr_sansio::LinkId;
-use tokio::sync::mpsc;
+use tokio::io::DuplexStream;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, MissedTickBehavior};
+
+use crate::pipe::Pipe;
 
 const SERVICE_PORT: u16 = 7368;
 const ROLL_CALL: Duration = Duration::from_millis(250);
@@ -20,17 +25,8 @@ const LAST_REDIAL: Duration = Duration::from_secs(60);
 /// the peer has lost the first.
 const CROSSING: Duration = Duration::from_secs(5);
 
-pub enum Command {
-    Write(LinkId, BytesMut),
-    Reset(LinkId),
-}
-
-pub enum Event {
-    Opened(LinkId, PeerIdentity),
-    Read(LinkId, Bytes),
-    Written(LinkId, usize),
-    Closed(LinkId),
-}
+/// Takes each new stream.
+pub type Attach = Box<dyn Fn(PeerIdentity, DuplexStream) + Send + Sync>;
 
 pub struct Streams {
     endpoint: Arc<FipsEndpoint>,
@@ -40,14 +36,14 @@ pub struct Streams {
     open: HashMap<LinkId, Stream>,
     /// The peers that the endpoint has a direct link to, by npub.
     neighbours: HashMap<String, Dialler>,
-    events: mpsc::Sender<Event>,
+    attach: Attach,
 }
 
 struct Stream {
     npub: String,
     opened_at: Instant,
     wins_crossing: bool,
-    unwritten: BytesMut,
+    pipe: Pipe,
 }
 
 struct Dialler {
@@ -57,9 +53,11 @@ struct Dialler {
 }
 
 impl Streams {
+    /// It runs until what it returns is dropped.
     pub async fn spawn(
         endpoint: Arc<FipsEndpoint>,
-    ) -> anyhow::Result<(mpsc::UnboundedSender<Command>, mpsc::Receiver<Event>)> {
+        attach: Attach,
+    ) -> anyhow::Result<oneshot::Sender<()>> {
         // A small send buffer lets the mesh learn early that a link is congested.
         let config = fips_tcp::Config {
             send_buffer: 128 << 10,
@@ -68,26 +66,24 @@ impl Streams {
         };
         let sequence_seed = getrandom::u64().map_err(anyhow::Error::msg)?;
         let tcp = FipsTcpEndpoint::bind(endpoint.clone(), SERVICE_PORT, config, sequence_seed);
-        // Commands need no bound here, since `Links` limits each stream's queue.
-        let (commander, commands) = mpsc::unbounded_channel();
-        let (events, listener) = mpsc::channel(16);
+        let (running, stopped) = oneshot::channel();
         let (tcp, open, neighbours) = (tcp.await?, HashMap::new(), HashMap::new());
         let mut streams =
-            Self { endpoint, tcp, started_at: Instant::now(), open, neighbours, events };
+            Self { endpoint, tcp, started_at: Instant::now(), open, neighbours, attach };
         tokio::spawn(async move {
-            if let Err(error) = streams.run(commands).await {
-                eprintln!("the FIPS service has stopped: {error}");
+            if let Err(error) = streams.run(stopped).await {
+                tracing::error!("the FIPS service has stopped: {error}");
             }
             for id in streams.open.keys() {
                 let _ = streams.tcp.abort(ConnectionId::from_raw(id.0)).await;
             }
         });
-        Ok((commander, listener))
+        Ok(running)
     }
 
     /// Only a dead endpoint is an error. A segment that FIPS refuses is lost like any other, and
     /// the stream sends it again or times out.
-    async fn run(&mut self, mut commands: mpsc::UnboundedReceiver<Command>) -> anyhow::Result<()> {
+    async fn run(&mut self, mut stopped: oneshot::Receiver<()>) -> anyhow::Result<()> {
         let mut roll_call = tokio::time::interval(ROLL_CALL);
         roll_call.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -102,19 +98,14 @@ impl Streams {
                     let _ = self.tcp.poll(self.now_ms()).await;
                 }
                 _ = roll_call.tick() => self.call_roll().await,
-                command = commands.recv() => match command {
-                    Some(Command::Write(id, bytes)) => {
-                        if let Some(stream) = self.open.get_mut(&id) {
-                            stream.unwritten.unsplit(bytes);
-                        }
-                    }
-                    Some(Command::Reset(id)) => self.reset(id).await,
-                    None => return Ok(()),
-                },
+                () = poll_fn(|context| poll_pipes(&mut self.open, context)) => {}
+                _ = &mut stopped => return Ok(()),
             }
             self.adopt_new_streams().await;
             for id in Vec::from_iter(self.open.keys().copied()) {
-                self.move_bytes(id).await;
+                if !self.move_bytes(id).await {
+                    self.reset(id).await;
+                }
             }
         }
     }
@@ -169,46 +160,37 @@ impl Streams {
             }
             self.reset(old_id).await;
         }
-        let (opened_at, unwritten) = (Instant::now(), BytesMut::new());
-        self.open.insert(id, Stream { npub, opened_at, wins_crossing, unwritten });
-        self.tell(Event::Opened(id, identity)).await;
+        let (pipe, drivers_end) = Pipe::new();
+        self.open.insert(id, Stream { npub, opened_at: Instant::now(), wins_crossing, pipe });
+        (self.attach)(identity, drivers_end);
     }
 
-    async fn move_bytes(&mut self, id: LinkId) {
+    /// Returns whether the stream is still open.
+    async fn move_bytes(&mut self, id: LinkId) -> bool {
         let (connection, now_ms) = (ConnectionId::from_raw(id.0), self.now_ms());
+        let Some(Stream { pipe, .. }) = self.open.get_mut(&id) else { return false };
         // After an error nobody knows how many bytes were moved, so the stream is out of step.
-        let Ok(read) = self.tcp.read(connection, usize::MAX, now_ms).await else {
-            return self.reset(id).await;
-        };
-        if !read.is_empty() {
-            self.tell(Event::Read(id, read.into())).await;
-        }
-        if self.tcp.is_read_closed(connection) {
-            return self.reset(id).await;
-        }
-        let Some(stream) = self.open.get_mut(&id).filter(|s| !s.unwritten.is_empty()) else {
-            return;
-        };
-        match self.tcp.write(connection, &stream.unwritten, now_ms).await {
-            Ok(0) => {}
-            Ok(written) => {
-                stream.unwritten.advance(written);
-                self.tell(Event::Written(id, written)).await;
+        if pipe.to_mesh.is_empty() {
+            let Ok(read) = self.tcp.read(connection, usize::MAX, now_ms).await else {
+                return false;
+            };
+            if read.is_empty() && self.tcp.is_read_closed(connection) {
+                return false;
             }
-            Err(_) => self.reset(id).await,
+            pipe.to_mesh = read.into();
         }
+        if !pipe.to_peer.is_empty() {
+            let Ok(written) = self.tcp.write(connection, &pipe.to_peer, now_ms).await else {
+                return false;
+            };
+            pipe.to_peer.advance(written);
+        }
+        !pipe.is_closed
     }
 
     async fn reset(&mut self, id: LinkId) {
         let _ = self.tcp.abort(ConnectionId::from_raw(id.0)).await;
-        if self.open.remove(&id).is_some() {
-            self.tell(Event::Closed(id)).await;
-        }
-    }
-
-    /// If `Links` is gone, the closed command channel ends the task.
-    async fn tell(&self, event: Event) {
-        let _ = self.events.send(event).await;
+        self.open.remove(&id);
     }
 
     fn stream_to(&self, npub: &str) -> Option<(LinkId, &Stream)> {
@@ -218,4 +200,12 @@ impl Streams {
     fn now_ms(&self) -> u64 {
         self.started_at.elapsed().as_millis() as u64
     }
+}
+
+fn poll_pipes(open: &mut HashMap<LinkId, Stream>, context: &mut Context<'_>) -> Poll<()> {
+    let mut has_changed = false;
+    for stream in open.values_mut() {
+        has_changed |= stream.pipe.poll(context);
+    }
+    if has_changed { Poll::Ready(()) } else { Poll::Pending }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
-use std::time::Duration;
+use std::time::Instant;
 use std::{fmt, io};
 
 use futures_util::future::OptionFuture;
@@ -94,12 +94,12 @@ impl<M: Machine<Input = Input, Action = Action>> MeshDriver<M> {
         self.links.traffic()
     }
 
-    /// How long the link to a peer has been up, if there is one.
-    pub fn connected_for(&self, peer: PeerId) -> Option<Duration> {
-        self.links.connected().find(|(other, _)| *other == peer).map(|(_, age)| age)
+    /// When the link to a peer came up, if there is one.
+    pub fn connected_since(&self, peer: PeerId) -> Option<Instant> {
+        self.links.connected().find(|(other, _)| *other == peer).map(|(_, since)| since)
     }
 
-    /// Closes the link to a peer. One that we dial is dialled again.
+    /// Writes what the link to a peer will take at once, and closes it. One that we dial is dialled again.
     pub fn disconnect(&mut self, peer: PeerId) {
         self.links.disconnect(peer);
     }

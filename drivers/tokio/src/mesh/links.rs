@@ -3,14 +3,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use nostr_sansio::mesh::{Action, Config, Input, StreamAction, Streams};
 use nostr_sansio::{LinkId, PeerId};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, Interval};
+use tokio::time::Interval;
 
 use super::peers::{Arrival, Peers};
 use crate::net::{Io, Tasks, Turn, Turns, Unfinished, sweeps};
@@ -79,15 +79,17 @@ impl Links {
         self.traffic
     }
 
-    /// Each connected peer, and how long its link has been up.
-    pub(crate) fn connected(&self) -> impl Iterator<Item = (PeerId, Duration)> {
-        self.open.values().map(|link| (link.peer, link.opened_at.elapsed()))
+    /// Each connected peer, and when its link came up.
+    pub(crate) fn connected(&self) -> impl Iterator<Item = (PeerId, Instant)> {
+        self.open.values().map(|link| (link.peer, link.opened_at))
     }
 
     pub(crate) fn disconnect(&mut self, peer: PeerId) {
+        self.flush();
         for (id, _) in self.open.iter().filter(|(_, link)| link.peer == peer) {
             self.streams.close(*id);
         }
+        self.flush();
     }
 
     /// Takes the actions that concern a stream, and gives back any other.

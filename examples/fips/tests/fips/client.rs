@@ -24,7 +24,7 @@ async fn after_500_events_each_way_the_client_has_not_dropped_or_charged_us() {
         rig.until("a pause", |_| paused_at.elapsed() > Duration::from_millis(250)).await;
     }
     assert_eq!(rig.link(), link, "the stream was replaced");
-    let evidence = rig.driver.mesh.observation(rig.peer).unwrap();
+    let evidence = rig.driver.mesh().observation(rig.peer).unwrap();
     assert!(evidence.score > 0, "{evidence:?}");
 }
 
@@ -61,8 +61,7 @@ async fn a_late_subscriber_gets_its_replay_on_either_side() {
     rig.until("our replay", |rig| has_all(&rig.they_got, &ours)).await;
 
     // Without a stream we have no subscription, so only a replay can bring these.
-    let link = rig.link().unwrap();
-    rig.driver.links.streams.close(link);
+    rig.driver.disconnect(rig.peer);
     rig.they_publish(&theirs).await;
     rig.until("the client's replay", |rig| has_all(&rig.we_got, &theirs)).await;
 }
@@ -75,8 +74,7 @@ async fn recover_from_resets(smaller: Smaller) {
     // We reset the stream while offers are on their way.
     let (first_link, in_flight) = (rig.link().unwrap(), notes(8, 10));
     rig.we_publish(&in_flight);
-    rig.driver.links.flush();
-    rig.driver.links.streams.close(first_link);
+    rig.driver.disconnect(rig.peer);
     rig.until("what was in flight", |rig| has_all(&rig.they_got, &in_flight)).await;
     rig.settle().await;
     rig.exchange(&notes(3, 10), &notes(3, 10)).await;
@@ -90,7 +88,7 @@ async fn recover_from_resets(smaller: Smaller) {
     rig.they_got.clear();
     rig.subscribe_client().await;
     rig.exchange(&notes(3, 10), &notes(3, 10)).await;
-    let evidence = rig.driver.mesh.observation(rig.peer).unwrap();
+    let evidence = rig.driver.mesh().observation(rig.peer).unwrap();
     assert_eq!(evidence.valid_frames, 9, "one npub has one record across streams");
 }
 

@@ -8,11 +8,11 @@ use fips_core::{FipsEndpoint, Identity, PeerIdentity};
 use nostr::{Event, Filter, JsonUtil, Kind};
 use nostr_pubsub::{EventBus, EventSource};
 use nostr_pubsub_fips::{FipsPubsubClient, FipsPubsubClientOptions, FipsPubsubSubscription};
-use nostr_sansio::mesh::{Action, Config, Dialect, Input, Mesh};
-use nostr_sansio::{LinkId, PeerId, RequestId, Seed, VerifiedEvent};
-use nostr_sansio_fips::driver::Driver;
+use nostr_sansio::mesh::{Action, Config, Input, Mesh};
+use nostr_sansio::{PeerId, RequestId, Seed, VerifiedEvent};
+use nostr_sansio_fips::Links;
 use nostr_sansio_fips::endpoint::{self, Neighbour};
-use nostr_sansio_fips::tcp::Links;
+use nostr_sansio_tokio::MeshDriver;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::process::PATIENCE;
@@ -25,7 +25,8 @@ pub enum Smaller {
 }
 
 pub struct Rig {
-    pub driver: Driver<Mesh>,
+    pub driver: MeshDriver,
+    _links: Links,
     pub client: FipsPubsubClient,
     client_endpoint: Arc<FipsEndpoint>,
     /// Our name for the client.
@@ -53,10 +54,12 @@ impl Rig {
         let (endpoint, _) = endpoint::bind(ours, loopback, &neighbours).await.unwrap();
         let mesh = Mesh::new(Config::default(), Seed::insecure(1)).unwrap();
 
-        let links = Links::start(endpoint, Dialect::Array, mesh.config()).await.unwrap();
+        let driver = MeshDriver::new(mesh, &Config::default());
+        let links = Links::start(endpoint, driver.peers().clone()).await.unwrap();
         let mut rig = Self {
             peer: links.peer_id(&identity),
-            driver: Driver::new(mesh, links),
+            driver,
+            _links: links,
             client: start_client(&client_endpoint).await,
             client_endpoint,
             we_got: BTreeSet::new(),
@@ -70,24 +73,24 @@ impl Rig {
     /// Waits for a stream that has outlived any crossed dial, and carries our subscription.
     pub async fn settle(&mut self) {
         self.until("a settled stream", |rig| {
-            let link = rig.driver.links.link_to(rig.peer);
-            link.is_some_and(|(_, age)| age > Duration::from_secs(2))
+            rig.link().is_some_and(|since| since.elapsed() > Duration::from_secs(2))
                 && rig.client.peer_subscription_count().unwrap() > 0
         })
         .await;
     }
 
-    pub fn link(&self) -> Option<LinkId> {
-        self.driver.links.link_to(self.peer).map(|(id, _)| id)
+    /// When the current stream opened, which tells it from any other.
+    pub fn link(&self) -> Option<Instant> {
+        self.driver.connected_since(self.peer)
     }
 
     /// Opens the client's subscription to text notes, and waits until the mesh has it.
     pub async fn subscribe_client(&mut self) {
-        let before = self.driver.mesh.retained_state().peer_subscriptions.subscriptions;
+        let before = self.driver.mesh().retained_state().peer_subscriptions.subscriptions;
         let filters = vec![Filter::new().kind(Kind::TextNote)];
         self.inbox = drain(self.client.subscribe(filters).await.unwrap());
         self.until("the client's subscription", |rig| {
-            rig.driver.mesh.retained_state().peer_subscriptions.subscriptions > before
+            rig.driver.mesh().retained_state().peer_subscriptions.subscriptions > before
         })
         .await;
     }
@@ -151,7 +154,7 @@ impl Rig {
     }
 
     pub fn state(&self) -> String {
-        let (ours, theirs) = (self.driver.mesh.retained_state(), self.client.delivery_snapshot());
+        let (ours, theirs) = (self.driver.mesh().retained_state(), self.client.delivery_snapshot());
         let (we_got, they_got) = (self.we_got.len(), self.they_got.len());
         format!("we got {we_got}, they got {they_got}\n{ours:?}\n{theirs:?}")
     }
