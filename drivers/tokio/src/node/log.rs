@@ -24,6 +24,7 @@ pub(super) fn news(config: &Config, action: &Action) {
         Action::NotPassedOn { event_id, source, outcome, .. } => {
             throttled!(warn, "{}: event {event_id}: {outcome}", name(source));
         }
+        Action::Ignored { reason, .. } => throttled!(warn, "an input is ignored: {reason}"),
         _ => {}
     }
 }

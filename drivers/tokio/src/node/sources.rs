@@ -74,14 +74,7 @@ impl Sources {
     }
 
     pub(super) fn ask(&mut self, action: Action) {
-        let (Action::Fetch { source, .. }
-        | Action::Subscribe { source, .. }
-        | Action::Publish { source, .. }
-        | Action::Cancel { source, .. }) = &action
-        else {
-            return;
-        };
-        if let Some(source) = self.sources.get_mut(source) {
+        if let Some(source) = action.source().and_then(|id| self.sources.get_mut(&id)) {
             source.ask(action, &self.answers);
         }
     }
