@@ -7,12 +7,13 @@
 //! | To | Use |
 //! |---|---|
 //! | move signed events between peers | [`mesh`] |
+//! | join a mesh from one address, over secure links | `overlay`, or its parts: `link`, `membership` |
 //! | ask once and get each event once, from a store, the mesh and relays | [`provider`], or its parts: [`router`], [`store`], [`relay`] |
 //! | check NIP-98 HTTP auth and stop replays | [`replay`] |
 //! | verify, match, compare, read and write events without a machine | [`event`], [`filter`], [`sync`], [`wire`] |
 //!
-//! The crate is `no_std` with `alloc`. Its features are `std` (the default), `serde`, `trace` (record
-//! and replay), `sim` (a network simulator) and `arbitrary`.
+//! The crate is `no_std` with `alloc`. Its features are `std` (the default), `serde`, `link` (secure
+//! links and joining), `trace` (record and replay), `sim` (a network simulator) and `arbitrary`.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -48,6 +49,13 @@ pub mod replay;
 pub mod router;
 pub mod store;
 
+#[cfg(feature = "link")]
+pub mod link;
+#[cfg(feature = "link")]
+pub mod membership;
+
+#[cfg(feature = "link")]
+pub mod overlay;
 pub mod provider;
 
 #[cfg(feature = "arbitrary")]
@@ -80,6 +88,10 @@ pub use self::time::{Instant, Now};
 mod manual {
     macro_rules! pages {
         ($($name:ident: $path:literal,)+) => {$(#[doc = include_str!($path)] mod $name {})+};
+    }
+    #[cfg(feature = "link")]
+    pages! {
+        joining: "../docs/joining.md",
     }
     pages! {
         readme: "../README.md",

@@ -30,6 +30,12 @@ impl Seed {
         Self(Sha256::new().chain_update(self.0).chain_update(purpose).finalize().into())
     }
 
+    /// An independent secret key for one purpose.
+    #[cfg(feature = "link")]
+    pub(crate) fn secret(&self, purpose: &str) -> [u8; 32] {
+        self.derive(purpose).0
+    }
+
     /// An independent hash key for one purpose.
     pub(crate) fn salt(&self, purpose: &str) -> Salt {
         let mut key = [0; 16];

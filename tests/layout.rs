@@ -12,7 +12,7 @@ const ROWS: [&[&str]; 9] = [
     &["filter", "sync"],
     &["wire"],
     &["mesh", "store", "relay", "router", "replay", "link", "membership"],
-    &["provider"],
+    &["provider", "overlay"],
     &["trace", "arbitrary"],
     &["sim"],
 ];

@@ -2,7 +2,10 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+#[path = "../../tests/joining/targets/mod.rs"]
+mod joining;
 #[path = "../../tests/properties/targets/mod.rs"]
 mod targets;
 
+pub use joining::*;
 pub use targets::*;

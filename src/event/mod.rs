@@ -17,6 +17,8 @@ use core::fmt;
 pub use self::cache::VerificationCache;
 pub(crate) use self::raw::{EventJson, RawEvent};
 pub use self::tags::TagRef;
+#[cfg(feature = "link")]
+pub(crate) use self::unverified::schnorr_holds;
 pub(crate) use self::unverified::{Header, UnverifiedEvent};
 pub use self::verified::VerifiedEvent;
 use crate::error::Excerpt;

@@ -166,7 +166,7 @@ impl UnverifiedEvent {
     }
 }
 
-fn schnorr_holds(author: &[u8; 32], message: &[u8], signature: [u8; 64]) -> bool {
+pub(crate) fn schnorr_holds(author: &[u8; 32], message: &[u8], signature: [u8; 64]) -> bool {
     // Immutable once built, and `OnceBox` takes no lock.
     static CONTEXT: OnceBox<Secp256k1<VerifyOnly>> = OnceBox::new();
     let context = CONTEXT.get_or_init(|| Box::new(Secp256k1::verification_only()));

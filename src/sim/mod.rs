@@ -28,6 +28,8 @@ mod engine;
 mod error;
 mod faults;
 mod hostile;
+#[cfg(feature = "link")]
+pub mod joining;
 mod links;
 mod mesh_node;
 mod node;

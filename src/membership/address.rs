@@ -1,0 +1,134 @@
+//! Where nodes live, and which addresses count as one party's.
+
+use core::fmt;
+use core::net::{IpAddr, SocketAddr};
+use core::str::FromStr;
+
+use nostr::key::PublicKey;
+use nostr::nips::nip19::{FromBech32, ToBech32};
+
+use crate::seed::Salt;
+
+/// A node's key and address, written `npub1…@203.0.113.7:7368`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Contact {
+    /// The key that it has to prove.
+    pub key: PublicKey,
+    /// Where it listens.
+    pub address: SocketAddr,
+}
+
+/// Why some text is not a [`Contact`]. It quotes nothing, in case a secret key was pasted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ContactError {
+    /// There is no `@`.
+    #[error("expected npub1…@ADDRESS:PORT")]
+    Form,
+    /// What comes before it is not an `npub`.
+    #[error("the part before `@` is not a valid npub")]
+    Key,
+    /// What comes after it is not an IP address and a port that could be dialled.
+    #[error("the part after `@` is not an IP address and port that can be dialled")]
+    Address,
+}
+
+impl Contact {
+    /// Splits off the key, for a driver that looks up host names in what is left.
+    ///
+    /// # Errors
+    ///
+    /// If the text does not start with an `npub` and `@`.
+    pub fn split(text: &str) -> Result<(PublicKey, &str), ContactError> {
+        let (key, address) = text.trim().split_once('@').ok_or(ContactError::Form)?;
+        Ok((PublicKey::from_bech32(key).or(Err(ContactError::Key))?, address))
+    }
+}
+
+impl FromStr for Contact {
+    type Err = ContactError;
+
+    fn from_str(text: &str) -> Result<Self, ContactError> {
+        let (key, address) = Self::split(text)?;
+        let address = address.parse().ok().filter(|address| Scope::of(*address).is_some());
+        Ok(Self { key, address: address.ok_or(ContactError::Address)? })
+    }
+}
+
+impl fmt::Display for Contact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.key.to_bech32().or(Err(fmt::Error))?, self.address)
+    }
+}
+
+impl serde::Serialize for Contact {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Contact {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        alloc::string::String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+/// From how far away an address means the same machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Scope {
+    Loopback,
+    LinkLocal,
+    Private,
+    Public,
+}
+
+impl Scope {
+    /// `None` for what names no one listener: a wildcard, a multicast address or port 0.
+    pub(super) fn of(address: SocketAddr) -> Option<Self> {
+        let ip = address.ip().to_canonical();
+        if address.port() == 0 || ip.is_unspecified() || ip.is_multicast() {
+            return None;
+        }
+        Some(match ip {
+            _ if ip.is_loopback() => Self::Loopback,
+            IpAddr::V4(ip) => match ip.octets() {
+                [0 | 240.., ..] => return None,
+                _ if ip.is_link_local() => Self::LinkLocal,
+                _ if ip.is_private() => Self::Private,
+                // Carrier-grade NAT, protocol assignments and benchmarking.
+                [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] => Self::Private,
+                _ => Self::Public,
+            },
+            IpAddr::V6(ip) => match ip.segments()[0] {
+                _ if ip.is_unicast_link_local() => Self::LinkLocal,
+                0x2000..0x4000 => Self::Public,
+                // Unique local addresses, and all else that is not global unicast, such as NAT64.
+                _ => Self::Private,
+            },
+        })
+    }
+
+    /// Whether an address of this scope means the same to us and to a peer at `peer`.
+    pub(super) fn is_shared_with(self, peer: SocketAddr) -> bool {
+        self == Self::Public || Self::of(peer).is_some_and(|peer| peer <= self)
+    }
+}
+
+/// The addresses that one party can cheaply have many of: a /16, or a /32 for IPv6. Any socket
+/// address that is not public is a group of its own.
+///
+/// It is held as a salted hash, so the order of groups is one that nobody else knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Group(pub(super) u64);
+
+impl Group {
+    pub(super) fn of(address: SocketAddr, salt: &Salt) -> Self {
+        let port = address.port().into();
+        Self(match (address.ip().to_canonical(), Scope::of(address)) {
+            (IpAddr::V4(ip), Some(Scope::Public)) => salt.mix(0, &ip.octets()[..2]),
+            (IpAddr::V6(ip), Some(Scope::Public)) => salt.mix(0, &ip.octets()[..4]),
+            (IpAddr::V4(ip), _) => salt.mix(port, &ip.octets()),
+            (IpAddr::V6(ip), _) => salt.mix(port, &ip.octets()),
+        })
+    }
+}

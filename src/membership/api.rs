@@ -1,0 +1,203 @@
+//! The settings, inputs and actions of [`Membership`](super::Membership).
+
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use bytes::Bytes;
+use nostr::key::PublicKey;
+
+use super::address::{Contact, Scope};
+use super::advert::{AdvertError, MAX_ADDRESSES};
+use super::snapshot::Snapshot;
+use crate::error::ConfigError;
+use crate::id::LinkId;
+
+/// The settings of a [`Membership`](super::Membership). Start from the default and set what you need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[non_exhaustive]
+pub struct Config {
+    /// Up to 64 nodes to join through. They are dialled first and never forgotten. Default: none.
+    pub join: Vec<Contact>,
+    /// Where this node listens. Unless it is a wildcard, it is advertised. Default: nowhere.
+    pub listen: Option<SocketAddr>,
+    /// Up to 4 addresses to advertise in its place. Default: none.
+    pub advertise: Vec<SocketAddr>,
+    /// How many links this node dials and keeps, each into another address group. Default: 8.
+    pub outbound: usize,
+    /// How many links that others dialled it keeps. Default: 64.
+    pub max_inbound: usize,
+    /// How long a dial and its handshake may take, and then the first replies. Default: 5 s.
+    pub dial_timeout: Duration,
+    /// The longest time between two probes of the book. Default: 5 min.
+    pub probe_interval: Duration,
+    /// How long a hostile peer's key is refused. Default: 10 min.
+    pub ban_time: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            join: Vec::new(),
+            listen: None,
+            advertise: Vec::new(),
+            outbound: 8,
+            max_inbound: 64,
+            dial_timeout: Duration::from_secs(5),
+            probe_interval: Duration::from_secs(300),
+            ban_time: Duration::from_secs(600),
+        }
+    }
+}
+
+impl Config {
+    /// The addresses that go into this node's advert.
+    pub fn advertised(&self) -> Vec<SocketAddr> {
+        match self.advertise[..] {
+            [] => self.listen.into_iter().filter(|listen| Scope::of(*listen).is_some()).collect(),
+            _ => self.advertise.clone(),
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+        const DIALLABLE: &str = "must not hold a wildcard, a multicast address or port 0";
+        let is_diallable = |address: &SocketAddr| Scope::of(*address).is_some();
+        ConfigError::refuse_zeros(&[
+            ("outbound", self.outbound == 0),
+            ("dial_timeout", self.dial_timeout.is_zero()),
+            ("probe_interval", self.probe_interval.is_zero()),
+        ])?;
+        let require = ConfigError::require;
+        require(self.outbound <= 256, "outbound", "must be at most 256")?;
+        require(self.max_inbound <= 1_024, "max_inbound", "must be at most 1,024")?;
+        require(self.join.len() <= 64, "join", "must hold at most 64 contacts")?;
+        require(self.join.iter().all(|contact| is_diallable(&contact.address)), "join", DIALLABLE)?;
+        require(self.advertise.len() <= MAX_ADDRESSES, "advertise", "must hold at most 4")?;
+        require(self.advertise.iter().all(is_diallable), "advertise", DIALLABLE)
+    }
+}
+
+/// An input to the [`Membership`](super::Membership). One that names an unknown link is ignored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Input {
+    /// The deadline has come. The first is due at once.
+    Tick,
+    /// A [`Dial`](Action::Dial) has got through, and the other end has proved the contact's key.
+    Opened {
+        /// The dial's link.
+        link: LinkId,
+    },
+    /// Someone has connected to us, and has proved its key.
+    Accepted {
+        /// The new connection. Its number must be below 2⁵².
+        link: LinkId,
+        /// Its key.
+        key: PublicKey,
+        /// Where the connection comes from.
+        from: SocketAddr,
+    },
+    /// One message arrived.
+    Message {
+        /// Where it arrived.
+        link: LinkId,
+        /// Its bytes.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        bytes: Bytes,
+    },
+    /// A connection has ended, or a dial has failed.
+    Closed {
+        /// The connection.
+        link: LinkId,
+    },
+    /// Drops this node, and refuses it for [`Config::ban_time`].
+    Hostile {
+        /// Its key.
+        key: PublicKey,
+    },
+    /// Adds what an earlier run knew to the book.
+    Restore(Snapshot),
+}
+
+/// An action of the [`Membership`](super::Membership).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[must_use = "the driver must carry out the action"]
+#[non_exhaustive]
+pub enum Action {
+    /// Open a secure link, and answer with [`Input::Opened`] or [`Input::Closed`].
+    #[non_exhaustive]
+    Dial {
+        /// The name of the new connection, which is at least 2⁵².
+        link: LinkId,
+        /// Whom to dial.
+        contact: Contact,
+    },
+    /// Send one message.
+    #[non_exhaustive]
+    Send {
+        /// Where to.
+        link: LinkId,
+        /// Its bytes.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        bytes: Bytes,
+    },
+    /// Both ends have agreed that this link carries the mesh. A key has one such link at a time.
+    #[non_exhaustive]
+    Joined {
+        /// The connection.
+        link: LinkId,
+    },
+    /// Close this connection, or give up this dial. The membership has forgotten it already.
+    #[non_exhaustive]
+    Close {
+        /// The connection.
+        link: LinkId,
+        /// Why.
+        reason: Reason,
+    },
+    /// A message held adverts that were not taken. The others in it were.
+    #[non_exhaustive]
+    Refused {
+        /// Where it arrived.
+        link: LinkId,
+        /// What was wrong with the first of them.
+        error: AdvertError,
+    },
+}
+
+/// Why the membership gave up a link.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Reason {
+    /// It was a probe, and has done its job.
+    #[error("the probe is done")]
+    Done,
+    /// The dial, or a reply, took longer than [`Config::dial_timeout`].
+    #[error("timed out")]
+    TimedOut,
+    /// The other end has no place for us.
+    #[error("the other end is full")]
+    Declined,
+    /// Another link to the same key carries the mesh.
+    #[error("there is another link to that node")]
+    Duplicate,
+    /// Its place went to another link.
+    #[error("replaced by a link to another node")]
+    Replaced,
+    /// Its key is banned: see [`Input::Hostile`].
+    #[error("the other end was found hostile")]
+    Hostile,
+    /// It sent a message that does not decode, came out of turn, or was one too many.
+    #[error("the other end broke the membership's rules")]
+    Violation,
+    /// It sent an advert that no honest node would.
+    #[error("the other end sent a bad advert: {0}")]
+    BadAdvert(AdvertError),
+}

@@ -1,0 +1,493 @@
+//! The conversation on each link, and the upkeep that follows every input.
+
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use bytes::Bytes;
+use nostr::key::{PublicKey, SecretKey};
+
+use super::address::Contact;
+use super::advert::{Advert, AdvertError};
+use super::api::{Action, Config, Input, Reason};
+use super::book::{Book, Draw, MAX_SOURCES, Outcome};
+use super::dialler::{Dialler, View};
+use super::dice::Dice;
+use super::message::{Message, Type};
+use super::own::{Own, RENEWAL_SECS};
+use super::pace::Pace;
+use super::snapshot::Snapshot;
+use super::table::{Link, Purpose, State, Table};
+use super::tried::Origin;
+use crate::bounded::{Rate, Recent};
+use crate::error::ConfigError;
+use crate::id::{FIRST_RESERVED, LinkId};
+use crate::machine::Machine;
+use crate::seed::Seed;
+use crate::time::{Clock, Instant, Now, earliest};
+
+const MAX_VISITORS: usize = 128;
+const MAX_BANNED: usize = 4_096;
+const MESSAGE_RATE: Rate = Rate { burst: 32, per_second: 2 };
+/// Six answers at once and then one in 10 s. A link that asks for more gets empty ones.
+const ANSWER_RATE: Rate = Rate { burst: 6 * ANSWER_COST as u32, per_second: 1 };
+const ANSWER_COST: usize = 10;
+/// A link that breaks sooner than this counts as a failed dial.
+const STEADY: Duration = Duration::from_secs(60);
+/// An answer with this many new groups, or with half of its own, is worth following up.
+const NEWS: usize = 4;
+
+/// One node's view of who is in the network. See the [module](super).
+///
+/// It holds the node's secret key, to sign adverts, and so is never traced.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    config: Config,
+    clock: Clock,
+    dice: Dice,
+    own: Own,
+    book: Book,
+    table: Table,
+    dialler: Dialler,
+    pace: Pace,
+    banned: Recent<PublicKey>,
+    renew_at: Option<Instant>,
+    dials: u64,
+    /// [`Advert::from_json`], but for the simulator, whose nodes share what they have verified.
+    pub(crate) read_advert: fn(&[u8]) -> Result<Advert, AdvertError>,
+}
+
+/// A link that carries the mesh.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Neighbour {
+    /// The connection.
+    pub link: LinkId,
+    /// Who is at its other end.
+    pub key: PublicKey,
+    /// What we dialled, or where it came from.
+    pub address: SocketAddr,
+    /// Whether we dialled it.
+    pub is_outbound: bool,
+}
+
+/// The time of one input, and where its actions go.
+struct Step<'a> {
+    now: Now,
+    out: &'a mut Vec<Action>,
+}
+
+impl Step<'_> {
+    fn send<'a>(
+        &mut self,
+        link: LinkId,
+        kind: Type,
+        adverts: impl IntoIterator<Item = &'a Advert>,
+    ) {
+        self.out.push(Action::Send { link, bytes: kind.encode(adverts) });
+    }
+}
+
+impl Membership {
+    /// A node that knows only [`Config::join`]. Its own key among those is ignored, so every node
+    /// can be given the same list.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
+    pub fn new(mut config: Config, key: &SecretKey, seed: Seed) -> Result<Self, ConfigError> {
+        config.validate()?;
+        let (own, mut book) = (Own::new(&config, key), Book::new(seed));
+        config.join.retain(|contact| contact.key != own.key());
+        config.join.iter().for_each(|contact| book.insert(Instant::ZERO, *contact, Origin::Given));
+        Ok(Self {
+            clock: Clock::default(),
+            dice: Dice::new(seed.salt("membership")),
+            own,
+            book,
+            table: Table::default(),
+            dialler: Dialler::new(&config),
+            pace: Pace::new(config.probe_interval),
+            banned: Recent::new(MAX_BANNED, config.ban_time, seed.salt("banned")),
+            renew_at: None,
+            dials: 0,
+            read_advert: Advert::from_json,
+            config,
+        })
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The links that carry the mesh.
+    pub fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
+        self.table.iter().filter(|(_, link)| link.is_neighbour()).map(|(id, link)| Neighbour {
+            link: id,
+            key: link.contact.key,
+            address: link.contact.address,
+            is_outbound: link.is_outbound(),
+        })
+    }
+
+    /// The book, for an [`Input::Restore`] after a restart.
+    pub fn export(&self) -> Snapshot {
+        self.book.export()
+    }
+
+    /// A number that the addresses of one group share.
+    pub(crate) fn origin(&self, address: SocketAddr) -> u64 {
+        self.book.group(address).0
+    }
+
+    /// Checks the caps and rebuilds every index, for tests and fuzzers.
+    ///
+    /// # Panics
+    ///
+    /// If the machine has a bug.
+    #[doc(hidden)]
+    pub fn check_invariants(&self) {
+        self.book.check_invariants();
+        assert!(self.table.count(Link::is_outbound) <= self.config.outbound);
+        assert!(self.table.count(|link| link.state == State::Inbound) <= self.config.max_inbound);
+        assert!(self.table.count(Link::is_visitor) <= MAX_VISITORS);
+        for (id, link) in self.table.iter().filter(|(_, l)| l.is_neighbour() || l.holds_place()) {
+            assert_eq!(self.table.mesh_link(&link.contact.key).map(|(id, _)| id), Some(id));
+            assert!(
+                self.table.count(|other| other.holds_place() && other.group == link.group) <= 1
+            );
+        }
+    }
+
+    fn on_opened(&mut self, step: &mut Step<'_>, id: LinkId) {
+        let Some(link) = self.table.get(id).filter(|link| link.state == State::Dialling) else {
+            return;
+        };
+        let (contact, wanted) = (link.contact, self.config.outbound);
+        let has_place = self.table.count(Link::holds_place) < wanted;
+        let (asks, joins) = match link.purpose.expect("we dialled it") {
+            Purpose::Fill => (self.book.source_count() < wanted, has_place),
+            Purpose::Explore { asks, replaces } => (asks, has_place || replaces),
+            Purpose::Check => (false, false),
+        };
+        let joins = joins && self.table.mesh_link(&contact.key).is_none();
+        self.table.link(id).state = if joins { State::Joining } else { State::Probing };
+        self.table.set_deadline(id, Some(step.now.monotonic + self.config.dial_timeout));
+        if asks {
+            self.ask(step, id);
+        }
+        if joins {
+            step.send(id, Type::Join, self.own.advert_for(step.now.unix, contact.address));
+        }
+    }
+
+    fn ask(&mut self, step: &mut Step<'_>, id: LinkId) {
+        self.table.link(id).awaits_answer = true;
+        step.send(id, Type::Ask, []);
+    }
+
+    fn on_accepted(&mut self, step: &mut Step<'_>, id: LinkId, contact: Contact) {
+        if self.table.get(id).is_some() || id.0 >= FIRST_RESERVED {
+            return;
+        }
+        let now = step.now.monotonic;
+        let link = Link::new(now, contact, self.book.group(contact.address), None);
+        self.table.insert(id, link, now + self.config.dial_timeout);
+        if self.banned.contains(&contact.key) {
+            return self.close(step, id, Reason::Hostile);
+        }
+        step.send(id, Type::Hello, self.own.advert_for(step.now.unix, contact.address));
+        self.limit_visitors(step);
+    }
+
+    fn limit_visitors(&mut self, step: &mut Step<'_>) {
+        if self.table.count(Link::is_visitor) > MAX_VISITORS {
+            let surplus = self.table.most_dispensable(Link::is_visitor).expect("there are many");
+            self.close(step, surplus, Reason::Replaced);
+        }
+    }
+
+    fn on_message(&mut self, step: &mut Step<'_>, id: LinkId, bytes: Bytes) -> Result<(), Reason> {
+        let link = self.table.link(id);
+        if link.state == State::Dialling
+            || !link.messages.try_spend(step.now.monotonic, MESSAGE_RATE, 1)
+        {
+            return Err(Reason::Violation);
+        }
+        let Some(Message { kind, adverts }) = Message::decode(bytes).or(Err(Reason::Violation))?
+        else {
+            return Ok(());
+        };
+        match (kind, link.state) {
+            (Type::Hello, _) => self.on_hello(step, id, &adverts)?,
+            (Type::Ask, _) => self.on_ask(step, id),
+            (Type::Answer, _) if link.awaits_answer => self.on_answer(step, id, &adverts)?,
+            (Type::Join, State::Visiting) => {
+                self.on_hello(step, id, &adverts)?;
+                self.on_join(step, id);
+            }
+            (Type::Welcome, State::Joining) if link.is_greeted => self.on_welcome(step, id),
+            // Our request for adverts went first, so its answer has come.
+            (Type::Decline, State::Joining) if link.is_greeted => return Err(Reason::Declined),
+            _ => return Err(Reason::Violation),
+        }
+        let is_done = |l: &Link| l.state == State::Probing && l.is_greeted && !l.awaits_answer;
+        if self.table.get(id).is_some_and(is_done) { Err(Reason::Done) } else { Ok(()) }
+    }
+
+    /// The adverts that are of use, each with the address to dial. One forgery fails them all.
+    fn read_adverts(
+        &mut self,
+        step: &mut Step<'_>,
+        id: LinkId,
+        adverts: &[Bytes],
+        author: Option<PublicKey>,
+    ) -> Result<Vec<(Advert, Contact)>, Reason> {
+        let source = self.table.link(id).contact.address;
+        let (mut usable, mut refusal) = (Vec::new(), None);
+        for json in adverts {
+            let checked = (self.read_advert)(json).and_then(|advert| {
+                if author.is_some_and(|author| author != advert.key()) {
+                    return Err(AdvertError::WrongAuthor);
+                }
+                advert.check_time(step.now.unix)?;
+                let contact = self.own.contact(&advert, source, &mut self.dice)?;
+                Ok((advert, contact))
+            });
+            match checked {
+                Ok((advert, _)) if advert.key() == self.own.key() => {}
+                Ok(found) => usable.push(found),
+                Err(error) if error.is_offence() => return Err(Reason::BadAdvert(error)),
+                Err(error) => refusal = refusal.or(Some(error)),
+            }
+        }
+        step.out.extend(refusal.map(|error| Action::Refused { link: id, error }));
+        Ok(usable)
+    }
+
+    fn on_hello(
+        &mut self,
+        step: &mut Step<'_>,
+        id: LinkId,
+        adverts: &[Bytes],
+    ) -> Result<(), Reason> {
+        let (now, contact) = (step.now.monotonic, self.table.link(id).contact);
+        let advertised = self.read_adverts(step, id, adverts, Some(contact.key))?.pop();
+        let link = self.table.link(id);
+        link.is_greeted = true;
+        if let Some(purpose) = link.purpose {
+            let origin =
+                if purpose == Purpose::Check { Origin::Introduced } else { Origin::Chosen };
+            self.book.reached(now, contact, origin, advertised.map(|(advert, _)| advert));
+        } else if let Some((advert, listener)) = advertised
+            && !self.book.renew(now, &advert)
+        {
+            self.dialler.check_later(listener);
+        }
+        Ok(())
+    }
+
+    fn on_ask(&mut self, step: &mut Step<'_>, id: LinkId) {
+        let link = self.table.link(id);
+        let adverts = if link.answers.try_spend(step.now.monotonic, ANSWER_RATE, ANSWER_COST) {
+            self.book.answer(step.now.unix, link.contact)
+        } else {
+            Vec::new()
+        };
+        step.send(id, Type::Answer, adverts);
+    }
+
+    fn on_answer(
+        &mut self,
+        step: &mut Step<'_>,
+        id: LinkId,
+        adverts: &[Bytes],
+    ) -> Result<(), Reason> {
+        let found = self.read_adverts(step, id, adverts, None)?;
+        let contacts: Vec<_> = found.into_iter().map(|(_, contact)| contact).collect();
+        let link = self.table.link(id);
+        link.awaits_answer = false;
+        let news = self.book.hear(link.contact.address, &contacts);
+        if news >= NEWS.min(contacts.len() / 2 + 1) && self.book.source_count() < MAX_SOURCES {
+            self.pace.quicken(step.now.monotonic, &mut self.dice);
+        }
+        Ok(())
+    }
+
+    fn on_join(&mut self, step: &mut Step<'_>, id: LinkId) {
+        let key = self.table.link(id).contact.key;
+        if let Some((other, link)) = self.table.mesh_link(&key) {
+            // When both ends have dialled, both keep the link that the smaller key opened.
+            if link.holds_place() && self.own.key() < key {
+                // If the peer has restarted instead, writing to the old link shows that it is dead.
+                let advert = self.own.advert_for(step.now.unix, link.contact.address);
+                step.send(other, Type::Hello, advert);
+                return self.decline(step, id);
+            }
+            self.close(step, other, Reason::Duplicate);
+        }
+        self.table.link(id).state = State::Inbound;
+        let is_inbound = |link: &Link| link.state == State::Inbound;
+        if self.table.count(is_inbound) > self.config.max_inbound {
+            match self.table.most_dispensable(is_inbound).expect("there are too many") {
+                surplus if surplus == id => return self.decline(step, id),
+                surplus => self.close(step, surplus, Reason::Replaced),
+            }
+        }
+        self.table.set_deadline(id, None);
+        step.send(id, Type::Welcome, []);
+        step.out.push(Action::Joined { link: id });
+    }
+
+    fn decline(&mut self, step: &mut Step<'_>, id: LinkId) {
+        self.table.link(id).state = State::Declined;
+        step.send(id, Type::Decline, []);
+    }
+
+    fn on_welcome(&mut self, step: &mut Step<'_>, id: LinkId) {
+        let drawn_from = self.book.group_count();
+        if self.table.count(Link::is_outbound) >= self.config.outbound {
+            let surplus = self.table.hastily_drawn(drawn_from).or(self.table.newest_outbound());
+            self.close(step, surplus.expect("every place is taken"), Reason::Replaced);
+        }
+        self.table.link(id).state = State::Outbound { drawn_from };
+        self.table.set_deadline(id, None);
+        step.out.push(Action::Joined { link: id });
+    }
+
+    fn ban(&mut self, step: &mut Step<'_>, key: PublicKey) {
+        self.banned.insert(step.now.monotonic, key, ());
+        for id in self.table.ids(|link| link.contact.key == key) {
+            self.close(step, id, Reason::Hostile);
+        }
+    }
+
+    fn close(&mut self, step: &mut Step<'_>, id: LinkId, reason: Reason) {
+        let outcome = match reason {
+            Reason::Done | Reason::Duplicate | Reason::Replaced => Outcome::Fine,
+            Reason::Declined => Outcome::Full,
+            _ => Outcome::Failed,
+        };
+        let is_offence = matches!(reason, Reason::Violation | Reason::BadAdvert(_));
+        let key = self.table.link(id).contact.key;
+        self.forget(step.now.monotonic, id, outcome);
+        step.out.push(Action::Close { link: id, reason });
+        if is_offence {
+            self.ban(step, key);
+        }
+    }
+
+    fn on_closed(&mut self, now: Instant, id: LinkId) {
+        let was_steady = |link: &Link| link.is_outbound() && now >= link.since + STEADY;
+        let is_loss = self.table.get(id).is_some_and(was_steady);
+        self.forget(now, id, if is_loss { Outcome::Lost } else { Outcome::Failed });
+    }
+
+    fn forget(&mut self, now: Instant, id: LinkId, outcome: Outcome) {
+        if let Some(link) = self.table.remove(id).filter(|link| link.purpose.is_some()) {
+            self.book.note(now, link.contact, outcome);
+        }
+    }
+
+    fn restore(&mut self, now: Instant, mut snapshot: Snapshot) {
+        let is_other = |contact: &Contact| contact.key != self.own.key();
+        snapshot.tried.retain(is_other);
+        snapshot.answers.iter_mut().for_each(|answer| answer.contacts.retain(is_other));
+        // The book is our own, and holds a local address only if we once belonged there.
+        self.own.belong(snapshot.tried.iter().map(|contact| contact.address));
+        self.book.restore(now, &snapshot);
+    }
+
+    /// Does whatever is due, and starts the dials that have become possible.
+    fn upkeep(&mut self, step: &mut Step<'_>) {
+        let now = step.now.monotonic;
+        while let Some(id) = self.table.pop_overdue(now) {
+            self.close(step, id, Reason::TimedOut);
+        }
+        if self.renew_at.is_none_or(|at| at <= now) {
+            self.renew_at = Some(now + Duration::from_secs(RENEWAL_SECS));
+            self.own.renew();
+            for (id, link) in self.table.iter().filter(|(_, link)| link.is_neighbour()) {
+                step.send(
+                    id,
+                    Type::Hello,
+                    self.own.advert_for(step.now.unix, link.contact.address),
+                );
+            }
+        }
+        loop {
+            let view = View { now, config: &self.config, table: &self.table, banned: &self.banned };
+            let Some((contact, purpose)) = self.dialler.next(&view, &mut self.book) else { break };
+            self.dial(step, contact, purpose);
+        }
+        self.explore(step);
+    }
+
+    /// Probes a random node, or asks a neighbour if the book has nobody else.
+    fn explore(&mut self, step: &mut Step<'_>) {
+        let now = step.now.monotonic;
+        let is_short = self.table.count(Link::holds_place) < self.config.outbound;
+        let Some(beat) = self.pace.beat(now, is_short, &mut self.dice) else { return };
+        let view = View { now, config: &self.config, table: &self.table, banned: &self.banned };
+        if let Draw::Dial(contact) = self.book.draw(now, |group, key| view.is_free(group, key)) {
+            let is_hasty = self.table.hastily_drawn(self.book.group_count()).is_some();
+            let replaces = beat.is_settled || is_hasty;
+            self.dial(step, contact, Purpose::Explore { asks: beat.asks, replaces });
+        }
+        if beat.asks && (is_short || self.table.count(|link| link.state == State::Dialling) == 0) {
+            // Anyone can become an inbound peer, so those are asked only if there are no others.
+            let has_outbound = self.table.count(Link::is_outbound) > 0;
+            let sources = self.table.ids(|link| {
+                link.is_neighbour() && link.is_outbound() == has_outbound && !link.awaits_answer
+            });
+            if let Some(id) = self.dice.choose(&sources) {
+                self.ask(step, id);
+            }
+        }
+    }
+
+    fn dial(&mut self, step: &mut Step<'_>, contact: Contact, purpose: Purpose) {
+        let (now, id) = (step.now.monotonic, LinkId(FIRST_RESERVED + self.dials));
+        self.dials += 1;
+        let link = Link::new(now, contact, self.book.group(contact.address), Some(purpose));
+        self.table.insert(id, link, now + self.config.dial_timeout);
+        step.out.push(Action::Dial { link: id, contact });
+    }
+}
+
+impl Machine for Membership {
+    type Input = Input;
+    type Action = Action;
+
+    fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
+        let step = &mut Step { now: self.clock.advance(now), out };
+        let now = step.now.monotonic;
+        self.banned.expire(now);
+        match input {
+            Input::Tick => {}
+            Input::Opened { link } => self.on_opened(step, link),
+            Input::Accepted { link, key, from } => {
+                self.on_accepted(step, link, Contact { key, address: from });
+            }
+            Input::Message { link, .. } if self.table.get(link).is_none() => {}
+            Input::Message { link, bytes } => {
+                self.on_message(step, link, bytes)
+                    .unwrap_or_else(|why| self.close(step, link, why));
+            }
+            Input::Closed { link } => self.on_closed(now, link),
+            Input::Hostile { key } => self.ban(step, key),
+            Input::Restore(snapshot) => self.restore(now, snapshot),
+        }
+        self.upkeep(step);
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        earliest([
+            self.table.next_deadline(),
+            self.dialler.wake_at(),
+            self.pace.due(),
+            self.renew_at,
+        ])
+    }
+}

@@ -1,0 +1,70 @@
+//! The membership's messages: a byte for the type, and then adverts, each behind its length in two
+//! big-endian bytes.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use bytes::{Buf, Bytes};
+
+use super::advert::Advert;
+
+/// The most adverts in an answer.
+pub(crate) const MAX_ADVERTS: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Type {
+    /// The sender's own advert, if it has one. It greets a dialler, and renews an advert.
+    Hello = 0,
+    /// Asks for adverts. Whatever follows is for later releases, which may name a lane there.
+    Ask = 1,
+    Answer = 2,
+    /// The dialler wants this link to carry the mesh. Its own advert follows, if it has one.
+    Join = 3,
+    Welcome = 4,
+    Decline = 5,
+}
+
+/// A message whose adverts have yet to be verified.
+#[derive(Debug)]
+pub(crate) struct Message {
+    pub(crate) kind: Type,
+    pub(crate) adverts: Vec<Bytes>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Malformed;
+
+impl Type {
+    pub(crate) fn encode<'a>(self, adverts: impl IntoIterator<Item = &'a Advert>) -> Bytes {
+        let mut out = vec![self as u8];
+        for json in adverts.into_iter().map(|advert| advert.event().as_json()) {
+            out.extend(u16::try_from(json.len()).expect("an advert is short").to_be_bytes());
+            out.extend(json.as_bytes());
+        }
+        out.into()
+    }
+}
+
+impl Message {
+    /// `None` for a type from a later release.
+    pub(crate) fn decode(mut bytes: Bytes) -> Result<Option<Self>, Malformed> {
+        let (kind, most) = match bytes.try_get_u8().or(Err(Malformed))? {
+            0 => (Type::Hello, 1),
+            1 => (Type::Ask, 0),
+            2 => (Type::Answer, MAX_ADVERTS),
+            3 => (Type::Join, 1),
+            4 => (Type::Welcome, 0),
+            5 => (Type::Decline, 0),
+            _ => return Ok(None),
+        };
+        let mut adverts = Vec::new();
+        while most > 0 && !bytes.is_empty() {
+            let length = usize::from(bytes.try_get_u16().or(Err(Malformed))?);
+            if length > bytes.len() || adverts.len() == most {
+                return Err(Malformed);
+            }
+            adverts.push(bytes.split_to(length));
+        }
+        Ok(Some(Self { kind, adverts }))
+    }
+}

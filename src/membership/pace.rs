@@ -1,0 +1,66 @@
+//! When to probe the book: often while that teaches us much, and seldom once it does not.
+
+use core::time::Duration;
+
+use super::dice::Dice;
+use crate::bounded::backoff;
+use crate::time::Instant;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+/// A node that lacks links asks at least this often.
+const LONGEST_PAUSE_WHILE_SHORT: Duration = Duration::from_secs(120);
+/// Answers are most of a quiet node's traffic, so at the slowest pace only some probes ask.
+const PROBES_FOR_AN_ASK: u32 = 3;
+
+#[derive(Clone, Debug)]
+pub(super) struct Pace {
+    longest: Duration,
+    /// Probes since the last answer that held news.
+    dull_probes: u32,
+    due: Option<Instant>,
+}
+
+/// What is to be done at one probe.
+pub(super) struct Beat {
+    pub(super) asks: bool,
+    /// Whether the pace has come down to its slowest.
+    pub(super) is_settled: bool,
+}
+
+impl Pace {
+    pub(super) fn new(longest: Duration) -> Self {
+        Self { longest, dull_probes: 0, due: None }
+    }
+
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// There is more to learn.
+    pub(super) fn quicken(&mut self, now: Instant, dice: &mut Dice) {
+        self.dull_probes = 0;
+        self.bring_forward(now, self.longest, dice);
+    }
+
+    /// Says whether a probe is due, and plans the next.
+    pub(super) fn beat(&mut self, now: Instant, is_short: bool, dice: &mut Dice) -> Option<Beat> {
+        let longest =
+            if is_short { self.longest.min(LONGEST_PAUSE_WHILE_SHORT) } else { self.longest };
+        let beat = self.due.take_if(|due| *due <= now).map(|_| {
+            let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.dull_probes));
+            let is_settled = pause >= self.longest;
+            self.dull_probes = self.dull_probes.saturating_add(1);
+            let asks = is_short || !is_settled || self.dull_probes % PROBES_FOR_AN_ASK == 0;
+            Beat { asks, is_settled }
+        });
+        if self.due.is_none_or(|due| due > now + longest) {
+            self.bring_forward(now, longest, dice);
+        }
+        beat
+    }
+
+    fn bring_forward(&mut self, now: Instant, longest: Duration, dice: &mut Dice) {
+        let due = now + backoff(FIRST_PAUSE, longest, self.dull_probes, dice.roll());
+        self.due = Some(self.due.map_or(due, |planned| planned.min(due)));
+    }
+}

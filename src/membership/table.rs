@@ -1,0 +1,187 @@
+//! The links that exist, what each is for, and which gives way to which.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use nostr::key::PublicKey;
+
+use super::address::{Contact, Group};
+use crate::bounded::{Budget, Timers};
+use crate::id::LinkId;
+use crate::time::Instant;
+
+#[derive(Clone, Debug)]
+pub(super) struct Link {
+    /// For a link that we accepted, the address is where it comes from.
+    pub(super) contact: Contact,
+    pub(super) group: Group,
+    pub(super) state: State,
+    /// Why we dialled it, if we did.
+    pub(super) purpose: Option<Purpose>,
+    pub(super) since: Instant,
+    pub(super) is_greeted: bool,
+    pub(super) awaits_answer: bool,
+    pub(super) messages: Budget,
+    pub(super) answers: Budget,
+    deadline: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Dialling,
+    /// We dialled it, and will hang up once we have been greeted and answered.
+    Probing,
+    /// We dialled it, and have asked to stay.
+    Joining,
+    /// It carries the mesh. The book held this many groups when it came to.
+    Outbound {
+        drawn_from: usize,
+    },
+    /// We accepted it, and it has not asked to stay.
+    Visiting,
+    /// It asked to stay and may not. It hangs up once it has its answer.
+    Declined,
+    Inbound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// To take a free place among the outbound links, if one is still free by then.
+    Fill,
+    /// To learn of more nodes, to take the place of an outbound link, or both.
+    Explore { asks: bool, replaces: bool },
+    /// To see whether a node that dialled us listens where it says.
+    Check,
+}
+
+impl Link {
+    pub(super) fn new(
+        now: Instant,
+        contact: Contact,
+        group: Group,
+        purpose: Option<Purpose>,
+    ) -> Self {
+        Self {
+            contact,
+            group,
+            state: if purpose.is_some() { State::Dialling } else { State::Visiting },
+            purpose,
+            since: now,
+            is_greeted: false,
+            awaits_answer: false,
+            messages: Budget::default(),
+            answers: Budget::default(),
+            deadline: None,
+        }
+    }
+
+    pub(super) fn is_outbound(&self) -> bool {
+        matches!(self.state, State::Outbound { .. })
+    }
+
+    pub(super) fn is_neighbour(&self) -> bool {
+        self.is_outbound() || self.state == State::Inbound
+    }
+
+    /// Whether it has one of the outbound places, or has asked for one.
+    pub(super) fn holds_place(&self) -> bool {
+        self.is_outbound() || self.state == State::Joining
+    }
+
+    pub(super) fn is_visitor(&self) -> bool {
+        matches!(self.state, State::Visiting | State::Declined)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Table {
+    links: BTreeMap<LinkId, Link>,
+    deadlines: Timers<LinkId>,
+}
+
+impl Table {
+    pub(super) fn get(&self, id: LinkId) -> Option<&Link> {
+        self.links.get(&id)
+    }
+
+    /// A link that the caller knows to exist.
+    pub(super) fn link(&mut self, id: LinkId) -> &mut Link {
+        self.links.get_mut(&id).expect("the link was looked up before")
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (LinkId, &Link)> {
+        self.links.iter().map(|(id, link)| (*id, link))
+    }
+
+    pub(super) fn ids(&self, matches: impl Fn(&Link) -> bool) -> Vec<LinkId> {
+        self.iter().filter(|(_, link)| matches(link)).map(|(id, _)| id).collect()
+    }
+
+    pub(super) fn count(&self, matches: impl Fn(&Link) -> bool) -> usize {
+        self.links.values().filter(|link| matches(link)).count()
+    }
+
+    pub(super) fn insert(&mut self, id: LinkId, link: Link, deadline: Instant) {
+        self.links.insert(id, link);
+        self.set_deadline(id, Some(deadline));
+    }
+
+    pub(super) fn remove(&mut self, id: LinkId) -> Option<Link> {
+        let mut link = self.links.remove(&id)?;
+        self.deadlines.reset(&mut link.deadline, None, id);
+        Some(link)
+    }
+
+    pub(super) fn set_deadline(&mut self, id: LinkId, deadline: Option<Instant>) {
+        let link = self.links.get_mut(&id).expect("the link was looked up before");
+        self.deadlines.reset(&mut link.deadline, deadline, id);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.next()
+    }
+
+    pub(super) fn pop_overdue(&mut self, now: Instant) -> Option<LinkId> {
+        self.deadlines.pop_due(now)
+    }
+
+    /// The link to `key` that carries the mesh, or that we have asked to.
+    pub(super) fn mesh_link(&self, key: &PublicKey) -> Option<(LinkId, &Link)> {
+        self.iter().find(|(_, link)| {
+            link.contact.key == *key && (link.is_neighbour() || link.holds_place())
+        })
+    }
+
+    /// Whether a dial would neither double a link nor be a second into its group.
+    pub(super) fn is_free(&self, group: Group, key: &PublicKey) -> bool {
+        self.links.values().all(|link| match link.purpose {
+            Some(_) => link.group != group && link.contact.key != *key,
+            None => link.state != State::Inbound || link.contact.key != *key,
+        })
+    }
+
+    /// The accepted link that gives way, of those that match: the newest of the largest group, and
+    /// among equals of the group that ranks last. Nobody can tell how their group will rank.
+    pub(super) fn most_dispensable(&self, matches: impl Fn(&Link) -> bool) -> Option<LinkId> {
+        let mut sizes = BTreeMap::<Group, usize>::new();
+        let candidates = || self.iter().filter(|(_, link)| matches(link));
+        candidates().for_each(|(_, link)| *sizes.entry(link.group).or_default() += 1);
+        let worst = candidates().max_by_key(|(_, l)| (sizes[&l.group], l.group, l.since));
+        worst.map(|(id, _)| id)
+    }
+
+    /// An outbound link that was drawn from half of these `groups` or fewer. A new node's first
+    /// links come from one or two answers, which is too few to be fair.
+    pub(super) fn hastily_drawn(&self, groups: usize) -> Option<LinkId> {
+        let drawn = self.iter().filter_map(|(id, link)| match link.state {
+            State::Outbound { drawn_from } => Some((drawn_from, id)),
+            _ => None,
+        });
+        drawn.min().filter(|(drawn_from, _)| drawn_from * 2 <= groups).map(|(_, id)| id)
+    }
+
+    /// The outbound link that was dialled last. Only that place roams, and the others stay put.
+    pub(super) fn newest_outbound(&self) -> Option<LinkId> {
+        self.iter().filter(|(_, link)| link.is_outbound()).map(|(id, _)| id).max()
+    }
+}

@@ -1,0 +1,245 @@
+//! Secure links and membership as one machine, which goes between sockets and a mesh's
+//! [`Streams`](crate::mesh::Streams).
+//!
+//! It says which sockets to open and close, and hands the mesh a plain stream for each neighbour.
+//! It is apart from the mesh and the provider so that no trace of those holds a key.
+//! `docs/joining.md` shows the loop.
+
+mod api;
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+
+use nostr::key::{PublicKey, SecretKey};
+
+pub use self::api::{Action, Config, Input, Reason};
+use crate::error::ConfigError;
+use crate::id::{FIRST_RESERVED, LinkId, PeerId};
+use crate::link::{self, Channel, Links};
+use crate::machine::Machine;
+use crate::membership::{self, Membership};
+use crate::mesh::PeerBehaviorObservation;
+use crate::seed::Seed;
+use crate::time::{Instant, Now, earliest};
+
+/// From a clean record, that is three invalid messages or four offers that were never served.
+const HOSTILE_SCORE: i32 = -80;
+
+/// One node's connections. See the [module](self).
+#[derive(Debug)]
+pub struct Overlay {
+    links: Links,
+    membership: Membership,
+    connections: BTreeMap<LinkId, Connection>,
+    /// The keys of the peers whose links carry the mesh.
+    keys: BTreeMap<PeerId, PublicKey>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Connection {
+    address: SocketAddr,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Dialling(PublicKey),
+    Handshake { is_dialled: bool },
+    Secure(PeerId, PublicKey),
+    Joined(PeerId),
+}
+
+impl Overlay {
+    /// A node with no connections. The seed must be new at every start, as for [`Links::new`], and
+    /// not the one that a traced machine was given.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
+    pub fn new(config: Config, key: &SecretKey, seed: Seed) -> Result<Self, ConfigError> {
+        let links = Links::new(config.link, key, seed).map_err(|error| error.within("link"))?;
+        let membership = Membership::new(config.membership, key, seed);
+        Ok(Self::from_parts(links, membership.map_err(|error| error.within("membership"))?))
+    }
+
+    pub(crate) fn from_parts(links: Links, membership: Membership) -> Self {
+        Self { links, membership, connections: BTreeMap::new(), keys: BTreeMap::new() }
+    }
+
+    /// This node's public key.
+    pub fn key(&self) -> PublicKey {
+        self.links.key()
+    }
+
+    /// The neighbours and the book.
+    pub fn membership(&self) -> &Membership {
+        &self.membership
+    }
+
+    fn stage(&self, link: LinkId) -> Option<Stage> {
+        self.connections.get(&link).map(|connection| connection.stage)
+    }
+
+    fn set_stage(&mut self, link: LinkId, stage: Stage) {
+        self.connections.entry(link).and_modify(|connection| connection.stage = stage);
+    }
+
+    fn tell_links(&mut self, now: Now, input: link::Input, out: &mut Vec<Action>) {
+        let mut actions = self.links.handle_input(now, input);
+        // News can cause more to be sealed, which must not overtake what is sealed already.
+        actions.sort_by_key(|action| !matches!(action, link::Action::Write { .. }));
+        for action in actions {
+            self.on_link_action(now, action, out);
+        }
+    }
+
+    /// An earlier action of the same input may have closed the link, and then it has no stage.
+    fn on_link_action(&mut self, now: Now, action: link::Action, out: &mut Vec<Action>) {
+        match action {
+            link::Action::Write { link, bytes, mesh_bytes } => {
+                out.extend(self.stage(link).map(|_| Action::Write { link, bytes, mesh_bytes }));
+            }
+            link::Action::Up { link, key, peer } => {
+                let Some(&Connection { address, stage }) = self.connections.get(&link) else {
+                    return;
+                };
+                self.set_stage(link, Stage::Secure(peer, key));
+                let input = match stage {
+                    Stage::Handshake { is_dialled: true } => membership::Input::Opened { link },
+                    _ => membership::Input::Accepted { link, key, from: address },
+                };
+                self.tell_membership(now, input, out);
+            }
+            link::Action::Received { link, channel: Channel::Membership, bytes } => {
+                self.tell_membership(now, membership::Input::Message { link, bytes }, out);
+            }
+            link::Action::Received { link, channel: Channel::Mesh, bytes } => {
+                match self.stage(link) {
+                    Some(Stage::Joined(_)) => out.push(Action::Received { link, bytes }),
+                    _ => self.abort(now, link, membership::Reason::Violation.into(), out),
+                }
+            }
+            link::Action::Close { link, reason } => self.abort(now, link, reason.into(), out),
+        }
+    }
+
+    fn tell_membership(&mut self, now: Now, input: membership::Input, out: &mut Vec<Action>) {
+        let mut forbidden = Vec::new();
+        for action in self.membership.handle_input(now, input) {
+            match action {
+                membership::Action::Dial { link, contact } => {
+                    let (address, stage) = (contact.address, Stage::Dialling(contact.key));
+                    self.connections.insert(link, Connection { address, stage });
+                    match self.links.check_key(contact.key) {
+                        Ok(()) => out.push(Action::Dial { link, address }),
+                        Err(reason) => forbidden.push((link, reason)),
+                    }
+                }
+                membership::Action::Send { link, bytes } => {
+                    let channel = Channel::Membership;
+                    self.tell_links(now, link::Input::Send { link, channel, bytes }, out);
+                }
+                membership::Action::Joined { link } => self.on_joined(link, out),
+                membership::Action::Close { link, reason } => {
+                    self.close(now, link, reason.into(), out)
+                }
+                membership::Action::Refused { link, error } => {
+                    let address = self.connections.get(&link).map(|connection| connection.address);
+                    out.extend(address.map(|address| Action::Refused { address, error }));
+                }
+            }
+        }
+        for (link, reason) in forbidden {
+            self.abort(now, link, reason.into(), out);
+        }
+    }
+
+    fn on_joined(&mut self, link: LinkId, out: &mut Vec<Action>) {
+        let Some(&Connection { address, stage: Stage::Secure(peer, key) }) =
+            self.connections.get(&link)
+        else {
+            unreachable!("the membership joins a secure link, once");
+        };
+        self.set_stage(link, Stage::Joined(peer));
+        self.keys.insert(peer, key);
+        out.push(Action::Up { link, peer, key, address });
+    }
+
+    /// Ends a link that the membership has forgotten.
+    fn close(&mut self, now: Now, link: LinkId, reason: Reason, out: &mut Vec<Action>) {
+        let Some(Connection { address, stage }) = self.connections.remove(&link) else { return };
+        if let Stage::Joined(peer) = stage {
+            self.keys.remove(&peer);
+        }
+        out.push(Action::Close { link, address, reason });
+        self.tell_links(now, link::Input::Closed { link }, out);
+    }
+
+    /// Ends a link that the membership may still know.
+    fn abort(&mut self, now: Now, link: LinkId, reason: Reason, out: &mut Vec<Action>) {
+        if self.connections.contains_key(&link) {
+            self.close(now, link, reason, out);
+            self.tell_membership(now, membership::Input::Closed { link }, out);
+        }
+    }
+}
+
+fn is_hostile(observation: &PeerBehaviorObservation) -> bool {
+    observation.is_known() && observation.score <= HOSTILE_SCORE
+}
+
+impl Machine for Overlay {
+    type Input = Input;
+    type Action = Action;
+
+    fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
+        match input {
+            Input::Tick => {
+                self.tell_links(now, link::Input::Tick, out);
+                if now.until(self.membership.next_deadline()).is_zero() {
+                    self.tell_membership(now, membership::Input::Tick, out);
+                }
+            }
+            Input::Accepted { link, from } => {
+                if link.0 < FIRST_RESERVED && self.stage(link).is_none() {
+                    let stage = Stage::Handshake { is_dialled: false };
+                    self.connections.insert(link, Connection { address: from, stage });
+                    let origin = self.membership.origin(from);
+                    self.tell_links(now, link::Input::Accepted { link, origin }, out);
+                }
+            }
+            Input::Connected { link } => {
+                if let Some(Stage::Dialling(key)) = self.stage(link) {
+                    self.set_stage(link, Stage::Handshake { is_dialled: true });
+                    self.tell_links(now, link::Input::Connected { link, key }, out);
+                }
+            }
+            Input::Read { link, bytes } => {
+                self.tell_links(now, link::Input::Read { link, bytes }, out)
+            }
+            Input::Send { link, bytes } => {
+                if let Some(Stage::Joined(_)) = self.stage(link) {
+                    self.tell_links(
+                        now,
+                        link::Input::Send { link, channel: Channel::Mesh, bytes },
+                        out,
+                    );
+                }
+            }
+            Input::Closed { link } => self.abort(now, link, link::Reason::Closed.into(), out),
+            Input::Misbehaved { peer, observation } => {
+                if let Some(&key) = self.keys.get(&peer).filter(|_| is_hostile(&observation)) {
+                    self.tell_membership(now, membership::Input::Hostile { key }, out);
+                }
+            }
+            Input::Restore(snapshot) => {
+                self.tell_membership(now, membership::Input::Restore(snapshot), out);
+            }
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        earliest([self.links.next_deadline(), self.membership.next_deadline()])
+    }
+}

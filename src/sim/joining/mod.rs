@@ -1,0 +1,22 @@
+//! Simulates nodes that find each other: each runs an [`Overlay`](crate::overlay::Overlay) under a
+//! mesh, and starts from the first node's address.
+//!
+//! Ten nodes start each second, each in an address group of its own, and the network then has five
+//! minutes to itself before the [`Case`] begins. `docs/joining.md` has the results.
+//!
+//! ```
+//! use nostr_sansio::sim::joining::{Case, Trial};
+//!
+//! let figures = Trial::new(Case::Undiallable, 12, 1).run()?;
+//! assert!(figures.iter().all(|figure| figure.is_met()));
+//! # Ok::<(), nostr_sansio::ConfigError>(())
+//! ```
+
+mod cases;
+mod internet;
+mod network;
+mod node;
+mod shortcuts;
+mod sybil;
+
+pub use self::cases::{Case, Figure, Trial};

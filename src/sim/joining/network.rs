@@ -1,0 +1,225 @@
+//! Starts nodes and Sybils on the simulated internet, and looks at what they have formed.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use nostr::event::{EventId, Kind};
+use nostr::key::{PublicKey, SecretKey};
+
+use super::internet::{Internet, Process};
+use super::node::{Node, Published};
+use super::shortcuts;
+use super::sybil::Sybil;
+use crate::event::VerifiedEvent;
+use crate::link::{self, Links, Primitives};
+use crate::membership::{self, Advert, Contact, Membership, Neighbour, Snapshot};
+use crate::overlay::{Input, Overlay};
+use crate::seed::Seed;
+
+/// How often a wait looks whether it is over.
+const POLL: Duration = Duration::from_millis(100);
+/// Addresses are numbered by their /16, from 11.0.0.0/16 to the last before 100.0.0.0.
+pub(super) const MAX_GROUPS: usize = 89 * 256;
+
+pub(super) struct Network {
+    pub(super) internet: Internet,
+    seed: Seed,
+    has_real_crypto: bool,
+    /// The honest hosts that have ever been started.
+    contacts: BTreeMap<usize, Contact>,
+    published: Published,
+    groups: usize,
+    starts: u64,
+}
+
+impl Network {
+    pub(super) fn new(seed: u64, has_real_crypto: bool) -> Self {
+        let seed = Seed::insecure(seed);
+        Self {
+            internet: Internet::new(seed.salt("distances")),
+            seed,
+            has_real_crypto,
+            contacts: BTreeMap::new(),
+            published: Published::default(),
+            groups: 0,
+            starts: 0,
+        }
+    }
+
+    /// The honest nodes that are up, in a random order that depends on `purpose`.
+    pub(super) fn shuffled(&self, purpose: &str) -> Vec<usize> {
+        let salt = self.seed.salt(purpose);
+        let mut hosts: Vec<_> = self.nodes().map(|(host, _)| host).collect();
+        hosts.sort_by_cached_key(|host| salt.mix(*host as u64, &[]));
+        hosts
+    }
+
+    fn key(&self, host: usize) -> SecretKey {
+        SecretKey::from_slice(&self.seed.secret(&format!("key {host}"))).expect("nearly all are")
+    }
+
+    fn links(&mut self, host: usize) -> (Links, Seed) {
+        self.starts += 1;
+        let seed = self.seed.derive(&format!("start {}", self.starts));
+        let primitives =
+            if self.has_real_crypto { Primitives::REAL } else { shortcuts::PRIMITIVES };
+        let links =
+            Links::with_primitives(link::Config::default(), &self.key(host), seed, primitives);
+        (links.expect("the defaults are valid"), seed)
+    }
+
+    /// Starts a node in a group of its own. It knows only the first node's address.
+    pub(super) fn add_node(&mut self, is_diallable: bool) -> usize {
+        let host = self.internet.add_host(address(self.groups, 0));
+        self.groups += 1;
+        self.internet.hosts[host].is_diallable = is_diallable;
+        self.start(host, Snapshot::default());
+        host
+    }
+
+    fn start(&mut self, host: usize, book: Snapshot) {
+        let (address, (links, seed)) = (self.internet.hosts[host].address, self.links(host));
+        self.contacts.insert(host, Contact { key: links.key(), address });
+        let (join, listen) = (vec![self.contacts[&0]], Some(address));
+        let config = membership::Config { join, listen, ..membership::Config::default() };
+        let mut membership = Membership::new(config, &self.key(host), seed).expect("it is valid");
+        if !self.has_real_crypto {
+            membership.read_advert = shortcuts::read_advert;
+        }
+        let node = Node::new(Overlay::from_parts(links, membership), seed, self.published.clone());
+        self.internet.start(host, Process::Honest(Box::new(node)));
+        self.internet.tell(host, Input::Restore(book));
+    }
+
+    /// Restarts a node with its book, so that it draws all of its links anew.
+    pub(super) fn restart(&mut self, host: usize) {
+        if let Some(Process::Honest(node)) = self.internet.kill(host) {
+            self.start(host, node.overlay.membership().export());
+        }
+    }
+
+    /// Starts Sybils, spread evenly over new groups, and returns their hosts.
+    pub(super) fn add_sybils(&mut self, count: usize, groups: usize) -> Vec<usize> {
+        let addresses = (0..count).map(|n| address(self.groups + n % groups, n / groups));
+        let hosts: Vec<_> = addresses.map(|address| self.internet.add_host(address)).collect();
+        self.groups += groups;
+        let advert = |&host: &usize| {
+            Advert::sign(
+                &self.key(host),
+                &[self.internet.hosts[host].address],
+                self.internet.now().unix,
+            )
+        };
+        let adverts: Rc<[Advert]> = hosts.iter().map(advert).collect();
+        for (own, &host) in hosts.iter().enumerate() {
+            let sybil = Sybil::new(self.links(host).0, adverts.clone(), own);
+            self.internet.start(host, Process::Sybil(Box::new(sybil)));
+        }
+        hosts
+    }
+
+    pub(super) fn attack(&mut self, sybil: usize, victim: usize) {
+        let victim = self.contacts[&victim];
+        self.internet.act(sybil, |process, _, out| {
+            if let Process::Sybil(sybil) = process {
+                sybil.dial(victim, out);
+            }
+        });
+    }
+
+    pub(super) fn publish(&mut self, host: usize) -> EventId {
+        let (key, content) = (self.key(host), format!("{:>158}", self.published.borrow().len()));
+        let event =
+            VerifiedEvent::sign(&key, self.internet.now().unix, Kind::TextNote, [], content);
+        let event = event.expect("it has no tags");
+        self.internet.act(host, |process, now, out| {
+            if let Process::Honest(node) = process {
+                node.publish(now, event.clone(), out);
+            }
+        });
+        event.id()
+    }
+
+    /// The honest nodes that are up.
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (usize, &Node)> {
+        self.contacts.keys().filter_map(|&host| match &self.internet.hosts[host].process {
+            Some(Process::Honest(node)) => Some((host, &**node)),
+            _ => None,
+        })
+    }
+
+    /// Their hosts, by key.
+    pub(super) fn hosts(&self) -> BTreeMap<PublicKey, usize> {
+        self.nodes().map(|(host, node)| (node.overlay.key(), host)).collect()
+    }
+
+    /// Whether every node can reach every other, over links that both their ends count as up.
+    pub(super) fn is_connected(&self) -> bool {
+        let hosts = self.hosts();
+        let named = |node: &Node| -> BTreeSet<usize> {
+            node.overlay
+                .membership()
+                .neighbours()
+                .filter_map(|n| hosts.get(&n.key).copied())
+                .collect()
+        };
+        let named: BTreeMap<_, _> = self.nodes().map(|(host, node)| (host, named(node))).collect();
+        let mut frontier: Vec<usize> = named.keys().copied().take(1).collect();
+        let mut reached = BTreeSet::from_iter(frontier.clone());
+        while let Some(host) = frontier.pop() {
+            let mutual = named[&host].iter().filter(|other| named[other].contains(&host));
+            frontier.extend(mutual.filter(|other| reached.insert(**other)));
+        }
+        reached.len() == named.len()
+    }
+
+    /// Whether every node has all of its outbound links, to nodes that are up.
+    pub(super) fn is_at_full_degree(&self) -> bool {
+        let hosts = self.hosts();
+        self.nodes().all(|(_, node)| {
+            let live = outbound(node).filter(|neighbour| hosts.contains_key(&neighbour.key));
+            live.count() == node.overlay.membership().config().outbound
+        })
+    }
+
+    /// The share of all pairs of a node that is up and a published event, in which the node has it.
+    pub(super) fn reach(&self) -> f64 {
+        let had = |node: &Node| node.events.iter().map(|(_, id)| id).collect::<BTreeSet<_>>().len();
+        let had: usize = self.nodes().map(|(_, node)| had(node)).sum();
+        had as f64 / (self.nodes().count() * self.published.borrow().len()) as f64
+    }
+
+    /// Runs until something holds, and says how long that took. `None` if `limit` came first.
+    pub(super) fn wait(&mut self, limit: Duration, holds: fn(&Self) -> bool) -> Option<Duration> {
+        let mut waited = Duration::ZERO;
+        while !holds(self) {
+            if waited >= limit {
+                return None;
+            }
+            self.internet.run_for(POLL);
+            waited += POLL;
+        }
+        Some(waited)
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        shortcuts::forget();
+    }
+}
+
+pub(super) fn outbound(node: &Node) -> impl Iterator<Item = Neighbour> {
+    node.overlay.membership().neighbours().filter(|neighbour| neighbour.is_outbound)
+}
+
+fn address(group: usize, host: usize) -> SocketAddr {
+    let [a, b] = u16::try_from(11 * 256 + group).expect("groups are capped").to_be_bytes();
+    let [_, _, c, d] = (host as u32 + 1).to_be_bytes();
+    SocketAddr::from(([a, b, c, d], 7368))
+}

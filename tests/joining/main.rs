@@ -1,0 +1,25 @@
+//! Secure links, membership, and the two together in the simulator.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../properties/runner.rs"]
+#[macro_use]
+mod runner;
+
+mod book;
+mod link;
+mod membership;
+mod node;
+mod overlay;
+mod second_noise;
+mod simulation;
+mod targets;
+
+use self::targets::secret;
+
+properties! {
+    handshake: 100 edited,
+    advert: 300 edited,
+    link: 40 scripts,
+    membership: 60 scripts,
+}
