@@ -2,7 +2,8 @@
 //! machine checks signatures.
 //!
 //! The sender speaks the array dialect from records that were written beforehand, so that it costs
-//! next to nothing. The node prints every event, to the null device.
+//! next to nothing. The node prints every event, to the null device. With `BASELINE_NODE` set to
+//! another build of `node`, the two take turns and are compared as well.
 
 #[path = "../tests/common/mod.rs"]
 mod common;
@@ -12,7 +13,7 @@ mod rig;
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use nostr_sansio::Bytes;
@@ -38,8 +39,7 @@ fn signatures_per_second(traffic: &[Traffic], threads: usize) -> f64 {
     EVENTS as f64 / start.elapsed().as_secs_f64()
 }
 
-fn events_per_second(traffic: &[Traffic], verify_threads: &str) -> f64 {
-    let mut command = common::process::example("node");
+fn events_per_second(mut command: Command, traffic: &[Traffic], verify_threads: &str) -> f64 {
     command.args(["--verify-threads", verify_threads]).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut node = command.spawn().unwrap();
     let mut log = BufReader::new(node.stderr.take().unwrap()).lines().map(Result::unwrap);
@@ -80,25 +80,37 @@ fn events_per_second(traffic: &[Traffic], verify_threads: &str) -> f64 {
 fn main() {
     let traffic =
         Vec::from_iter((0..EVENTS as u64).map(|n| Traffic::new(Wire::Array, short_note(n))));
+    let baseline = std::env::var_os("BASELINE_NODE");
     let rounds = Vec::from_iter((0..ROUNDS).map(|_| {
-        let one_core = signatures_per_second(&traffic, 1);
-        let inline = events_per_second(&traffic, "0");
-        [one_core, inline, events_per_second(&traffic, "2"), signatures_per_second(&traffic, 2)]
+        let mut round =
+            vec![signatures_per_second(&traffic, 1), signatures_per_second(&traffic, 2)];
+        for threads in ["0", "2"] {
+            round.push(events_per_second(common::process::example("node"), &traffic, threads));
+            let baseline = baseline.as_ref().map(Command::new);
+            round
+                .push(baseline.map_or(f64::NAN, |node| events_per_second(node, &traffic, threads)));
+        }
+        round
     }));
-    let median = |figure: &dyn Fn(&[f64; 4]) -> f64| {
+    let median = |figure: &dyn Fn(&Vec<f64>) -> f64| {
         let mut values = Vec::from_iter(rounds.iter().map(figure));
         values.sort_by(f64::total_cmp);
         values[ROUNDS / 2]
     };
+    // Each row's place in a round, and the place of what it is compared with.
     let rows = [
-        ("signature checks, one thread", 0, "itself"),
-        ("node, verifying inline", 0, "one thread's checks"),
-        ("node --verify-threads 2", 1, "the inline node"),
-        ("signature checks, two threads", 0, "one thread's checks"),
+        ("signature checks, one thread", 0, 0, "itself"),
+        ("node, verifying inline", 2, 0, "one thread's checks"),
+        ("node --verify-threads 2", 4, 2, "the inline node"),
+        ("signature checks, two threads", 1, 0, "one thread's checks"),
+        ("node, verifying inline", 2, 3, "the baseline"),
+        ("node --verify-threads 2", 4, 5, "the baseline"),
     ];
-    for (row, (name, base, base_name)) in rows.into_iter().enumerate() {
+    for (name, row, base, base_name) in rows {
         let (rate, ratio) =
             (median(&|round| round[row]), median(&|round| round[row] / round[base]));
-        println!("{name:<30} {rate:>7.0} a second   {ratio:.2} times {base_name}");
+        if !ratio.is_nan() {
+            println!("{name:<30} {rate:>7.0} a second   {ratio:.2} times {base_name}");
+        }
     }
 }

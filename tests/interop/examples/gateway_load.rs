@@ -12,6 +12,7 @@
 mod common;
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::process::Command;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -50,6 +51,9 @@ struct Args {
     /// Turns of each server, of which the medians are printed
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// Compare with this other build of the gateway instead
+    #[arg(long, value_name = "PROGRAM")]
+    baseline: Option<PathBuf>,
     #[arg(long, hide = true)]
     be_their_relay: bool,
 }
@@ -73,9 +77,16 @@ fn main() -> anyhow::Result<()> {
     let this = std::env::current_exe()?;
     let gateway = this.with_file_name("gateway");
     ensure!(gateway.exists(), "{gateway:?} is missing: cargo build --release --example gateway");
-    let mut servers = [Command::new(gateway), Command::new(this)];
-    servers[0].args(["--listen", "127.0.0.1:0"]);
-    servers[1].arg("--be-their-relay");
+    let command = |program, flag| {
+        let mut command = Command::new(program);
+        command.arg(flag);
+        command
+    };
+    let (rival, rival_name) = match &args.baseline {
+        Some(baseline) => (command(baseline, "--listen=127.0.0.1:0"), "baseline"),
+        None => (command(&this, "--be-their-relay"), "nostr-relay-builder"),
+    };
+    let mut servers = [command(&gateway, "--listen=127.0.0.1:0"), rival];
 
     let note = |n| format!(r#"["EVENT",{}]"#, common::sized_note(n, EVENT_BYTES).as_json());
     let messages: Vec<_> = (0..PROBES as u64 + u64::from(args.events)).map(note).collect();
@@ -91,7 +102,7 @@ fn main() -> anyhow::Result<()> {
 
     let Args { subscribers, events, rounds, .. } = args;
     println!("{subscribers} subscribers, {events} events of {EVENT_BYTES} bytes, {rounds} rounds");
-    println!("{:38}{:>12}{:>22}", "", "gateway", "nostr-relay-builder");
+    println!("{:38}{:>12}{:>22}", "", "gateway", rival_name);
     for (row, name) in ROWS.iter().enumerate() {
         let median = |rounds: &Vec<[f64; 8]>| quantile(rounds.iter().map(|r| r[row]), 0.5);
         println!("{name:38}{:12.2}{:22.2}", median(&results[0]), median(&results[1]));
