@@ -83,7 +83,8 @@ pub use self::machine::Machine;
 pub use self::seed::Seed;
 pub use self::time::{Instant, Now};
 
-/// The manual's code is compiled and run with the doctests. That of `adapters.md` needs the adapters.
+/// The manual's code is compiled and run with the doctests. That of `adapters.md` needs the adapters,
+/// and `tests/outside` runs the README's.
 #[cfg(all(doctest, feature = "sim", feature = "arbitrary"))]
 mod manual {
     macro_rules! pages {
@@ -94,7 +95,6 @@ mod manual {
         joining: "../docs/joining.md",
     }
     pages! {
-        readme: "../README.md",
         architecture: "../docs/architecture.md",
         compact_dialect: "../docs/compact-dialect.md",
         debugging: "../docs/debugging.md",
