@@ -17,7 +17,6 @@ use arbitrary::{Arbitrary, Result, Unstructured};
 use bytes::Bytes;
 
 use crate::error::Excerpt;
-use crate::event::VerifiedEvent;
 use crate::id::{LinkId, PeerId, RequestId, SourceId};
 
 macro_rules! small_ids {
@@ -32,14 +31,6 @@ macro_rules! small_ids {
 }
 
 small_ids!(PeerId <= 3, LinkId <= 3, SourceId <= 3, RequestId <= 3);
-
-/// One of about twenty that match the same filters and replace, delete or outlive each other. Most
-/// are dated within ten seconds after Unix time 1,790,000,000, so start the clock there.
-impl Arbitrary<'_> for VerifiedEvent {
-    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
-        u.choose(universe::events()).cloned()
-    }
-}
 
 /// Up to `most` values.
 fn list<'a, T>(

@@ -6,7 +6,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
-use arbitrary::{Result, Unstructured};
+use arbitrary::{Arbitrary, Result, Unstructured};
 use nostr::event::{EventId, Tag};
 use nostr::filter::{Filter, SingleLetterTag};
 use nostr::key::SecretKey;
@@ -120,4 +120,12 @@ fn set<'a, T: Ord>(
     draw: impl FnMut(&mut Unstructured<'a>) -> Result<T>,
 ) -> Result<BTreeSet<T>> {
     Ok(list(u, 4, draw)?.into_iter().collect())
+}
+
+/// One of about twenty that match the same filters and replace, delete or outlive each other. Most
+/// are dated within ten seconds after Unix time 1,790,000,000, so start the clock there.
+impl Arbitrary<'_> for VerifiedEvent {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        u.choose(events()).cloned()
+    }
 }

@@ -1,4 +1,4 @@
-//! The canonical form of an event, and the checks that turn it into a [`VerifiedEvent`].
+//! The canonical form of an event, and the checks of its ID and its signature.
 
 use alloc::boxed::Box;
 use alloc::string::String;
@@ -10,7 +10,7 @@ use secp256k1::{Secp256k1, VerifyOnly, XOnlyPublicKey, schnorr};
 use sha2::{Digest, Sha256};
 
 use super::tags::{self, TagRef};
-use super::{EventError, Field, VerifiedEvent};
+use super::{EventError, Field};
 use crate::json::{self, WriteJson};
 
 /// The fixed-size fields.
@@ -138,13 +138,6 @@ impl UnverifiedEvent {
 
     pub(super) fn signature(&self) -> [u8; 64] {
         json::decode_hex(&self.field(Field::Sig).as_bytes()[1..129]).expect("we wrote this hex")
-    }
-
-    /// Checks the ID and then the signature.
-    pub(crate) fn verify(self) -> Result<VerifiedEvent, EventError> {
-        self.check_id()?;
-        self.check_signature()?;
-        Ok(VerifiedEvent::checked(self))
     }
 
     pub(crate) fn check_id(&self) -> Result<(), EventError> {

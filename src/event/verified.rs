@@ -34,6 +34,15 @@ struct Shared {
     is_protected: bool,
 }
 
+impl UnverifiedEvent {
+    /// Checks the ID and then the signature.
+    pub(crate) fn verify(self) -> Result<VerifiedEvent, EventError> {
+        self.check_id()?;
+        self.check_signature()?;
+        Ok(VerifiedEvent::checked(self))
+    }
+}
+
 impl VerifiedEvent {
     /// Parses and verifies an event.
     ///

@@ -7,10 +7,8 @@ use nostr::filter::Filter;
 
 use smallvec::SmallVec;
 
-use super::Probe;
 use super::audience::Audience;
 use super::search::Search;
-use crate::event::VerifiedEvent;
 use crate::json;
 
 /// A [`Filter`] as sorted arrays, which match an event's canonical bytes without decoding them.
@@ -72,11 +70,6 @@ impl CompiledFilter {
     #[must_use]
     pub fn without_search(self) -> Self {
         Self { search: None, ..self }
-    }
-
-    /// Whether the event meets every condition.
-    pub fn matches(&self, event: &VerifiedEvent) -> bool {
-        Probe::new(event).matches(self)
     }
 
     /// Whether an empty list or an empty span of time rules out every event.

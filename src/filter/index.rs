@@ -3,6 +3,7 @@
 use alloc::collections::BTreeSet;
 use core::num::NonZeroU32;
 
+use super::probe::Anchor;
 use super::{CompiledFilter, Probe};
 use crate::seed::Salt;
 
@@ -26,15 +27,6 @@ pub(super) struct Slot {
     pub(super) subscription: u32,
     /// Counted from 1. `None` if the anchor is all that the filter asks, so a hit is a match.
     pub(super) filter: Option<NonZeroU32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Anchor {
-    Nothing,
-    Ids,
-    Authors,
-    Kinds,
-    Tag(u8),
 }
 
 impl Anchor {

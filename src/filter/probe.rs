@@ -6,8 +6,24 @@ use core::cell::OnceCell;
 use smallvec::SmallVec;
 
 use super::compiled::{CompiledFilter, TagCondition};
-use super::index::Anchor;
 use crate::event::VerifiedEvent;
+
+impl CompiledFilter {
+    /// Whether the event meets every condition.
+    pub fn matches(&self, event: &VerifiedEvent) -> bool {
+        Probe::new(event).matches(self)
+    }
+}
+
+/// The condition of a filter under which an index has found it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Anchor {
+    Nothing,
+    Ids,
+    Authors,
+    Kinds,
+    Tag(u8),
+}
 
 /// An event, with its tags and content prepared on first use. A large event is then read once,
 /// however many filters it meets.

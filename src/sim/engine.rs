@@ -13,12 +13,12 @@ use rand_chacha::ChaCha8Rng;
 
 use super::agenda::{Agenda, Happening};
 use super::links::Connections;
-
+use super::node::Build;
 use super::plan::Plan;
 use super::preverified::Preverified;
 use super::tally::Tally;
 use super::workload::EPOCH;
-use super::{Attack, Build, Effect, Error, Failure, Gauge, Node, Report, Scenario, Violation};
+use super::{Attack, Effect, Error, Failure, Gauge, Node, Report, Scenario, Violation};
 use crate::error::Excerpt;
 use crate::id::{LinkId, RequestId};
 use crate::mesh::{Input, Snapshot};

@@ -6,8 +6,9 @@ use core::time::Duration;
 use rand::RngExt;
 
 use super::agenda::Happening;
+use super::attack::portion;
 use super::engine::Engine;
-use super::scenario::{MAX_TIME, portion};
+use super::workload::MAX_TIME;
 use super::{Error, Partition, Setup};
 use crate::id::PeerId;
 use crate::mesh::{Config, Input, LinkPolicy};

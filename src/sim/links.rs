@@ -4,7 +4,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use super::Links;
-use super::topology::{Edge, Graph};
+use super::graph::{Edge, Graph};
 use crate::id::LinkId;
 use crate::time::Instant;
 

@@ -1,11 +1,9 @@
 //! The driver that makes a [`Mesh`] a [`Node`].
 
 use alloc::collections::VecDeque;
-use alloc::rc::Rc;
-use alloc::string::String;
 use alloc::vec::Vec;
-use core::cell::RefCell;
 
+use super::node::Journal;
 use super::preverified::{self, Preverified};
 use super::{Effect, Gauge, Node, Setup};
 use crate::error::{ConfigError, Excerpt};
@@ -16,9 +14,6 @@ use crate::mesh::{Action, Input, Mesh, Offence, PublishError, Snapshot};
 use crate::seed::Seed;
 use crate::time::{Instant, Now};
 use crate::trace;
-
-/// Where a traced node writes. It outlives the node, and so holds the input that made it panic.
-pub(super) type Journal = Rc<RefCell<String>>;
 
 #[derive(Debug)]
 pub(super) struct MeshNode {

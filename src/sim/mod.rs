@@ -23,10 +23,12 @@
 //! your own behaviour by implementing [`Node`].
 
 mod agenda;
+mod attack;
 mod catalogue;
 mod engine;
 mod error;
 mod faults;
+mod graph;
 mod hostile;
 #[cfg(feature = "link")]
 pub mod joining;
@@ -38,6 +40,7 @@ mod preverified;
 mod records;
 mod report;
 mod scenario;
+mod stock;
 mod tally;
 mod topology;
 mod workload;
@@ -46,10 +49,10 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use core::fmt;
 
+pub use self::attack::{Attack, Hostile};
 use self::engine::Engine;
 pub use self::error::{Error, Failure, Violation};
-pub use self::hostile::{Attack, Hostile};
-use self::mesh_node::Journal;
+use self::node::{Build, Journal};
 pub use self::node::{Effect, Gauge, Node, Setup};
 use self::plan::Plan;
 pub use self::report::Report;
@@ -65,8 +68,6 @@ pub struct Simulation<'a> {
     progress: Box<dyn FnMut(f64) + 'a>,
     trace: Option<(usize, &'a mut String)>,
 }
-
-type Build<'a> = dyn FnMut(Setup) -> Result<Box<dyn Node>, ConfigError> + 'a;
 
 impl<'a> Simulation<'a> {
     /// A run in which every node is what [`Setup::into_node`] makes.

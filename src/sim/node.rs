@@ -1,14 +1,14 @@
 //! What the simulator needs of a node.
 
 use alloc::boxed::Box;
+use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::cell::RefCell;
 
 use bytes::Bytes;
 
 use super::Attack;
-use super::hostile::HostileNode;
-use super::mesh_node::{Journal, MeshNode};
 use super::preverified::Preverified;
 use crate::error::{ConfigError, Excerpt};
 use crate::id::{LinkId, PeerId, RequestId};
@@ -87,17 +87,7 @@ pub struct Setup {
     pub(super) calm_from: Instant,
 }
 
-impl Setup {
-    /// A [`Mesh`](crate::mesh::Mesh), which carries out its attack if it has one.
-    ///
-    /// # Errors
-    ///
-    /// If a setting is out of range. The error names the field.
-    pub fn into_node(self) -> Result<Box<dyn Node>, ConfigError> {
-        let node = MeshNode::new(&self)?;
-        Ok(match self.attack {
-            None | Some(Attack::Custom) => Box::new(node),
-            Some(attack) => Box::new(HostileNode::new(node, attack, &self)),
-        })
-    }
-}
+/// Where a traced node writes. It outlives the node, and so holds the input that made it panic.
+pub(super) type Journal = Rc<RefCell<String>>;
+
+pub(super) type Build<'a> = dyn FnMut(Setup) -> Result<Box<dyn Node>, ConfigError> + 'a;

@@ -10,7 +10,7 @@ use nostr::filter::Filter;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom, index};
 
-use super::topology::Graph;
+use super::graph::Graph;
 use super::workload::Scheduled;
 use super::{Attack, Scenario, Subscriptions};
 use crate::error::ConfigError;

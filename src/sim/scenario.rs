@@ -9,6 +9,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
+use super::workload::MAX_TIME;
 use super::{Hostile, Notes, Topology, Workload};
 use crate::error::ConfigError;
 use crate::mesh::{Config, Dialect};
@@ -163,9 +164,6 @@ impl Default for Restarts {
     }
 }
 
-/// The longest that any one setting may be, so that sums of times cannot overflow.
-pub(super) const MAX_TIME: Duration = Duration::from_secs(365 * 86_400);
-
 impl Scenario {
     /// Each purpose has its own generator, so that adding a fault leaves the graph as it was.
     pub(super) fn rng(&self, purpose: &str) -> ChaCha8Rng {
@@ -217,9 +215,4 @@ impl Scenario {
         self.topology.validate(*nodes, self.degree)?;
         self.workload.validate(*nodes, self.warm_up)
     }
-}
-
-/// A share of a count, to the nearest whole.
-pub(super) fn portion(share: f64, of: usize) -> usize {
-    (share * of as f64).round() as usize
 }

@@ -13,12 +13,13 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
-use super::scenario::MAX_TIME;
 use crate::error::ConfigError;
 use crate::event::{EventError, VerifiedEvent};
 
 /// The Unix time at which every run starts.
 pub(super) const EPOCH: Duration = Duration::from_secs(1_790_000_000);
+/// The longest that any one setting may be, so that sums of times cannot overflow.
+pub(super) const MAX_TIME: Duration = Duration::from_secs(365 * 86_400);
 /// When publishing starts, so that links have had time to exchange subscriptions.
 const LEAD_IN: Duration = Duration::from_secs(1);
 

@@ -1,6 +1,7 @@
 //! Why a trace cannot be written, read or replayed.
 
-use super::Divergence;
+use alloc::string::String;
+
 use super::format::VERSION;
 use crate::error::Excerpt;
 
@@ -54,4 +55,19 @@ impl TraceError {
         let detail = message.rsplit_once(" at line ").map_or(&*message, |(detail, _)| detail);
         Self::Damaged { line, detail: Excerpt::new(detail) }
     }
+}
+
+/// The first point of a step at which its replay differs from its recording.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("step {step} differs: the recording has {recorded}, and the replay has {replayed}")]
+#[non_exhaustive]
+pub struct Divergence {
+    /// The step's [number](super::Step::number).
+    pub step: usize,
+    /// The index of the first action that differs, or `None` if only the next deadline does.
+    pub action: Option<usize>,
+    /// What was recorded there, safe to log.
+    pub recorded: String,
+    /// What the replay gave instead, safe to log.
+    pub replayed: String,
 }

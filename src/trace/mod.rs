@@ -42,8 +42,7 @@ use core::error::Error;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::error::TraceError;
-pub use self::outcome::Divergence;
+pub use self::error::{Divergence, TraceError};
 pub use self::read::{Step, Trace, machine_name};
 pub use self::write::{header, record};
 use crate::machine::Machine;

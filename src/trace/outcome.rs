@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{TraceError, Traceable};
+use super::{Divergence, TraceError, Traceable};
 use crate::error::Excerpt;
 use crate::time::Instant;
 
@@ -67,19 +67,4 @@ fn abridge(value: &mut Value) {
 /// JSON leaves some control and invisible characters as they are, and a terminal would obey them.
 fn printable(action: &Value) -> String {
     action.to_string().chars().map(|c| Excerpt::new(c).to_string()).collect()
-}
-
-/// The first point of a step at which its replay differs from its recording.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("step {step} differs: the recording has {recorded}, and the replay has {replayed}")]
-#[non_exhaustive]
-pub struct Divergence {
-    /// The step's [number](super::Step::number).
-    pub step: usize,
-    /// The index of the first action that differs, or `None` if only the next deadline does.
-    pub action: Option<usize>,
-    /// What was recorded there, safe to log.
-    pub recorded: String,
-    /// What the replay gave instead, safe to log.
-    pub replayed: String,
 }
