@@ -4,14 +4,15 @@ use alloc::string::String;
 use core::time::Duration;
 
 use arbitrary::{Arbitrary, Result, Unstructured};
-use nostr::event::Event;
+use nostr::event::{Event, EventId};
+use nostr::types::Timestamp;
 
 use super::universe::{count, events, filter, filters};
 use super::{excuse, list, one_in, rarely};
 use crate::event::VerifiedEvent;
 use crate::filter::{Decision, EventPolicy, EventRule};
 use crate::router::{
-    AttemptId, Context, FetchOutcome, Input, Policy, PublishOutcome, Query, Role, Route,
+    AttemptId, Context, FetchOutcome, Input, Listing, Policy, PublishOutcome, Query, Role, Route,
     SourceKind, SourceRule,
 };
 
@@ -19,7 +20,7 @@ use crate::router::{
 impl Arbitrary<'_> for Input {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         let (request, attempt) = (u.arbitrary()?, AttemptId(u.int_in_range(1..=16)?));
-        Ok(match u.int_in_range(0..=23)? {
+        Ok(match u.int_in_range(0..=27)? {
             0 => Self::Tick,
             1 | 2 => Self::Query { request, query: u.arbitrary()? },
             3 | 4 => {
@@ -36,6 +37,22 @@ impl Arbitrary<'_> for Input {
             21 if u.arbitrary()? => Self::Lagged { attempt },
             21 => Self::Suspended { attempt, reason: excuse() },
             22 => Self::Failed { attempt, reason: excuse() },
+            23 if u.arbitrary()? => {
+                Self::Vet { request, events: list(u, 2, Arbitrary::arbitrary)? }
+            }
+            23 => Self::List { request, listing: Listing::new(filter(u)?, count(u)?) },
+            24 | 25 => Self::Vetted { attempt, obsolete: list(u, 2, |u| Ok(item(u)?.1))? },
+            26 => match u.int_in_range(0..=3)? {
+                0 => {
+                    Self::Listed { attempt, items: list(u, 3, item)?, is_complete: u.arbitrary()? }
+                }
+                1 => Self::Hidden { attempt, events: list(u, 3, Arbitrary::arbitrary)? },
+                2 => Self::Missed { source: u.arbitrary()?, event: u.arbitrary()? },
+                _ => {
+                    let (event, targets) = (u.arbitrary()?, list(u, 2, Arbitrary::arbitrary)?);
+                    Self::PublishTo { request, event, origin: u.arbitrary()?, targets }
+                }
+            },
             _ if u.arbitrary()? => Self::SetRoutes(list(u, 3, Route::arbitrary)?),
             _ => Self::SetPolicy(u.arbitrary()?),
         })
@@ -135,6 +152,10 @@ fn unverified(u: &mut Unstructured<'_>) -> Result<Event> {
         _ => {}
     }
     Ok(event)
+}
+
+fn item(u: &mut Unstructured<'_>) -> Result<(Timestamp, EventId)> {
+    u.choose(events()).map(|event| (event.created_at(), event.id()))
 }
 
 pub(super) fn priority(u: &mut Unstructured<'_>) -> Result<i32> {

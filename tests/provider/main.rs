@@ -6,6 +6,7 @@ mod common;
 #[path = "../store/naive.rs"]
 mod naive;
 
+mod admission;
 mod bad_input;
 mod gateway;
 mod modes;

@@ -9,6 +9,7 @@ mod naive;
 mod cursor;
 mod harness;
 mod live;
+mod lookups;
 mod model;
 mod publish;
 mod query;

@@ -59,7 +59,8 @@ impl Model for Providing {
             config.store = u.ratio(3, 4)?.then_some(store);
             config.mesh = u.ratio(3, 4)?.then_some(Account::config(u)?);
             let kind = *u.choose(&[SourceKind::LocalIndex, SourceKind::Peer])?;
-            config.router.routes.push(Route::new(OWN_SOURCE, kind));
+            let capability = *u.choose(&["other", Route::VET])?;
+            config.router.routes.push(Route::new(OWN_SOURCE, kind).with_capability(capability));
         }
         config.server = u.ratio(3, 4)?.then_some(Serving::config(u)?);
         (config.keep, config.share) = (u.ratio(3, 4)?, u.arbitrary()?);
@@ -158,7 +159,8 @@ impl Providing {
             }
             Action::Source(action) => {
                 let (attempt, source, role) = match *action {
-                    router::Action::Fetch { attempt, source, .. } => (attempt, source, Role::Query),
+                    router::Action::Fetch { attempt, source, .. }
+                    | router::Action::Vet { attempt, source, .. } => (attempt, source, Role::Query),
                     router::Action::Subscribe { attempt, source, .. } => {
                         (attempt, source, Role::Live)
                     }

@@ -27,6 +27,7 @@ enum Request {
     Query(Query),
     Live { query: Query, awaits_history: bool, delivered: BTreeSet<EventId> },
     Publish,
+    Lookup,
 }
 
 impl Model for Routing {
@@ -38,6 +39,10 @@ impl Model for Routing {
         let route = |source| Route::new(SourceId(source), SourceKind::Relay);
         config.routes =
             vec![route(0), route(1).with_dataset("shared"), route(2).with_dataset("shared")];
+        if u.arbitrary()? {
+            let index = Route::new(SourceId(0), SourceKind::LocalIndex).with_capability(Route::VET);
+            config.routes[0] = index.with_capability(*u.choose(&[Route::LIST, "other"])?);
+        }
         (config.max_requests, config.max_publishes, config.max_filters) = (3, 1, 2);
         (config.max_fetch_events, config.max_fetch_bytes) = (*u.choose(&[30, 3])?, 4_000);
         (config.max_remembered_events, config.max_held_events) = (*u.choose(&[30, 2])?, 3);
@@ -61,7 +66,7 @@ impl Model for Routing {
         let state = router.retained_state();
         let waits = |r: &&Request| matches!(r, Request::Live { awaits_history: true, .. });
         let places = self.requests.len() + self.requests.values().filter(waits).count();
-        assert_eq!(state.queries + state.subscriptions + state.publishes, places);
+        assert_eq!(state.queries + state.subscriptions + state.publishes + state.lookups, places);
     }
 
     fn finish(rig: &mut Rig<Self>) {
@@ -82,13 +87,16 @@ pub fn aim(
     mut input: Input,
 ) -> Result<Input> {
     let (attempt, role) = match &mut input {
-        Input::Fetched { attempt, .. } => (attempt, Some(Role::Query)),
+        Input::Fetched { attempt, .. }
+        | Input::Vetted { attempt, .. }
+        | Input::Listed { attempt, .. } => (attempt, Some(Role::Query)),
         Input::Published { attempt, .. } => (attempt, Some(Role::Publish)),
         Input::Subscribed { attempt }
         | Input::Lagged { attempt }
         | Input::Suspended { attempt, .. } => (attempt, Some(Role::Live)),
         Input::Events { attempt, .. }
         | Input::UnverifiedEvents { attempt, .. }
+        | Input::Hidden { attempt, .. }
         | Input::Failed { attempt, .. } => (attempt, None),
         _ => return Ok(input),
     };
@@ -109,7 +117,12 @@ impl Routing {
                 let (query, delivered) = (query.clone(), BTreeSet::new());
                 open(request, Request::Live { query, awaits_history: *with_history, delivered });
             }
-            Input::Publish { request, .. } => open(request, Request::Publish),
+            Input::Publish { request, .. } | Input::PublishTo { request, .. } => {
+                open(request, Request::Publish)
+            }
+            Input::Vet { request, .. } | Input::List { request, .. } => {
+                open(request, Request::Lookup)
+            }
             Input::Cancel { request } => _ = self.requests.remove(request),
             Input::Heard { source, event } => _ = self.supplied.insert((*source, event.id())),
             Input::Events { attempt, events } => self.supply(*attempt, events.iter().cloned()),
@@ -137,9 +150,25 @@ impl Routing {
                 self.open_attempt(router, *attempt, *source, Role::Live);
             }
             Action::Publish { attempt, source, event, .. } => {
-                assert!(matches!(step.input, Input::Publish { event: given, origin, .. }
-                    if given == event && *origin != Some(*source)));
+                let (given, origin) = match step.input {
+                    Input::Publish { event, origin, .. } => (event, origin),
+                    Input::PublishTo { event, origin, targets, .. } if targets.contains(source) => {
+                        (event, origin)
+                    }
+                    _ => panic!("a publish that nobody asked for"),
+                };
+                assert!(given == event && *origin != Some(*source));
                 self.open_attempt(router, *attempt, *source, Role::Publish);
+            }
+            Action::Vet { attempt, source, .. } | Action::List { attempt, source, .. } => {
+                let needed = if let Action::Vet { .. } = action { Route::VET } else { Route::LIST };
+                assert!(
+                    router.config().routes.iter().any(|r| r.source == *source && r.can(needed))
+                );
+                self.open_attempt(router, *attempt, *source, Role::Query);
+            }
+            Action::VetDone { request, .. } | Action::ListDone { request, .. } => {
+                assert!(matches!(self.requests.remove(request), Some(Request::Lookup)));
             }
             Action::Cancel { attempt, source, .. } => {
                 assert!(
