@@ -106,6 +106,7 @@ mod manual {
         performance: "../docs/performance.md",
         provider: "../docs/provider.md",
         relay_links: "../docs/relay-links.md",
+        relay_server: "../docs/relay-server.md",
         replay_guard: "../docs/replay-guard.md",
         routing: "../docs/routing.md",
         simulating: "../docs/simulating.md",

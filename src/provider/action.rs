@@ -126,6 +126,17 @@ pub enum Action {
         /// Its answer.
         outcome: PublishOutcome,
     },
+    /// For the log: a source that Nostr clients' subscriptions use has gone down, come back or lost
+    /// events. The clients have been told.
+    #[non_exhaustive]
+    Upstream {
+        /// The source.
+        source: SourceId,
+        /// Its state now.
+        status: DeliveryStatus,
+        /// Why it is down, if it is.
+        reason: Option<Excerpt>,
+    },
     /// An input had no effect. That is a mistake in the driver.
     #[non_exhaustive]
     Ignored {

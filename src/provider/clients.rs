@@ -3,6 +3,9 @@
 //! The server matches live events against its own index, so an event costs the router nothing for
 //! each subscriber. A `REQ` is subscribed at the router only where a source needs its filters.
 
+mod billing;
+mod upstreams;
+
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::fmt::Display;
@@ -10,17 +13,23 @@ use core::fmt::Display;
 use nostr::event::EventId;
 use nostr::filter::Filter;
 
+use self::billing::{COST_PER_REMOTE_ASK, COST_PER_REMOTE_EVENT, Workers};
+use self::upstreams::{Upstreams, gap_notice, status_notice};
 use super::admission::Unfit;
-use super::config::MESH;
+use super::config::{MESH, STORE};
 use super::requests::{Asker, Requests};
 use super::step::{Message, Step};
 use super::{Action, Config, IgnoreReason};
-use crate::error::ConfigError;
+use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
+use crate::filter::Audience;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::relay::server::{self, Input, Server};
-use crate::router::{self, FetchOutcome, PublishOutcome, PublishReport, Query, QueryReport, Role};
+use crate::router::{
+    self, AttemptId, DeliveryStatus, FetchOutcome, Found, Listing, PublishOutcome, PublishReport,
+    Query, QueryReport, Role, Router,
+};
 use crate::seed::Seed;
 use crate::time::Instant;
 use crate::wire::nip01::{Hint, Prefix, Reason};
@@ -29,8 +38,12 @@ use crate::wire::nip01::{Hint, Prefix, Reason};
 pub(super) struct Clients {
     server: Server,
     requests: Requests<Purpose>,
-    /// What each `REQ` has opened at the router, if anything.
+    /// What each `REQ` or sync has opened at the router, if anything.
     served: BTreeMap<RequestId, Vec<RequestId>>,
+    workers: Workers,
+    upstreams: Upstreams,
+    /// What may leave this node.
+    public: Audience,
     mesh_hears_all: bool,
     /// What the mesh can carry.
     max_event_bytes: usize,
@@ -42,7 +55,9 @@ enum Purpose {
     /// A `REQ`'s stored events, with the lowest of its limits.
     Query { token: RequestId, limit: usize },
     /// A `REQ` at one source that has to be told the filters.
-    Feed { token: RequestId },
+    Feed { token: RequestId, is_down: bool },
+    /// A sync's dates and IDs.
+    List { token: RequestId },
     /// An event at the gate.
     Admit { token: RequestId },
     /// An event on its way to the local indexes.
@@ -63,6 +78,9 @@ impl Clients {
             server: Server::new(own, seed)?,
             requests: Requests::new(Asker::Clients),
             served: BTreeMap::new(),
+            workers: Workers::default(),
+            upstreams: Upstreams::default(),
+            public: config.public(),
             mesh_hears_all: config.mesh_hears_all(),
             max_event_bytes: config.mesh.as_ref().map_or(usize::MAX, |mesh| mesh.max_event_bytes),
         })
@@ -80,9 +98,11 @@ impl Clients {
         self.server.retained_state()
     }
 
-    pub(super) fn check_invariants(&self) {
+    pub(super) fn check_invariants(&self, router: &Router) {
         self.server.check_invariants();
-        assert!(self.served.len() <= self.retained_state().subscriptions);
+        self.workers.check_invariants(router);
+        let state = self.retained_state();
+        assert!(self.served.len() <= state.subscriptions + state.syncs);
     }
 
     pub(super) fn tick(&mut self, step: &mut Step<'_>) {
@@ -112,13 +132,24 @@ impl Clients {
             server::Action::Subscribed { request, filters, .. } => {
                 self.open_feeds(step, request, &filters);
             }
-            server::Action::Query { request: token, filters, .. } => {
+            server::Action::Query { request: token, filters, audience } => {
                 let limit = filters.iter().filter_map(|filter| filter.limit).min();
                 let request =
                     self.serve(token, Purpose::Query { token, limit: limit.unwrap_or(usize::MAX) });
-                step.request(router::Input::Query { request, query: Query::new(filters) });
+                let query = Query::new(filters).with_audience(audience);
+                step.request(router::Input::Query { request, query });
             }
-            server::Action::Unsubscribed { request } => {
+            server::Action::List { request: token, .. }
+                if step.local_indexes().next().is_none() =>
+            {
+                self.refuse_req(step, token, "blocked: this relay stores nothing to sync with");
+            }
+            server::Action::List { request: token, filter, audience, max_items } => {
+                let request = self.serve(token, Purpose::List { token });
+                let listing = Listing::new(*filter, max_items).with_audience(audience);
+                step.request(router::Input::List { request, listing });
+            }
+            server::Action::Unsubscribed { request } | server::Action::CancelList { request } => {
                 for request in self.served.remove(&request).unwrap_or_default() {
                     self.requests.cancel(step, request);
                 }
@@ -166,6 +197,20 @@ impl Clients {
                     self.answer(step, token, limit, report);
                 }
             }
+            A::ListDone { items, is_complete, .. } => {
+                if let Some(Purpose::List { token }) = self.requests.remove(id) {
+                    self.served.remove(&token);
+                    self.tell(step, Input::Listed { request: token, items, is_complete });
+                }
+            }
+            A::Status { source, status, reason, .. } => {
+                self.on_status(step, id, source, status, reason);
+            }
+            A::Gap { since, .. } => {
+                if let Some(&Purpose::Feed { token, .. }) = self.requests.get(id) {
+                    self.tell(step, Input::Notice { request: token, text: gap_notice(since) });
+                }
+            }
             A::PublishProgress { source, outcome, .. } => {
                 self.on_progress(step, id, source, outcome)
             }
@@ -179,7 +224,11 @@ impl Clients {
                 _ => {}
             },
             A::Refused { reason, .. } => match self.requests.remove(id) {
-                Some(Purpose::Query { token, .. } | Purpose::Feed { token }) => {
+                Some(
+                    Purpose::Query { token, .. }
+                    | Purpose::Feed { token, .. }
+                    | Purpose::List { token },
+                ) => {
                     self.refuse_req(step, token, reason);
                 }
                 Some(Purpose::Store { token, .. } | Purpose::Offer { token, .. }) => {
@@ -192,11 +241,88 @@ impl Clients {
         }
     }
 
+    /// The router is asking a source for something, perhaps on a client's behalf.
+    pub(super) fn on_ask(&mut self, step: &mut Step<'_>, source: SourceId, ask: &router::Action) {
+        use router::Action as A;
+        match *ask {
+            A::Fetch { attempt, .. } | A::Subscribe { attempt, .. } if !step.is_local(source) => {
+                self.charge(step, attempt, COST_PER_REMOTE_ASK);
+            }
+            A::Fetch { attempt, .. } | A::List { attempt, .. } if source != STORE => {
+                if let Some(token) = self.asker(step, attempt) {
+                    let working = self.workers.start(attempt, token);
+                    self.tell(step, working);
+                }
+            }
+            A::Cancel { attempt, .. } => self.on_ended(step, attempt),
+            _ => {}
+        }
+    }
+
+    /// A source is answering an attempt. Live events are not charged, since no client decides how
+    /// many there are.
+    pub(super) fn on_answer(&mut self, step: &mut Step<'_>, answer: &router::Input) {
+        let router::Input::Events { attempt, events } = answer else { return };
+        let is_remote = |source| source != MESH && !step.is_local(source);
+        if step.router.source_of(*attempt).is_some_and(is_remote)
+            && let Some(Purpose::Query { .. }) = self.purpose(step, *attempt)
+        {
+            self.charge(step, *attempt, COST_PER_REMOTE_EVENT * events.len());
+        }
+    }
+
+    pub(super) fn on_ended(&mut self, step: &mut Step<'_>, attempt: AttemptId) {
+        if let Some(worked) = self.workers.end(attempt) {
+            self.tell(step, worked);
+        }
+    }
+
+    pub(super) fn charge(&mut self, step: &mut Step<'_>, attempt: AttemptId, work: usize) {
+        if let Some(request) = self.asker(step, attempt) {
+            self.tell(step, Input::Charge { request, work });
+        }
+    }
+
+    fn purpose(&self, step: &Step<'_>, attempt: AttemptId) -> Option<&Purpose> {
+        self.requests.get(step.router.request_of(attempt)?)
+    }
+
+    /// The token of the `REQ` or the sync that an attempt is for.
+    fn asker(&self, step: &Step<'_>, attempt: AttemptId) -> Option<RequestId> {
+        match *self.purpose(step, attempt)? {
+            Purpose::Query { token, .. }
+            | Purpose::Feed { token, .. }
+            | Purpose::List { token } => Some(token),
+            _ => None,
+        }
+    }
+
+    fn on_status(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        source: SourceId,
+        status: DeliveryStatus,
+        reason: Option<Excerpt>,
+    ) {
+        let Some(Purpose::Feed { token, is_down }) = self.requests.get_mut(id) else { return };
+        if status == DeliveryStatus::Unreported {
+            return;
+        }
+        let (request, is_closed) = (*token, status == DeliveryStatus::Closed);
+        if core::mem::replace(is_down, is_closed) != is_closed {
+            self.tell(step, Input::Notice { request, text: status_notice(is_closed) });
+        }
+        if let Some(news) = self.upstreams.note(source, status, reason) {
+            step.emit(news);
+        }
+    }
+
     fn tell(&mut self, step: &mut Step<'_>, input: Input) {
         step.drive(&mut self.server, input, Message::Server);
     }
 
-    /// Opens a request that ends with a `REQ`.
+    /// Opens a request that ends with a `REQ` or a sync.
     fn serve(&mut self, token: RequestId, purpose: Purpose) -> RequestId {
         let request = self.requests.open(purpose);
         self.served.entry(token).or_default().push(request);
@@ -209,7 +335,7 @@ impl Clients {
                 continue;
             }
             let query = Query::new(filters.iter().cloned()).with_source(route.source);
-            let request = self.serve(token, Purpose::Feed { token });
+            let request = self.serve(token, Purpose::Feed { token, is_down: false });
             step.request(router::Input::Subscribe { request, query, with_history: false });
         }
     }
@@ -224,7 +350,11 @@ impl Clients {
             return self.refuse_req(step, token, "error: the stored events cannot be read");
         }
         let hint = (report.is_complete() && report.events.len() < limit).then_some(Hint::Finish);
-        let events = report.events.into_iter().map(|found| found.event).collect();
+        // A protected event is served only by the relay that its author gave it to.
+        let is_ours = |found: &Found| {
+            !found.event.is_protected() || found.provenance.iter().any(|p| step.is_local(p.source))
+        };
+        let events = report.events.into_iter().filter(is_ours).map(|found| found.event).collect();
         self.tell(step, Input::Stored { request: token, events, hint });
     }
 
@@ -252,7 +382,9 @@ impl Clients {
             Some(index) => return self.send_ok(step, token, Some(&index.outcome)),
         };
         let request = self.requests.open(purpose);
-        let targets = step.remote_routes().map(|route| route.source).collect();
+        let may_leave = !event.is_protected() && self.public.may_see(&event);
+        let remote = step.remote_routes().map(|route| route.source);
+        let targets = if may_leave { remote.collect() } else { Vec::new() };
         step.request(router::Input::PublishTo { request, event, origin: None, targets });
     }
 

@@ -7,6 +7,7 @@ use nostr::filter::Filter;
 
 use super::Mode;
 use crate::error::ConfigError;
+use crate::filter::Audience;
 use crate::id::SourceId;
 use crate::relay::{client, server};
 use crate::router::{Route, SourceKind};
@@ -81,6 +82,11 @@ impl Config {
             (None, None) if has_index => store::Config::default().future_tolerance,
             (None, None) => Duration::MAX,
         }
+    }
+
+    /// Sees all that may leave this node, which is all but the server's private kinds.
+    pub(super) fn public(&self) -> Audience {
+        self.server.as_ref().map(server::Config::anonymous).unwrap_or_default()
     }
 
     /// Whether the mesh's standing subscription covers everything, so that no other need add to it.

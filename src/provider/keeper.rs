@@ -10,6 +10,7 @@ use super::requests::{Asker, Requests};
 use super::step::{Message, Step};
 use crate::bounded::QueueMap;
 use crate::event::VerifiedEvent;
+use crate::filter::Audience;
 use crate::id::{RequestId, SourceId};
 use crate::relay::may_forward;
 use crate::router;
@@ -23,6 +24,9 @@ const MAX_KEEPING: usize = 1_024;
 pub(super) struct Keeper {
     keeps: bool,
     shares: bool,
+    public: Audience,
+    /// Whether the server serves protected events, which must then have come from their authors.
+    hosts_protected: bool,
     /// The latest events, since many subscriptions can bring the same one.
     taken_in: QueueMap<EventId, ()>,
     writes: Requests<EventId>,
@@ -33,6 +37,8 @@ impl Keeper {
         Self {
             keeps: config.keep,
             shares: config.share,
+            public: config.public(),
+            hosts_protected: config.server.as_ref().is_some_and(|server| server.auth_url.is_some()),
             taken_in: QueueMap::new(seed.salt("taken in")),
             writes: Requests::new(Asker::Keeper),
         }
@@ -55,7 +61,7 @@ impl Keeper {
     }
 
     pub(super) fn take_in(&mut self, step: &mut Step<'_>, source: SourceId, event: VerifiedEvent) {
-        if self.taken_in.contains(&event.id()) {
+        if self.taken_in.contains(&event.id()) || self.hosts_protected && event.is_protected() {
             return;
         }
         self.taken_in.push_within(MAX_TAKEN_IN, event.id(), ());
@@ -64,7 +70,7 @@ impl Keeper {
         if self.keeps {
             targets.extend(step.local_indexes());
         }
-        if self.shares && source != MESH && may_forward(&event) {
+        if self.shares && source != MESH && may_forward(&event) && self.public.may_see(&event) {
             targets.push(MESH);
         }
         if !targets.is_empty() {

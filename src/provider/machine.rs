@@ -136,7 +136,7 @@ impl Provider {
         self.store().into_iter().for_each(EventStore::check_invariants);
         peers.iter().for_each(Peers::check_invariants);
         relays.iter().for_each(Relays::check_invariants);
-        clients.iter().for_each(Clients::check_invariants);
+        clients.iter().for_each(|clients| clients.check_invariants(&self.router));
 
         let tickets: BTreeSet<_> = gate.tickets().collect();
         assert!(self.parts.requests().all(|id| self.router.is_open(id) || tickets.contains(&id)));
@@ -163,7 +163,10 @@ impl Provider {
             }
             match messages.pop_front() {
                 Some(Message::Request(input)) => {
+                    let attempt = input.attempt();
                     router.handle_input_into(now, input, &mut routed);
+                    let ended = attempt.filter(|&attempt| router.source_of(attempt).is_none());
+                    messages.extend(ended.map(Message::Ended));
                     messages.extend(routed.drain(..).map(Message::Router));
                 }
                 Some(other) => parts.carry(&mut Step::new(now, router, out, &mut messages), other),
@@ -227,7 +230,16 @@ impl Parts {
         let Self { gate, keeper, memory, peers, relays, clients, .. } = self;
         match message {
             Message::Request(_) => unreachable!("`run` gives it to the router"),
-            Message::Answer(answer) => gate.on_answer(step, &known(memory, peers), answer),
+            Message::Answer(answer) => {
+                clients.iter_mut().for_each(|clients| clients.on_answer(step, &answer));
+                gate.on_answer(step, &known(memory, peers), answer);
+            }
+            Message::Cost { attempt, work } => {
+                clients.iter_mut().for_each(|clients| clients.charge(step, attempt, work));
+            }
+            Message::Ended(attempt) => {
+                clients.iter_mut().for_each(|clients| clients.on_ended(step, attempt));
+            }
             Message::Heard { source, event, arrival } => {
                 gate.take(step, &known(memory, peers), Item::Heard { source, event, arrival });
             }
@@ -258,6 +270,7 @@ impl Parts {
     }
 
     fn ask(&mut self, step: &mut Step<'_>, source: SourceId, ask: router::Action) {
+        self.clients.iter_mut().for_each(|clients| clients.on_ask(step, source, &ask));
         let relays = self.relays.as_mut().filter(|relays| relays.has(source));
         match (ask, source, relays) {
             (router::Action::Subscribe { attempt, .. }, ..) if step.is_local(source) => {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use nostr::types::Timestamp;
 
-use super::step::Step;
+use super::step::{Message, Step};
 use crate::error::{ConfigError, Excerpt};
 use crate::router::{self, FetchOutcome, Input, Listing, PublishOutcome};
 use crate::seed::Seed;
@@ -42,8 +42,9 @@ impl Memory {
             }
             router::Action::List { attempt, listing, .. } => {
                 let Listing { filter, audience, max_items } = listing;
-                let Listed { items, is_complete, .. } =
+                let Listed { items, is_complete, work } =
                     self.store.list(now, &filter, &audience, max_items);
+                step.send(Message::Cost { attempt, work });
                 step.answer(Input::Listed { attempt, items, is_complete });
             }
             router::Action::Publish { attempt, event, .. } => {

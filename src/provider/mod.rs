@@ -69,6 +69,7 @@ mod config;
 mod external;
 mod gate;
 mod held;
+mod information;
 mod input;
 mod keeper;
 mod machine;

@@ -25,6 +25,7 @@ use super::{Action, Config, IgnoreReason, RetainedState};
 use crate::bounded::Timers;
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
+use crate::filter::Audience;
 use crate::id::{LinkId, RequestId};
 use crate::machine::Machine;
 use crate::mesh::{self, Admission, GapCause, Input, Mesh, PublishError, Verdict};
@@ -41,6 +42,8 @@ pub(super) struct Peers {
     mirror: Mirror,
     sharing: Option<Sharing>,
     hears_all: bool,
+    /// What peers may have.
+    public: Audience,
     /// Whether signatures are checked here, and not by the embedder.
     verifies: bool,
     window: Duration,
@@ -75,7 +78,8 @@ impl Peers {
         Ok(Self {
             mesh: Mesh::new(own.clone(), seed)?,
             mirror: Mirror::new(&own, config.future_tolerance(), seed.derive("mirror"))?,
-            sharing: config.share.then(|| Sharing::new(seed)),
+            sharing: config.share.then(|| Sharing::new(config.public(), seed)),
+            public: config.public(),
             hears_all: config.mesh_hears_all(),
             verifies: admission == Admission::Inline,
             window: config.mesh_window,
@@ -186,7 +190,13 @@ impl Peers {
         ruling: Result<(), Unfit>,
     ) {
         // The mesh relays whatever it lets in.
-        let may_enter = ruling.is_ok() && may_forward(&event);
+        let is_fit = ruling.is_ok() && may_forward(&event);
+        let may_enter = is_fit && self.public.may_see(&event);
+        if is_fit && !may_enter {
+            // A private event stops here, for its recipient.
+            let (event, arrival) = (event.clone(), Arrival::Admitted);
+            step.send(Message::Heard { source: MESH, event, arrival });
+        }
         match self.tickets.remove(ticket) {
             // Without a verdict the mesh reports a gap, and may fetch the event again.
             Some(Candidate::Verdict(_)) if ruling == Err(Unfit::Unchecked) => {}
@@ -237,6 +247,10 @@ impl Peers {
                 } else {
                     self.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });
                 }
+            }
+            router::Action::Publish { attempt, event, .. } if !self.public.may_see(&event) => {
+                let outcome = PublishOutcome::Refused(Excerpt::new("blocked: the kind is private"));
+                step.answer(router::Input::Published { attempt, outcome });
             }
             router::Action::Publish { attempt, event, .. } => {
                 self.backlog.insert(attempt, event);

@@ -49,6 +49,13 @@ pub(super) enum Message {
     },
     /// An event for the subscriptions of Nostr clients.
     Live(VerifiedEvent),
+    /// What an attempt has cost a store in memory. It comes before the answer.
+    Cost {
+        attempt: AttemptId,
+        work: usize,
+    },
+    /// The router has had a source's last word on an attempt.
+    Ended(AttemptId),
 
     Router(router::Action),
     Mesh(mesh::Action),
@@ -114,6 +121,7 @@ impl<'a> Step<'a> {
         outcome: FetchOutcome,
     ) {
         let outcome = if found.is_complete { outcome } else { FetchOutcome::CutShort };
+        self.send(Message::Cost { attempt, work: found.work });
         self.answer(router::Input::Events { attempt, events: found.events });
         self.answer(router::Input::Fetched { attempt, outcome });
     }

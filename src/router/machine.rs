@@ -63,6 +63,11 @@ impl Router {
         self.attempts.get(attempt).map(|attempt| attempt.source)
     }
 
+    /// Which request an attempt is part of, while it is open.
+    pub fn request_of(&self, attempt: AttemptId) -> Option<RequestId> {
+        self.attempts.get(attempt).map(|attempt| attempt.request)
+    }
+
     /// Whether the routes and the policy let a request with no [`Context`] use a source in a role.
     pub fn uses(&self, source: SourceId, role: Role) -> bool {
         self.config.allows(source, role, &Context::default())

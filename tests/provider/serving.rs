@@ -1,5 +1,9 @@
 //! Nostr clients of a provider.
 
+mod private;
+mod sync;
+mod turns;
+
 use nostr_sansio::provider::{Action, Config, Input};
 use nostr_sansio::router::{self, PublishOutcome};
 use nostr_sansio::{Event, Excerpt, VerifiedEvent};
@@ -109,6 +113,63 @@ fn an_upstream_relay_that_is_down_delays_no_ok_and_is_reported() {
     net.wait(10_000);
     let news = net.take(0);
     assert!(matches!(news[..], [Action::NotPassedOn { source, .. }] if source == relay_source(1)));
+}
+
+#[test]
+fn clients_and_the_log_hear_of_a_lost_upstream_once() {
+    let mut net = Net::new([with_relay(relay_config(), 1), relay_config()]);
+    let clients = [net.connect(0), net.connect(0)];
+    for client in clients {
+        net.say(client, json!(["REQ", "s", { "limit": 0 }]));
+    }
+    let expect = |net: &mut Net, notice: &str, expected| {
+        net.wait(60_000);
+        for client in clients {
+            assert_eq!(
+                net.heard(client),
+                [json!(["NOTICE", format!("{notice} (subscription s)")])]
+            );
+        }
+        let news = net.take(0);
+        let [Action::Upstream { source, status, .. }] = news[..] else { panic!("{news:?}") };
+        assert_eq!((source, status), (relay_source(1), expected));
+    };
+    net.cut(1);
+    let lost = "error: an upstream source is unavailable, so events may be missing";
+    expect(&mut net, lost, router::DeliveryStatus::Closed);
+    net.down.clear();
+    expect(&mut net, "an upstream source is available again", router::DeliveryStatus::Active);
+    net.publish(1, &note(1));
+    assert_eq!(net.heard(clients[0]), [delivery(&note(1))]);
+}
+
+#[test]
+fn the_information_document_states_the_limits_that_are_enforced() {
+    let mut config = with_mesh(relay_config());
+    config.store.as_mut().unwrap().max_event_bytes = 1_000;
+    (config.router.max_filters, config.server.as_mut().unwrap().max_event_tags) = (2, 3);
+    let document = json!(config.relay_information().unwrap());
+    assert_eq!(document["supported_nips"], json!([1, 9, 11, 40, 50, 67, 70, 77]));
+    let limit = |name| document["limitation"][name].as_u64().unwrap();
+    let mut net = Net::new([config]);
+    let client = net.connect(0);
+    for over in [0, 1] {
+        let size = |name| (limit(name) + over) as usize;
+        for event in [
+            sized_note(1, size("max_event_bytes")),
+            sized_note(2, size("max_message_length") - 10),
+            event(1, 1, EPOCH, &[], &"x".repeat(size("max_content_length"))),
+            event(1, 1, EPOCH, &vec![&["t"][..]; size("max_event_tags")], ""),
+            event(1, 1, EPOCH + limit("created_at_upper_limit") + over, &[], ""),
+        ] {
+            assert_eq!(net.say(client, publish(&event))[0][2], over == 0, "{event:?}");
+        }
+        let mut req = vec![json!("REQ"), json!("s")];
+        req.extend(vec![json!({ "kinds": [7] }); size("max_filters")]);
+        assert_eq!(net.say(client, req.into())[0][0] == "CLOSED", over == 1);
+        net.say(client, json!(["CLOSE", "s"]));
+    }
+    assert_eq!(Config::default().relay_information(), None);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 
 use crate::bounded::{Budget, QueueMap, Rate};
+use crate::filter::Audience;
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::machine::Machine;
 use crate::mesh::{Action, Input, Mesh};
@@ -34,15 +35,17 @@ pub(super) struct Sharing {
     /// The same requests, by who waits for them.
     lookups: BTreeMap<(PeerId, SubscriptionId), RequestId>,
     links: BTreeMap<LinkId, PeerId>,
+    public: Audience,
 }
 
 impl Sharing {
-    pub(super) fn new(seed: Seed) -> Self {
+    pub(super) fn new(public: Audience, seed: Seed) -> Self {
         Self {
             budgets: QueueMap::new(seed.salt("askers")),
             requests: Requests::new(Asker::Sharing),
             lookups: BTreeMap::new(),
             links: BTreeMap::new(),
+            public,
         }
     }
 
@@ -102,7 +105,7 @@ impl Sharing {
             let request = self.requests.open(asker.clone());
             self.lookups.insert(asker, request);
             let query = Query::new(filters).with_limit(MAX_OFFERED + 1);
-            let query = query.with_sources(step.local_indexes());
+            let query = query.with_sources(step.local_indexes()).with_audience(self.public.clone());
             step.request(router::Input::Query { request, query });
         }
     }
