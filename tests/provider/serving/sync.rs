@@ -1,5 +1,7 @@
 //! NIP-77 from the local indexes.
 
+use std::process::Command;
+
 use nostr_sansio::EventId;
 use nostr_sansio::router::{Route, SourceKind};
 use nostr_sansio::sync::Set;
@@ -8,6 +10,8 @@ use nostr_sansio::{LinkId, SourceId, relay::server};
 
 use super::private::{log_in, message, private};
 use super::*;
+use crate::common::process::{Process, project_root};
+use crate::process::Gateway;
 
 /// From a client that has nothing.
 fn open(filter: Value) -> Value {
@@ -81,4 +85,20 @@ fn a_proxy_does_not_pass_for_an_empty_relay() {
     let client = net.connect(0);
     let refusal = json!(["NEG-ERR", "s", "blocked: this relay stores nothing to sync with"]);
     assert_eq!(net.say(client, open(json!({}))), [refusal]);
+}
+
+#[test]
+#[ignore = "needs node and the packages in tests/js; tests/run runs it"]
+fn nostr_tools_syncs_both_ways_with_a_gateway_and_reads_its_private_kinds() {
+    let directory = tempfile::tempdir().unwrap();
+    for storage in [&[][..], &["--db", directory.path().to_str().unwrap()]] {
+        let gateway = Gateway::start(&[&["--private-kinds", "4,1059"], storage].concat());
+        let script = project_root().join("tests/js/sync.mjs");
+        let client = Process::spawn(Command::new("node").arg(script).arg(gateway.url()));
+        assert_eq!(client.line(), "have 15, need 24");
+        assert_eq!(client.line(), r#"{"have":[],"need":[]}"#);
+        assert!(client.line().starts_with("blocked: "));
+        assert!(client.line().starts_with("auth-required: "));
+        assert_eq!(client.line(), "true");
+    }
 }
