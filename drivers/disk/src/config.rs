@@ -1,0 +1,50 @@
+//! What a disk keeps, and what one request may cost.
+
+use nostr_sansio::store::{self, RetentionPolicy};
+
+/// The settings of a [`Disk`](crate::Disk).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The rules. Its retention policies apply to what is stored already, so opening with tighter
+    /// ones removes events. Default: the store's, with no bound on the number or bytes of events.
+    pub store: store::Config,
+    /// The events in one answer. The newest are sent, and it is cut short. Default: 10,000.
+    pub max_query_events: usize,
+    /// Their summed size, likewise. Default: 16 MiB.
+    pub max_query_bytes: usize,
+    /// The [work](store::Answer::work) after which a query is cut short. Default: 2,000,000.
+    pub max_query_work: usize,
+    /// The summed size of the events that wait to be written. A publish beyond it fails.
+    /// Default: 32 MiB.
+    pub max_queued_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let mut store = store::Config::default();
+        (store.retention, store.deletions) = (vec![up_to(usize::MAX)], up_to(usize::MAX));
+        Self {
+            store,
+            max_query_events: 10_000,
+            max_query_bytes: 16 << 20,
+            max_query_work: 2_000_000,
+            max_queued_bytes: 32 << 20,
+        }
+    }
+}
+
+impl Config {
+    /// Keeps the newest events whose JSON sums to `max_bytes`, and an eighth as much again of
+    /// deletion requests. The index comes on top.
+    #[must_use]
+    pub fn with_max_bytes(mut self, max_bytes: usize) -> Self {
+        self.store.retention = vec![up_to(max_bytes)];
+        self.store.deletions = up_to(max_bytes / 8);
+        self
+    }
+}
+
+fn up_to(max_bytes: usize) -> RetentionPolicy {
+    RetentionPolicy::new([], usize::MAX).with_max_bytes(max_bytes)
+}

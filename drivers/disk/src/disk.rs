@@ -1,0 +1,183 @@
+//! The handle: opening a directory, and passing requests to the threads.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+
+use nostr_sansio::filter::CompiledFilter;
+use nostr_sansio::router::{Action, AttemptId, Input, PublishOutcome, Route, SourceKind};
+use nostr_sansio::store::backend::{Listing, Query, Rules};
+use nostr_sansio::{Excerpt, SourceId, Timestamp, VerifiedEvent};
+
+use crate::config::Config;
+use crate::database::Database;
+use crate::error::{Cause, Error};
+use crate::job::Job;
+use crate::reader::{Message, Reader};
+use crate::retention;
+use crate::shared::Shared;
+use crate::writer::{Publish, Writer};
+
+/// Where `nostr-lmdb` keeps its events.
+const OLD_FILE: &str = "data.mdb";
+
+/// Events in a directory. See the [crate](crate) for an example.
+///
+/// Dropping it commits what is queued, gives up the open queries, and waits for its threads.
+#[derive(Debug)]
+pub struct Disk {
+    shared: Arc<Shared>,
+    reader: Sender<Message>,
+    /// Taken only to close it.
+    writer: Option<Sender<Publish>>,
+    /// How many publishes the writer has been given.
+    published: u64,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Disk {
+    /// Opens the database in a directory, and makes both if need be.
+    ///
+    /// It blocks while it migrates the events of a `nostr-lmdb` database there, or applies changed
+    /// retention policies, and reports on either through `tracing`, at the level `info`.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or the directory cannot be used.
+    pub fn open(directory: impl AsRef<Path>, config: Config) -> Result<Self, Error> {
+        Self::open_with_clock(directory, config, Timestamp::now)
+    }
+
+    /// As [`open`](Self::open), with another clock than the system's.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or the directory cannot be used.
+    pub fn open_with_clock(
+        directory: impl AsRef<Path>,
+        config: Config,
+        clock: impl Fn() -> Timestamp + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let directory = directory.as_ref();
+        let open = || {
+            let database = Database::open(directory)?;
+            let rules = Rules::new(config.store.clone(), database.seed())?;
+            retention::apply(&database, &rules, &config.store)?;
+            let old_file = directory.join(OLD_FILE);
+            if old_file.try_exists()? {
+                #[cfg(feature = "migrate")]
+                crate::migrate::migrate(&old_file, &database, &config.store, clock())?;
+                #[cfg(not(feature = "migrate"))]
+                return Err(Cause::Migration("the feature `migrate` is off".into()));
+            }
+            let (answers, queued_bytes) = (OnceLock::new(), AtomicUsize::new(0));
+            let clock = Box::new(clock);
+            Self::spawn(Shared { config, database, rules, clock, answers, queued_bytes })
+        };
+        open().map_err(|cause| Error { directory: directory.into(), cause })
+    }
+
+    /// The route to a disk. By it, what the disk knows to be deleted or replaced is hidden in the
+    /// answers of every other source.
+    pub fn route(source: SourceId) -> Route {
+        let route = Route::new(source, SourceKind::LocalIndex);
+        route.with_capability(Route::VET).with_capability(Route::LIST)
+    }
+
+    /// Says where the answers go. `answer` is called from any thread, and must not block.
+    ///
+    /// # Panics
+    ///
+    /// If it has been started already.
+    pub fn start(&mut self, answer: impl Fn(Input) + Send + Sync + 'static) {
+        assert!(self.shared.answers.set(Box::new(answer)).is_ok(), "a disk is started once");
+    }
+
+    /// Takes an action of the router's for this source, and returns at once.
+    ///
+    /// A publish is answered once it is synced. A read sees every publish that came before it.
+    ///
+    /// # Panics
+    ///
+    /// If it has not been [started](Self::start).
+    pub fn ask(&mut self, action: Action) {
+        let Shared { config, rules, clock, answers, .. } = &*self.shared;
+        assert!(answers.get().is_some(), "a disk is started before it is asked");
+        match action {
+            Action::Publish { attempt, event, .. } => self.publish(attempt, event),
+            Action::Fetch { attempt, filters, audience, .. } => {
+                let compile = |filter| CompiledFilter::new(filter).for_audience(&audience);
+                let filters: Vec<_> = filters.iter().map(compile).collect();
+                let query = Query::new(rules, clock(), filters.iter().cloned(), None)
+                    .within(config.max_query_events, config.max_query_bytes);
+                self.read(attempt, Job::Fetch { query, filters, has_met_damage: false });
+            }
+            Action::List { attempt, listing: asked, .. } => {
+                let filter = CompiledFilter::new(&asked.filter).for_audience(&asked.audience);
+                let listing = Listing::new(rules, clock(), filter, asked.max_items);
+                self.read(attempt, Job::List { listing, items: Vec::new() });
+            }
+            Action::Vet { attempt, events, .. } => self.read(attempt, Job::Vet(events)),
+            Action::Cancel { attempt, .. } => _ = self.reader.send(Message::Cancel(attempt)),
+            // A provider asks this of no local index: it passes on what is published itself.
+            Action::Subscribe { attempt, .. } => {
+                let reason = Excerpt::new("a database has no live events");
+                self.shared.answer(Input::Failed { attempt, reason });
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether half of [`max_queued_bytes`](Config::max_queued_bytes) wait to be written. A driver
+    /// that then stops reading until the next answer has no publish fail for lack of room.
+    pub fn is_behind(&self) -> bool {
+        self.queued_bytes() > self.shared.config.max_queued_bytes / 2
+    }
+
+    fn spawn(shared: Shared) -> Result<Self, Cause> {
+        let shared = Arc::new(shared);
+        let ((to_reader, reads), (to_writer, writes)) = (channel(), channel());
+        let reader = Reader::new(shared.clone());
+        let writer = Writer::new(shared.clone(), to_reader.clone());
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        let threads = vec![
+            named("disk reader").spawn(move || reader.run(&reads))?,
+            named("disk writer").spawn(move || writer.run(&writes))?,
+        ];
+        Ok(Self { shared, reader: to_reader, writer: Some(to_writer), published: 0, threads })
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.shared.queued_bytes.load(Ordering::Relaxed)
+    }
+
+    fn publish(&mut self, attempt: AttemptId, event: VerifiedEvent) {
+        if self.queued_bytes() > self.shared.config.max_queued_bytes {
+            let reason = Excerpt::new("rate-limited: the database is behind with its writes");
+            let outcome = PublishOutcome::Refused(reason);
+            return self.shared.answer(Input::Published { attempt, outcome });
+        }
+        self.shared.queued_bytes.fetch_add(event.size(), Ordering::Relaxed);
+        self.published += 1;
+        let writer = self.writer.as_ref().expect("it is open until the drop");
+        writer.send((attempt, event)).expect("the writer runs until the drop");
+    }
+
+    fn read(&self, attempt: AttemptId, job: Job) {
+        let start = Message::Start { attempt, job: Box::new(job), after: self.published };
+        self.reader.send(start).expect("the reader runs until the drop");
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        _ = self.reader.send(Message::Stop);
+        self.writer = None;
+        for thread in self.threads.drain(..) {
+            // A panic there has been reported already.
+            _ = thread.join();
+        }
+    }
+}

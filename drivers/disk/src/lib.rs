@@ -1,0 +1,57 @@
+//! The [event store](nostr_sansio::store) on disk, as a source for any provider or router.
+//!
+//! The rules and the query planner are those of the store in memory, run over LMDB. A [`Disk`]
+//! takes the router's actions for a source without blocking, and answers from two threads of its
+//! own, so it needs no particular runtime.
+//!
+//! ```
+//! use nostr_sansio::provider::{self, Provider};
+//! use nostr_sansio::{Filter, Machine, Now, RequestId, Seed, SourceId, router};
+//! use nostr_sansio_disk::{Config, Disk};
+//!
+//! # let (directory, seed) = (tempfile::tempdir()?, Seed::insecure(1));
+//! # let now = Now::new(Default::default(), std::time::UNIX_EPOCH.elapsed()?);
+//! let mut disk = Disk::open(&directory, Config::default().with_max_bytes(10 << 30))?;
+//! let (answers, answered) = std::sync::mpsc::channel();
+//! disk.start(move |answer| _ = answers.send(answer));
+//!
+//! let mut config = provider::Config::default();
+//! config.router.routes = vec![Disk::route(SourceId(2))];
+//! let mut provider = Provider::new(config, seed)?;
+//!
+//! let query = router::Query::new([Filter::new().limit(20)]);
+//! let mut input = provider::Input::Query { request: RequestId(1), query };
+//! let report = 'query: loop {
+//!     for action in provider.handle_input(now, input) {
+//!         match action {
+//!             provider::Action::Source(request) => disk.ask(request),
+//!             provider::Action::QueryDone { report, .. } => break 'query report,
+//!             _ => {}
+//!         }
+//!     }
+//!     input = provider::Input::Source(answered.recv()?);
+//! };
+//! assert!(report.is_complete());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![deny(unsafe_code)]
+#![warn(missing_docs, unnameable_types, unreachable_pub)]
+#![warn(clippy::exhaustive_enums, clippy::missing_errors_doc)]
+
+mod config;
+mod database;
+mod disk;
+mod error;
+mod job;
+#[cfg(feature = "migrate")]
+mod migrate;
+mod reader;
+mod retention;
+mod shared;
+mod tables;
+mod writer;
+
+pub use self::config::Config;
+pub use self::disk::Disk;
+pub use self::error::{Cause, Error};

@@ -1,0 +1,127 @@
+//! The thread that reads.
+//!
+//! The job that has had the fewest turns goes next, so a cheap query never waits for a costly one
+//! to end. Each turn has a transaction of its own, so no query keeps the writer from using freed
+//! pages again.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use nostr_sansio::router::{AttemptId, Input};
+use nostr_sansio::{Excerpt, VerifiedEvent};
+
+use crate::job::Job;
+use crate::shared::Shared;
+
+#[derive(Debug)]
+pub(crate) enum Message {
+    /// A job, which must see this many publishes.
+    Start {
+        attempt: AttemptId,
+        job: Box<Job>,
+        after: u64,
+    },
+    Cancel(AttemptId),
+    /// The writer is about to commit these, which may replace others.
+    Replacing(Vec<VerifiedEvent>),
+    /// The writer has dealt with this many publishes in all.
+    Written(u64),
+    Stop,
+}
+
+struct Open {
+    job: Box<Job>,
+    turns: u32,
+}
+
+pub(crate) struct Reader {
+    shared: Arc<Shared>,
+    jobs: HashMap<AttemptId, Open>,
+    /// Jobs that wait for the writer, each with the count that it waits for.
+    waiting: VecDeque<(u64, AttemptId)>,
+    /// By turns taken, and then oldest first. Here as in `waiting`, a job may be cancelled.
+    ready: BTreeSet<(u32, AttemptId)>,
+    written: u64,
+    /// From the last [`Message::Replacing`], until they are written.
+    replacing: Vec<VerifiedEvent>,
+    is_stopped: bool,
+}
+
+impl Reader {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            jobs: HashMap::new(),
+            waiting: VecDeque::new(),
+            ready: BTreeSet::new(),
+            written: 0,
+            replacing: Vec::new(),
+            is_stopped: false,
+        }
+    }
+
+    pub(crate) fn run(mut self, inbox: &Receiver<Message>) {
+        while !self.is_stopped {
+            let Some((_, attempt)) = self.ready.pop_first() else {
+                self.receive(inbox.recv().unwrap_or(Message::Stop));
+                inbox.try_iter().for_each(|message| self.receive(message));
+                continue;
+            };
+            let ending = self.take_turn(attempt);
+            // Before the job ends, so that it has been offered all that its last turn could miss.
+            inbox.try_iter().for_each(|message| self.receive(message));
+            if let Some(ending) = ending
+                && self.jobs.remove(&attempt).is_some()
+            {
+                self.shared.answer(ending);
+            }
+        }
+    }
+
+    fn take_turn(&mut self, attempt: AttemptId) -> Option<Input> {
+        let (shared, open) = (&*self.shared, self.jobs.get_mut(&attempt)?);
+        match shared.database.read(|tables| open.job.take_turn(shared, tables, attempt)) {
+            Ok(Some(ending)) => Some(ending),
+            Ok(None) => {
+                if open.turns == 0 {
+                    open.job.offer(shared, attempt, &self.replacing);
+                }
+                open.turns += 1;
+                self.ready.insert((open.turns, attempt));
+                None
+            }
+            Err(error) => {
+                tracing::warn!("cannot read events: {error}");
+                Some(Input::Failed { attempt, reason: Excerpt::new(error) })
+            }
+        }
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Start { attempt, job, after } => {
+                self.jobs.insert(attempt, Open { job, turns: 0 });
+                self.waiting.push_back((after, attempt));
+            }
+            Message::Cancel(attempt) => drop(self.jobs.remove(&attempt)),
+            Message::Replacing(versions) => {
+                for (attempt, open) in self.jobs.iter().filter(|(_, open)| open.turns > 0) {
+                    open.job.offer(&self.shared, *attempt, &versions);
+                }
+                self.replacing = versions;
+            }
+            Message::Written(count) => {
+                self.written = count;
+                self.replacing.clear();
+            }
+            Message::Stop => self.is_stopped = true,
+        }
+        while let Some(&(after, attempt)) = self.waiting.front()
+            && after <= self.written
+        {
+            self.waiting.pop_front();
+            self.ready.insert((0, attempt));
+        }
+    }
+}

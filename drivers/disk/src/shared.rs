@@ -1,0 +1,35 @@
+//! What a disk and its two threads have in common.
+
+use std::fmt;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+
+use nostr_sansio::Timestamp;
+use nostr_sansio::router::Input;
+use nostr_sansio::store::backend::Rules;
+
+use crate::config::Config;
+use crate::database::Database;
+
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    pub(crate) database: Database,
+    pub(crate) rules: Rules,
+    pub(crate) clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
+    pub(crate) answers: OnceLock<Box<dyn Fn(Input) + Send + Sync>>,
+    /// The summed size of the events that the writer has yet to answer for.
+    pub(crate) queued_bytes: AtomicUsize,
+}
+
+impl Shared {
+    /// Waits until the disk is started.
+    pub(crate) fn answer(&self, answer: Input) {
+        self.answers.wait()(answer);
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shared").field("database", &self.database).finish_non_exhaustive()
+    }
+}

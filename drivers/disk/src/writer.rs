@@ -1,0 +1,106 @@
+//! The thread that writes. Events that wait together share a commit, and each is answered after it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use nostr_sansio::router::{AttemptId, Input, PublishOutcome};
+use nostr_sansio::store::{Insertion, Refusal};
+use nostr_sansio::{Excerpt, Timestamp, VerifiedEvent};
+
+use crate::database::insert_some;
+use crate::error::Cause;
+use crate::reader::Message;
+use crate::shared::Shared;
+
+/// The clock can jump, and a purge can fail, so the writer never sleeps for longer.
+const MAX_SLEEP: Duration = Duration::from_secs(60);
+
+pub(crate) type Publish = (AttemptId, VerifiedEvent);
+
+pub(crate) struct Writer {
+    shared: Arc<Shared>,
+    reader: Sender<Message>,
+    queue: VecDeque<Publish>,
+    answered: u64,
+}
+
+impl Writer {
+    pub(crate) fn new(shared: Arc<Shared>, reader: Sender<Message>) -> Self {
+        Self { shared, reader, queue: VecDeque::new(), answered: 0 }
+    }
+
+    /// Ends when the inbox is closed and all that it held is written.
+    pub(crate) fn run(mut self, inbox: &Receiver<Publish>) {
+        loop {
+            self.queue.extend(inbox.try_iter());
+            let now = (self.shared.clock)();
+            // An insert would do this itself, but all in one transaction.
+            let sleep = self.purge(now).unwrap_or_else(|error| {
+                tracing::warn!("cannot purge expired events: {error}");
+                MAX_SLEEP
+            });
+            if !self.queue.is_empty() {
+                self.commit_some(now);
+                continue;
+            }
+            match inbox.recv_timeout(sleep) {
+                Ok(publish) => self.queue.push_back(publish),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    /// Removes what has expired, and returns how long it is until more does.
+    fn purge(&self, now: Timestamp) -> Result<Duration, Cause> {
+        let Shared { database, rules, .. } = &*self.shared;
+        loop {
+            match database.read(|tables| rules.next_expiry(tables))? {
+                Some(at) if at <= now => database.repeat(|tables| rules.expire_one(tables, now))?,
+                Some(at) => {
+                    return Ok(MAX_SLEEP.min(Duration::from_secs(at.as_secs() - now.as_secs())));
+                }
+                None => return Ok(MAX_SLEEP),
+            };
+        }
+    }
+
+    fn commit_some(&mut self, now: Timestamp) {
+        let events = || self.queue.iter().map(|(_, event)| event);
+        let committed = self.shared.database.write(|tables| {
+            let verdicts = insert_some(tables, &self.shared.rules, now, events())?;
+            let stored = events().zip(&verdicts).filter(|(_, v)| **v == Ok(Insertion::Stored));
+            let versions = stored.map(|(event, _)| event).filter(|event| may_replace(event));
+            _ = self.reader.send(Message::Replacing(versions.cloned().collect()));
+            Ok(verdicts)
+        });
+        let outcomes: Vec<_> = match committed {
+            Ok(verdicts) => verdicts.into_iter().map(outcome).collect(),
+            Err(error) => {
+                tracing::warn!("cannot store events: {error}");
+                vec![PublishOutcome::Failed(Excerpt::new(error)); self.queue.len()]
+            }
+        };
+        self.answered += outcomes.len() as u64;
+        _ = self.reader.send(Message::Written(self.answered));
+        for ((attempt, event), outcome) in self.queue.drain(..outcomes.len()).zip(outcomes) {
+            self.shared.queued_bytes.fetch_sub(event.size(), Ordering::Relaxed);
+            self.shared.answer(Input::Published { attempt, outcome });
+        }
+    }
+}
+
+fn may_replace(event: &VerifiedEvent) -> bool {
+    event.kind().is_replaceable() || event.kind().is_addressable()
+}
+
+fn outcome(verdict: Result<Insertion, Refusal>) -> PublishOutcome {
+    match verdict {
+        Ok(Insertion::Duplicate) => PublishOutcome::Duplicate,
+        Ok(_) => PublishOutcome::Accepted,
+        Err(refusal) => PublishOutcome::Refused(Excerpt::new(refusal)),
+    }
+}

@@ -1,0 +1,142 @@
+//! A disk with a clock that tests set. Its answers are read as they are, before a router has
+//! sorted or cut them.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex};
+
+use nostr_sansio::router::{self, Action, FetchOutcome, Input, Listing, PublishOutcome, Query};
+use nostr_sansio::{EventId, Filter, Machine, Now, RequestId, Seed, SourceId};
+use nostr_sansio::{Timestamp, VerifiedEvent};
+use nostr_sansio_disk::{Config, Disk};
+
+use crate::common::process::PATIENCE;
+use crate::common::{EPOCH, filter};
+
+pub const REQUEST: RequestId = RequestId(0);
+
+pub struct Rig {
+    pub disk: Disk,
+    /// While it is locked, the reader stops in the middle of a turn, once it has sent events.
+    pub gate: Arc<Mutex<()>>,
+    /// Only a router can make the actions.
+    router: router::Router,
+    answers: Receiver<Input>,
+    clock: Arc<AtomicU64>,
+}
+
+impl Rig {
+    pub fn open(directory: impl AsRef<Path>) -> Self {
+        Self::open_with(directory, Config::default(), EPOCH)
+    }
+
+    pub fn open_with(directory: impl AsRef<Path>, config: Config, now: u64) -> Self {
+        let clock = Arc::new(AtomicU64::new(now));
+        let (time, (sender, answers)) = (clock.clone(), channel());
+        let time = move || Timestamp::from_secs(time.load(Ordering::SeqCst));
+        let mut disk = Disk::open_with_clock(directory, config, time).unwrap();
+        let gate = Arc::new(Mutex::new(()));
+        let readers_gate = gate.clone();
+        disk.start(move |answer| {
+            let has_events = matches!(answer, Input::Events { .. });
+            _ = sender.send(answer);
+            drop(has_events.then(|| readers_gate.lock()));
+        });
+        let mut config = router::Config::default();
+        config.routes = vec![Disk::route(SourceId(2))];
+        let router = router::Router::new(config, Seed::insecure(1)).unwrap();
+        Self { disk, gate, router, answers, clock }
+    }
+
+    pub fn set_clock(&self, now: u64) {
+        self.clock.store(now, Ordering::SeqCst);
+    }
+
+    /// Passes a request on, and returns the action that cancels it. `None` if the router had no
+    /// need to ask.
+    pub fn begin(&mut self, request: Input) -> Option<Action> {
+        // At this time nothing has expired, so the router refuses nothing.
+        let now = Now::new(Default::default(), Default::default());
+        let mut act =
+            |input| self.router.handle_input(now, input).into_iter().find(|a| a.source().is_some());
+        self.disk.ask(act(request)?);
+        act(Input::Cancel { request: REQUEST })
+    }
+
+    pub fn begin_publish(&mut self, event: &VerifiedEvent) {
+        self.begin(Input::Publish { request: REQUEST, event: event.clone(), origin: None });
+    }
+
+    pub fn begin_query(&mut self, filters: Vec<Filter>) -> Option<Action> {
+        self.begin(Input::Query { request: REQUEST, query: Query::new(filters) })
+    }
+
+    pub fn answer(&self) -> Input {
+        self.answers.recv_timeout(PATIENCE).unwrap()
+    }
+
+    pub fn outcome(&self) -> PublishOutcome {
+        match self.answer() {
+            Input::Published { outcome, .. } => outcome,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub fn publish<'a>(
+        &mut self,
+        events: impl IntoIterator<Item = &'a VerifiedEvent>,
+    ) -> Vec<PublishOutcome> {
+        let count = events.into_iter().map(|event| self.begin_publish(event)).count();
+        (0..count).map(|_| self.outcome()).collect()
+    }
+
+    pub fn store<'a>(&mut self, events: impl IntoIterator<Item = &'a VerifiedEvent>) {
+        for outcome in self.publish(events) {
+            assert_eq!(outcome, PublishOutcome::Accepted);
+        }
+    }
+
+    /// Reads the answers up to the end of a fetch, passing over those to publishes.
+    pub fn fetched(&self) -> (Vec<VerifiedEvent>, FetchOutcome) {
+        let mut found = Vec::new();
+        loop {
+            match self.answer() {
+                Input::Events { events, .. } => found.extend(events),
+                Input::Fetched { outcome, .. } => return (found, outcome),
+                Input::Published { .. } => {}
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+
+    pub fn fetch(&mut self, filters: Vec<Filter>) -> (Vec<VerifiedEvent>, FetchOutcome) {
+        self.begin_query(filters).map_or((vec![], FetchOutcome::Complete), |_| self.fetched())
+    }
+
+    pub fn find(&mut self, json: &str) -> Vec<VerifiedEvent> {
+        let (events, outcome) = self.fetch(vec![filter(json)]);
+        assert_eq!(outcome, FetchOutcome::Complete);
+        events
+    }
+
+    pub fn list(&mut self, listing: Listing) -> (Vec<(Timestamp, EventId)>, bool) {
+        match self.begin(Input::List { request: REQUEST, listing }).map(|_| self.answer()) {
+            Some(Input::Listed { items, is_complete, .. }) => (items, is_complete),
+            None => (vec![], true),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub fn obsolete(&mut self, events: Vec<VerifiedEvent>) -> Vec<EventId> {
+        self.begin(Input::Vet { request: REQUEST, events });
+        match self.answer() {
+            Input::Vetted { obsolete, .. } => obsolete,
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+pub fn file_bytes(directory: impl AsRef<Path>) -> u64 {
+    directory.as_ref().join("events.mdb").metadata().map_or(0, |file| file.len())
+}
