@@ -1,10 +1,13 @@
 //! A small mesh on loopback TCP, in which one peer never serves and one lies about sizes.
 //!
-//! It publishes a JSON Lines file, or events that it signs itself, and fails if an honest node
+//! Its nodes meet through one more, over secure links, and that one is gone before anything is
+//! published. It publishes a JSON Lines file, or events that it signs itself, and fails if an honest node
 //! misses an event or gets one twice.
 
 #[path = "demo/member.rs"]
 mod member;
+#[path = "demo/network.rs"]
+mod network;
 #[path = "demo/tables.rs"]
 mod tables;
 
@@ -12,19 +15,18 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::Parser;
 use examples::Publisher;
 use examples::events::Line;
-use futures_util::future::select_all;
 use nostr::prelude::{EventBuilder, FinalizeEvent, Keys};
-use nostr_sansio::mesh::{Action, Config, Mesh};
+use nostr_sansio::mesh::Config;
 use nostr_sansio::wire::array;
-use nostr_sansio::{EventId, Kind, PeerId};
-use nostr_sansio_tokio::{MeshDriver, random_seed};
-use tokio::net::{TcpListener, TcpStream};
+use nostr_sansio::{EventId, Kind};
+use nostr_sansio_tokio::MeshDriver;
 
 use crate::member::{Conduct, Member};
+use crate::network::{LINKS, NODES, Node, next_action};
 
 /// Moves events through a small mesh on loopback TCP that has two hostile peers.
 #[derive(Parser)]
@@ -36,23 +38,8 @@ struct Args {
     no_upgrade: bool,
 }
 
-/// The first one publishes. They take turns in this order, so the hostile ones get to offer first.
-const NODES: [(&str, Conduct); 7] = [
-    ("publisher", Conduct::Honest),
-    ("never-serves", Conduct::NeverServes),
-    ("wrong-size", Conduct::WrongSize),
-    ("alder", Conduct::Honest),
-    ("birch", Conduct::Honest),
-    ("cedar", Conduct::Honest),
-    ("elm", Conduct::Honest),
-];
-/// An honest ring, and hostile short cuts from the publisher to its far side.
-const LINKS: [(usize, usize); 11] =
-    [(0, 3), (3, 4), (4, 5), (5, 6), (6, 0), (1, 0), (1, 4), (1, 5), (2, 0), (2, 4), (2, 5)];
 /// With no delivery for this long, whatever is missing counts as lost.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-type Node = MeshDriver<Member>;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -66,7 +53,9 @@ async fn main() -> anyhow::Result<()> {
     config.upgrade = !args.no_upgrade;
     // Only what could also reach deployed peers is published.
     config.max_event_bytes = array::MAX_EVENT_BYTES;
-    let mut nodes = connect(&config).await?;
+    let (mut nodes, names) = tokio::time::timeout(PATIENCE, network::form(&config))
+        .await
+        .context("the nodes did not find each other")??;
     eprintln!("{} nodes and {} links on loopback TCP", NODES.len(), LINKS.len());
 
     let started = Instant::now();
@@ -79,7 +68,7 @@ async fn main() -> anyhow::Result<()> {
     );
     let (lost, repeated) =
         (missing(&nodes, &published), receivers(&nodes).map(|n| n.repeats).sum::<u64>());
-    tables::print(nodes);
+    tables::print(nodes, &names);
 
     ensure!(lost == 0 && repeated == 0, "{lost} deliveries were lost and {repeated} repeated");
     ensure!(!published.is_empty(), "there was no event to publish");
@@ -94,32 +83,6 @@ fn own_events() -> impl Iterator<Item = Line> {
             EventBuilder::new(Kind::TextNote, format!("Note {n}. {}", "Hello, mesh! ".repeat(11)));
         (n, note.finalize(&keys).map_err(Into::into).and_then(|event| Ok(event.try_into()?)))
     })
-}
-
-async fn connect(config: &Config) -> anyhow::Result<Vec<Node>> {
-    let mut nodes = Vec::new();
-    for (name, conduct) in NODES {
-        let mut config = config.clone();
-        if conduct != Conduct::Honest {
-            // A push announces nothing that could be false, so the hostile ones only offer.
-            config.max_leases = 0;
-        }
-        let member = Member::new(name, conduct, Mesh::new(config.clone(), random_seed())?);
-        nodes.push(MeshDriver::new(member, &config));
-    }
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    for (a, b) in LINKS {
-        let (dialled, accepted) =
-            (TcpStream::connect(listener.local_addr()?).await?, listener.accept().await?.0);
-        for (node, peer, stream) in [(a, b, dialled), (b, a, accepted)] {
-            stream.set_nodelay(true)?;
-            nodes[node].peers().attach_as(PeerId(peer as u64), stream);
-        }
-    }
-    for _ in 0..2 * LINKS.len() {
-        while !matches!(next_action(&mut nodes).await, Action::PeerSubscribed { .. }) {}
-    }
-    Ok(nodes)
 }
 
 /// Publishes everything, and runs until it has arrived or nothing moves any more.
@@ -145,13 +108,6 @@ async fn spread(nodes: &mut [Node], publisher: &mut Publisher) -> HashSet<EventI
                 }
             }
         }
-    }
-}
-
-async fn next_action(nodes: &mut [Node]) -> Action {
-    match nodes.iter_mut().find_map(MeshDriver::try_next) {
-        Some(action) => action,
-        None => select_all(nodes.iter_mut().map(|node| Box::pin(node.next()))).await.0,
     }
 }
 

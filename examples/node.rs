@@ -1,10 +1,12 @@
-//! A mesh node on plain TCP, which authenticates nobody.
+//! A mesh node. With a key its links are secure, and it finds its peers from one address. Without
+//! one it speaks plain TCP, which authenticates nobody.
 //!
 //! It prints each event that a peer delivers as one line of JSON, and relays it.
 //!
 //! ```text
 //! node --listen 127.0.0.1:7368
 //! node --listen 127.0.0.1:0 --connect 127.0.0.1:7368 --publish events.jsonl
+//! node --key node.key --join npub1…@127.0.0.1:7368
 //! ```
 
 use std::collections::BTreeSet;
@@ -16,24 +18,26 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::BytesMut;
 use clap::{Parser, ValueEnum};
-use examples::{Publisher, Report, listen_address};
+use examples::{JoinFlags, Publisher, Report, listen_address};
 use nostr_sansio::filter::parse_filter;
 use nostr_sansio::mesh::{Action, Admission, Config, Dialect, Input, Mesh};
 use nostr_sansio::wire::{array, envelope};
 use nostr_sansio::{Filter, PeerId};
-use nostr_sansio_tokio::{MeshDriver, Traced, random_seed};
+use nostr_sansio_tokio::{Joined, MeshDriver, Traced, random_seed};
 use tokio::io::AsyncWriteExt;
 use tracing::info;
 
-/// A mesh node on plain TCP, which authenticates nobody. Delivered events go to standard output.
+/// A mesh node. Without a key it speaks plain TCP, which authenticates nobody. Delivered events go to standard output.
 #[derive(Parser)]
 struct Args {
     /// Where to accept peers. A port alone means loopback, and port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = listen_address)]
     listen: String,
-    /// A peer to dial, and to redial when the connection is lost
+    /// A peer to dial on plain TCP, and to redial when the connection is lost
     #[arg(long, value_name = "ADDR")]
     connect: Vec<String>,
+    #[command(flatten)]
+    join: JoinFlags,
     /// What the peers speak
     #[arg(long, value_enum, default_value = "array")]
     dialect: DialectName,
@@ -118,11 +122,20 @@ async fn run(args: Args) -> anyhow::Result<()> {
     // The first poll installs the handler, which has to be there before anyone knows that we run.
     let _ = futures_util::poll!(&mut interrupted);
     let peers = driver.peers().with_dialect(args.dialect());
-    let address = peers.listen(&args.listen).await;
-    info!(
-        "listening on {}",
-        address.with_context(|| format!("cannot listen on {:?}", args.listen))?
-    );
+    let (address, joined) = match args.join.joining() {
+        Some(joining) => {
+            let joined = joining.start(driver.peers(), Some(&args.listen)).await?;
+            (joined.address().expect("it listens"), Some(joined))
+        }
+        None => {
+            let address = peers.listen(&args.listen).await;
+            (address.with_context(|| format!("cannot listen on {:?}", args.listen))?, None)
+        }
+    };
+    info!("listening on {address}");
+    examples::log_contact(joined.as_ref());
+    // Publishing also waits for a first neighbour, if the node has anyone to join.
+    let mut is_joining = joined.as_ref().is_some_and(Joined::knows_others);
     let mut awaited: BTreeSet<PeerId> = args.connect.iter().map(|at| peers.dial(at)).collect();
 
     let (mut stdout, mut unprinted) = (tokio::io::stdout(), BytesMut::new());
@@ -132,7 +145,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
         let mut first = None;
         tokio::select! {
             action = driver.next() => first = Some(action),
-            next = publisher.next(), if awaited.is_empty() => match next {
+            next = publisher.next(), if awaited.is_empty() && !is_joining => match next {
                 Some((line, event)) => driver.publish(line, event),
                 None => info!("published {} events, refused {}", publisher.published, publisher.refused),
             },
@@ -148,12 +161,16 @@ async fn run(args: Args) -> anyhow::Result<()> {
         while let Some(action) = first.take().or_else(|| driver.try_next()) {
             publisher.observe(&action);
             report.observe(&action);
+            joined.iter().for_each(|joined| joined.observe(driver.mesh(), &action));
             match action {
                 Action::Deliver { event, .. } => {
                     unprinted.extend_from_slice(event.as_json().as_bytes());
                     unprinted.extend_from_slice(b"\n");
                 }
-                Action::PeerSubscribed { peer, .. } => drop(awaited.remove(&peer)),
+                Action::PeerSubscribed { peer, .. } => {
+                    awaited.remove(&peer);
+                    is_joining = false;
+                }
                 _ => {}
             }
         }

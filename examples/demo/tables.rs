@@ -1,12 +1,12 @@
 //! The demo's results.
 
 use nostr_sansio::mesh::Input;
-use nostr_sansio::{Machine, Now, PeerId};
+use nostr_sansio::{Machine, Now};
 
 use crate::member::Conduct;
-use crate::{NODES, Node};
+use crate::network::{Names, Node};
 
-pub fn print(nodes: Vec<Node>) {
+pub fn print(nodes: Vec<Node>, names: &[Names]) {
     println!(
         "{:<13} {:>9} {:>10} {:>10} {:>10}",
         "node", "delivered", "duplicates", "bytes in", "bytes out"
@@ -26,11 +26,13 @@ pub fn print(nodes: Vec<Node>) {
         "{:<10} {:<13} {:>7} {:>6} {:>7} {:>8} {:>8}",
         "node", "peer", "score", "served", "invalid", "unserved", "timeouts"
     );
-    for node in nodes.into_iter().filter(|node| node.mesh().conduct == Conduct::Honest) {
+    for (node, names) in
+        nodes.into_iter().zip(names).filter(|(node, _)| node.mesh().conduct == Conduct::Honest)
+    {
         let (mut member, now) = node.into_mesh();
         let later = Now { monotonic: now.monotonic + member.mesh.config().route_ttl, ..now };
         let _ = member.mesh.handle_input(later, Input::Tick);
-        for (peer, (peer_name, _)) in (0..).map(PeerId).zip(NODES) {
+        for &(peer, peer_name) in names {
             let Some(seen) = member.mesh.observation(peer) else { continue };
             println!(
                 "{:<10} {peer_name:<13} {:>7} {:>6} {:>7} {:>8} {:>8}",

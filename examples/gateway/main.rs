@@ -28,12 +28,14 @@ struct Args {
     /// Where to accept Nostr clients. A port alone means loopback, and port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7777", value_parser = listen_address)]
     listen: String,
-    /// Where to accept mesh peers, over plain TCP that authenticates nobody
+    /// Where to accept mesh peers, over plain TCP that authenticates nobody unless there is a key
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     mesh_listen: Option<String>,
-    /// A mesh peer to dial, and to redial when the connection is lost
+    /// A mesh peer to dial on plain TCP, and to redial when the connection is lost
     #[arg(long, value_name = "ADDR")]
     connect: Vec<String>,
+    #[command(flatten)]
+    join: examples::JoinFlags,
     /// Stay in the array dialect with every peer. An event can then have about 64 KB
     #[arg(long)]
     no_upgrade: bool,
@@ -59,7 +61,7 @@ struct Args {
 
 impl Args {
     fn configure(&self, config: &mut Config) {
-        if self.mesh_listen.is_some() || !self.connect.is_empty() {
+        if config.mesh.is_some() || !self.connect.is_empty() {
             // Unlike the builder's, the mesh's own default is to carry everything.
             let mesh = config.mesh.insert(mesh::Config::default());
             if self.no_upgrade {
@@ -93,6 +95,9 @@ async fn main() -> anyhow::Result<()> {
     if let Some(address) = &args.mesh_listen {
         builder = builder.listen(address);
     }
+    if let Some(joining) = args.join.joining() {
+        builder = builder.joining(joining);
+    }
     if let Some(directory) = &args.db {
         let database = database::Database::open(directory).await?;
         builder = builder.source(|id| Route::new(id, SourceKind::LocalIndex), database);
@@ -105,6 +110,7 @@ async fn main() -> anyhow::Result<()> {
 
     node.server_address().inspect(|address| info!("listening on ws://{address}"));
     node.mesh_address().inspect(|address| info!("mesh on {address}"));
+    examples::log_contact(node.joined());
     // Only now, so that the log starts with the addresses.
     if let Some(peers) = node.peers() {
         args.connect.iter().for_each(|address| _ = peers.dial(address));

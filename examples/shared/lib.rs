@@ -2,12 +2,14 @@
 
 mod args;
 pub mod events;
+mod join;
 mod log;
 mod publisher;
 mod report;
 mod text;
 
 pub use self::args::listen_address;
+pub use self::join::{JoinFlags, log_contact};
 pub use self::log::log_to_stderr;
 pub use self::publisher::Publisher;
 pub use self::report::Report;

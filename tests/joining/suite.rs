@@ -1,4 +1,4 @@
-//! Secure links, membership, and the two together in the simulator.
+//! Secure links, membership, and the two together: in the simulator, the driver and the examples.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -7,10 +7,12 @@ mod common;
 mod runner;
 
 mod book;
+mod driver;
 mod link;
 mod membership;
 mod node;
 mod overlay;
+mod processes;
 mod second_noise;
 mod simulation;
 mod targets;

@@ -27,7 +27,7 @@
 //! # }
 //! ```
 //!
-//! The features are `relays` (`ws://`) and `tls` (`wss://`), which are on by default, `server` and
+//! The features are `join`, `relays` (`ws://`) and `tls` (`wss://`), which are on by default, `server` and
 //! `trace`. The crate logs through [`tracing`], with a [`Throttle`] on whatever a stranger can cause.
 
 #![forbid(unsafe_code)]
@@ -38,6 +38,8 @@
 mod throttle;
 
 mod clock;
+#[cfg(feature = "join")]
+mod join;
 mod mesh;
 mod net;
 mod node;
@@ -50,6 +52,8 @@ pub use nostr;
 pub use nostr_sansio;
 
 pub use self::clock::{Clock, random_seed};
+#[cfg(feature = "join")]
+pub use self::join::{JoinError, Joined, Joining};
 pub use self::mesh::{MeshDriver, Peers, Traffic};
 pub use self::node::{
     Answers, Builder, Error, Node, Source, StartError, Status, Subscription, Update,

@@ -110,26 +110,22 @@ impl Peers {
         ended
     }
 
+    /// Its tasks end with the mesh's driver.
+    #[cfg(feature = "join")]
+    pub(crate) fn spawner(&self) -> &Spawner {
+        &self.tasks
+    }
+
     fn new_peer(&self) -> PeerId {
         PeerId(self.last_peer.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
     async fn accept(self, listener: TcpListener) {
         loop {
-            match listener.accept().await {
-                Ok((stream, from)) => {
-                    // It fails only for a connection that has ended, which the first read shows.
-                    _ = tcp::watch(&stream);
-                    let peer = self.new_peer();
-                    throttled!(info, "peer {peer}: connected from {from}");
-                    self.attach_as(peer, stream);
-                }
-                // Most likely out of file descriptors, which passes.
-                Err(error) => {
-                    tracing::warn!("cannot accept a peer: {error}");
-                    sleep(Duration::from_secs(1)).await;
-                }
-            }
+            let (stream, from) = tcp::accept(&listener).await;
+            let peer = self.new_peer();
+            throttled!(info, "peer {peer}: connected from {from}");
+            self.attach_as(peer, stream);
         }
     }
 

@@ -1,10 +1,11 @@
 //! The options of a TCP socket.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 
 const PROBE_AFTER: Duration = Duration::from_secs(6);
 const PROBE_EVERY: Duration = Duration::from_secs(3);
@@ -15,6 +16,24 @@ pub(crate) async fn connect(address: impl tokio::net::ToSocketAddrs) -> io::Resu
     let stream = TcpStream::connect(address).await?;
     watch(&stream)?;
     Ok(stream)
+}
+
+/// The next mesh peer's connection, which notices likewise.
+pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, from)) => {
+                // It fails only for a connection that has ended, which the first read shows.
+                _ = watch(&stream);
+                return (stream, from);
+            }
+            // Most likely out of file descriptors, which passes.
+            Err(error) => {
+                tracing::warn!("cannot accept a peer: {error}");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
 }
 
 /// Makes the connection fail once the other host has acknowledged nothing for 18 s. A write stops

@@ -20,6 +20,8 @@ use super::relays::{Relays, Signer};
 use super::sources::{Source, Sources};
 use super::task::{Ends, Provider, Task};
 use crate::clock::random_seed;
+#[cfg(feature = "join")]
+use crate::join::Joining;
 use crate::mesh::{Links, Peers};
 
 /// How long `start` waits for its first attempt at each peer.
@@ -32,14 +34,16 @@ type Change = Box<dyn FnOnce(&mut Config) + Send>;
 /// Describes a [`Node`].
 ///
 /// A node keeps events in memory, unless a [`source`](Self::source) of yours is a local index that
-/// takes them. It opens no connection that it was not given. From the mesh it fetches, and so passes
-/// on, only what is subscribed to.
+/// takes them. Unless it joins a mesh, it opens no connection that it was not given, and from the
+/// mesh it fetches, and so passes on, only what is subscribed to.
 #[derive(Default)]
 #[must_use = "nothing runs before `start`"]
 pub struct Builder {
     has_mesh: bool,
     mesh_address: Option<String>,
     peers: Vec<String>,
+    #[cfg(feature = "join")]
+    joining: Option<Joining>,
     relays: Vec<String>,
     signer: Option<Signer>,
     server_address: Option<String>,
@@ -63,7 +67,8 @@ impl Builder {
         Self { has_mesh: true, ..self }
     }
 
-    /// Accepts mesh peers on plain TCP, which authenticates nobody, at `host:port`.
+    /// Accepts mesh peers at `host:port`: on secure links if the node joins a mesh, and otherwise on
+    /// plain TCP, which authenticates nobody.
     pub fn listen(self, address: impl ToString) -> Self {
         Self { mesh_address: Some(address.to_string()), ..self.mesh() }
     }
@@ -72,6 +77,27 @@ impl Builder {
     pub fn peer(mut self, address: impl ToString) -> Self {
         self.peers.push(address.to_string());
         self.mesh()
+    }
+
+    /// Makes the node one that joins, with the key in this file: see [`Joining::key_file`].
+    #[cfg(feature = "join")]
+    pub fn key_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+        let joining = self.joining.take().unwrap_or_default();
+        self.joining(joining.key_file(path))
+    }
+
+    /// Joins a mesh through the node at `npub1…@host:port`: see [`Joining::through`].
+    #[cfg(feature = "join")]
+    pub fn join(mut self, contact: impl ToString) -> Self {
+        let joining = self.joining.take().unwrap_or_default();
+        self.joining(joining.through(contact))
+    }
+
+    /// Joins a mesh over secure links, in place of what `key_file` and `join` have said. Its
+    /// neighbours are drawn at random and rely on it, so such a node carries every event.
+    #[cfg(feature = "join")]
+    pub fn joining(self, joining: Joining) -> Self {
+        Self { joining: Some(joining), ..self.mesh() }
     }
 
     /// Uses the relay at a `ws://` or `wss://` URL, and connects whenever a request needs it.
@@ -140,14 +166,25 @@ impl Builder {
 
         let links = Links::new(&config.mesh.clone().unwrap_or_default());
         let peers = config.mesh.is_some().then(|| links.peers().clone());
+        #[cfg(feature = "join")]
+        let joined = match self.joining.take().zip(peers.as_ref()) {
+            Some((joining, peers)) => {
+                Some(joining.start(peers, self.mesh_address.take().as_deref()).await?)
+            }
+            None => None,
+        };
         let mesh_address = match (&peers, self.mesh_address) {
             (Some(peers), Some(at)) => {
                 Some(peers.listen(&at).await.map_err(|error| StartError::Listen(at, error))?)
             }
             _ => None,
         };
+        #[cfg(feature = "join")]
+        let mesh_address = mesh_address.or(joined.as_ref().and_then(|joined| joined.address()));
         let ends = Ends {
             links,
+            #[cfg(feature = "join")]
+            joined: joined.clone(),
             relays: Relays::start(&config, self.signer),
             clients: Clients::start(&config, listener),
             sources: Sources::start(self.sources),
@@ -157,8 +194,22 @@ impl Builder {
         if let Some(peers) = &peers {
             dial_all(peers, self.peers).await;
         }
-        let last_request = 0.into();
-        let shared = Shared { config, peers, mesh_address, server_address, last_request };
+        // A server's queries come later, from its clients.
+        #[cfg(feature = "join")]
+        if let Some(joined) =
+            joined.as_ref().filter(|j| j.knows_others() && server_address.is_none())
+        {
+            _ = tokio::time::timeout(DIAL_WAIT, joined.wait_for_links(1)).await;
+        }
+        let shared = Shared {
+            config,
+            peers,
+            #[cfg(feature = "join")]
+            joined,
+            mesh_address,
+            server_address,
+            last_request: 0.into(),
+        };
         Ok(Node::new(Commands(commands), shared))
     }
 
@@ -172,6 +223,10 @@ impl Builder {
         }
         if self.has_mesh {
             config.mesh.insert(mesh::Config::default()).filters.clear();
+        }
+        #[cfg(feature = "join")]
+        if self.joining.is_some() {
+            config.mesh = Some(mesh::Config::default());
         }
         if self.server_address.is_some() {
             config.server = Some(Default::default());

@@ -44,6 +44,10 @@ pub enum StartError {
     /// An address cannot be resolved or bound.
     #[error("cannot listen on {0:?}")]
     Listen(String, #[source] io::Error),
+    /// The node cannot begin to join.
+    #[cfg(feature = "join")]
+    #[error(transparent)]
+    Join(#[from] crate::join::JoinError),
     /// The trace cannot be started.
     #[cfg(feature = "trace")]
     #[error(transparent)]

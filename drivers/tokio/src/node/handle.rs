@@ -28,6 +28,8 @@ pub struct Node {
 pub(super) struct Shared {
     pub(super) config: Config,
     pub(super) peers: Option<Peers>,
+    #[cfg(feature = "join")]
+    pub(super) joined: Option<crate::join::Joined>,
     pub(super) mesh_address: Option<SocketAddr>,
     pub(super) server_address: Option<SocketAddr>,
     pub(super) last_request: AtomicU64,
@@ -114,6 +116,12 @@ impl Node {
     /// Adds mesh links while the node runs. `None` if it has no mesh.
     pub fn peers(&self) -> Option<&Peers> {
         self.shared.peers.as_ref()
+    }
+
+    /// The node's contact and neighbours, if it joins a mesh.
+    #[cfg(feature = "join")]
+    pub fn joined(&self) -> Option<&crate::join::Joined> {
+        self.shared.joined.as_ref()
     }
 
     /// Where mesh peers connect, if the node listens for them.

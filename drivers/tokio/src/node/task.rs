@@ -31,6 +31,8 @@ const MAX_LINGER: Duration = Duration::from_secs(10);
 /// Everything that a provider's actions go to.
 pub(super) struct Ends {
     pub(super) links: Links,
+    #[cfg(feature = "join")]
+    pub(super) joined: Option<crate::join::Joined>,
     pub(super) relays: Relays,
     pub(super) clients: Clients,
     pub(super) sources: Sources,
@@ -64,7 +66,8 @@ impl Task {
             }
         }
         self.linger(&mut commands).await;
-        let Self { ends: Ends { links, relays, clients, sources }, provider, requests, .. } = self;
+        let Self { ends: Ends { links, relays, clients, sources, .. }, provider, requests, .. } =
+            self;
         drop((provider, requests));
         tokio::join!(
             links.shut_down(),
@@ -101,7 +104,7 @@ impl Task {
 
     /// It is safe to cancel.
     async fn next_input(&mut self) -> Input {
-        let Ends { links, relays, clients, sources } = &mut self.ends;
+        let Ends { links, relays, clients, sources, .. } = &mut self.ends;
         let is_behind = sources.is_behind();
         relays.pause_reading(is_behind);
         clients.pause_reading(is_behind);
@@ -159,6 +162,12 @@ impl Task {
         let mut verdicts = Vec::new();
         for action in self.actions.drain(..) {
             let news = self.ends.carry_out(action).and_then(|action| self.requests.answer(action));
+            #[cfg(feature = "join")]
+            if let (Some(Action::Mesh(action)), Some(joined), Some(mesh)) =
+                (&news, &self.ends.joined, self.provider.mesh())
+            {
+                joined.observe(mesh, action);
+            }
             match news {
                 Some(Action::Mesh(mesh::Action::Admit { request, json, .. })) => {
                     verdicts.push(judge((request, json)));

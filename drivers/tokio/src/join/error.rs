@@ -1,0 +1,31 @@
+//! Why joining did not start.
+
+use std::io;
+use std::path::PathBuf;
+
+use nostr_sansio::membership::ContactError;
+use nostr_sansio::{ConfigError, Excerpt};
+
+/// Why a node cannot begin to join. That nobody answers is no error: it goes on trying.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum JoinError {
+    /// A setting is out of range.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// What to join through is not `npub1…@host:port`.
+    #[error("cannot join")]
+    Contact(#[from] ContactError),
+    /// An address to join through or to advertise cannot be looked up.
+    #[error("cannot look up `{0}`")]
+    Lookup(Excerpt, #[source] io::Error),
+    /// The address to listen on cannot be resolved or bound.
+    #[error("cannot listen on {0:?}")]
+    Listen(String, #[source] io::Error),
+    /// The key file cannot be read or created, or holds no key. It is left as it was.
+    #[error("cannot use the key file {0:?}")]
+    KeyFile(PathBuf, #[source] io::Error),
+    /// The address book cannot be read or written, or is some other file. It is left as it was.
+    #[error("cannot use the address book {0:?}")]
+    BookFile(PathBuf, #[source] io::Error),
+}

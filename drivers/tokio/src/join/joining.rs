@@ -1,0 +1,193 @@
+//! What a user says about joining, and what they get back.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use nostr_sansio::membership::Contact;
+use nostr_sansio::mesh::{Action, Mesh};
+use nostr_sansio::overlay::{Config, Input, Overlay};
+use nostr_sansio::{Excerpt, PeerId, PublicKey, SecretKey};
+use tokio::net::{TcpListener, lookup_host};
+use tokio::sync::{mpsc, watch};
+
+use super::book::BookFile;
+use super::error::JoinError;
+use super::key;
+use super::task::{Event, Task, accept};
+use crate::clock::random_seed;
+use crate::mesh::Peers;
+
+/// How many of a host name's addresses are used.
+const MAX_ADDRESSES_OF_A_NAME: usize = 2;
+
+/// Describes how a node joins a mesh: over secure links, with peers that it finds by itself.
+///
+/// Give it to [`Builder::joining`](crate::Builder::joining), or [`start`](Self::start) it under a
+/// [`MeshDriver`](crate::MeshDriver). Without a key, the node has a new one at each start.
+#[derive(Clone, Default)]
+#[must_use = "nothing runs before it is started"]
+pub struct Joining {
+    key: Key,
+    contacts: Vec<String>,
+    advertised: Vec<String>,
+    book: Option<PathBuf>,
+    config: Config,
+}
+
+#[derive(Clone, Default)]
+enum Key {
+    #[default]
+    Fresh,
+    Given(SecretKey),
+    File(PathBuf),
+}
+
+impl Joining {
+    /// The node's own key. It is public beside the node's address, so do not use a person's.
+    pub fn key(self, key: SecretKey) -> Self {
+        Self { key: Key::Given(key), ..self }
+    }
+
+    /// Reads the key, an `nsec` or 64 hex digits, from a file. A file that is absent is created,
+    /// with mode 0600.
+    pub fn key_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { key: Key::File(path.into()), ..self }
+    }
+
+    /// Adds a node to join through, as `npub1…@host:port`. A name is looked up once, at the start.
+    pub fn through(mut self, contact: impl ToString) -> Self {
+        self.contacts.push(contact.to_string());
+        self
+    }
+
+    /// Tells others to dial `host:port`, and not the address that the node listens on.
+    pub fn advertise(mut self, address: impl ToString) -> Self {
+        self.advertised.push(address.to_string());
+        self
+    }
+
+    /// Keeps the address book in a file, so that a restarted node needs nobody to join through.
+    pub fn book_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { book: Some(path.into()), ..self }
+    }
+
+    /// Changes any other setting, such as the allow-list that makes a mesh private.
+    pub fn configure(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(&mut self.config);
+        self
+    }
+
+    /// Begins to give a mesh its links, for as long as its driver lasts. The listener, if there is
+    /// to be one, speaks only secure links.
+    ///
+    /// # Errors
+    ///
+    /// If a setting or an address is wrong, or a file or the listener cannot be had.
+    pub async fn start(self, peers: &Peers, listen: Option<&str>) -> Result<Joined, JoinError> {
+        let mut config = self.config;
+        for text in &self.contacts {
+            let (key, host) = Contact::split(text)?;
+            let contacts = look_up(host).await?.map(|address| Contact { key, address });
+            config.membership.join.extend(contacts);
+        }
+        for host in &self.advertised {
+            config.membership.advertise.extend(look_up(host).await?);
+        }
+        let (listener, address) = bind(listen).await?.unzip();
+        config.membership.listen = address;
+        let advertised = config.membership.advertised().first().copied();
+
+        let key = match self.key {
+            Key::Fresh => key::generate(),
+            Key::Given(key) => key,
+            Key::File(path) => {
+                key::read_or_create(&path).map_err(|e| JoinError::KeyFile(path, e))?
+            }
+        };
+        let overlay = Overlay::new(config, &key, random_seed())?;
+        let open = |path: PathBuf| BookFile::open(&path).map_err(|e| JoinError::BookFile(path, e));
+        let (file, book) = self.book.map(open).transpose()?.unzip();
+        let book = book.unwrap_or_default();
+        let knows_others =
+            !overlay.membership().config().join.is_empty() || book.contacts().next().is_some();
+
+        let ((events, inbox), (linked, neighbours)) =
+            (mpsc::channel(256), watch::channel(BTreeMap::new()));
+        let key = overlay.key();
+        let mut task = Task::new(overlay, peers.clone(), events.clone(), linked, file);
+        task.handle(Input::Restore(book));
+        peers.spawner().spawn(task.run(inbox));
+        if let Some(listener) = listener {
+            peers.spawner().spawn(accept(listener, events.clone()));
+        }
+        Ok(Joined { key, address, advertised, knows_others, neighbours, events })
+    }
+}
+
+impl fmt::Debug for Joining {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Joining").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+async fn look_up(host: &str) -> Result<impl Iterator<Item = SocketAddr>, JoinError> {
+    let found = lookup_host(host).await.map_err(|e| JoinError::Lookup(Excerpt::new(host), e))?;
+    Ok(found.take(MAX_ADDRESSES_OF_A_NAME))
+}
+
+async fn bind(address: Option<&str>) -> Result<Option<(TcpListener, SocketAddr)>, JoinError> {
+    let Some(address) = address else { return Ok(None) };
+    let bound = TcpListener::bind(address).await.and_then(|l| l.local_addr().map(|at| (l, at)));
+    bound.map(Some).map_err(|error| JoinError::Listen(address.into(), error))
+}
+
+/// A handle on a node that has begun to join. Dropping it changes nothing.
+#[derive(Clone, Debug)]
+pub struct Joined {
+    key: PublicKey,
+    address: Option<SocketAddr>,
+    advertised: Option<SocketAddr>,
+    knows_others: bool,
+    neighbours: watch::Receiver<BTreeMap<PeerId, PublicKey>>,
+    events: mpsc::Sender<Event>,
+}
+
+impl Joined {
+    /// The address that the listener has bound.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    /// What others join through: the key, with the address that is advertised or else bound.
+    pub fn contact(&self) -> Option<Contact> {
+        Some(Contact { key: self.key, address: self.advertised.or(self.address)? })
+    }
+
+    /// Whether it started with anyone to dial. The first node of a network has nobody.
+    pub fn knows_others(&self) -> bool {
+        self.knows_others
+    }
+
+    /// The peers at the other end of its secure links, with the keys that they have proved.
+    pub fn neighbours(&self) -> BTreeMap<PeerId, PublicKey> {
+        self.neighbours.borrow().clone()
+    }
+
+    /// Waits until the node has this many secure links, or has stopped.
+    pub async fn wait_for_links(&self, count: usize) {
+        _ = self.neighbours.clone().wait_for(|links| links.len() >= count).await;
+    }
+
+    /// Drops the peers that the mesh finds hostile. Under a [`MeshDriver`](crate::MeshDriver), show
+    /// it each action. A [`Node`](crate::Node) does that itself.
+    pub fn observe(&self, mesh: &Mesh, action: &Action) {
+        if let Action::Misbehaved { peer, .. } = *action
+            && let Some(observation) = mesh.observation(peer)
+        {
+            // If there is no room, the peer's next offence brings its score again.
+            _ = self.events.try_send(Event::Input(Input::Misbehaved { peer, observation }));
+        }
+    }
+}

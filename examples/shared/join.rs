@@ -1,0 +1,49 @@
+//! The flags with which a program joins a mesh.
+
+use std::path::PathBuf;
+
+use nostr_sansio_tokio::{Joined, Joining};
+
+use crate::args::listen_address;
+
+/// Any of these makes the mesh's listener speak only secure links.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct JoinFlags {
+    /// The node's own key, for secure links. The file is created if it is absent
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// A node to join the mesh through. Without --key, this node has a new key at each start
+    #[arg(long, value_name = "NPUB@ADDR")]
+    join: Vec<String>,
+    /// The address that others are told to dial, in place of the one that the mesh listens on
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    advertise: Vec<String>,
+    /// Keep the address book in this file, so that a restart needs no --join
+    #[arg(long, value_name = "FILE")]
+    peers: Option<PathBuf>,
+}
+
+impl JoinFlags {
+    /// `None` if no flag was given.
+    pub fn joining(&self) -> Option<Joining> {
+        let Self { key, join, advertise, peers } = self;
+        if key.is_none() && join.is_empty() && advertise.is_empty() && peers.is_none() {
+            return None;
+        }
+        let joining = key.iter().fold(Joining::default(), Joining::key_file);
+        let joining = join.iter().fold(joining, Joining::through);
+        let joining = advertise.iter().fold(joining, Joining::advertise);
+        Some(peers.iter().fold(joining, Joining::book_file))
+    }
+}
+
+/// Tells the operator how others join through this node, if they can.
+pub fn log_contact(joined: Option<&Joined>) {
+    if let Some(contact) = joined.and_then(Joined::contact) {
+        tracing::info!("join with {contact}");
+        if contact.address.ip().is_unspecified() {
+            tracing::warn!("that is a wildcard: others can find this node only with --advertise");
+        }
+    }
+}

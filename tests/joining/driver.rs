@@ -1,0 +1,87 @@
+//! Nodes that join over secure links on loopback.
+
+use std::time::Duration;
+
+use nostr_sansio::mesh::{Config, Input, Mesh};
+use nostr_sansio::{Bytes, Filter, Kind, Machine, Now, SecretKey, Timestamp, VerifiedEvent, mesh};
+use nostr_sansio_tokio::{Joining, MeshDriver, Node, Update, random_seed};
+use tokio::time::{sleep, timeout};
+
+use crate::common::process::PATIENCE;
+use crate::secret;
+
+#[tokio::test]
+async fn two_calls_join_and_large_events_cross_in_both_directions_at_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let first = Node::builder().key_file(directory.path().join("first")).listen("127.0.0.1:0");
+    let first = first.start().await.unwrap();
+    let contact = first.joined().unwrap().contact().unwrap();
+    let second = Node::builder().key_file(directory.path().join("second")).join(contact);
+    let second = second.start().await.unwrap();
+
+    let exchange = async |from: &Node, to: &Node, key: SecretKey, kind: u16| {
+        let mut events = to.subscribe([Filter::new().kind(Kind::from(kind))]);
+        let large = |n| format!("{n}{}", "z".repeat(300_000));
+        let sign = |n| VerifiedEvent::sign(&key, Timestamp::now(), kind.into(), [], large(n));
+        for n in 0..4 {
+            from.publish(sign(n).unwrap()).await.unwrap();
+        }
+        let mut received = 0;
+        while received < 4 {
+            received += usize::from(matches!(events.next().await.unwrap(), Update::Event { .. }));
+        }
+    };
+    let both = async {
+        tokio::join!(
+            exchange(&first, &second, secret(1), 1),
+            exchange(&second, &first, secret(2), 2)
+        )
+    };
+    timeout(PATIENCE, both).await.unwrap();
+    assert_eq!(Vec::from_iter(second.joined().unwrap().neighbours().into_values()), [contact.key]);
+}
+
+/// A mesh whose every record is junk, three times over.
+struct Babbler(Mesh);
+
+impl Machine for Babbler {
+    type Input = Input;
+    type Action = mesh::Action;
+
+    fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<mesh::Action>) {
+        for mut action in self.0.handle_input(now, input) {
+            if let mesh::Action::Send { record, .. } = &mut action {
+                *record = Bytes::from("[junk");
+                out.extend([action.clone(), action.clone(), action]);
+            }
+        }
+    }
+
+    fn next_deadline(&self) -> Option<nostr_sansio::Instant> {
+        self.0.next_deadline()
+    }
+}
+
+#[tokio::test]
+async fn a_node_drops_a_peer_that_its_mesh_finds_hostile() {
+    let node =
+        Node::builder().joining(Joining::default()).listen("127.0.0.1:0").start().await.unwrap();
+    let (joined, config) = (node.joined().unwrap(), Config::default());
+    let mut babbler =
+        MeshDriver::new(Babbler(Mesh::new(config.clone(), random_seed()).unwrap()), &config);
+    Joining::default()
+        .through(joined.contact().unwrap())
+        .start(babbler.peers(), None)
+        .await
+        .unwrap();
+    timeout(PATIENCE, joined.wait_for_links(1)).await.unwrap();
+
+    tokio::spawn(async move { babbler.next().await });
+    let dropped = async {
+        while !joined.neighbours().is_empty() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(PATIENCE, dropped).await.unwrap();
+    assert_eq!(joined.contact().unwrap().address, node.mesh_address().unwrap());
+}
