@@ -97,6 +97,16 @@ impl CompiledFilter {
     }
 }
 
+/// The filters by which to judge a relay's answer, which has matched `search` in its own way. Beside
+/// other filters a search also loses its limit, since their events would now use it up.
+pub(crate) fn trusting_search(filters: &[CompiledFilter]) -> Box<[CompiledFilter]> {
+    let trusting = |filter: &CompiledFilter| {
+        let limit = filter.limit.filter(|_| filter.search.is_none() || filters.len() == 1);
+        CompiledFilter { limit, ..filter.clone().without_search() }
+    };
+    filters.iter().map(trusting).collect()
+}
+
 fn sorted<I: IntoIterator, T: Ord>(items: I, convert: impl FnMut(I::Item) -> T) -> Box<[T]> {
     let mut items: Vec<T> = items.into_iter().map(convert).collect();
     items.sort_unstable();

@@ -18,6 +18,7 @@ mod subscriptions;
 
 pub use self::audience::Audience;
 pub use self::compiled::CompiledFilter;
+pub(crate) use self::compiled::trusting_search;
 pub use self::interest::{Delivery, Interest};
 pub(crate) use self::json::write_filter;
 pub use self::json::{FilterError, parse_filter};

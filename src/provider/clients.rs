@@ -55,7 +55,7 @@ enum Purpose {
     /// A `REQ`'s stored events, with the lowest of its limits.
     Query { token: RequestId, limit: usize },
     /// A `REQ` at one source that has to be told the filters.
-    Feed { token: RequestId, is_down: bool },
+    Feed { token: RequestId, is_down: bool, has_search: bool },
     /// A sync's dates and IDs.
     List { token: RequestId },
     /// An event at the gate.
@@ -70,10 +70,12 @@ enum Purpose {
 
 impl Clients {
     pub(super) fn new(
-        own: server::Config,
+        mut own: server::Config,
         config: &Config,
         seed: Seed,
     ) -> Result<Self, ConfigError> {
+        // The router has tested what did not come from a relay.
+        own.trust_search = true;
         Ok(Self {
             server: Server::new(own, seed)?,
             requests: Requests::new(Asker::Clients),
@@ -236,7 +238,14 @@ impl Clients {
                 }
                 _ => {}
             },
-            // A feed's events come through `on_live`, once for all subscriptions.
+            // A feed's events come through `on_live`, once for all subscriptions, unless only a relay's
+            // own search has found them.
+            A::Deliver { event, .. } if !event.is_protected() => {
+                if let Some(&Purpose::Feed { token, has_search: true, .. }) = self.requests.get(id)
+                {
+                    self.tell(step, Input::Hit { request: token, event });
+                }
+            }
             _ => {}
         }
     }
@@ -305,7 +314,7 @@ impl Clients {
         status: DeliveryStatus,
         reason: Option<Excerpt>,
     ) {
-        let Some(Purpose::Feed { token, is_down }) = self.requests.get_mut(id) else { return };
+        let Some(Purpose::Feed { token, is_down, .. }) = self.requests.get_mut(id) else { return };
         if status == DeliveryStatus::Unreported {
             return;
         }
@@ -330,12 +339,13 @@ impl Clients {
     }
 
     fn open_feeds(&mut self, step: &mut Step<'_>, token: RequestId, filters: &[Filter]) {
+        let has_search = filters.iter().any(|filter| filter.search.is_some());
         for route in step.remote_routes().filter(|route| route.roles.contains(&Role::Live)) {
             if route.source == MESH && self.mesh_hears_all {
                 continue;
             }
             let query = Query::new(filters.iter().cloned()).with_source(route.source);
-            let request = self.serve(token, Purpose::Feed { token, is_down: false });
+            let request = self.serve(token, Purpose::Feed { token, is_down: false, has_search });
             step.request(router::Input::Subscribe { request, query, with_history: false });
         }
     }

@@ -312,3 +312,23 @@ fn hints_can_be_turned_off() {
         assert_eq!(desk.stored(request, events)[1], bare);
     }
 }
+
+#[test]
+fn an_owners_own_search_is_trusted_if_it_says_so() {
+    let (stored, live, plain) = (note(1), note(2), event(0, 1, EPOCH, &[], "memos"));
+    let search = r#"{"kinds":[1],"search":"memo"}"#;
+    let mut desk = Desk::new(|_| {});
+    let request = desk.req(A, search);
+    assert_eq!(desk.stored(request, vec![stored.clone()]), [FINISH]);
+
+    let mut desk = Desk::new(|config| config.trust_search = true);
+    let (request, other_kind) = (desk.req(A, search), event(0, 7, EPOCH, &[], ""));
+    let answer = desk.stored(request, vec![stored.clone(), other_kind.clone()]);
+    assert_eq!(answer, [delivery(&stored), FINISH.into()]);
+    let mut heard = Vec::new();
+    for event in [&live, &live, &stored, &other_kind, &plain] {
+        heard.extend(desk.live(event.clone()));
+        heard.extend(sent(desk.input(Input::Hit { request, event: event.clone() })));
+    }
+    assert_eq!(heard, [delivery(&live), delivery(&plain)]);
+}

@@ -81,6 +81,14 @@ pub enum Input {
         /// The event.
         event: VerifiedEvent,
     },
+    /// A new event that the owner's own search has found for one subscription. If the server's search
+    /// finds it too, it is left to [`Input::Live`].
+    Hit {
+        /// The subscription's token.
+        request: RequestId,
+        /// The event, which must meet a filter's other conditions.
+        event: VerifiedEvent,
+    },
     /// Tells a client something about a subscription that stays open, in a `NOTICE` that names it.
     Notice {
         /// The subscription's token.

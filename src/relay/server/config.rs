@@ -61,6 +61,9 @@ pub struct Config {
     pub max_event_tags: usize,
     /// Whether an `EOSE` carries a hint (NIP-67), which some clients cannot read. Default: true.
     pub eose_hints: bool,
+    /// Whether stored events are taken to match a filter's `search`, for an owner that searches in its
+    /// own way. A provider sets it. Default: false.
+    pub trust_search: bool,
     /// The work that one client may cause, in units of about a microsecond. Past it, that client's
     /// requests wait. Default: 100,000 at once, and 500,000 a second.
     pub work_rate: Rate,
@@ -103,6 +106,7 @@ impl Default for Config {
             max_remembered_events: 65_536,
             max_event_tags: 10_000,
             eose_hints: true,
+            trust_search: false,
             work_rate: Rate { burst: 100_000, per_second: 500_000 },
             max_open_queries: 16,
             auth_url: None,

@@ -8,15 +8,18 @@ use nostr::event::EventId;
 use super::api::{Action, DisconnectReason, Input, RetainedState};
 use super::config::Config;
 use super::session::Session;
-use super::step::{Step, Timer, Tokens};
+use super::step::{Step, Timer, Token, Tokens};
 use crate::bounded::{QueueMap, Timers};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
-use crate::filter::SubscriptionStore;
-use crate::id::LinkId;
+use crate::filter::{Probe, SubscriptionStore, trusting_search};
+use crate::id::{LinkId, PeerId, RequestId};
 use crate::machine::Machine;
 use crate::seed::{Salt, Seed};
 use crate::time::{Clock, Instant, Now};
+
+/// Several sources of one subscription may each find the same event, at about the same time.
+const MAX_REMEMBERED_HITS: usize = 4_096;
 
 /// Serves Nostr clients on behalf of an owner that holds the events. See the [module](super).
 #[derive(Clone, Debug)]
@@ -37,6 +40,7 @@ struct Clients {
     admitted: u64,
     index: SubscriptionStore,
     latest_events: QueueMap<EventId, ()>,
+    latest_hits: QueueMap<(RequestId, EventId), ()>,
 }
 
 impl Server {
@@ -55,6 +59,7 @@ impl Server {
             admitted: 0,
             index: SubscriptionStore::new(config.max_clients, config.subscription_limits(), seed)?,
             latest_events: QueueMap::new(seed.salt("latest events")),
+            latest_hits: QueueMap::new(seed.salt("latest hits")),
         };
         let (clock, tokens, timers, sync_items) = Default::default();
         Ok(Self { config, clock, clients, tokens, timers, sync_items, salt: seed.salt("overlap") })
@@ -67,12 +72,12 @@ impl Server {
 
     /// The size of every table. It visits every subscription.
     pub fn retained_state(&self) -> RetainedState {
-        let Clients { sessions, index, latest_events, .. } = &self.clients;
+        let Clients { sessions, index, latest_events, latest_hits, .. } = &self.clients;
         let mut state = RetainedState {
             clients: sessions.len(),
             subscriptions: index.stats().subscriptions,
             filters: index.stats().filters,
-            remembered_events: latest_events.len(),
+            remembered_events: latest_events.len() + latest_hits.len(),
             timers: self.timers.len(),
             ..RetainedState::default()
         };
@@ -95,7 +100,8 @@ impl Server {
         assert_eq!(self.sync_items, state.sync_items);
         assert!(state.sync_items <= config.max_total_sync_items);
         assert!(state.clients <= config.max_clients);
-        assert!(state.remembered_events <= config.max_remembered_events);
+        assert!(self.clients.latest_events.len() <= config.max_remembered_events);
+        assert!(self.clients.latest_hits.len() <= MAX_REMEMBERED_HITS);
     }
 }
 
@@ -139,6 +145,7 @@ impl Clients {
             Input::Drained { link } => sessions.get_mut(&link)?.on_drained(step),
             Input::LinkDown { link } => sessions.remove(&link)?.end(step, index),
             Input::Live { event } => self.fan_out(step, &event),
+            Input::Hit { request, event } => self.on_hit(step, request, &event)?,
             Input::Stored { request, .. }
             | Input::End { request, .. }
             | Input::Verdict { request, .. }
@@ -175,6 +182,26 @@ impl Clients {
                 let (link, token) = step.tokens.get(request)?;
                 sessions.get_mut(&link)?.on_request_timer(step, index, request, token);
             }
+        }
+        Some(())
+    }
+
+    fn on_hit(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        event: &VerifiedEvent,
+    ) -> Option<()> {
+        let (link, Token::Subscription(id)) = step.tokens.get(request)? else { return None };
+        let (filters, probe) = (self.index.get(PeerId(link.0), id.as_str())?, Probe::new(event));
+        let is_owed = !probe.matches_any(filters) && probe.matches_any(&trusting_search(filters));
+        if !is_owed || !step.may_serve(event) || self.latest_hits.contains(&(request, event.id())) {
+            return None;
+        }
+        self.latest_hits.push_within(MAX_REMEMBERED_HITS, (request, event.id()), ());
+        let (session, fingerprint) = (self.sessions.get_mut(&link)?, step.fingerprint(event));
+        if !session.on_live(step, &id, event, fingerprint) {
+            session.overrun(step, &mut self.index, id);
         }
         Some(())
     }
