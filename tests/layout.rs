@@ -62,7 +62,7 @@ fn a_module_imports_only_from_the_rows_above_its_own() {
 }
 
 /// Directories whose files still import each other in a circle.
-const TANGLED: &[&str] = &["mesh", "relay/client"];
+const TANGLED: &[&str] = &["mesh"];
 
 /// A module's path from the crate's root.
 type Module = Vec<String>;

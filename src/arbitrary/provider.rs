@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use arbitrary::{Arbitrary, Result, Unstructured};
 
+use super::universe::filter;
 use super::{damaged, list};
 use crate::event::VerifiedEvent;
 use crate::provider::Input;
@@ -28,7 +29,11 @@ impl Arbitrary<'_> for Input {
                 let json = format!(r#"{{"version":1,"events":[{}]}}"#, events.join(","));
                 Self::Restore { request, json: damaged(u, json)? }
             }
-            12..=23 => Self::Mesh(u.arbitrary()?),
+            12 => {
+                let (relay, direction) = u.arbitrary()?;
+                Self::Sync { request, relay, filter: filter(u)?, direction }
+            }
+            13..=23 => Self::Mesh(u.arbitrary()?),
             24..=32 => Self::Client(u.arbitrary()?),
             33..=42 => Self::Server(u.arbitrary()?),
             _ => Self::Source(u.arbitrary()?),

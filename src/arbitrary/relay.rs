@@ -9,8 +9,9 @@ use nostr::event::EventId;
 use nostr::message::SubscriptionId;
 use nostr::types::Timestamp;
 
-use super::universe::{event_id, filters, subscription};
+use super::universe::{event_id, filter, filters, subscription};
 use super::{damaged, excuse, list, one_in};
+use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::{LinkId, RequestId};
 use crate::relay::{client, server};
@@ -22,7 +23,7 @@ impl Arbitrary<'_> for client::Input {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         let (relay, request) = u.arbitrary()?;
         let link = LinkId(u.int_in_range(1..=8)?);
-        Ok(match u.int_in_range(0..=23)? {
+        Ok(match u.int_in_range(0..=31)? {
             0 => Self::Tick,
             1..=3 => Self::LinkUp { link },
             4 => Self::LinkDown { link },
@@ -31,6 +32,16 @@ impl Arbitrary<'_> for client::Input {
             9 => Self::Publish { relay, request, event: u.arbitrary()? },
             10 => Self::Cancel { relay, request },
             11 => Self::Signed { relay, request, event: u.arbitrary()? },
+            24 | 25 => Self::Sync {
+                relay,
+                request,
+                filter: filter(u)?,
+                direction: u.arbitrary()?,
+                items: items(u)?,
+            },
+            26 => Self::Supplied { relay, request, events: list(u, 6, VerifiedEvent::arbitrary)? },
+            27 if one_in(u, 3)? => Self::NetworkUp,
+            27 => Self::Information { relay, document: information(u)? },
             _ => Self::Received { link, message: to_client(u)? },
         })
     }
@@ -63,9 +74,15 @@ impl Arbitrary<'_> for server::Input {
     }
 }
 
+impl Arbitrary<'_> for client::Direction {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        u.choose(&[Self::Both, Self::Down, Self::Up]).copied()
+    }
+}
+
 impl Arbitrary<'_> for Hint {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
-        u.choose(&[Self::Finish, Self::More]).copied()
+        u.choose(&[Self::Finish, Self::More, Self::Auth]).copied()
     }
 }
 
@@ -77,9 +94,26 @@ impl Arbitrary<'_> for Reason {
     }
 }
 
+/// One of each kind that the client reads.
+const COMPLAINTS: [&str; 6] = [
+    "rate-limited: slow down",
+    "too many subscriptions",
+    "too many filters",
+    "limit must be at most 1",
+    "message too large",
+    "ERROR: auth-required: who?",
+];
+
+fn information(u: &mut Unstructured<'_>) -> Result<Bytes> {
+    let name =
+        u.choose(&["max_subscriptions", "max_filters", "max_limit", "max_message_length"])?;
+    let limit = u.choose(&[1, 2, 3, 300, 0, u64::MAX])?;
+    damaged(u, alloc::format!(r#"{{"limitation":{{"{name}":{limit}}}}}"#))
+}
+
 fn to_client(u: &mut Unstructured<'_>) -> Result<Bytes> {
     let subscription = SubscriptionId::new(u.int_in_range(1..=16)?.to_string());
-    let message = match u.int_in_range(0..=15)? {
+    let message = match u.int_in_range(0..=21)? {
         0..=6 => ToClient::Event { subscription, event: u.arbitrary()? },
         7..=10 => ToClient::Eose { subscription, hint: u.arbitrary()? },
         11 => ToClient::Closed { subscription, reason: u.arbitrary()? },
@@ -89,7 +123,15 @@ fn to_client(u: &mut Unstructured<'_>) -> Result<Bytes> {
             reason: u.arbitrary()?,
         },
         14 => ToClient::Auth(String::from(*u.choose(&["c", "d"])?)),
-        _ => ToClient::Notice(excuse()),
+        15 => ToClient::Notice(excuse()),
+        16 => ToClient::Notice(Excerpt::new(u.choose(&COMPLAINTS)?)),
+        17 => ToClient::Closed { subscription, reason: Reason::from_text(u.choose(&COMPLAINTS)?) },
+        18 => ToClient::NegErr { subscription, reason: u.arbitrary()? },
+        _ => {
+            // So few items are compared in one round, whatever the client has opened with.
+            let answer = Set::from_iter(items(u)?).answer(&Set::default().open(), usize::MAX);
+            ToClient::NegMsg { subscription, message: answer.unwrap_or_default() }
+        }
     };
     damaged(u, message.to_json())
 }

@@ -97,6 +97,14 @@ pub enum Action {
         /// Every source's answer.
         report: PublishReport,
     },
+    /// A sync is over.
+    #[non_exhaustive]
+    SyncDone {
+        /// The input's token.
+        request: RequestId,
+        /// It is `CutShort` also if a local index could not list or store something.
+        report: client::SyncReport,
+    },
     /// A request was not started.
     #[non_exhaustive]
     Refused {

@@ -62,15 +62,13 @@ impl Application {
         request: RequestId,
         event: VerifiedEvent,
     ) {
-        if let Some(request) = self.open(step, request, Sort::Publish(Some(event.clone()))) {
-            step.request(router::Input::Publish { request, event, origin: None });
-        }
+        let request = self.open(request, Sort::Publish(Some(event.clone())));
+        step.request(router::Input::Publish { request, event, origin: None });
     }
 
     pub(super) fn query(&mut self, step: &mut Step<'_>, request: RequestId, query: Query) {
-        if let Some(request) = self.open(step, request, Sort::Query) {
-            step.request(router::Input::Query { request, query });
-        }
+        let request = self.open(request, Sort::Query);
+        step.request(router::Input::Query { request, query });
     }
 
     pub(super) fn subscribe(
@@ -80,9 +78,8 @@ impl Application {
         query: Query,
         with_history: bool,
     ) {
-        if let Some(request) = self.open(step, request, Sort::Subscription) {
-            step.request(router::Input::Subscribe { request, query, with_history });
-        }
+        let request = self.open(request, Sort::Subscription);
+        step.request(router::Input::Subscribe { request, query, with_history });
     }
 
     pub(super) fn cancel(&mut self, step: &mut Step<'_>, request: RequestId) {
@@ -134,15 +131,11 @@ impl Application {
         step.emit(action);
     }
 
-    /// Returns the router's ID for the request, unless the application's is in use.
-    fn open(&mut self, step: &mut Step<'_>, request: RequestId, sort: Sort) -> Option<RequestId> {
-        if self.ids.contains_key(&request) {
-            step.emit(Action::Refused { request, reason: Refusal::InUse });
-            return None;
-        }
+    /// Returns the router's ID for the request. The application's must be free.
+    fn open(&mut self, request: RequestId, sort: Sort) -> RequestId {
         let routed = self.requests.open(Open { request, sort });
         self.ids.insert(request, routed);
-        Some(routed)
+        routed
     }
 }
 

@@ -1,16 +1,17 @@
 //! What can happen to a provider.
 
 use bytes::Bytes;
+use nostr::filter::Filter;
 
 use crate::event::VerifiedEvent;
-use crate::id::RequestId;
+use crate::id::{RequestId, SourceId};
 use crate::mesh;
 use crate::relay::{client, server};
 use crate::router::{self, Policy, Query};
 
 /// A request of the application's, or news from a link or a source.
 ///
-/// Queries, subscriptions and publishes share one space of request IDs. An ID is free again once
+/// Queries, subscriptions, publishes and syncs share one space of request IDs. An ID is free again once
 /// its request is done, refused or closed.
 ///
 /// The last four variants wrap a part's own input type, so that a driver written for that part fits.
@@ -48,6 +49,19 @@ pub enum Input {
         /// Whether stored events come first, in one [`QueryDone`](super::Action::QueryDone).
         with_history: bool,
     },
+    /// Bring the local indexes and a relay in line on a filter, by NIP-77 or else by paging. It ends
+    /// in one [`SyncDone`](super::Action::SyncDone). Subscribers here get what comes down.
+    Sync {
+        /// Repeated in the outcome.
+        request: RequestId,
+        /// One of the config's relays. Its route needs the query role for the way down, and the publish
+        /// role for the way up.
+        relay: SourceId,
+        /// Which events. Event policy holds both ways.
+        filter: Filter,
+        /// Which way.
+        direction: client::Direction,
+    },
     /// End a request of any sort at every source. Nothing more is reported for it.
     Cancel {
         /// One that is not open is ignored.
@@ -67,7 +81,8 @@ pub enum Input {
     /// From the mesh's transport: all but `Tick`, `Publish`, `Replay`, `EndReplay`, `Subscribe` and
     /// `Cancel`.
     Mesh(mesh::Input),
-    /// From a connection to a relay: `LinkUp`, `Received`, `LinkDown` and `Signed`.
+    /// From a connection to a relay: `LinkUp`, `Received`, `LinkDown`, `Signed`, `Information`
+    /// and `NetworkUp`.
     Client(client::Input),
     /// From a connection of a Nostr client: `LinkUp`, `Received`, `Congested`, `Drained` and
     /// `LinkDown`.

@@ -14,13 +14,14 @@ use super::peers::Peers;
 use super::relays::Relays;
 use super::requests::Asker;
 use super::step::{Message, Step};
-use super::{Action, Config, IgnoreReason, Input, Mode, RetainedState, config};
+use super::{Action, Config, IgnoreReason, Input, Mode, RetainedState, config, syncs};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::mesh::Mesh;
-use crate::router::{self, Router, SubscriptionStatus};
+use crate::relay::client::Failure;
+use crate::router::{self, Refusal, Router, SubscriptionStatus};
 use crate::seed::Seed;
 use crate::store::{EventStore, RestoreError};
 use crate::time::{Clock, Instant, Now, earliest};
@@ -181,6 +182,7 @@ impl Parts {
         let own = self.application.requests().chain(self.gate.requests());
         own.chain(self.keeper.requests())
             .chain(self.peers.iter().flat_map(Peers::requests))
+            .chain(self.relays.iter().flat_map(Relays::requests))
             .chain(self.clients.iter().flat_map(Clients::requests))
     }
 
@@ -191,12 +193,30 @@ impl Parts {
                 peers.iter_mut().for_each(|peers| peers.tick(step));
                 relays.iter_mut().for_each(|relays| relays.tick(step));
             }
+            Input::Publish { request, .. }
+            | Input::Query { request, .. }
+            | Input::Subscribe { request, .. }
+            | Input::Sync { request, .. }
+                if application.routed(request).is_some()
+                    || relays.as_ref().is_some_and(|relays| relays.is_syncing(request)) =>
+            {
+                step.emit(Action::Refused { request, reason: Refusal::InUse });
+            }
             Input::Publish { request, event } => application.publish(step, request, event),
             Input::Query { request, query } => application.query(step, request, query),
             Input::Subscribe { request, query, with_history } => {
                 application.subscribe(step, request, query, with_history);
             }
-            Input::Cancel { request } => application.cancel(step, request),
+            Input::Sync { request, relay, filter, direction } => {
+                match relays.as_mut().filter(|relays| relays.has(relay)) {
+                    Some(relays) => relays.sync(step, request, relay, filter, direction),
+                    None => syncs::fail(step, request, Failure::UnknownRelay),
+                }
+            }
+            Input::Cancel { request } => {
+                application.cancel(step, request);
+                relays.iter_mut().for_each(|relays| relays.cancel_sync(step, request));
+            }
             Input::SetPolicy(policy) => step.request(router::Input::SetPolicy(policy)),
             Input::Restore { request, json } => {
                 let memory = memory.as_mut().ok_or(RestoreError::NoStore);
@@ -249,6 +269,7 @@ impl Parts {
             Message::Ruled { ticket, event, ruling } => match Asker::of(ticket) {
                 Asker::Peers => present(peers).on_ruling(step, ticket, event, ruling),
                 Asker::Clients => present(clients).on_ruling(step, ticket, event, ruling),
+                Asker::Relays => present(relays).on_ruling(step, ticket, event, ruling),
                 other => unreachable!("{other:?} asks for no ruling"),
             },
             Message::TakeIn { source, event } => keeper.take_in(step, source, event),
@@ -284,7 +305,7 @@ impl Parts {
     }
 
     fn report(&mut self, step: &mut Step<'_>, request: RequestId, outcome: router::Action) {
-        let Self { application, gate, keeper, memory, peers, clients, .. } = self;
+        let Self { application, gate, keeper, memory, peers, relays, clients, .. } = self;
         // What the mesh and the local indexes deliver has been taken in already.
         if let router::Action::Deliver { event, from, .. } = &outcome
             && from.source != config::MESH
@@ -298,7 +319,7 @@ impl Parts {
             Asker::Keeper => keeper.on_outcome(step, request, outcome),
             Asker::Clients => present(clients).on_outcome(step, request, outcome),
             Asker::Peers | Asker::Sharing => present(peers).on_outcome(step, request, outcome),
-            Asker::Relays => unreachable!("the relay links ask for nothing"),
+            Asker::Relays => present(relays).on_outcome(step, request, outcome),
         }
     }
 }

@@ -80,6 +80,7 @@ mod relays;
 mod requests;
 mod state;
 mod step;
+mod syncs;
 
 pub use self::action::{Action, IgnoreReason};
 pub use self::config::Config;

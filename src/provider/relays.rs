@@ -3,13 +3,18 @@
 use alloc::collections::BTreeSet;
 use alloc::vec;
 
+use nostr::filter::Filter;
+
+use super::admission::Unfit;
 use super::step::{Message, Step};
+use super::syncs::Syncs;
 use super::{Action, IgnoreReason};
 use crate::error::{ConfigError, Excerpt};
+use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
-use crate::relay::client::{self, Client, Failure};
-use crate::router::{self, AttemptId, FetchOutcome, PublishOutcome};
+use crate::relay::client::{self, Client, Direction, Failure};
+use crate::router::{self, AttemptId, FetchOutcome, Listing, PublishOutcome};
 use crate::seed::Seed;
 use crate::time::Instant;
 use crate::wire::nip01::Prefix;
@@ -18,12 +23,13 @@ use crate::wire::nip01::Prefix;
 pub(super) struct Relays {
     client: Client,
     sources: BTreeSet<SourceId>,
+    syncs: Syncs,
 }
 
 impl Relays {
     pub(super) fn new(config: client::Config, seed: Seed) -> Result<Self, ConfigError> {
         let sources = config.relays.iter().map(|relay| relay.id).collect();
-        Ok(Self { client: Client::new(config, seed)?, sources })
+        Ok(Self { client: Client::new(config, seed)?, sources, syncs: Syncs::new() })
     }
 
     pub(super) fn has(&self, source: SourceId) -> bool {
@@ -47,13 +53,64 @@ impl Relays {
     }
 
     pub(super) fn on_input(&mut self, step: &mut Step<'_>, input: client::Input) {
-        use client::Input::{LinkDown, LinkUp, Received, Signed};
+        use client::Input::{Information, LinkDown, LinkUp, NetworkUp, Received, Signed};
         match input {
-            LinkUp { .. } | Received { .. } | LinkDown { .. } | Signed { .. } => {
+            LinkUp { .. }
+            | Received { .. }
+            | LinkDown { .. }
+            | Signed { .. }
+            | Information { .. }
+            | NetworkUp => {
                 self.tell(step, input);
             }
             _ => step.ignore(super::Input::Client(input), IgnoreReason::NotForDrivers),
         }
+    }
+
+    pub(super) fn requests(&self) -> impl Iterator<Item = RequestId> {
+        self.syncs.requests()
+    }
+
+    pub(super) fn is_syncing(&self, request: RequestId) -> bool {
+        self.syncs.is_open(request)
+    }
+
+    pub(super) fn sync(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        relay: SourceId,
+        filter: Filter,
+        direction: Direction,
+    ) {
+        let listing = Listing::new(filter, self.client.config().max_sync_events);
+        self.syncs.start(step, request, relay, direction, listing);
+    }
+
+    pub(super) fn cancel_sync(&mut self, step: &mut Step<'_>, request: RequestId) {
+        self.syncs.cancel(step, request).into_iter().for_each(|input| self.tell(step, input));
+    }
+
+    pub(super) fn on_ruling(
+        &mut self,
+        step: &mut Step<'_>,
+        ticket: RequestId,
+        event: VerifiedEvent,
+        ruling: Result<(), Unfit>,
+    ) {
+        self.syncs.on_ruling(step, ticket, event, ruling);
+    }
+
+    pub(super) fn on_outcome(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        outcome: router::Action,
+    ) {
+        self.syncs
+            .on_outcome(step, id, outcome)
+            .into_iter()
+            .for_each(|input| self.tell(step, input));
     }
 
     pub(super) fn on_ask(&mut self, step: &mut Step<'_>, ask: router::Action) {
@@ -80,6 +137,13 @@ impl Relays {
         use client::Action as A;
         use router::Input;
         let input = match action {
+            A::Deliver { request, event, .. } if self.syncs.owns(request) => {
+                return self.syncs.on_event(step, request, event);
+            }
+            A::Supply { request, ids, .. } => return self.syncs.on_supply(step, request, ids),
+            A::Synced { request, report, .. } => {
+                return self.syncs.on_synced(step, request, report);
+            }
             A::Deliver { request, event, .. } => {
                 Input::Events { attempt: AttemptId(request.0), events: vec![event] }
             }
@@ -99,8 +163,11 @@ impl Relays {
             A::Ended { request, failure: Some(failure), .. } => {
                 Input::Failed { attempt: AttemptId(request.0), reason: Excerpt::new(failure) }
             }
-            A::Interrupted { request, .. } => {
-                let reason = Excerpt::new(Failure::Unreachable);
+            A::Interrupted { request, is_connected, .. } => {
+                let reason = match is_connected {
+                    true => Excerpt::new("the relay has no room for it, or it is catching up"),
+                    false => Excerpt::new(Failure::Unreachable),
+                };
                 Input::Suspended { attempt: AttemptId(request.0), reason }
             }
             A::Ready { .. } => return,
@@ -117,7 +184,7 @@ impl Relays {
 fn fetched(outcome: client::FetchOutcome) -> FetchOutcome {
     match outcome {
         client::FetchOutcome::Complete => FetchOutcome::Complete,
-        client::FetchOutcome::CutShort => FetchOutcome::CutShort,
+        client::FetchOutcome::CutShort | client::FetchOutcome::Restricted => FetchOutcome::CutShort,
         client::FetchOutcome::Failed(Failure::TimedOut) => FetchOutcome::TimedOut,
         client::FetchOutcome::Failed(failure) => FetchOutcome::Failed(Excerpt::new(failure)),
     }

@@ -4,7 +4,7 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::{Context, Policy, Role, Route};
+use super::{Context, Policy, Role, Route, SourceKind};
 use crate::error::ConfigError;
 use crate::filter::Decision;
 use crate::id::SourceId;
@@ -119,6 +119,8 @@ pub(super) struct Choice {
     pub(super) priority: i32,
     pub(super) decision: Decision,
     pub(super) timeout: Duration,
+    /// A relay matches `search` in its own way (NIP-50), so its hits are not tested again.
+    pub(super) judges_search: bool,
 }
 
 impl Config {
@@ -147,6 +149,7 @@ impl Config {
             priority: route.priority.saturating_add(decision.priority()?),
             decision,
             timeout: route.timeout.unwrap_or(self.attempt_timeout),
+            judges_search: route.kind == SourceKind::Relay,
         })
     }
 }

@@ -9,7 +9,7 @@ use nostr::types::Timestamp;
 use super::{FetchOutcome, Query, QueryReport};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
-use crate::filter::CompiledFilter;
+use crate::filter::{self, CompiledFilter, Pager, Sizes, Turn};
 use crate::id::{RequestId, SourceId};
 
 /// Pages back through one source's events for one filter, and never silently skips events that
@@ -38,21 +38,16 @@ pub struct HistoryCursor {
     /// Without `until` and `limit`, which belong to the page.
     filter: Filter,
     page_size: usize,
-    max_page_size: usize,
-    until: u64,
-    size: usize,
+    sizes: Sizes,
+    pager: Pager,
     state: State,
-    /// The last page had room to spare. If older events turn up, the source had capped it.
-    short_page: Option<ShortPage>,
-    /// The size at which the source was last seen to cap a page.
-    source_cap: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
 enum State {
     Ready,
     Open(Page),
-    /// Not all events of the second `until` can be had.
+    /// Not all events of one second can be had.
     Limited,
     Ended,
 }
@@ -64,12 +59,6 @@ struct Page {
     /// At most one more than `max_page_size`.
     ids: BTreeSet<EventId>,
     oldest: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct ShortPage {
-    oldest: u64,
-    events: usize,
 }
 
 /// What the end of a page means for the paging.
@@ -129,23 +118,32 @@ impl HistoryCursor {
         let is_empty = CompiledFilter::new(&filter).matches_nothing();
         Ok(Self {
             source,
+            pager: Pager::new(filter.since.map_or(0, |since| since.as_secs()), until.as_secs()),
             filter,
             page_size: size,
-            max_page_size,
-            until: until.as_secs(),
-            size,
+            sizes: Sizes { wide: size, largest: max_page_size, shown: 0 },
             state: if is_empty { State::Ended } else { State::Ready },
-            short_page: None,
-            source_cap: None,
         })
+    }
+
+    /// Follows each short page with one of `max_page_size`. That is for a relay which you ask
+    /// yourself: some apply the limit first, and then hide events. The relay client does it already.
+    #[must_use]
+    pub fn doubting_short_pages(mut self) -> Self {
+        self.sizes.wide = self.sizes.largest;
+        self
+    }
+
+    fn size(&self) -> usize {
+        self.pager.size(self.page_size, self.sizes)
     }
 
     /// Opens the next page under an ID that no other page has, and returns its query, which has
     /// one filter. It is `None` while a page is open, and when there is no next page.
     pub fn begin(&mut self, request: RequestId) -> Option<Query> {
         let State::Ready = self.state else { return None };
-        let filter = self.filter.clone().until(Timestamp::from_secs(self.until)).limit(self.size);
-        let compiled = CompiledFilter::new(&filter);
+        let filter = self.filter.clone().until(self.pager.until().into()).limit(self.size());
+        let compiled = CompiledFilter::new(&filter).without_search();
         self.state =
             State::Open(Page { request, filter: compiled, ids: BTreeSet::new(), oldest: None });
         Some(Query::new([filter]).with_source(self.source))
@@ -156,7 +154,7 @@ impl HistoryCursor {
     pub fn observe(&mut self, request: RequestId, source: SourceId, event: &VerifiedEvent) -> bool {
         let State::Open(page) = &mut self.state else { return false };
         let counts = (request, source) == (page.request, self.source)
-            && page.ids.len() <= self.max_page_size
+            && page.ids.len() <= self.sizes.largest
             && page.filter.matches(event)
             && page.ids.insert(event.id());
         if counts {
@@ -184,15 +182,15 @@ impl HistoryCursor {
             return self.finish(request, &FetchOutcome::Interrupted);
         };
         // A source may send more than the limit. What the router then cut off has to come again.
-        let cutoff = report.events.get(self.size - 1).map(|found| found.event.created_at());
-        self.end_page(&fetch.outcome, fetch.received.min(self.size), fetch.oldest.max(cutoff))
+        let cutoff = report.events.get(self.size() - 1).map(|found| found.event.created_at());
+        self.end_page(&fetch.outcome, fetch.received.min(self.size()), fetch.oldest.max(cutoff))
     }
 
     /// After [`PageStatus::Limited`], gives up the rest of that second and goes on before it.
     pub fn skip_second(&mut self) {
         if let State::Limited = self.state {
-            self.short_page = None;
-            self.step_back();
+            let turn = self.pager.skip_second();
+            self.follow(turn);
         }
     }
 
@@ -207,57 +205,29 @@ impl HistoryCursor {
         events: usize,
         oldest: Option<Timestamp>,
     ) -> PageReport {
-        self.state = State::Ready;
-        let is_cut_short = *outcome == FetchOutcome::CutShort;
-        let status = match oldest {
-            _ if events > self.max_page_size => self.limit_at(self.until),
-            _ if !is_cut_short && *outcome != FetchOutcome::Complete => PageStatus::Retry,
-            None if is_cut_short => self.limit_at(self.until),
-            None => self.exhaust(),
-            Some(oldest) => self.advance(events, oldest.as_secs(), is_cut_short),
+        let has_more = *outcome == FetchOutcome::CutShort;
+        let status = if events > self.sizes.largest {
+            self.follow(Turn::Crowded(self.pager.until()))
+        } else if has_more || *outcome == FetchOutcome::Complete {
+            self.sizes.shown = self.sizes.shown.max(events);
+            let oldest = oldest.map(|oldest| oldest.as_secs());
+            let page = filter::Page { asked: self.size(), events, oldest, has_more };
+            let turn = self.pager.turn(page, self.sizes);
+            self.follow(turn)
+        } else {
+            self.state = State::Ready;
+            PageStatus::Retry
         };
         PageReport { status, oldest, events }
     }
 
-    fn advance(&mut self, events: usize, oldest: u64, is_cut_short: bool) -> PageStatus {
-        let is_full = events >= self.size;
-        let previous = self.short_page.take();
-        self.short_page = (!is_full).then_some(ShortPage { oldest, events });
-        if let Some(capped) = previous.filter(|previous| oldest < previous.oldest) {
-            self.source_cap = Some(capped.events);
-            // That page lay within one second, which was left on the belief that it was whole.
-            if self.until < capped.oldest {
-                return self.limit_at(capped.oldest);
-            }
-        }
-        if oldest < self.until {
-            (self.until, self.size) = (oldest, self.page_size);
-            PageStatus::Advanced
-        } else if is_full && self.size < self.max_page_size {
-            self.size = (self.size * 2).min(self.max_page_size);
-            PageStatus::Advanced
-        } else if is_full || is_cut_short || self.source_cap.is_some_and(|cap| events >= cap) {
-            self.limit_at(self.until)
-        } else {
-            self.step_back()
-        }
-    }
-
-    fn step_back(&mut self) -> PageStatus {
-        if self.until <= self.filter.since.map_or(0, |since| since.as_secs()) {
-            return self.exhaust();
-        }
-        (self.until, self.size, self.state) = (self.until - 1, self.page_size, State::Ready);
-        PageStatus::Advanced
-    }
-
-    fn limit_at(&mut self, second: u64) -> PageStatus {
-        (self.until, self.state) = (second, State::Limited);
-        PageStatus::Limited(Timestamp::from_secs(second))
-    }
-
-    fn exhaust(&mut self) -> PageStatus {
-        self.state = State::Ended;
-        PageStatus::Exhausted
+    fn follow(&mut self, turn: Turn) -> PageStatus {
+        let status;
+        (self.state, status) = match turn {
+            Turn::Next => (State::Ready, PageStatus::Advanced),
+            Turn::End => (State::Ended, PageStatus::Exhausted),
+            Turn::Crowded(second) => (State::Limited, PageStatus::Limited(second.into())),
+        };
+        status
     }
 }

@@ -19,7 +19,9 @@ use super::{
 use crate::bounded::{QueueMap, backoff};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
-use crate::filter::{Audience, Interest, SubscriptionLimits, SubscriptionStore};
+use crate::filter::{
+    Audience, CompiledFilter, Interest, Probe, SubscriptionLimits, SubscriptionStore,
+};
 use crate::id::{PeerId, RequestId, SourceId};
 use crate::seed::{Salt, Seed};
 use crate::time::Instant;
@@ -38,6 +40,8 @@ struct Subscription {
     request: RequestId,
     /// As sources get them.
     filters: Vec<Filter>,
+    /// Those with a `search`, less that, for a source which judges it.
+    searches: Vec<CompiledFilter>,
     context: Context,
     audience: Audience,
     feeds: BTreeMap<SourceId, Feed>,
@@ -262,8 +266,10 @@ impl Subscriptions {
         self.index
             .subscribe(subscriber(request), SubscriptionId::new(""), &query.filters)
             .expect("the request was admitted under the same limits");
+        let searches = query.filters.iter().filter(|filter| filter.search.is_some());
         let mut subscription = Subscription {
             request,
+            searches: searches.map(|filter| CompiledFilter::new(filter).without_search()).collect(),
             filters: query.filters.iter().map(|filter| filter.clone().limit(0)).collect(),
             context: query.context.clone(),
             audience: query.audience.clone(),
@@ -352,13 +358,16 @@ impl Subscriptions {
         if self.feed_mut(request, source).is_some_and(|feed| feed.phase != Phase::Suspended) {
             self.confirm(step, attempt, false);
         }
-        let feed = self.open.get_mut(&request).and_then(|s| s.feeds.get_mut(&source));
-        let Some(Feed { dropped, .. }) = feed else { return Vec::new() };
+        let Some(Subscription { feeds, searches, .. }) = self.open.get_mut(&request) else {
+            return Vec::new();
+        };
+        let Some(Feed { dropped, choice, .. }) = feeds.get_mut(&source) else { return Vec::new() };
         match batch {
             Batch::Shown(mut events) => {
                 let received = events.len();
                 events.retain(|e| {
                     self.index.interest(subscriber(request), e) == Interest::Subscribed
+                        || choice.judges_search && Probe::new(e).matches_any(searches)
                 });
                 dropped.unmatched += (received - events.len()) as u64;
                 return events;

@@ -14,7 +14,7 @@ use super::fetch::{Batch, Fetch, State};
 use super::merge::Merged;
 use super::step::Step;
 use super::{Action, AttemptId, Config, DatasetReport, FetchOutcome, Query, QueryReport, Role};
-use crate::filter::CompiledFilter;
+use crate::filter::{CompiledFilter, trusting_search};
 use crate::id::RequestId;
 use crate::time::Instant;
 
@@ -27,7 +27,10 @@ struct PendingQuery {
     request: RequestId,
     /// No filter's limit is zero or above the overall one.
     query: Query,
+    /// What the answer is judged by.
     compiled: Box<[CompiledFilter]>,
+    /// If that leaves `search` to a relay: what the other sources' events must match.
+    strict: Option<Box<[CompiledFilter]>>,
     deadline: Instant,
     datasets: Vec<Dataset>,
 }
@@ -58,11 +61,20 @@ impl PendingQuery {
             filter.limit = filter.limit.into_iter().chain(query.limit).min();
         }
         query.filters.retain(|filter| filter.limit != Some(0));
+        let datasets = if query.filters.is_empty() { Vec::new() } else { plan(&query, config) };
+        let mut compiled: Box<[_]> = query.filters.iter().map(CompiledFilter::new).collect();
+        let mut strict = None;
+        if query.filters.iter().any(|filter| filter.search.is_some())
+            && datasets.iter().flat_map(|dataset| &dataset.waiting).any(|c| c.judges_search)
+        {
+            (compiled, strict) = (trusting_search(&compiled), Some(compiled));
+        }
         Self {
             request,
-            compiled: query.filters.iter().map(CompiledFilter::new).collect(),
+            compiled,
+            strict,
             deadline: now + query.timeout.unwrap_or(config.query_timeout),
-            datasets: if query.filters.is_empty() { Vec::new() } else { plan(&query, config) },
+            datasets,
             query,
         }
     }
@@ -235,7 +247,13 @@ impl Queries {
         if let Some(pending) = self.open.get_mut(&attempt.request)
             && let Some(fetch) = PendingQuery::open_fetch(&mut pending.datasets, attempt.id)
         {
-            fetch.receive(batch, &pending.compiled, &pending.query.audience, config);
+            let strict = pending.strict.as_ref().filter(|_| !fetch.choice.judges_search);
+            fetch.receive(
+                batch,
+                strict.unwrap_or(&pending.compiled),
+                &pending.query.audience,
+                config,
+            );
         }
     }
 

@@ -12,6 +12,7 @@ mod gateway;
 mod modes;
 mod net;
 mod process;
+mod relays;
 mod serving;
 mod sources;
 mod split;

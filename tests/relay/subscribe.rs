@@ -1,5 +1,7 @@
 //! Subscriptions across reconnects.
 
+use std::time::Duration;
+
 use proptest::prelude::*;
 
 use crate::common::{note, seeded};
@@ -7,7 +9,7 @@ use crate::rig::{Rig, dated, sorted};
 
 #[test]
 fn a_reconnect_misses_nothing_and_repeats_nothing() {
-    let mut rig = Rig::new(|_| {});
+    let mut rig = Rig::new(|config| config.look_back = Duration::from_secs(600));
     rig.cap = 3;
     rig.stored = (1..8).map(|n| dated(-n, 0)).collect();
     rig.subscribe(1, "{}");
@@ -49,7 +51,7 @@ fn a_full_memory_gives_a_gap_and_no_repeat() {
 
 #[test]
 fn ids_older_than_the_look_back_are_let_go() {
-    let mut rig = Rig::new(|_| {});
+    let mut rig = Rig::new(|config| config.look_back = Duration::from_secs(600));
     rig.subscribe(1, "{}");
     for minute in 0..30 {
         rig.gain(dated(minute * 60, 0));

@@ -82,6 +82,22 @@ fn a_short_page_is_not_the_end() {
 }
 
 #[test]
+fn a_doubting_cursor_looks_behind_a_page_of_hidden_events() {
+    let (mut cursor, mention) = (cursor(20, 500).doubting_short_pages(), event(1, 1, 50, &[], ""));
+    let mut sizes = vec![];
+    while let Some(query) = cursor.begin(REQUEST) {
+        // The 25 newest events are counted, and then hidden.
+        sizes.push(query.filters[0].limit.unwrap());
+        if sizes[sizes.len() - 1] > 25 {
+            cursor.observe(REQUEST, SOURCE, &mention);
+        }
+        let report = cursor.finish(REQUEST, &Complete);
+        assert_eq!(report.oldest.is_some(), matches!(sizes.len(), 2 | 3));
+    }
+    assert_eq!(sizes, [20, 500, 500, 500]);
+}
+
+#[test]
 fn only_the_open_page_counts() {
     let (mut cursor, note, next) = (cursor(2, 4), event(1, 1, 50, &[], ""), RequestId(2));
     let first = cursor.begin(REQUEST).unwrap();

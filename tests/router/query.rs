@@ -279,3 +279,14 @@ fn bad_config_names_the_field() {
     assert_eq!(field(|config| config.routes = vec![relay(1).with_dataset("")]), "routes");
     assert_eq!(field(|config| config.max_retry_delay = Duration::ZERO), "max_retry_delay");
 }
+
+#[test]
+fn only_a_relay_is_trusted_with_search() {
+    let [hit, stray] =
+        ["The best apps for Nostr", "nothing"].map(|text| event(1, 1, 50, &[], text));
+    let mut harness = Harness::new([relay(1), Route::new(SourceId(2), SourceKind::Peer)]);
+    harness.ask(query(r#"{"search":"top applications","limit":5}"#));
+    harness.answer(1, std::slice::from_ref(&hit), Complete);
+    harness.answer(2, &[stray], Complete);
+    assert_eq!(events(&harness.take_report()), [hit]);
+}

@@ -4,10 +4,11 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
+use nostr::event::EventId;
 use nostr::filter::Filter;
-use nostr::types::RelayUrl;
+use nostr::types::{RelayUrl, Timestamp};
 
-use super::Challenge;
+use super::challenge::Challenge;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::{LinkId, RequestId, SourceId};
@@ -43,7 +44,7 @@ pub enum Input {
         link: LinkId,
     },
     /// Asks for stored events, page after page, until each filter has its `limit` or the relay has
-    /// no more. Any number of [`Action::Deliver`] and one [`Action::Fetched`] follow.
+    /// no more. A filter that has to be split can bring its `limit` for each part. Any number of [`Action::Deliver`] and one [`Action::Fetched`] follow.
     Fetch {
         /// Whom to ask.
         relay: SourceId,
@@ -97,6 +98,30 @@ pub enum Input {
     },
     /// The network is back. Every backoff ends, and every open connection is probed.
     NetworkUp,
+    /// Compares a filter's events with the relay's, by NIP-77 or else by paging, and carries the
+    /// differences across. [`Action::Deliver`]s, then [`Action::Supply`]s, and one [`Action::Synced`]
+    /// follow. It takes as long as it makes progress.
+    Sync {
+        /// With whom.
+        relay: SourceId,
+        /// The request's token.
+        request: RequestId,
+        /// Which events.
+        filter: Filter,
+        /// Which way.
+        direction: Direction,
+        /// The date and ID of each matching event that you hold, in any order.
+        items: Vec<(Timestamp, EventId)>,
+    },
+    /// Answers [`Action::Supply`].
+    Supplied {
+        /// The sync's relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+        /// Those of the events that you have and will part with. Any other is ignored.
+        events: Vec<VerifiedEvent>,
+    },
 }
 
 /// Which way a sync carries events.
@@ -155,7 +180,7 @@ pub enum Action {
         /// What to sign.
         challenge: Challenge,
     },
-    /// An event that matches a fetch or a subscription, and has not expired. It comes once.
+    /// An event that matches a fetch, a subscription or a sync, and has not expired. It comes once.
     #[non_exhaustive]
     Deliver {
         /// The relay that sent it.
@@ -182,16 +207,20 @@ pub enum Action {
         relay: SourceId,
         /// Its token.
         request: RequestId,
-        /// Whether events from the time without a connection may be missing.
+        /// Whether events may be missing: from the interruption, or because the relay hides them.
         has_gap: bool,
     },
-    /// A subscription has no connection. The client keeps trying.
+    /// A subscription has no connection, no room at the relay, or has not caught up within
+    /// `request_timeout`. The client keeps trying, and delivers what it can meanwhile.
     #[non_exhaustive]
     Interrupted {
         /// Its relay.
         relay: SourceId,
         /// Its token.
         request: RequestId,
+        /// Whether the connection stands, so that the cause is one of the others.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "core::ops::Not::not"))]
+        is_connected: bool,
     },
     /// A subscription has ended for good.
     #[non_exhaustive]
@@ -212,6 +241,26 @@ pub enum Action {
         request: RequestId,
         /// How it ended.
         outcome: PublishOutcome,
+    },
+    /// The relay lacks these events of a sync. Answer with one [`Input::Supplied`].
+    #[non_exhaustive]
+    Supply {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+        /// At most 64 of the sync's `items`.
+        ids: Vec<EventId>,
+    },
+    /// A sync has ended.
+    #[non_exhaustive]
+    Synced {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+        /// How it ended.
+        report: SyncReport,
     },
     /// A relay that was [`Failure::Busy`] has finished a request since.
     #[non_exhaustive]
@@ -247,8 +296,11 @@ pub enum FetchOutcome {
     Complete,
     /// The relay may hold events that were asked for, and paging cannot reach them.
     CutShort,
-    /// It was cut short.
+    /// It, or one of its filters, was given up.
     Failed(Failure),
+    /// The relay may show more after `AUTH`: it has hinted so, or has sent a challenge that stands
+    /// unanswered.
+    Restricted,
 }
 
 /// How a sync ended.
@@ -301,10 +353,11 @@ pub enum Failure {
     /// `max_requests` or `max_publish_bytes` is used up. [`Action::Ready`] follows.
     #[error("too many requests are under way")]
     Busy,
-    /// It exceeds `max_message_bytes` or `max_filters`.
+    /// It exceeds `max_message_bytes`, `max_filters` or `max_sync_events`, or cannot be split to fit
+    /// the relay's limit.
     #[error("the request is too large")]
     TooLarge,
-    /// The event has expired, has kind 22242 (NIP-42) or is protected (NIP-70).
+    /// The event has expired, has kind 22242 (NIP-42) or is protected (NIP-70) and not the signer's.
     #[error("the event must not be forwarded")]
     NotForwardable,
     /// The config does not name this relay.
@@ -353,7 +406,7 @@ pub enum DisconnectReason {
 pub struct RetainedState {
     /// Connections that are open or opening.
     pub links: usize,
-    /// Fetches, subscriptions and publishes under way.
+    /// Fetches, subscriptions, publishes and syncs under way.
     pub requests: usize,
     /// `REQ`s that are open at relays.
     pub open_reqs: usize,

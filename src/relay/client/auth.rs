@@ -2,47 +2,18 @@
 
 use alloc::string::String;
 
-use nostr::event::{EventId, Kind, Tag, UnsignedEvent};
+use nostr::event::{EventId, Kind};
+use nostr::filter::Filter;
 use nostr::key::PublicKey;
-use nostr::types::{RelayUrl, Timestamp};
 
-use super::relay::Relay;
-use super::{Action, Failure, Fault, Step, Timer};
+use super::api::Action;
+use super::challenge::Challenge;
+use super::config::RelayConfig;
+use super::step::{Step, Timer};
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::time::Instant;
-use crate::wire::nip01::{Prefix, Reason, ToRelay};
-
-const MAX_CHALLENGE_BYTES: usize = 1_024;
-
-/// A relay's demand for proof of who we are.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Challenge {
-    url: RelayUrl,
-    text: String,
-    created_at: Timestamp,
-}
-
-impl Challenge {
-    /// The kind 22242 event that answers it, ready for `author` to sign.
-    pub fn to_unsigned(&self, author: PublicKey) -> UnsignedEvent {
-        let tags = self.tags().map(|tag| Tag::parse(tag).expect("no tag is empty"));
-        UnsignedEvent::new(author, self.created_at, Kind::Authentication, tags, "")
-    }
-
-    fn tags(&self) -> [[&str; 2]; 2] {
-        [["relay", self.url.as_str()], ["challenge", &self.text]]
-    }
-
-    /// Keeps a mix-up in the signer from showing one relay what was meant for another.
-    fn is_answered_by(&self, event: &VerifiedEvent) -> bool {
-        let has = |[name, value]: [&str; 2]| {
-            event.tags().any(|tag| tag.name() == name && tag.value().as_deref() == Some(value))
-        };
-        event.kind() == Kind::Authentication && self.tags().into_iter().all(has)
-    }
-}
+use crate::wire::nip01::{Prefix, Reason};
 
 /// One connection's authentication.
 #[derive(Clone, Debug, Default)]
@@ -52,9 +23,11 @@ pub(super) struct Auth {
     round: Option<(Round, Reason)>,
     /// How often that round has started over with a newer challenge.
     restarts: u8,
-    pub(super) timer: Option<Instant>,
-    /// How many rounds have succeeded.
-    pub(super) successes: u64,
+    timer: Option<Instant>,
+    successes: u64,
+    /// Whether the relay has refused something for want of `AUTH`, which explains its challenge.
+    has_refused: bool,
+    has_followed_hint: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -64,113 +37,168 @@ enum Round {
     Sent { id: EventId, challenge: String },
 }
 
-impl Relay {
-    /// Handles a `CLOSED` or an `OK false`: the request is tried again after `AUTH`, or fails.
-    pub(super) fn on_refusal(&mut self, step: &mut Step<'_>, id: RequestId, reason: Reason) {
-        let Some(request) = self.requests.get_mut(&id) else { return };
-        let may_retry = reason.prefix() == Some(Prefix::AuthRequired)
-            && self.config.authenticate
-            && request.auth_retries < step.config.max_auth_retries;
-        if !may_retry {
-            return self.fail(step, id, Failure::Refused(reason));
+/// How a round has ended. A failure is the verdict on our `AUTH`, or else the demand for it.
+pub(super) type Outcome = Result<(), Reason>;
+
+impl Auth {
+    pub(super) fn successes(&self) -> u64 {
+        self.successes
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        self.round.is_some()
+    }
+
+    /// Whether there is a challenge, and no `AUTH` has succeeded.
+    fn is_challenged(&self) -> bool {
+        self.challenge.is_some() && self.successes == 0
+    }
+
+    /// Whether the relay may be leaving events out of its answers to this filter without a word. One
+    /// that refuses in words is suspected of that only for private messages.
+    pub(super) fn may_hide(&self, filter: &Filter) -> bool {
+        let is_private = |kind: &Kind| matches!(kind.as_u16(), 4 | 1059);
+        let asks_for_private = || filter.kinds.as_ref().is_none_or(|k| k.iter().any(is_private));
+        self.is_challenged() && (!self.has_refused || asks_for_private())
+    }
+
+    pub(super) fn note_refusal(&mut self) {
+        self.has_refused = true;
+    }
+
+    /// An `EOSE` has hinted `auth`. That is followed once, since the signer may decline.
+    pub(super) fn on_hint(&mut self, step: &mut Step<'_>, relay: &RelayConfig) {
+        if relay.authenticate && self.is_challenged() && !self.has_followed_hint {
+            self.has_followed_hint = true;
+            self.begin(step, relay, Reason::new(Prefix::AuthRequired, "a hint"));
         }
-        request.auth_retries += 1;
-        if request.auth_successes < self.auth.successes {
-            // The refusal crossed with an `AUTH` that has succeeded since.
-            return self.advance(step, id);
-        }
-        self.awaiting_auth.push(id, ());
-        if self.auth.round.is_none() {
-            self.auth.round = Some((Round::AwaitingChallenge, reason));
-            self.auth.restarts = 0;
+    }
+
+    /// Begins a round, unless one is under way.
+    pub(super) fn begin(&mut self, step: &mut Step<'_>, relay: &RelayConfig, demand: Reason) {
+        if self.round.is_none() {
+            (self.round, self.restarts) = (Some((Round::AwaitingChallenge, demand)), 0);
             let deadline = step.now.monotonic + step.config.request_timeout;
-            step.timers.reset(&mut self.auth.timer, Some(deadline), (self.config.id, Timer::Auth));
-            self.ask_for_signature(step);
+            step.timers.reset(&mut self.timer, Some(deadline), (relay.id, Timer::Auth));
+            self.ask_for_signature(step, relay);
         }
     }
 
-    pub(super) fn on_challenge(&mut self, step: &mut Step<'_>, challenge: String) {
-        if challenge.len() > MAX_CHALLENGE_BYTES {
-            return self.report(step, Fault::LongChallenge);
+    pub(super) fn on_challenge(&mut self, step: &mut Step<'_>, relay: &RelayConfig, text: String) {
+        let is_first = self.challenge.replace(text).is_none();
+        if is_first && relay.authenticate_on_challenge {
+            self.begin(step, relay, Reason::new(Prefix::AuthRequired, "a challenge"));
         }
-        self.auth.challenge = Some(challenge);
-        self.ask_for_signature(step);
+        self.ask_for_signature(step, relay);
     }
 
-    fn ask_for_signature(&mut self, step: &mut Step<'_>) {
-        if let Some((round @ Round::AwaitingChallenge, _)) = &mut self.auth.round
-            && let Some(text) = self.auth.challenge.clone()
+    fn ask_for_signature(&mut self, step: &mut Step<'_>, relay: &RelayConfig) {
+        if let Some((round @ Round::AwaitingChallenge, _)) = &mut self.round
+            && let Some(text) = self.challenge.clone()
         {
-            let request = RequestId(step.next_number());
-            let url = self.config.url.clone();
-            let challenge = Challenge { url, text, created_at: step.now.unix };
-            *round = Round::Signing(request, challenge.clone());
-            step.out.push(Action::Sign { relay: self.config.id, request, challenge });
+            let (request, challenge) = ask_to_sign(step, relay, text);
+            *round = Round::Signing(request, challenge);
         }
     }
 
+    /// Returns the event to send, or the round's failure. It is `None` if nobody waits for this.
     pub(super) fn on_signed(
         &mut self,
         step: &mut Step<'_>,
+        relay: &RelayConfig,
         request: RequestId,
         event: Option<VerifiedEvent>,
-    ) {
-        let Some((round, _)) = &mut self.auth.round else { return };
-        let Round::Signing(expected, challenge) = round else { return };
+    ) -> Option<Result<VerifiedEvent, Reason>> {
+        let (round, _) = self.round.as_mut()?;
+        let Round::Signing(expected, challenge) = round else { return None };
         if *expected != request {
-            return;
+            return None;
         }
         match event.filter(|event| challenge.is_answered_by(event)) {
             Some(event) => {
-                *round = Round::Sent { id: event.id(), challenge: challenge.text.clone() };
-                self.link.send(step, &ToRelay::Auth(event));
+                *round = Round::Sent { id: event.id(), challenge: challenge.text().into() };
+                Some(Ok(event))
             }
-            None => self.fail_auth(step, None),
+            None => self.end_round(step, relay).map(Err),
         }
     }
 
     /// Handles an `OK`, if it is for our `AUTH`.
-    pub(super) fn on_auth_verdict(
+    pub(super) fn on_verdict(
         &mut self,
         step: &mut Step<'_>,
+        relay: &RelayConfig,
         id: EventId,
-        accepted: bool,
-        reason: &Reason,
-    ) {
-        let Some((round, _)) = &mut self.auth.round else { return };
+        verdict: Outcome,
+    ) -> Option<Outcome> {
+        let (round, _) = self.round.as_mut()?;
         let is_outdated = match round {
             Round::Sent { id: sent, challenge } if *sent == id => {
-                self.auth.challenge.as_ref() != Some(challenge)
+                self.challenge.as_ref() != Some(challenge)
             }
-            _ => return,
+            _ => return None,
         };
-        if accepted {
-            self.end_round(step);
-            self.auth.successes += 1;
-            while let Some((request, ())) = self.awaiting_auth.pop_oldest() {
-                self.advance(step, request);
-            }
-        } else if is_outdated && self.auth.restarts < step.config.max_auth_retries {
+        if verdict.is_err() && is_outdated && self.restarts < step.config.max_auth_retries {
             // Some relays send a challenge with every refusal, and each voids the one before.
             *round = Round::AwaitingChallenge;
-            self.auth.restarts += 1;
-            self.ask_for_signature(step);
-        } else {
-            self.fail_auth(step, Some(reason.clone()));
+            self.restarts += 1;
+            self.ask_for_signature(step, relay);
+            return None;
+        }
+        self.end_round(step, relay);
+        self.successes += u64::from(verdict.is_ok());
+        Some(verdict)
+    }
+
+    /// Returns the demand that began the round.
+    pub(super) fn end_round(&mut self, step: &mut Step<'_>, relay: &RelayConfig) -> Option<Reason> {
+        step.timers.reset(&mut self.timer, None, (relay.id, Timer::Auth));
+        self.round.take().map(|(_, demand)| demand)
+    }
+}
+
+/// Whose key signs for a relay. Only that author's protected events (NIP-70) may be sent to it.
+///
+/// Many relays send no challenge until they have seen such an event. So the key is read from the
+/// answer to an empty challenge, which is never sent.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Signer {
+    key: Option<PublicKey>,
+    question: Option<(RequestId, Challenge, Instant)>,
+}
+
+impl Signer {
+    pub(super) fn key(&self) -> Option<PublicKey> {
+        self.key
+    }
+
+    /// Asks, unless an answer is still to be expected.
+    pub(super) fn ask(&mut self, step: &mut Step<'_>, relay: &RelayConfig) {
+        let now = step.now.monotonic;
+        if self.question.as_ref().is_none_or(|(.., expiry)| *expiry <= now) {
+            let (request, challenge) = ask_to_sign(step, relay, String::new());
+            self.question = Some((request, challenge, now + step.config.request_timeout));
         }
     }
 
-    /// Fails all that waits, with the verdict on our `AUTH` or else with the relay's demand for it.
-    pub(super) fn fail_auth(&mut self, step: &mut Step<'_>, verdict: Option<Reason>) {
-        let demand = self.end_round(step);
-        let Some(reason) = verdict.or(demand) else { return };
-        while let Some((request, ())) = self.awaiting_auth.pop_oldest() {
-            self.fail(step, request, Failure::Refused(reason.clone()));
-        }
+    /// Returns whether this answers the question.
+    pub(super) fn on_signed(&mut self, request: RequestId, event: Option<&VerifiedEvent>) -> bool {
+        let Some((_, challenge, _)) = self.question.take_if(|(id, ..)| *id == request) else {
+            return false;
+        };
+        self.key = event.filter(|event| challenge.is_answered_by(event)).map(|e| e.author());
+        true
     }
 
-    pub(super) fn end_round(&mut self, step: &mut Step<'_>) -> Option<Reason> {
-        step.timers.reset(&mut self.auth.timer, None, (self.config.id, Timer::Auth));
-        self.auth.round.take().map(|(_, demand)| demand)
+    /// A signer may change its key between connections.
+    pub(super) fn set_key(&mut self, key: Option<PublicKey>) {
+        self.key = key;
     }
+}
+
+fn ask_to_sign(step: &mut Step<'_>, relay: &RelayConfig, text: String) -> (RequestId, Challenge) {
+    let request = RequestId(step.next_number());
+    let challenge = Challenge::new(relay.url.clone(), text, step.now.unix);
+    step.out.push(Action::Sign { relay: relay.id, request, challenge: challenge.clone() });
+    (request, challenge)
 }

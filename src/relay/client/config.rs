@@ -46,7 +46,7 @@ pub struct Limits {
     pub max_filters: Option<usize>,
     /// A filter's `limit`.
     pub max_limit: Option<usize>,
-    /// Messages of any kind. They are spaced evenly.
+    /// Messages of any kind. A quarter of them may go at once, and the rest are spaced evenly.
     pub messages_per_minute: Option<usize>,
 }
 
@@ -80,7 +80,7 @@ pub struct Config {
     pub relays: Vec<RelayConfig>,
     /// The length of a message in either direction. Default: 1 MiB and 1 KiB.
     pub max_message_bytes: usize,
-    /// Fetches, subscriptions and publishes under way. One more is "busy". Default: 4,096.
+    /// Requests of any sort under way. One more is "busy". Default: 4,096.
     pub max_requests: usize,
     /// The size of the published events that await an `OK`. More is "busy". Default: 16 MiB.
     pub max_publish_bytes: usize,
@@ -92,15 +92,17 @@ pub struct Config {
     pub max_open_pages: usize,
     /// Where paging stops for one filter, with the report that more may exist. Default: 10,000.
     pub max_events_per_filter: usize,
-    /// How long before an outage an event may be dated and still be recovered. Default: 600 s.
+    /// How long before an outage an event may be dated and still be recovered. Default: 1 hour.
     pub look_back: Duration,
-    /// IDs that a subscription keeps from within the look-back. With more, recovery reaches less far
-    /// and says so. Default: 16,384.
+    /// How much further back a gift wrap (kind 1059) may be dated. Default: 2 days, as in NIP-59.
+    pub wrap_look_back: Duration,
+    /// IDs that a subscription keeps from within the look-back, and as many again for gift wraps. With
+    /// more, recovery reaches less far and says so. Default: 16,384.
     pub max_remembered_events: usize,
     /// Signatures remembered, for all relays together, so that each is checked once. Default: 16,384.
     pub verification_cache: usize,
-    /// The time for a whole fetch or publish, for each `REQ` of a subscription, and for a round of
-    /// `AUTH`. Default: 10 s.
+    /// The time for a whole fetch or publish, for each `REQ` of a subscription, for each step of a
+    /// sync, and for a round of `AUTH`. Default: 10 s.
     pub request_timeout: Duration,
     /// The time for a connection to open, or to answer a probe. Default: 10 s.
     pub connect_timeout: Duration,
@@ -113,6 +115,11 @@ pub struct Config {
     pub max_retry_delay: Duration,
     /// How often a request is sent again after `auth-required:` on one connection. Default: 2.
     pub max_auth_retries: u8,
+    /// How much longer than `request_timeout` a request may take while the relay's rate limit holds
+    /// it back. Default: 90 s.
+    pub rate_limit_patience: Duration,
+    /// The events that a sync may start with, and may read. Default: 1,000,000.
+    pub max_sync_events: usize,
 }
 
 impl Default for Config {
@@ -126,7 +133,8 @@ impl Default for Config {
             page_size: 500,
             max_open_pages: 8,
             max_events_per_filter: 10_000,
-            look_back: Duration::from_secs(600),
+            look_back: Duration::from_secs(3_600),
+            wrap_look_back: Duration::from_secs(2 * 86_400),
             max_remembered_events: 16_384,
             verification_cache: 16_384,
             request_timeout: Duration::from_secs(10),
@@ -135,6 +143,8 @@ impl Default for Config {
             retry_delay: Duration::from_millis(500),
             max_retry_delay: Duration::from_secs(30),
             max_auth_retries: 2,
+            rate_limit_patience: Duration::from_secs(90),
+            max_sync_events: 1_000_000,
         }
     }
 }
@@ -147,6 +157,7 @@ impl Config {
             ("page_size", self.page_size == 0),
             ("max_open_pages", self.max_open_pages == 0),
             ("max_events_per_filter", self.max_events_per_filter == 0),
+            ("max_sync_events", self.max_sync_events == 0),
             ("max_remembered_events", self.max_remembered_events == 0),
             ("request_timeout", self.request_timeout.is_zero()),
             ("connect_timeout", self.connect_timeout.is_zero()),

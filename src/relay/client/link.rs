@@ -8,7 +8,10 @@ use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 use nostr::types::Timestamp;
 
-use super::{Action, DisconnectReason, RelayConfig, Step, Timer};
+use super::api::{Action, DisconnectReason};
+use super::config::RelayConfig;
+use super::profile::Eose;
+use super::step::{Step, Timer};
 use crate::bounded::backoff;
 use crate::id::{LinkId, SourceId};
 use crate::time::Instant;
@@ -18,10 +21,12 @@ use crate::wire::nip01::{Codec, ToRelay};
 pub(super) struct Link {
     relay: SourceId,
     state: State,
-    pub(super) timer: Option<Instant>,
+    timer: Option<Instant>,
     /// How many connections in a row have failed or not lasted.
     failures: u32,
-    pub(super) last_heard: Timestamp,
+    last_heard: Timestamp,
+    /// Whether a probe is open at the relay.
+    has_probe: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +40,7 @@ enum State {
 impl Link {
     pub(super) fn new(relay: SourceId) -> Self {
         let last_heard = Timestamp::from_secs(0);
-        Self { relay, state: State::Closed, timer: None, failures: 0, last_heard }
+        Self { relay, state: State::Closed, timer: None, failures: 0, last_heard, has_probe: false }
     }
 
     pub(super) fn id(&self) -> Option<LinkId> {
@@ -49,18 +54,33 @@ impl Link {
         matches!(self.state, State::Up { .. })
     }
 
+    pub(super) fn up_since(&self) -> Option<Instant> {
+        if let State::Up { since, .. } = self.state { Some(since) } else { None }
+    }
+
+    pub(super) fn last_heard(&self) -> Timestamp {
+        self.last_heard
+    }
+
+    pub(super) fn has_timer(&self) -> bool {
+        self.timer.is_some()
+    }
+
     /// Whether the last attempt to connect failed, and the next is not yet due.
     pub(super) fn is_unreachable(&self) -> bool {
         matches!(self.state, State::BackingOff { was_up: false })
     }
 
-    pub(super) fn send(&self, step: &mut Step<'_>, message: &ToRelay) {
-        // Sizes are checked when a request is admitted.
-        if let State::Up { id: link, .. } = self.state
-            && let Ok(message) = Codec::new(usize::MAX).encode_to_relay(message)
-        {
-            step.out.push(Action::Send { link, message });
-        }
+    /// Returns the message's length. Sizes are checked when a message is made.
+    pub(super) fn send(&self, step: &mut Step<'_>, message: &ToRelay) -> usize {
+        let (State::Up { id: link, .. }, Ok(message)) =
+            (self.state, Codec::new(usize::MAX).encode_to_relay(message))
+        else {
+            return 0;
+        };
+        let bytes = message.len();
+        step.out.push(Action::Send { link, message });
+        bytes
     }
 
     pub(super) fn connect_if_closed(&mut self, step: &mut Step<'_>, config: &RelayConfig) {
@@ -72,13 +92,12 @@ impl Link {
         }
     }
 
-    /// Returns whether the connection was still opening.
-    pub(super) fn on_connected(&mut self, step: &mut Step<'_>) -> bool {
-        let State::Connecting(id) = self.state else { return false };
-        let now = step.now.monotonic;
-        let up = State::Up { id, since: now, heard: now, is_probing: false };
-        self.enter(step, up, Some(step.config.idle_timeout));
-        true
+    pub(super) fn on_connected(&mut self, step: &mut Step<'_>) {
+        if let State::Connecting(id) = self.state {
+            let now = step.now.monotonic;
+            let up = State::Up { id, since: now, heard: now, is_probing: false };
+            self.enter(step, up, Some(step.config.idle_timeout));
+        }
     }
 
     /// The timer is left alone, and finds out for itself, which keeps this cheap.
@@ -94,20 +113,19 @@ impl Link {
         &mut self,
         step: &mut Step<'_>,
         is_needed: bool,
+        eose: Eose,
     ) -> Option<DisconnectReason> {
         match self.state {
             State::Closed | State::BackingOff { .. } => self.enter(step, State::Closed, None),
             State::Connecting(_) | State::Up { is_probing: true, .. } => {
                 return Some(DisconnectReason::Unresponsive);
             }
-            State::Up { id, since, heard, .. } => {
+            State::Up { heard, .. } => {
                 let quiet = step.now.monotonic.duration_since(heard);
                 if quiet < step.config.idle_timeout {
                     self.enter(step, self.state, Some(step.config.idle_timeout - quiet));
                 } else if is_needed {
-                    let probing = State::Up { id, since, heard, is_probing: true };
-                    self.enter(step, probing, Some(step.config.connect_timeout));
-                    self.probe(step);
+                    self.probe(step, eose);
                 } else {
                     return Some(DisconnectReason::Unused);
                 }
@@ -116,20 +134,52 @@ impl Link {
         None
     }
 
-    /// A `REQ` for no event stands in for a WebSocket ping, which a browser cannot send.
-    fn probe(&self, step: &mut Step<'_>) {
-        let filters = vec![Filter::new().id(EventId::from_byte_array([0; 32])).limit(1)];
-        self.send(step, &ToRelay::Req { subscription: SubscriptionId::new(PROBE), filters });
+    /// An open connection may have died with the old network, so it is probed.
+    pub(super) fn on_network_up(&mut self, step: &mut Step<'_>, eose: Eose) {
+        self.failures = 0;
+        match self.state {
+            State::BackingOff { .. } => self.enter(step, State::Closed, None),
+            _ => self.probe(step, eose),
+        }
     }
 
-    /// Forgets the connection. The next one must wait, unless this one was merely unused.
-    pub(super) fn end(&mut self, step: &mut Step<'_>, reason: Option<DisconnectReason>) {
+    /// A `REQ` for no event stands in for a WebSocket ping, which a browser cannot send. A relay that
+    /// omits `EOSE` is asked for any one event.
+    fn probe(&mut self, step: &mut Step<'_>, eose: Eose) {
+        let State::Up { id, since, heard, is_probing: false } = self.state else { return };
+        self.enter(
+            step,
+            State::Up { id, since, heard, is_probing: true },
+            Some(step.config.connect_timeout),
+        );
+        let mut filter = Filter::new().limit(1);
+        filter.ids = (eose != Eose::Omitted).then(|| [EventId::from_byte_array([0; 32])].into());
+        self.send(
+            step,
+            &ToRelay::Req { subscription: SubscriptionId::new(PROBE), filters: vec![filter] },
+        );
+        self.has_probe = true;
+    }
+
+    /// Returns whether a probe was open, and so needs closing.
+    pub(super) fn end_probe(&mut self) -> bool {
+        core::mem::take(&mut self.has_probe)
+    }
+
+    /// Forgets the connection. The next one must wait, unless this one was merely unused. It waits no
+    /// longer than at first if we may have been `at_fault`, since that is being mended.
+    pub(super) fn end(
+        &mut self,
+        step: &mut Step<'_>,
+        reason: Option<DisconnectReason>,
+        at_fault: bool,
+    ) {
         let Some(link) = self.id() else { return };
         step.links.remove(&link);
         step.out.extend(reason.map(|reason| Action::Disconnect { link, reason }));
-        if let State::Up { since, .. } = self.state
-            && step.now.monotonic.duration_since(since) >= step.config.max_retry_delay
-        {
+        self.has_probe = false;
+        let lasted = self.up_since().map(|since| step.now.monotonic.duration_since(since));
+        if at_fault || lasted >= Some(step.config.max_retry_delay) {
             self.failures = 0;
         }
         if reason == Some(DisconnectReason::Unused) {

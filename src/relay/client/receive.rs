@@ -1,161 +1,362 @@
-//! What a relay says, and what follows from it.
+//! What a relay says, or leaves unsaid, and what follows from it.
 
-use alloc::vec::Vec;
+use alloc::string::String;
 
 use nostr::event::EventId;
 
+use super::api::{Action, Failure, Fault};
 use super::feed::Stage;
+use super::ledger::{Purpose, ReqId, Silence};
 use super::link::PROBE;
-use super::pager::Pager;
+use super::profile::{Eose, Weight};
+use super::reading::End;
 use super::relay::Relay;
-use super::request::{Job, ReqId};
-use super::{Action, Fault, FetchOutcome, PublishOutcome, Step};
+use super::request::Job;
+use super::step::Step;
+use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::wire::nip01::{Codec, DecodeError, Hint, Reason, SplitToClient, ToRelay};
+
+const MAX_CHALLENGE_BYTES: usize = 1_024;
 
 impl Relay {
     /// Gives up, with `None`, on a message about a `REQ` that is gone.
     pub(super) fn receive(&mut self, step: &mut Step<'_>, message: &[u8]) -> Option<()> {
+        use SplitToClient as M;
         self.link.on_heard(step);
         match Codec::new(step.config.max_message_bytes).split_to_client(message) {
-            Ok(SplitToClient::Event { subscription, event }) => {
-                self.on_event(step, ReqId::parse(&subscription)?, event.text())?;
-            }
-            Ok(SplitToClient::Eose { subscription, .. }) if subscription.as_str() == PROBE => {
-                self.link.send(step, &ToRelay::Close(subscription));
-            }
-            Ok(SplitToClient::Eose { subscription, hint }) => {
-                self.on_eose(step, ReqId::parse(&subscription)?, hint)?;
-            }
-            Ok(SplitToClient::Closed { subscription, reason }) => {
-                self.on_closed(step, ReqId::parse(&subscription)?, reason)?;
-            }
-            Ok(SplitToClient::Ok { event_id: id, accepted, reason }) => {
-                self.on_ok(step, id, accepted, &reason);
-                self.on_auth_verdict(step, id, accepted, &reason);
-            }
-            Ok(SplitToClient::Auth(challenge)) => self.on_challenge(step, challenge),
-            Ok(SplitToClient::Notice(text)) => {
-                step.out.push(Action::Notice { relay: self.config.id, text });
-            }
-            Ok(SplitToClient::NegMsg { .. } | SplitToClient::NegErr { .. }) => {}
-            Err(error) => self.report(step, Fault::Invalid(error)),
-        }
-        Some(())
-    }
-
-    fn on_event(&mut self, step: &mut Step<'_>, req: ReqId, json: &str) -> Option<()> {
-        let id = *self.reqs.get(&req)?;
-        let request = self.requests.get_mut(&id)?;
-        let page = request.pager.as_mut().filter(|_| request.page_req == Some(req));
-        let feed = if let Job::Subscribe(feed) = &mut request.job { Some(feed) } else { None };
-        let event = match (step.signatures.verify_json(json), &page, &feed) {
-            (Err(error), ..) => Err(Fault::Invalid(DecodeError::Event { event_id: None, error })),
-            (Ok(event), Some(pager), _) if pager.expects(&event) => Ok(event),
-            (Ok(event), None, Some(feed)) if feed.expects(&event) => Ok(event),
-            _ => Err(Fault::OutsideFilter),
-        };
-        let event = match event {
-            Ok(event) => event,
-            Err(fault) => {
-                page.into_iter().for_each(Pager::spoil_page);
-                self.report(step, fault);
-                return None;
-            }
-        };
-        let (now, is_paged) = (step.now.unix, page.is_some());
-        let is_new = page.is_none_or(|pager| pager.observe(&event, now))
-            && feed.is_none_or(|feed| {
-                // Some relays send stored events even for `limit: 0`.
-                if is_paged || feed.stage == Stage::Opening {
-                    feed.admit_stored(&event, step.config)
-                } else {
-                    feed.admit_live(&event, now, step.config)
+            Ok(M::Eose { subscription, .. } | M::Event { subscription, .. })
+                if subscription.as_str() == PROBE =>
+            {
+                if self.link.end_probe() {
+                    self.transmit(step, &ToRelay::Close(subscription));
                 }
-            });
-        if is_new && !event.is_expired(now) {
-            step.out.push(Action::Deliver { relay: self.config.id, request: id, event });
+            }
+            Ok(M::Event { subscription, event }) => {
+                self.on_event(step, ReqId::parse(subscription.as_str())?, event.text())?;
+            }
+            Ok(M::Eose { subscription, hint }) => {
+                self.on_eose(step, ReqId::parse(subscription.as_str())?, hint)?;
+            }
+            Ok(M::Closed { subscription, reason } | M::NegErr { subscription, reason }) => {
+                self.on_closed(step, ReqId::parse(subscription.as_str())?, &reason)?;
+            }
+            Ok(M::NegMsg { subscription, message }) => {
+                self.on_comparison(step, ReqId::parse(subscription.as_str())?, &message)?;
+            }
+            Ok(M::Ok { event_id, accepted, reason }) => {
+                self.on_ok(step, event_id, accepted, reason)
+            }
+            Ok(M::Auth(challenge)) => self.on_challenge(step, challenge),
+            Ok(M::Notice(text)) => {
+                let reason = Reason::from_text(text.as_str());
+                step.out.push(Action::Notice { relay: self.config.id, text });
+                self.on_notice(step, &reason);
+            }
+            Err(error) => {
+                let may_be_real = matches!(error, DecodeError::TooLarge { .. });
+                self.report(step, Fault::Invalid(error));
+                self.on_junk(step, addressee(message)?, may_be_real)?;
+            }
         }
         Some(())
     }
 
-    fn on_eose(&mut self, step: &mut Step<'_>, req: ReqId, hint: Option<Hint>) -> Option<()> {
-        let id = *self.reqs.get(&req)?;
-        let request = self.requests.get_mut(&id)?;
-        match &mut request.job {
-            _ if request.page_req == Some(req) => {
-                request.pager.as_mut()?.close_page(hint, &mut self.largest_page, step.config);
-            }
-            Job::Subscribe(feed) if feed.stage == Stage::Opening => {
-                feed.stage = Stage::CatchingUp;
-                request.pager = Some(Pager::new(feed.catch_up_filters(step.config), step.config));
-            }
-            _ => return None,
-        }
-        let pager = request.pager.as_ref()?;
-        if pager.is_done() {
-            let doubt = pager.doubt();
-            self.end_paging(step, id, doubt);
-        } else {
-            self.stop_paging(step, id);
-            self.advance(step, id);
-        }
-        Some(())
+    pub(super) fn report(&self, step: &mut Step<'_>, fault: Fault) {
+        step.out.push(Action::BadMessage { relay: self.config.id, error: fault });
     }
 
-    /// Ends a fetch or a catch-up that may have missed events up to the second `doubt`.
-    pub(super) fn end_paging(&mut self, step: &mut Step<'_>, id: RequestId, doubt: Option<u64>) {
-        let relay = self.config.id;
-        self.stop_paging(step, id);
-        let Some(request) = self.requests.get_mut(&id) else { return };
-        request.pager = None;
-        if let Job::Subscribe(feed) = &mut request.job {
-            let has_gap = feed.caught_up(doubt, step.config);
-            self.set_deadline(step, id, false);
-            step.out.push(Action::CaughtUp { relay, request: id, has_gap });
-        } else {
-            let outcome = doubt.map_or(FetchOutcome::Complete, |_| FetchOutcome::CutShort);
-            self.finish(step, id, Some(Action::Fetched { relay, request: id, outcome }));
+    fn hear(&mut self, step: &Step<'_>, id: ReqId) -> Option<Purpose> {
+        if let Some(weight) = self.ledger.hear(step.now.monotonic, id) {
+            self.note_answered(weight);
         }
+        self.ledger.req(id).map(|req| req.purpose)
     }
 
-    fn on_closed(&mut self, step: &mut Step<'_>, req: ReqId, reason: Reason) -> Option<()> {
-        let id = self.reqs.remove(&req)?;
-        let request = self.requests.get(&id)?;
-        match &request.job {
-            Job::Subscribe(feed) if request.live_req == Some(req) => {
-                // A relay may close a `REQ` for IDs once it has sent them all.
-                if reason.as_str().is_empty()
-                    && feed.stage != Stage::Opening
-                    && feed.names_only_ids()
-                {
-                    let end = Action::Ended { relay: self.config.id, request: id, failure: None };
-                    self.finish(step, id, Some(end));
+    fn note_answered(&mut self, weight: Weight) {
+        self.profile.note_answered(weight);
+        self.pacer.on_answered();
+    }
+
+    fn on_event(&mut self, step: &mut Step<'_>, id: ReqId, json: &str) -> Option<()> {
+        let purpose = self.hear(step, id)?;
+        let fault = match step.signatures.verify_json(json) {
+            Err(error) => Fault::Invalid(DecodeError::Event { event_id: None, error }),
+            Ok(event) => {
+                let asked_for = match purpose {
+                    Purpose::Live => self.on_live_event(step, id, &event),
+                    Purpose::Page(request) | Purpose::Compare(request) => {
+                        self.on_stored_event(step, request, event)
+                    }
+                };
+                if asked_for.is_some() {
                     return Some(());
                 }
-                self.detach(step, id);
+                Fault::OutsideFilter
             }
-            _ => self.stop_paging(step, id),
+        };
+        self.report(step, fault);
+        self.on_junk(step, id, false)
+    }
+
+    fn on_live_event(
+        &mut self,
+        step: &mut Step<'_>,
+        id: ReqId,
+        event: &VerifiedEvent,
+    ) -> Option<()> {
+        let (relay, now, is_live) = (self.config.id, step.now.unix, self.live.is_open(id));
+        for request in self.live.audience(id, event)? {
+            let feed = self.feed_mut(request)?;
+            let is_new =
+                if is_live { feed.admit_live(event, now) } else { feed.admit_stored(event) };
+            if is_new && !event.is_expired(now) {
+                step.out.push(Action::Deliver { relay, request, event: event.clone() });
+            }
         }
-        self.on_refusal(step, id, reason);
         Some(())
     }
 
-    fn on_ok(&mut self, step: &mut Step<'_>, event: EventId, accepted: bool, reason: &Reason) {
-        let senders = self.awaiting_ok.range((event, RequestId(0))..=(event, RequestId(u64::MAX)));
-        for request in senders.map(|(_, id)| *id).collect::<Vec<_>>() {
-            self.awaiting_ok.remove(&(event, request));
-            if let Some(Job::Publish { may_have_arrived, .. }) =
-                self.requests.get_mut(&request).map(|request| &mut request.job)
-            {
-                *may_have_arrived = false;
-            }
-            if accepted {
-                let (relay, outcome) = (self.config.id, PublishOutcome::Accepted(reason.clone()));
-                self.finish(step, request, Some(Action::Published { relay, request, outcome }));
+    fn on_stored_event(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        event: VerifiedEvent,
+    ) -> Option<()> {
+        let is_new =
+            self.reads.get_mut(request)?.on_event(&event, step.now.unix, &mut self.profile)?
+                && match self.job_mut(request)? {
+                    Job::Subscribe(feed) => feed.admit_stored(&event),
+                    Job::Sync(transfer) => {
+                        transfer.note_received();
+                        true
+                    }
+                    Job::Fetch | Job::Publish(_) => true,
+                };
+        if is_new {
+            step.out.push(Action::Deliver { relay: self.config.id, request, event });
+        }
+        Some(())
+    }
+
+    /// Something for a `REQ` had to be dropped. If it `may_be_real`, an event is lost.
+    fn on_junk(&mut self, step: &mut Step<'_>, id: ReqId, may_be_real: bool) -> Option<()> {
+        match self.hear(step, id)? {
+            Purpose::Page(request) => self.reads.get_mut(request)?.on_junk(may_be_real),
+            Purpose::Compare(_) => self.give_up_comparison(step, id, false),
+            Purpose::Live if may_be_real && self.live.is_open(id) => self.note_live_flaw(step, id),
+            Purpose::Live => {}
+        }
+        Some(())
+    }
+
+    /// Tells the subscriptions of a live `REQ` that it lacks events, now or once they have caught up.
+    fn note_live_flaw(&mut self, step: &mut Step<'_>, id: ReqId) {
+        for request in self.live.subscriptions_of(id) {
+            let Some(feed) = self.feed_mut(request) else { continue };
+            if feed.stage() == Stage::Current {
+                let relay = self.config.id;
+                step.out.push(Action::Interrupted { relay, request, is_connected: true });
+                step.out.push(Action::CaughtUp { relay, request, has_gap: true });
             } else {
-                self.on_refusal(step, request, reason.clone());
+                feed.note_flaw();
             }
         }
     }
+
+    fn on_eose(&mut self, step: &mut Step<'_>, id: ReqId, hint: Option<Hint>) -> Option<()> {
+        self.profile.note_eose(Eose::Sent);
+        self.hear(step, id)?;
+        if hint == Some(Hint::Auth) {
+            self.auth.on_hint(step, &self.config);
+        }
+        self.end_stored(step, id, End::Eose(hint))
+    }
+
+    fn end_stored(&mut self, step: &mut Step<'_>, id: ReqId, end: End) -> Option<()> {
+        let is_restricted = end == End::Eose(Some(Hint::Auth));
+        match self.ledger.req(id)?.purpose {
+            Purpose::Live => {
+                if is_restricted && !self.live.is_open(id) {
+                    self.note_live_flaw(step, id);
+                }
+                self.ledger.finish(id);
+                self.live.confirm(id);
+            }
+            Purpose::Page(request) => {
+                self.ledger.close(id);
+                self.reads.set_aside(request);
+                let may_hide = self.may_hide(request);
+                self.reads.get_mut(request)?.close_page(
+                    end,
+                    may_hide,
+                    &mut self.profile,
+                    step.config,
+                );
+                self.note_progress(step, request);
+                self.read_on(step, request);
+            }
+            Purpose::Compare(_) => self.give_up_comparison(step, id, false),
+        }
+        Some(())
+    }
+
+    fn may_hide(&self, request: RequestId) -> bool {
+        let mut filters = self.reads.get(request).into_iter().flat_map(|reading| reading.filters());
+        filters.any(|filter| self.auth.may_hide(filter))
+    }
+
+    fn on_comparison(&mut self, step: &mut Step<'_>, id: ReqId, message: &[u8]) -> Option<()> {
+        let Some(Purpose::Compare(request)) = self.hear(step, id) else {
+            // It speaks NIP-77 after all, and was only slow.
+            if self.profile.lacks_sync() {
+                self.profile.note_sync(step.now.monotonic, true);
+                self.transmit(step, &ToRelay::NegClose(id.to_wire()));
+            }
+            return None;
+        };
+        self.note_progress(step, request);
+        let (subscription, may_hide) = (id.to_wire(), self.may_hide(request));
+        match self.reads.get_mut(request)?.on_comparison(
+            message,
+            may_hide,
+            &self.profile,
+            step.config,
+        ) {
+            Some(message) => {
+                self.send_req(
+                    step,
+                    id,
+                    Purpose::Compare(request),
+                    &ToRelay::NegMsg { subscription, message },
+                );
+            }
+            None => self.read_again(step, request),
+        }
+        Some(())
+    }
+
+    fn on_closed(&mut self, step: &mut Step<'_>, id: ReqId, reason: &Reason) -> Option<()> {
+        let req = self.ledger.remove_req(id)?;
+        // A relay may close a `REQ` for IDs once it has sent them all.
+        match self.live.only_ids(id).filter(|_| reason.as_str().is_empty()) {
+            Some(want) => _ = self.live.drop_want(want),
+            None => self.on_req_refused(step, id, &req, reason),
+        }
+        Some(())
+    }
+
+    fn on_ok(&mut self, step: &mut Step<'_>, event: EventId, accepted: bool, reason: Reason) {
+        if accepted {
+            self.ledger
+                .remove_event(event)
+                .into_iter()
+                .for_each(|sent| self.note_answered(sent.weight));
+            for ticket in self.publishes.accepted_by(event) {
+                self.end_publish(step, ticket, Ok(reason.clone()));
+            }
+        } else {
+            self.on_event_refused(step, event, &reason, true);
+        }
+        let verdict = if accepted { Ok(()) } else { Err(reason) };
+        if let Some(outcome) = self.auth.on_verdict(step, &self.config, event, verdict) {
+            self.on_auth_outcome(step, outcome);
+        }
+    }
+
+    fn on_challenge(&mut self, step: &mut Step<'_>, challenge: String) {
+        if challenge.len() > MAX_CHALLENGE_BYTES {
+            return self.report(step, Fault::LongChallenge);
+        }
+        self.auth.on_challenge(step, &self.config, challenge);
+    }
+
+    pub(super) fn on_signed(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        event: Option<VerifiedEvent>,
+    ) {
+        if self.signer.on_signed(request, event.as_ref()) {
+            for ticket in self.publishes.vouch(self.signer.key()) {
+                self.end_publish(step, ticket, Err(Failure::NotForwardable));
+            }
+        }
+        match self.auth.on_signed(step, &self.config, request, event) {
+            Some(Ok(event)) => {
+                self.signer.set_key(Some(event.author()));
+                self.transmit(step, &ToRelay::Auth(event));
+            }
+            Some(Err(demand)) => self.on_auth_outcome(step, Err(demand)),
+            None => {}
+        }
+    }
+
+    /// Retries what is due, and judges the silences that have lasted long enough.
+    pub(super) fn on_traffic_timer(&mut self, step: &mut Step<'_>) {
+        let now = step.now.monotonic;
+        self.traffic_timer = None;
+        while let Some(asker) = self.retries.pop_due(now) {
+            self.resume(step, asker);
+        }
+        while let Some((_, id, silence)) =
+            self.ledger.next_silence(self.profile.eose(), step.config).filter(|(at, ..)| *at <= now)
+        {
+            self.on_silence(step, id, silence);
+        }
+    }
+
+    fn on_silence(&mut self, step: &mut Step<'_>, id: ReqId, silence: Silence) -> Option<()> {
+        let req = self.ledger.req(id)?;
+        let (purpose, weight) = (req.purpose, req.sent.weight);
+        let failure = match silence {
+            Silence::Ended { had_events } => {
+                if had_events && self.profile.eose() == Eose::Unknown {
+                    self.profile.note_eose(Eose::Omitted);
+                }
+                return self.end_stored(step, id, End::Silence);
+            }
+            Silence::LacksSync => {
+                self.give_up_comparison(step, id, true);
+                return Some(());
+            }
+            Silence::Dropped => None,
+            Silence::Refused(reason) => {
+                self.ledger.settle_notice(id);
+                Some(Failure::Refused(reason))
+            }
+            Silence::TimedOut => Some(Failure::TimedOut),
+        };
+        self.ledger.close(id);
+        match (purpose, failure) {
+            (Purpose::Live, None) => self.live.withdraw(id),
+            (Purpose::Live, Some(failure)) => {
+                // The `NOTICE` may have been small talk, and the relay slow.
+                if matches!(failure, Failure::Refused(_)) && self.live.give_second_chance(id) {
+                    self.live.withdraw(id);
+                } else {
+                    self.fail_live(step, id, &failure);
+                }
+            }
+            (Purpose::Page(request) | Purpose::Compare(request), failure) => {
+                let reading = self.reads.get_mut(request)?;
+                match failure {
+                    Some(Failure::Refused(_)) if !reading.is_modest() => {
+                        reading.become_modest(weight);
+                        self.read_again(step, request);
+                    }
+                    Some(failure) => self.fail_reading(step, request, failure),
+                    None => self.read_again(step, request),
+                }
+            }
+        }
+        Some(())
+    }
+}
+
+/// The `REQ` that a message which cannot be read seems to be for.
+fn addressee(message: &[u8]) -> Option<ReqId> {
+    let mut words = message[..message.len().min(64)].split(|byte| *byte == b'"').skip(1).step_by(2);
+    words.next().filter(|word| matches!(*word, b"EVENT" | b"NEG-MSG"))?;
+    ReqId::parse(str::from_utf8(words.next()?).ok()?)
 }

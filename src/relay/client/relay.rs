@@ -1,262 +1,479 @@
-//! One relay's requests: admitting them, sending them, and carrying them across connections.
+//! One relay's parts, and the life of its requests: admitting them, ending them, and carrying them
+//! across connections.
 
-use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::vec;
 use alloc::vec::Vec;
 
-use nostr::event::EventId;
+use nostr::event::Kind;
 
-use super::auth::Auth;
+use super::api::{Action, DisconnectReason, Failure, FetchOutcome, PublishOutcome};
+use super::auth::{Auth, Signer};
+use super::config::{Config, RelayConfig};
+use super::feed::{Feed, Stage};
+use super::ledger::Ledger;
 use super::link::Link;
-use super::request::{Job, ReqId, Request};
-use super::{Action, Config, DisconnectReason, Failure, Fault, RelayConfig, Step, Timer};
+use super::live::{Live, State};
+use super::pacer::Pacer;
+use super::profile::Profile;
+use super::publishes::{Publishes, Ticket, message_bytes};
+use super::reading::Reading;
+use super::reads::Reads;
+use super::request::{Job, Request};
+use super::retries::{Asker, Retries};
+use super::step::{Step, Timer};
 use crate::bounded::QueueMap;
+use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::seed::Salt;
-use crate::wire::nip01::ToRelay;
+use crate::time::Instant;
+use crate::wire::nip01::Reason;
 
 #[derive(Clone, Debug)]
 pub(super) struct Relay {
     pub(super) config: RelayConfig,
+    pub(super) profile: Profile,
     pub(super) link: Link,
     pub(super) auth: Auth,
+    pub(super) signer: Signer,
+    pub(super) pacer: Pacer,
+    pub(super) ledger: Ledger,
+    pub(super) retries: Retries,
+    pub(super) live: Live,
+    pub(super) reads: Reads,
+    pub(super) publishes: Publishes,
     /// In order of admission, which is the order in which a new connection sends them.
     pub(super) requests: QueueMap<RequestId, Request>,
-    pub(super) awaiting_auth: QueueMap<RequestId, ()>,
-    awaiting_page: QueueMap<RequestId, ()>,
-    pub(super) awaiting_ok: BTreeSet<(EventId, RequestId)>,
-    pub(super) reqs: BTreeMap<ReqId, RequestId>,
-    open_pages: usize,
+    pub(super) traffic_timer: Option<Instant>,
+    /// Which sort of message goes first while the relay's rate limit holds them back.
+    pub(super) turn: usize,
     pub(super) publish_bytes: usize,
-    /// The most events that it has sent in one page, so its cap is at least that.
-    pub(super) largest_page: usize,
     owes_ready: bool,
 }
 
 impl Relay {
     pub(super) fn new(config: RelayConfig, salt: Salt) -> Self {
         Self {
+            profile: Profile::new(config.limits),
             link: Link::new(config.id),
+            pacer: Pacer::new(config.limits.messages_per_minute),
             config,
             auth: Auth::default(),
+            signer: Signer::default(),
+            ledger: Ledger::default(),
+            retries: Retries::default(),
+            live: Live::default(),
+            reads: Reads::default(),
+            publishes: Publishes::default(),
             requests: QueueMap::new(salt),
-            awaiting_auth: QueueMap::new(salt),
-            awaiting_page: QueueMap::new(salt),
-            awaiting_ok: BTreeSet::new(),
-            reqs: BTreeMap::new(),
-            open_pages: 0,
+            traffic_timer: None,
+            turn: 0,
             publish_bytes: 0,
-            largest_page: 0,
             owes_ready: false,
         }
     }
 
-    pub(super) fn admit(&mut self, step: &mut Step<'_>, id: RequestId, request: Request) {
-        let publish_bytes = self.publish_bytes + request.publish_bytes();
-        if let Some(outcome) = request.trivial_outcome(self.config.id, id) {
-            return step.out.push(outcome);
-        } else if self.requests.len() >= step.config.max_requests
-            || publish_bytes > step.config.max_publish_bytes
+    pub(super) fn admit(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        job: Job,
+        reading: Option<Reading>,
+    ) {
+        let (relay, publish_bytes) = (self.config.id, self.publish_bytes + job.publish_bytes());
+        if let Job::Publish(event) = &job
+            && let Err(failure) = self.check_event(step, event)
         {
-            self.owes_ready = true;
-            return step.out.push(request.failed(self.config.id, id, Failure::Busy));
+            return step.out.push(job.failed(relay, id, failure));
+        } else if matches!(&job, Job::Subscribe(feed) if feed.filters().is_empty()) {
+            return step.out.push(Action::Ended { relay, request: id, failure: None });
+        } else if matches!(job, Job::Fetch) && reading.iter().all(|r| r.filters().is_empty()) {
+            return step.out.push(Action::Fetched {
+                relay,
+                request: id,
+                outcome: FetchOutcome::Complete,
+            });
         }
-        let is_subscription = matches!(request.job, Job::Subscribe(_));
+        let is_full = self.requests.len() >= step.config.max_requests
+            || publish_bytes > step.config.max_publish_bytes;
+        if is_full {
+            self.owes_ready = true;
+            return step.out.push(job.failed(relay, id, Failure::Busy));
+        }
+        match &job {
+            Job::Subscribe(feed) => self.live.subscribe(id, feed.filters()),
+            Job::Publish(event) => self.enqueue_event(step, id, event.clone()),
+            Job::Fetch | Job::Sync(_) => {}
+        }
         self.publish_bytes = publish_bytes;
-        self.requests.push(id, request);
-        self.set_deadline(step, id, !is_subscription);
-        if self.link.is_up() {
-            self.advance(step, id);
-        } else if self.link.is_unreachable() {
+        self.requests.push(id, Request { job, deadline: None, started: step.now.monotonic });
+        self.start_clock(step, id);
+        if let Some(reading) = reading {
+            self.reads.insert(id, reading);
+            self.read_on(step, id);
+        }
+        if self.link.is_unreachable() {
             self.suspend(step, id);
         }
     }
 
-    /// Sends whatever a request needs next.
-    pub(super) fn advance(&mut self, step: &mut Step<'_>, id: RequestId) {
-        let Some(request) = self.requests.get_mut(&id) else { return };
-        request.auth_successes = self.auth.successes;
-        match &mut request.job {
-            Job::Publish { event, may_have_arrived } => {
-                *may_have_arrived = true;
-                self.awaiting_ok.insert((event.id(), id));
-                self.link.send(step, &ToRelay::Event(event.clone()));
-            }
-            Job::Subscribe(feed) if request.live_req.is_none() => {
-                let req = *request.live_req.insert(ReqId(step.next_number()));
-                self.reqs.insert(req, id);
-                let filters = feed.live_filters();
-                self.link.send(step, &ToRelay::Req { subscription: req.to_wire(), filters });
-                self.set_deadline(step, id, true);
-            }
-            Job::Subscribe(_) => {
-                self.awaiting_page.push(id, ());
-                self.set_deadline(step, id, false);
-            }
-            Job::Fetch => _ = self.awaiting_page.push(id, ()),
-        }
-    }
-
-    /// Runs after every input: connects if there is work, and opens the pages that have room.
-    pub(super) fn settle(&mut self, step: &mut Step<'_>) {
-        if !self.requests.is_empty() {
-            self.link.connect_if_closed(step, &self.config);
-        }
-        while self.open_pages < step.config.max_open_pages
-            && let Some((id, ())) = self.awaiting_page.pop_oldest()
+    pub(super) fn check_event(
+        &self,
+        step: &Step<'_>,
+        event: &VerifiedEvent,
+    ) -> Result<(), Failure> {
+        let is_foreign =
+            !self.config.authenticate || self.signer.key().is_some_and(|key| key != event.author());
+        if event.kind() == Kind::Authentication
+            || event.is_expired(step.now.unix)
+            || event.is_protected() && is_foreign
         {
-            self.open_page(step, id);
+            Err(Failure::NotForwardable)
+        } else if message_bytes(event) > self.profile.max_bytes(step.config) {
+            Err(Failure::TooLarge)
+        } else {
+            Ok(())
         }
     }
 
-    fn open_page(&mut self, step: &mut Step<'_>, id: RequestId) -> Option<()> {
-        let request = self.requests.get_mut(&id)?;
-        let filters = vec![request.pager.as_mut()?.open_page(step.config)?];
-        let req = *request.page_req.insert(ReqId(step.next_number()));
-        request.auth_successes = self.auth.successes;
-        self.reqs.insert(req, id);
-        self.open_pages += 1;
-        self.link.send(step, &ToRelay::Req { subscription: req.to_wire(), filters });
-        if request.deadline.is_none() {
-            self.set_deadline(step, id, true);
+    fn enqueue_event(&mut self, step: &mut Step<'_>, id: RequestId, event: VerifiedEvent) {
+        let is_vouched = !event.is_protected() || self.signer.key().is_some();
+        if !is_vouched {
+            self.signer.ask(step, &self.config);
         }
-        Some(())
+        self.publishes.insert(id, event, is_vouched);
     }
 
-    pub(super) fn set_deadline(&mut self, step: &mut Step<'_>, id: RequestId, is_running: bool) {
+    /// Gives a request its `request_timeout`, from now.
+    fn start_clock(&mut self, step: &mut Step<'_>, id: RequestId) {
+        let now = step.now.monotonic;
+        self.requests.get_mut(&id).into_iter().for_each(|request| request.started = now);
+        self.set_deadline(step, id, Some(now + step.config.request_timeout));
+    }
+
+    /// A sync may take any time, so long as it gets on.
+    pub(super) fn note_progress(&mut self, step: &mut Step<'_>, id: RequestId) {
+        if let Some(Job::Sync(_)) = self.job_mut(id) {
+            self.start_clock(step, id);
+        }
+    }
+
+    fn set_deadline(&mut self, step: &mut Step<'_>, id: RequestId, at: Option<Instant>) {
         if let Some(request) = self.requests.get_mut(&id) {
-            let at = is_running.then(|| step.now.monotonic + step.config.request_timeout);
             step.timers.reset(&mut request.deadline, at, (self.config.id, Timer::Request(id)));
         }
     }
 
-    /// Closes a request's page, and takes it out of every queue.
-    pub(super) fn stop_paging(&mut self, step: &mut Step<'_>, id: RequestId) {
-        self.awaiting_page.remove(&id);
-        self.awaiting_auth.remove(&id);
-        let Some(request) = self.requests.get_mut(&id) else { return };
-        if let Some(req) = request.page_req.take() {
-            request.pager.iter_mut().for_each(|pager| pager.abandon_page());
-            self.open_pages -= 1;
-            self.close_req(step, req);
+    pub(super) fn job_mut(&mut self, id: RequestId) -> Option<&mut Job> {
+        self.requests.get_mut(&id).map(|request| &mut request.job)
+    }
+
+    pub(super) fn feed_mut(&mut self, id: RequestId) -> Option<&mut Feed> {
+        if let Job::Subscribe(feed) = self.job_mut(id)? { Some(feed) } else { None }
+    }
+
+    /// Queues a reading's next `REQ`, or ends it. Whoever waits for a fetch goes first.
+    pub(super) fn read_on(&mut self, step: &mut Step<'_>, id: RequestId) {
+        let Some(reading) = self.reads.get(id) else { return };
+        if !reading.is_done(&self.profile, step.config) {
+            let is_fetch = matches!(self.job_mut(id), Some(Job::Fetch));
+            let delay = step.config.request_timeout / 2 * u32::from(!is_fetch);
+            return self.reads.enqueue(id, step.now.monotonic + delay);
+        }
+        if reading.is_restricted() && self.auth.is_under_way() {
+            self.retries.await_auth(Asker::Read(id));
+        } else if let Some(reading) = self.stop_reading(id) {
+            self.end_reading(step, id, reading);
         }
     }
 
-    /// Closes all that a request has at the relay. A subscription then starts over.
-    pub(super) fn detach(&mut self, step: &mut Step<'_>, id: RequestId) {
-        self.stop_paging(step, id);
-        let Some(request) = self.requests.get_mut(&id) else { return };
-        match &mut request.job {
-            Job::Fetch => {}
-            Job::Publish { event, .. } => _ = self.awaiting_ok.remove(&(event.id(), id)),
-            Job::Subscribe(feed) => {
-                feed.reopen(self.link.last_heard);
-                request.pager = None;
-                if let Some(req) = request.live_req.take() {
-                    self.close_req(step, req);
-                }
-                self.set_deadline(step, id, false);
+    /// Closes a reading's `REQ`, which is to be asked again, and goes on.
+    pub(super) fn read_again(&mut self, step: &mut Step<'_>, id: RequestId) {
+        self.pause_reading(id);
+        self.read_on(step, id);
+    }
+
+    fn pause_reading(&mut self, id: RequestId) {
+        self.reads.set_aside(id).into_iter().for_each(|req| _ = self.ledger.close(req));
+        self.reads.get_mut(id).into_iter().for_each(Reading::abandon);
+    }
+
+    fn stop_reading(&mut self, id: RequestId) -> Option<Reading> {
+        self.pause_reading(id);
+        self.retries.forget(Asker::Read(id));
+        self.reads.remove(id)
+    }
+
+    fn end_reading(&mut self, step: &mut Step<'_>, id: RequestId, mut reading: Reading) {
+        reading.teach(step.now.monotonic, &mut self.profile);
+        let (relay, outcome) = (self.config.id, reading.outcome(&self.profile, step.config));
+        let doubt = reading.doubt(&self.profile, step.config);
+        match self.job_mut(id) {
+            Some(Job::Subscribe(feed)) => {
+                let has_gap = feed.caught_up(doubt);
+                self.set_deadline(step, id, None);
+                step.out.push(Action::CaughtUp { relay, request: id, has_gap });
+            }
+            Some(Job::Sync(transfer)) => {
+                transfer.on_read(outcome, reading.is_reconciled(), reading.take_only_ours());
+                self.send_on(step, id);
+            }
+            _ => self.finish(step, id, Some(Action::Fetched { relay, request: id, outcome })),
+        }
+    }
+
+    /// Asks the owner for a sync's next events once the last are through, or ends it.
+    fn send_on(&mut self, step: &mut Step<'_>, id: RequestId) {
+        self.start_clock(step, id);
+        let relay = self.config.id;
+        let Some(Job::Sync(transfer)) = self.job_mut(id) else { return };
+        if transfer.is_waiting() {
+            return;
+        }
+        let ids = transfer.next_batch();
+        if ids.is_empty() {
+            let report = transfer.report(None);
+            self.finish(step, id, Some(Action::Synced { relay, request: id, report }));
+        } else {
+            step.out.push(Action::Supply { relay, request: id, ids });
+        }
+    }
+
+    pub(super) fn on_supplied(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        events: Vec<VerifiedEvent>,
+    ) {
+        let Some(Job::Sync(transfer)) = self.job_mut(id) else { return };
+        let Some(events) = transfer.on_supplied(events) else { return };
+        for event in events {
+            if self.check_event(step, &event).is_ok() {
+                self.enqueue_event(step, id, event);
+            } else if let Some(Job::Sync(transfer)) = self.job_mut(id) {
+                transfer.on_published(event.id(), false);
             }
         }
+        self.send_on(step, id);
     }
 
-    /// Sends no `CLOSE` for a `REQ` that the relay has closed.
-    fn close_req(&mut self, step: &mut Step<'_>, req: ReqId) {
-        if self.reqs.remove(&req).is_some() {
-            self.link.send(step, &ToRelay::Close(req.to_wire()));
+    /// Ends an event's way with the relay's `OK true`, or a failure.
+    pub(super) fn end_publish(
+        &mut self,
+        step: &mut Step<'_>,
+        ticket: Ticket,
+        result: Result<Reason, Failure>,
+    ) {
+        let Some(may_have_arrived) = self.withdraw_event(ticket) else { return };
+        let (relay, (event, request)) = (self.config.id, ticket);
+        if let Some(Job::Sync(transfer)) = self.job_mut(request) {
+            transfer.on_published(event, result.is_ok());
+            return self.send_on(step, request);
         }
+        let outcome = match result {
+            Ok(reason) => PublishOutcome::Accepted(reason),
+            Err(_) if may_have_arrived => PublishOutcome::Unknown,
+            Err(failure) => PublishOutcome::Failed(failure),
+        };
+        self.finish(step, request, Some(Action::Published { relay, request, outcome }));
+    }
+
+    /// Returns whether the relay may have the event.
+    fn withdraw_event(&mut self, ticket: Ticket) -> Option<bool> {
+        let may_have_arrived = self.publishes.remove(ticket)?;
+        self.retries.forget(Asker::Publish(ticket.0, ticket.1));
+        if !self.publishes.is_sent(ticket.0) {
+            self.ledger.remove_event(ticket.0);
+        }
+        Some(may_have_arrived)
     }
 
     /// Forgets a request, after its last word if it has one.
     pub(super) fn finish(&mut self, step: &mut Step<'_>, id: RequestId, last: Option<Action>) {
-        self.detach(step, id);
-        self.set_deadline(step, id, false);
-        let Some(request) = self.requests.remove(&id) else { return };
-        self.publish_bytes -= request.publish_bytes();
+        self.set_deadline(step, id, None);
+        let Some(Request { job, .. }) = self.requests.remove(&id) else { return };
+        self.stop_reading(id);
+        match &job {
+            Job::Fetch => {}
+            Job::Subscribe(_) => self.live.unsubscribe(id),
+            Job::Publish(event) => _ = self.withdraw_event((event.id(), id)),
+            Job::Sync(transfer) => {
+                transfer.sending().for_each(|event| _ = self.withdraw_event((event, id)))
+            }
+        }
+        self.publish_bytes -= job.publish_bytes();
         step.out.extend(last);
         if core::mem::take(&mut self.owes_ready) {
             step.out.push(Action::Ready { relay: self.config.id });
         }
     }
 
-    /// A subscription whose live `REQ` stands survives a failed catch-up, with a gap.
     pub(super) fn fail(&mut self, step: &mut Step<'_>, id: RequestId, failure: Failure) {
-        let Some(request) = self.requests.get(&id) else { return };
-        if request.live_req.is_some() && request.pager.is_some() {
-            self.end_paging(step, id, Some(u64::MAX));
-        } else {
-            self.finish(step, id, Some(request.failed(self.config.id, id, failure)));
+        match self.requests.get(&id).map(|request| &request.job) {
+            Some(Job::Publish(event)) => self.end_publish(step, (event.id(), id), Err(failure)),
+            Some(job) => self.finish(step, id, Some(job.failed(self.config.id, id, failure))),
+            None => {}
         }
     }
 
-    pub(super) fn report(&self, step: &mut Step<'_>, fault: Fault) {
-        step.out.push(Action::BadMessage { relay: self.config.id, error: fault });
+    /// Time that goes to the relay's rate limit does not count, within `rate_limit_patience`. A
+    /// subscription is not given up: its owner is told that it is late.
+    pub(super) fn on_deadline(&mut self, step: &mut Step<'_>, id: RequestId) {
+        let Some(request) = self.requests.get_mut(&id) else { return };
+        let (now, config) = (step.now.monotonic, step.config);
+        let latest = request.started + config.request_timeout + config.rate_limit_patience;
+        request.deadline = None;
+        let asker = match &request.job {
+            Job::Subscribe(_) => return self.interrupt(step, id),
+            Job::Publish(event) => Asker::Publish(event.id(), id),
+            Job::Fetch | Job::Sync(_) => Asker::Read(id),
+        };
+        if !self.link.is_up() {
+            self.fail(step, id, Failure::Unreachable);
+        } else if self.pacer.is_holding_back(now) && now < latest {
+            self.set_deadline(step, id, Some(latest.min(now + config.request_timeout)));
+        } else {
+            self.fail(
+                step,
+                id,
+                self.retries.reason(asker).map_or(Failure::TimedOut, Failure::Refused),
+            );
+        }
     }
 
-    pub(super) fn on_connected(&mut self, step: &mut Step<'_>) {
-        if self.link.on_connected(step) {
-            self.request_ids().into_iter().for_each(|id| self.advance(step, id));
+    fn interrupt(&mut self, step: &mut Step<'_>, id: RequestId) {
+        if self.feed_mut(id).is_some_and(Feed::interrupt) {
+            self.set_deadline(step, id, None);
+            step.out.push(Action::Interrupted {
+                relay: self.config.id,
+                request: id,
+                is_connected: self.link.is_up(),
+            });
+        }
+    }
+
+    /// Brings the subscriptions in line with what has happened to the live `REQ`s.
+    pub(super) fn follow_live(&mut self, step: &mut Step<'_>) {
+        while let Some(id) = self.live.pop_touched() {
+            let (state, last_heard) = (self.live.state(id), self.link.last_heard());
+            let Some(feed) = self.feed_mut(id) else { continue };
+            match (state, feed.stage()) {
+                (Some(State::Open), Stage::Opening) => {
+                    let reading = feed.catch_up(step.config);
+                    self.reads.insert(id, reading);
+                    self.read_on(step, id);
+                }
+                (Some(State::Waiting), stage @ (Stage::CatchingUp | Stage::Current)) => {
+                    feed.reopen(last_heard);
+                    self.stop_reading(id);
+                    if stage == Stage::Current {
+                        self.interrupt(step, id);
+                    }
+                }
+                (Some(State::Exhausted), _) => {
+                    let end = Action::Ended { relay: self.config.id, request: id, failure: None };
+                    self.finish(step, id, Some(end));
+                }
+                _ => {}
+            }
+        }
+        while let Some(req) = self.live.pop_to_close() {
+            self.ledger.close(req);
+        }
+        while let Some(want) = self.live.pop_dropped_want() {
+            self.retries.forget(Asker::Live(want));
+        }
+    }
+
+    /// What the relay has shown to a stranger may not be all.
+    pub(super) fn ask_everything_again(&mut self, step: &mut Step<'_>) {
+        self.live.withdraw_all();
+        for id in self.reads.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.pause_reading(id);
+            self.reads.get_mut(id).into_iter().for_each(Reading::restart);
+            self.read_on(step, id);
         }
     }
 
     pub(super) fn end_link(&mut self, step: &mut Step<'_>, reason: Option<DisconnectReason>) {
-        self.link.end(step, reason);
-        self.end_round(step);
-        self.auth = Auth::default();
-        self.request_ids().into_iter().for_each(|id| self.suspend(step, id));
+        let is_size_to_blame = reason.is_none() && self.blame_size(step);
+        self.link.end(step, reason, is_size_to_blame);
+        self.auth.end_round(step, &self.config);
+        self.signer.set_key(None);
+        self.live.reset();
+        if let Some((ticket, bytes)) = self.publishes.reset().filter(|_| is_size_to_blame) {
+            self.profile.rule_out(bytes);
+            self.end_publish(step, ticket, Err(Failure::TooLarge));
+        }
+        (self.auth, self.ledger, self.retries) = Default::default();
+        let ids: Vec<_> = self.requests.iter().map(|(id, _)| *id).collect();
+        ids.into_iter().for_each(|id| self.suspend(step, id));
     }
 
-    /// Keeps a request for the next connection. A fetch does not wait for a relay that cannot be
-    /// reached, so that its owner can turn to another.
+    /// Many relays hang up on a message that is too long. Returns whether this one may have.
+    fn blame_size(&mut self, step: &Step<'_>) -> bool {
+        let (req, event) = (self.ledger.largest_unanswered(), self.publishes.largest_sent());
+        if !self.profile.is_untried(req.max(event)) {
+            return false;
+        }
+        if req > event {
+            self.profile.blame_req(req, step.config);
+            self.publishes.acquit();
+        }
+        self.profile.note_hang_up(step.now.monotonic);
+        true
+    }
+
+    /// Keeps a request for the next connection. A fetch or a sync does not wait for a relay that
+    /// cannot be reached, so that its owner can turn to another.
     fn suspend(&mut self, step: &mut Step<'_>, id: RequestId) {
-        self.detach(step, id);
-        let Some(request) = self.requests.get_mut(&id) else { return };
-        request.auth_retries = 0;
-        match &mut request.job {
-            Job::Fetch if self.link.is_unreachable() => self.fail(step, id, Failure::Unreachable),
-            Job::Subscribe(feed) if !feed.is_interrupted => {
-                feed.is_interrupted = true;
-                step.out.push(Action::Interrupted { relay: self.config.id, request: id });
+        let is_unreachable = self.link.is_unreachable();
+        match self.job_mut(id) {
+            Some(Job::Fetch | Job::Sync(_)) if is_unreachable => {
+                self.fail(step, id, Failure::Unreachable)
             }
-            _ => {}
+            Some(Job::Fetch | Job::Sync(_)) => self.read_again(step, id),
+            Some(Job::Subscribe(feed)) => {
+                feed.on_outage();
+                self.interrupt(step, id);
+            }
+            Some(Job::Publish(_)) | None => {}
         }
     }
 
-    pub(super) fn on_timer(&mut self, step: &mut Step<'_>, timer: Timer) {
-        match timer {
-            Timer::Link => {
-                if let Some(reason) = self.link.on_timer(step, !self.requests.is_empty()) {
-                    self.end_link(step, Some(reason));
-                }
-            }
-            Timer::Auth => self.fail_auth(step, None),
-            Timer::Request(id) if self.link.is_up() => self.fail(step, id, Failure::TimedOut),
-            Timer::Request(id) => self.fail(step, id, Failure::Unreachable),
-        }
-    }
-
-    fn request_ids(&self) -> Vec<RequestId> {
-        self.requests.iter().map(|(id, _)| *id).collect()
+    pub(super) fn remembered(&self) -> usize {
+        let jobs = self.requests.iter().map(|(_, request)| &request.job);
+        let by_feeds =
+            jobs.map(|job| if let Job::Subscribe(feed) = job { feed.remembered() } else { 0 });
+        by_feeds.chain(self.reads.iter().map(|(_, reading)| reading.remembered())).sum()
     }
 
     /// Returns how many timers it runs.
     pub(super) fn check_invariants(&self, config: &Config) -> usize {
-        let sum = |count: fn(&Request) -> usize| -> usize {
-            self.requests.iter().map(|(_, request)| count(request)).sum()
-        };
-        assert_eq!(self.publish_bytes, sum(Request::publish_bytes));
-        assert_eq!(self.open_pages, sum(|request| request.page_req.iter().len()));
-        assert_eq!(self.reqs.len(), self.open_pages + sum(|r| r.live_req.iter().len()));
+        let requests = || self.requests.iter().map(|(_, request)| request);
+        assert_eq!(self.publish_bytes, requests().map(|r| r.job.publish_bytes()).sum::<usize>());
+        let events = requests().map(|request| match &request.job {
+            Job::Publish(_) => 1,
+            Job::Sync(transfer) => transfer.sending().count(),
+            Job::Fetch | Job::Subscribe(_) => 0,
+        });
+        assert_eq!(self.publishes.len(), events.sum::<usize>());
+        self.reads.check_invariants();
+        self.ledger.check_invariants();
+        assert_eq!(self.ledger.open_reqs(), self.reads.open() + self.live.check_invariants());
+        assert!(self.link.is_up() || self.ledger.open_reqs() == 0);
         assert!(self.requests.len() <= config.max_requests);
         assert!(self.publish_bytes <= config.max_publish_bytes);
-        assert!(self.open_pages <= config.max_open_pages);
-        let queued = self.awaiting_auth.iter().chain(self.awaiting_page.iter()).map(|(id, _)| id);
-        for id in queued.chain(self.awaiting_ok.iter().map(|(_, id)| id)).chain(self.reqs.values())
-        {
-            assert!(self.requests.contains(id) && self.link.is_up());
-        }
-        assert!(self.awaiting_auth.is_empty() || self.auth.timer.is_some());
-        assert!(self.requests.is_empty() || self.link.timer.is_some());
-        sum(|r| r.deadline.iter().len()) + self.link.timer.iter().chain(&self.auth.timer).count()
+        assert!(self.reads.open() <= config.max_open_pages);
+        assert!(self.reads.iter().all(|(id, _)| self.requests.contains(&id)));
+        assert!(self.retries.askers().all(|asker| match asker {
+            Asker::Publish(event, id) => self.publishes.contains((event, id)),
+            Asker::Live(want) => self.live.has_want(want),
+            Asker::Read(id) => self.reads.get(id).is_some(),
+            Asker::Tidying => true,
+        }));
+        assert!(!self.retries.is_awaiting_auth() || self.auth.is_under_way());
+        assert!(self.requests.is_empty() || self.link.has_timer());
+        let others =
+            [self.link.has_timer(), self.auth.is_under_way(), self.traffic_timer.is_some()];
+        requests().map(|request| request.deadline.is_some()).chain(others).filter(|is| *is).count()
     }
 }

@@ -1,58 +1,37 @@
-//! One fetch, subscription or publish.
+//! One fetch, subscription, publish or sync.
 
-use alloc::string::ToString;
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
+use nostr::event::EventId;
 use nostr::filter::Filter;
-use nostr::message::SubscriptionId;
+use nostr::types::Timestamp;
 
+use super::api::{Action, Direction, Failure, FetchOutcome, PublishOutcome};
+use super::config::Config;
 use super::feed::Feed;
-use super::pager::Pager;
-use super::{Action, Failure, FetchOutcome, PublishOutcome, Step};
+use super::reading::Reading;
+use super::shape::{self, REQ_BYTES};
+use super::step::Step;
+use super::transfer::Transfer;
 use crate::event::VerifiedEvent;
-use crate::filter::CompiledFilter;
 use crate::id::{RequestId, SourceId};
-use crate::relay::may_forward;
 use crate::time::Instant;
-use crate::wire::nip01::{Codec, EncodeError, ToRelay};
-
-/// The number that serves as a `REQ`'s subscription ID. None is used twice, so that what a relay
-/// still sends for a closed `REQ` is recognised.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ReqId(pub(super) u64);
-
-impl ReqId {
-    pub(super) fn parse(id: &SubscriptionId) -> Option<Self> {
-        id.as_str().parse().ok().map(Self)
-    }
-
-    pub(super) fn to_wire(self) -> SubscriptionId {
-        SubscriptionId::new(self.0.to_string())
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Request {
     pub(super) job: Job,
-    /// A fetch always has one, and a subscription has one while it catches up.
-    pub(super) pager: Option<Pager>,
-    pub(super) page_req: Option<ReqId>,
-    pub(super) live_req: Option<ReqId>,
     pub(super) deadline: Option<Instant>,
-    pub(super) auth_retries: u8,
-    /// How many rounds of `AUTH` had succeeded when it was last sent.
-    pub(super) auth_successes: u64,
+    /// When its time began to run.
+    pub(super) started: Instant,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Job {
     Fetch,
-    Subscribe(Feed),
-    Publish {
-        event: VerifiedEvent,
-        /// Whether a copy was sent, on any connection, that the relay has not answered.
-        may_have_arrived: bool,
-    },
+    Subscribe(Box<Feed>),
+    Publish(VerifiedEvent),
+    Sync(Box<Transfer>),
 }
 
 /// What an owner can ask for.
@@ -60,93 +39,65 @@ pub(super) enum Order {
     Fetch(Vec<Filter>),
     Subscribe(Vec<Filter>),
     Publish(VerifiedEvent),
+    Sync(Box<Filter>, Direction, Vec<(Timestamp, EventId)>),
 }
 
-/// What paging and a subscription ID can add to a `REQ`, for each filter.
-const PAGING_BYTES: usize = 128;
-
-impl Request {
-    /// Also says whether the request is within the limits that do not depend on load.
-    pub(super) fn new(order: Order, step: &Step<'_>) -> (Self, Result<(), Failure>) {
-        let (job, pager, check) = match order {
-            Order::Fetch(mut filters) => {
-                let check = check_filters(&mut filters, step);
-                (Job::Fetch, Some(Pager::new(filters, step.config)), check)
+impl Job {
+    /// Also gives the reading that it starts with, unless it is past a limit of the config.
+    pub(super) fn new(order: Order, step: &Step<'_>) -> (Self, Result<Option<Reading>, Failure>) {
+        let config = step.config;
+        match order {
+            Order::Fetch(filters) => {
+                let reading = |filters| Some(Reading::new(filters, config.max_events_per_filter));
+                (Self::Fetch, checked(filters, config).map(reading))
             }
-            Order::Subscribe(mut filters) => {
-                let check = check_filters(&mut filters, step);
-                (Job::Subscribe(Feed::new(filters, step.now.unix)), None, check)
+            Order::Subscribe(filters) => {
+                let filters = checked(filters, config);
+                let feed = Feed::new(filters.clone().unwrap_or_default(), step.now.unix, config);
+                (Self::Subscribe(feed.into()), filters.map(|_| None))
             }
-            Order::Publish(event) => {
-                let check = check_event(&event, step);
-                (Job::Publish { event, may_have_arrived: false }, None, check)
+            Order::Publish(event) => (Self::Publish(event), Ok(None)),
+            Order::Sync(filter, direction, items) => {
+                let job = Self::Sync(Transfer::new(&filter, direction).into());
+                if items.len() > config.max_sync_events {
+                    return (job, Err(Failure::TooLarge));
+                }
+                let reading = |filters| {
+                    Reading::new(filters, config.max_sync_events)
+                        .against(items, direction != Direction::Up)
+                };
+                (job, checked([*filter].into(), config).map(reading).map(Some))
             }
-        };
-        let (page_req, live_req, deadline, auth_retries, auth_successes) = Default::default();
-        (Self { job, pager, page_req, live_req, deadline, auth_retries, auth_successes }, check)
+        }
     }
 
     pub(super) fn publish_bytes(&self) -> usize {
-        if let Job::Publish { event, .. } = &self.job { event.size() } else { 0 }
-    }
-
-    pub(super) fn remembered(&self) -> usize {
-        let by_feed = if let Job::Subscribe(feed) = &self.job { feed.remembered() } else { 0 };
-        by_feed + self.pager.as_ref().map_or(0, Pager::remembered)
-    }
-
-    /// The last word on a request that needs no relay, because nothing can match it.
-    pub(super) fn trivial_outcome(&self, relay: SourceId, request: RequestId) -> Option<Action> {
-        match &self.job {
-            Job::Fetch if self.pager.as_ref().is_some_and(Pager::is_done) => {
-                Some(Action::Fetched { relay, request, outcome: FetchOutcome::Complete })
-            }
-            Job::Subscribe(feed) if feed.matches_nothing() => {
-                Some(Action::Ended { relay, request, failure: None })
-            }
-            _ => None,
-        }
+        if let Self::Publish(event) = self { event.size() } else { 0 }
     }
 
     /// The last word on a request that has failed.
     pub(super) fn failed(&self, relay: SourceId, request: RequestId, failure: Failure) -> Action {
-        match self.job {
-            Job::Fetch => {
+        match self {
+            Self::Fetch => {
                 Action::Fetched { relay, request, outcome: FetchOutcome::Failed(failure) }
             }
-            Job::Subscribe(_) => Action::Ended { relay, request, failure: Some(failure) },
-            Job::Publish { may_have_arrived: true, .. } => {
-                Action::Published { relay, request, outcome: PublishOutcome::Unknown }
-            }
-            Job::Publish { .. } => {
+            Self::Subscribe(_) => Action::Ended { relay, request, failure: Some(failure) },
+            Self::Publish(_) => {
                 Action::Published { relay, request, outcome: PublishOutcome::Failed(failure) }
+            }
+            Self::Sync(transfer) => {
+                Action::Synced { relay, request, report: transfer.report(Some(failure)) }
             }
         }
     }
 }
 
-/// Leaves only the filters that can match, or none if they are refused.
-fn check_filters(filters: &mut Vec<Filter>, step: &Step<'_>) -> Result<(), Failure> {
-    let mut offered = core::mem::take(filters);
-    if offered.len() > step.config.max_filters {
+/// Leaves only the filters that can match.
+fn checked(mut filters: Vec<Filter>, config: &Config) -> Result<Vec<Filter>, Failure> {
+    if filters.len() > config.max_filters {
         return Err(Failure::TooLarge);
     }
-    offered.retain(|filter| !CompiledFilter::new(filter).matches_nothing());
-    let room = step.config.max_message_bytes.saturating_sub(PAGING_BYTES * offered.len());
-    let req = ToRelay::Req { subscription: ReqId(0).to_wire(), filters: offered.clone() };
-    if let Err(EncodeError::TooLarge { .. }) = Codec::new(room).encode_to_relay(&req) {
-        return Err(Failure::TooLarge);
-    }
-    *filters = offered;
-    Ok(())
-}
-
-fn check_event(event: &VerifiedEvent, step: &Step<'_>) -> Result<(), Failure> {
-    if !may_forward(event) || event.is_expired(step.now.unix) {
-        Err(Failure::NotForwardable)
-    } else if event.size() + r#"["EVENT",]"#.len() > step.config.max_message_bytes {
-        Err(Failure::TooLarge)
-    } else {
-        Ok(())
-    }
+    filters.retain(|filter| !shape::compile(filter).matches_nothing());
+    let bytes = REQ_BYTES + filters.iter().map(shape::size).sum::<usize>();
+    if bytes > config.max_message_bytes { Err(Failure::TooLarge) } else { Ok(filters) }
 }

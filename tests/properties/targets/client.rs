@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arbitrary::{Result, Unstructured};
 use nostr_sansio::relay::client::{
-    Action, Client, Config, Input, PublishOutcome, RelayConfig, RetainedState,
+    Action, Client, Config, FetchOutcome, Input, PublishOutcome, RelayConfig, RetainedState,
 };
 use nostr_sansio::wire::nip01::{Codec, ToClient, ToRelay};
-use nostr_sansio::{Bytes, EventId, Filter, Kind, LinkId, Now, RequestId, SourceId, VerifiedEvent};
+use nostr_sansio::{
+    Bytes, EventId, Filter, Kind, LinkId, Now, PublicKey, RequestId, SourceId, VerifiedEvent,
+};
 
 use super::events::has_empty_list;
 use super::rig::{Model, Rig, Step, recent};
@@ -22,12 +24,17 @@ pub struct Asking {
     requests: BTreeMap<(SourceId, RequestId), Request>,
     sent: Sent,
     signings: Vec<(SourceId, RequestId)>,
+    supplies: Vec<(SourceId, RequestId, Vec<EventId>)>,
+    /// Whose keys have signed for `AUTH`.
+    signers: BTreeSet<PublicKey>,
 }
 
 enum Request {
     Fetch(Vec<Filter>, BTreeSet<EventId>),
     Subscribe(Vec<Filter>, BTreeSet<EventId>),
     Publish(EventId),
+    /// With what the owner holds, and then with what has come too.
+    Sync(Vec<Filter>, BTreeSet<EventId>),
 }
 
 /// The names that a relay's answers have to repeat.
@@ -43,6 +50,10 @@ impl Sent {
         match &message {
             ToRelay::Req { subscription, filters } => {
                 assert!(!filters.is_empty() && !filters.iter().any(has_empty_list));
+                self.reqs.push((link, subscription.to_string()));
+            }
+            ToRelay::NegOpen { subscription, filter, .. } => {
+                assert!(!has_empty_list(filter));
                 self.reqs.push((link, subscription.to_string()));
             }
             ToRelay::Event(event) | ToRelay::Auth(event) => {
@@ -62,7 +73,7 @@ impl Sent {
     ) -> Result<()> {
         let mut parts: Vec<&[u8]> = message.splitn(5, |&byte| byte == b'"').collect();
         let names = match parts[..] {
-            [_, b"EVENT" | b"EOSE" | b"CLOSED", _, _, _] => &self.reqs,
+            [_, b"EVENT" | b"EOSE" | b"CLOSED" | b"NEG-MSG" | b"NEG-ERR", _, _, _] => &self.reqs,
             [_, b"OK", _, _, _] => &self.events,
             _ => return Ok(()),
         };
@@ -83,8 +94,10 @@ impl Model for Asking {
         let relay = |id| RelayConfig::new(SourceId(id), "ws://127.0.0.1:7777".parse().unwrap());
         config.relays = vec![relay(0), relay(1)];
         config.relays[0].authenticate = true;
+        config.relays[0].authenticate_on_challenge = u.ratio(1, 4)?;
         (config.max_requests, config.max_filters, config.max_open_pages) = (3, 2, 2);
-        (config.max_message_bytes, config.max_publish_bytes) = (1_024, 1_024);
+        (config.max_message_bytes, config.max_publish_bytes) =
+            *u.choose(&[(1_024, 1_024), (16_384, 16_384)])?;
         (config.page_size, config.max_events_per_filter) = (2, *u.choose(&[30, 3])?);
         (config.max_remembered_events, config.verification_cache) = (*u.choose(&[100, 2])?, 2);
         Ok(config)
@@ -98,6 +111,12 @@ impl Model for Asking {
         }
         match &mut input {
             Input::Received { link, message } => self.sent.aim(u, link, message)?,
+            Input::Supplied { relay, request, events } => {
+                if let Some((asker, token, ids)) = recent(u, &self.supplies)? {
+                    (*relay, *request) = (*asker, *token);
+                    events.extend(ids.iter().filter_map(universe::find).cloned());
+                }
+            }
             Input::Signed { relay, request, event } => {
                 (*relay, *request) =
                     recent(u, &self.signings)?.copied().unwrap_or((*relay, *request));
@@ -143,11 +162,16 @@ impl Asking {
             Input::LinkDown { link } => _ = self.links.remove(&link),
             Input::Cancel { relay, request } => _ = self.requests.remove(&(relay, request)),
             Input::Fetch { relay, request, filters } => {
-                open(relay, request, Request::Fetch(filters, BTreeSet::new()));
+                open(relay, request, Request::Fetch(unsearched(filters), BTreeSet::new()));
             }
             Input::Subscribe { relay, request, filters } => {
-                open(relay, request, Request::Subscribe(filters, BTreeSet::new()));
+                open(relay, request, Request::Subscribe(unsearched(filters), BTreeSet::new()));
             }
+            Input::Sync { relay, request, filter, items, .. } => {
+                let held = items.iter().map(|(_, id)| *id).collect();
+                open(relay, request, Request::Sync(unsearched(vec![filter]), held));
+            }
+            Input::Signed { event: Some(event), .. } => _ = self.signers.insert(event.author()),
             Input::Publish { relay, request, event } => {
                 open(relay, request, Request::Publish(event.id()))
             }
@@ -176,6 +200,9 @@ impl Asking {
                 let (relay, is_open) = self.links[link];
                 assert!(is_open && message.len() <= config.max_message_bytes);
                 match self.sent.note(*link, message) {
+                    ToRelay::Event(event) if event.is_protected() => {
+                        assert!(relay == SourceId(0) && self.signers.contains(&event.author()));
+                    }
                     ToRelay::Event(event) => assert!(may_be_relayed(&event)),
                     ToRelay::Auth(_) => assert_eq!(relay, SourceId(0), "it may not authenticate"),
                     _ => {}
@@ -192,6 +219,20 @@ impl Asking {
                     self.requests.remove(&(*relay, *request)),
                     Some(Request::Fetch(..))
                 ));
+            }
+            Action::Supply { relay, request, ids, .. } => {
+                let Request::Sync(_, held) = &self.requests[&(*relay, *request)] else {
+                    panic!("no sync")
+                };
+                assert!((1..=64).contains(&ids.len()) && ids.iter().all(|id| held.contains(id)));
+                self.supplies.push((*relay, *request, ids.clone()));
+            }
+            Action::Synced { relay, request, report, .. } => {
+                assert!(matches!(
+                    self.requests.remove(&(*relay, *request)),
+                    Some(Request::Sync(..))
+                ));
+                assert!(report.unsent == 0 || report.outcome != FetchOutcome::Complete);
             }
             Action::Ended { relay, request, .. } => {
                 let ended = self.requests.remove(&(*relay, *request));
@@ -228,11 +269,18 @@ impl Asking {
             && age <= config.look_back.as_secs()
             && config.max_remembered_events >= universe::all().count();
         let (filters, seen, may_repeat) = match self.requests.get_mut(&request) {
-            Some(Request::Fetch(filters, seen)) => (filters, seen, false),
+            Some(Request::Fetch(filters, seen) | Request::Sync(filters, seen)) => {
+                (filters, seen, false)
+            }
             Some(Request::Subscribe(filters, seen)) => (filters, seen, !is_remembered),
             _ => panic!("an event that nobody waits for"),
         };
         assert!(matches_any(&*filters, event) && !is_expired(event, step.now));
         assert!(seen.insert(event.id()) || may_repeat, "a repeat");
     }
+}
+
+/// A relay is trusted with `search`.
+pub fn unsearched(filters: Vec<Filter>) -> Vec<Filter> {
+    filters.into_iter().map(|filter| Filter { search: None, ..filter }).collect()
 }

@@ -12,7 +12,7 @@ use nostr_sansio::store::RetentionPolicy;
 use nostr_sansio::wire::nip01::{Codec, ToClient, ToRelay};
 use nostr_sansio::{EventId, Filter, LinkId, Now, RequestId, SourceId, mesh, router, store};
 
-use super::client::{Asking, Sent};
+use super::client::{Asking, Sent, unsearched};
 use super::mesh::Account;
 use super::mesh::records::{self, Message};
 use super::mesh::replies::Replies;
@@ -92,7 +92,7 @@ impl Model for Providing {
 
     fn check(&mut self, provider: &Provider, step: &Step<'_, Self>) {
         provider.check_invariants();
-        self.note_input(step);
+        self.note_input(step, !provider.config().client.relays.is_empty());
         for action in step.actions {
             self.check_transport(provider.config(), action);
             self.check_outcome(provider.config(), action);
@@ -120,9 +120,11 @@ impl Model for Providing {
 }
 
 impl Providing {
-    fn note_input(&mut self, step: &Step<'_, Self>) {
-        let (id, request) = match step.input.clone() {
-            Input::Publish { request, .. } => (request, Request::default()),
+    fn note_input(&mut self, step: &Step<'_, Self>, has_relay: bool) {
+        let (id, mut request) = match step.input.clone() {
+            Input::Publish { request, .. } | Input::Sync { request, .. } => {
+                (request, Request::default())
+            }
             Input::Query { request, query } => {
                 (request, Request { filters: query.filters, awaits_report: true, delivered: None })
             }
@@ -133,6 +135,9 @@ impl Providing {
             Input::Cancel { request } => return drop(self.requests.remove(&request)),
             _ => return,
         };
+        if has_relay {
+            request.filters = unsearched(request.filters);
+        }
         if !step.actions.iter().any(|action| matches!(action, Action::Refused { .. })) {
             assert!(self.requests.insert(id, request).is_none(), "an ID in use");
         }
@@ -147,7 +152,10 @@ impl Providing {
             }
             Action::Client(client::Action::Send { link, message, .. }) => {
                 if let ToRelay::Event(event) = self.sent.note(*link, message) {
-                    assert!(may_be_relayed(&event));
+                    assert!(
+                        may_be_relayed(&event)
+                            || event.is_protected() && config.router.forward_protected
+                    );
                 }
             }
             Action::Server(server::Action::Send { message, .. }) => {
@@ -214,7 +222,7 @@ impl Providing {
                     "a repeat"
                 );
             }
-            Action::PublishDone { request, .. } => {
+            Action::PublishDone { request, .. } | Action::SyncDone { request, .. } => {
                 let request = self.requests.remove(request).expect("a publish that is not open");
                 assert!(!request.awaits_report && request.delivered.is_none());
             }

@@ -7,8 +7,9 @@ use nostr_sansio::router::{
     Action, AttemptId, Config, Input, Query, QueryReport, RetainedState, Role, Route, Router,
     SourceKind,
 };
-use nostr_sansio::{Event, EventId, Now, RequestId, SourceId, VerifiedEvent};
+use nostr_sansio::{Event, EventId, Filter, Now, RequestId, SourceId, VerifiedEvent};
 
+use super::client::unsearched;
 use super::rig::{Model, Rig, Step, recent};
 use super::universe::{genuine, is_expired, matches_any};
 use super::{events, naive};
@@ -197,7 +198,15 @@ impl Routing {
                     panic!("a delivery that nobody waits for");
                 };
                 assert!(self.supplied.contains(&(from.source, event.id())), "not from there");
-                assert!(matches_any(&query.filters, event));
+                let routes = &router.config().routes;
+                let is_relay =
+                    routes.iter().any(|r| r.source == from.source && r.kind == SourceKind::Relay);
+                let filters = if is_relay {
+                    unsearched(query.filters.clone())
+                } else {
+                    query.filters.clone()
+                };
+                assert!(matches_any(&filters, event));
                 let is_first = delivered.insert(event.id());
                 assert!(
                     is_first || delivered.len() > router.config().max_remembered_events,
@@ -235,7 +244,14 @@ impl Routing {
         let found: Vec<&Event> = report.events.iter().map(|found| genuine(&found.event)).collect();
         let mut filters = query.filters.clone();
         filters.retain(|filter| !events::has_empty_list(filter));
-        assert_eq!(naive::scan(&found, &filters, query.limit), found);
+        // Where a relay is asked, its hits are trusted, and beside other filters they have no limit.
+        let trusting = filters.iter().map(|filter| Filter {
+            limit: filter.limit.filter(|_| filter.search.is_none() || filters.len() == 1),
+            search: None,
+            ..filter.clone()
+        });
+        let is_all_found = |filters: &[Filter]| naive::scan(&found, filters, query.limit) == found;
+        assert!(is_all_found(&filters) || is_all_found(&Vec::from_iter(trusting)));
         for (a, b) in found.iter().flat_map(|a| found.iter().map(move |b| (a, b))) {
             assert!(!naive::replaces(a, b) && !naive::deletes(a, b));
         }

@@ -15,7 +15,7 @@ pub const RELAY: SourceId = SourceId(1);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Driver {
-    client: Client,
+    pub client: Client,
     start: Instant,
     socket: Option<(LinkId, WebSocketStream<MaybeTlsStream<TcpStream>>)>,
     actions: VecDeque<Action>,

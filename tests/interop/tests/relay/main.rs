@@ -7,13 +7,16 @@ mod process;
 
 mod driver;
 mod gateway;
+mod python;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use nostr_relay_builder::prelude as theirs;
 use nostr_relay_builder::prelude::NostrDatabase;
-use nostr_sansio::relay::client::{Action, Failure, FetchOutcome, Input, PublishOutcome};
+use nostr_sansio::relay::client::{
+    Action, Direction, Failure, FetchOutcome, Input, PublishOutcome, SyncReport,
+};
 use nostr_sansio::wire::nip01::Prefix;
 use nostr_sansio::{EventId, Filter, RequestId, VerifiedEvent};
 use tokio::net::TcpSocket;
@@ -143,6 +146,30 @@ async fn fetch(driver: &mut Driver, filter: Filter) -> (Vec<EventId>, FetchOutco
     }
 }
 
+/// Syncs everything, and returns what came down.
+async fn sync(
+    driver: &mut Driver,
+    local: &[VerifiedEvent],
+    direction: Direction,
+) -> (Vec<EventId>, SyncReport) {
+    let items = local.iter().map(|event| (event.created_at(), event.id())).collect();
+    let (relay, request) = (RELAY, RequestId(0));
+    driver.input(Input::Sync { relay, request, filter: Filter::new(), direction, items });
+    let mut received = vec![];
+    loop {
+        match driver.next().await {
+            Action::Deliver { event, .. } => received.push(event),
+            Action::Supply { ids, .. } => {
+                let events =
+                    local.iter().filter(|event| ids.contains(&event.id())).cloned().collect();
+                driver.input(Input::Supplied { relay, request, events });
+            }
+            Action::Synced { report, .. } => return (ids(&received), report),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
 async fn catch_up(driver: &mut Driver) -> Vec<EventId> {
     match collect(driver).await {
         (events, Action::CaughtUp { has_gap: false, .. }) => events,
@@ -219,4 +246,21 @@ async fn a_subscription_survives_restarts_with_no_loss_and_no_repeat() {
         }
         expect_live(&mut reader, &mut Driver::new(relay.port(), auth), 0).await;
     }
+}
+
+#[tokio::test]
+async fn sync_goes_both_ways_by_nip_77() {
+    let relay = Relay::new(false);
+    let (shared, only_theirs, only_ours) =
+        (notes(0..600), notes((0..150).map(|n| n * 4)), notes(0..130));
+    relay.store(&[&shared[..], &only_theirs].concat()).await;
+    let (mut driver, local) = (Driver::new(relay.port(), false), [shared, only_ours].concat());
+    let (received, report) = sync(&mut driver, &local, Direction::Both).await;
+    assert_eq!((received, &report.outcome), (ids(&only_theirs), &FetchOutcome::Complete));
+    assert_eq!((report.is_reconciled, report.sent, report.unsent), (true, 130, 0));
+
+    let all = [local, only_theirs].concat();
+    assert_eq!(fetch(&mut driver, Filter::new()).await, (ids(&all), FetchOutcome::Complete));
+    let (_, again) = sync(&mut driver, &all, Direction::Both).await;
+    assert_eq!((again.is_reconciled, again.received, again.sent), (true, 0, 0));
 }

@@ -1,0 +1,212 @@
+//! The machine, which hands each input to its relay.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use super::api::{Action, Failure, Fault, Input, RetainedState};
+use super::config::{Config, Limits, RelayConfig};
+use super::information::stated_limits;
+use super::relay::Relay;
+use super::request::{Job, Order};
+use super::step::{Step, Timer};
+use crate::bounded::Timers;
+use crate::error::ConfigError;
+use crate::event::VerificationCache;
+use crate::id::{LinkId, RequestId, SourceId};
+use crate::machine::Machine;
+use crate::seed::{Salt, Seed};
+use crate::time::{Clock, Instant, Now};
+
+/// Fetches from, subscribes at and publishes to the relays in its config. See the [module](super).
+#[derive(Clone, Debug)]
+pub struct Client {
+    config: Config,
+    clock: Clock,
+    relays: BTreeMap<SourceId, Relay>,
+    links: BTreeMap<LinkId, SourceId>,
+    timers: Timers<(SourceId, Timer)>,
+    signatures: VerificationCache,
+    /// The last number given to a link, a `REQ` or a signing request.
+    numbers: u64,
+    salt: Salt,
+}
+
+impl Client {
+    /// A client with no connection. It opens one when a request first needs it.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
+    pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
+        config.validate()?;
+        let requests = seed.salt("requests");
+        let relay = |relay: &RelayConfig| (relay.id, Relay::new(relay.clone(), requests));
+        Ok(Self {
+            clock: Clock::default(),
+            relays: config.relays.iter().map(relay).collect(),
+            links: BTreeMap::new(),
+            timers: Timers::default(),
+            signatures: VerificationCache::new(config.verification_cache, seed),
+            numbers: 0,
+            salt: seed.salt("backoff"),
+            config,
+        })
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What a relay is known to allow: from the config, its NIP-11 document and its refusals.
+    pub fn limits(&self, relay: SourceId) -> Option<Limits> {
+        self.relays.get(&relay).map(|relay| relay.profile.limits())
+    }
+
+    /// How many signatures it has had to check.
+    pub fn signature_checks(&self) -> u64 {
+        self.signatures.signature_checks()
+    }
+
+    /// The size of every table. It visits every request.
+    pub fn retained_state(&self) -> RetainedState {
+        let relays = || self.relays.values();
+        RetainedState {
+            links: self.links.len(),
+            requests: relays().map(|relay| relay.requests.len()).sum(),
+            open_reqs: relays().map(|relay| relay.ledger.open_reqs()).sum(),
+            publish_bytes: relays().map(|relay| relay.publish_bytes).sum(),
+            remembered_events: relays().map(Relay::remembered).sum(),
+            timers: self.timers.len(),
+        }
+    }
+
+    /// Panics if a cached count is wrong or a cap is exceeded.
+    #[doc(hidden)]
+    pub fn check_invariants(&self) {
+        let timers = self.relays.values().map(|relay| relay.check_invariants(&self.config));
+        assert_eq!(timers.sum::<usize>(), self.timers.len());
+        let links = self.relays.iter().filter_map(|(id, relay)| Some((relay.link.id()?, *id)));
+        assert_eq!(links.collect::<BTreeMap<_, _>>(), self.links);
+    }
+}
+
+impl Machine for Client {
+    type Input = Input;
+    type Action = Action;
+
+    fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
+        let Self { config, clock, relays, links, timers, signatures, numbers, salt } = self;
+        let (now, salt) = (clock.advance(now), *salt);
+        let step = &mut Step { now, config, salt, links, timers, signatures, numbers, out };
+        let addressee = match &input {
+            Input::Tick => {
+                while let Some((id, timer)) = step.timers.pop_due(now.monotonic) {
+                    if let Some(relay) = relays.get_mut(&id) {
+                        on_timer(step, relay, timer);
+                        relay.settle(step);
+                    }
+                }
+                return;
+            }
+            Input::NetworkUp => {
+                for relay in relays.values_mut() {
+                    relay.link.on_network_up(step, relay.profile.eose());
+                    relay.settle(step);
+                }
+                return;
+            }
+            Input::LinkUp { link } | Input::Received { link, .. } | Input::LinkDown { link } => {
+                step.links.get(link)
+            }
+            Input::Fetch { relay, .. }
+            | Input::Subscribe { relay, .. }
+            | Input::Publish { relay, .. }
+            | Input::Cancel { relay, .. }
+            | Input::Signed { relay, .. }
+            | Input::Information { relay, .. }
+            | Input::Sync { relay, .. }
+            | Input::Supplied { relay, .. } => Some(relay),
+        };
+        let mut target = addressee.and_then(|id| relays.get_mut(id));
+        dispatch(step, target.as_deref_mut(), input);
+        if let Some(relay) = target {
+            relay.settle(step);
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+}
+
+fn dispatch(step: &mut Step<'_>, target: Option<&mut Relay>, input: Input) {
+    match (input, target) {
+        (Input::Fetch { relay, request, filters }, target) => {
+            submit(step, target, relay, request, Order::Fetch(filters));
+        }
+        (Input::Subscribe { relay, request, filters }, target) => {
+            submit(step, target, relay, request, Order::Subscribe(filters));
+        }
+        (Input::Publish { relay, request, event }, target) => {
+            submit(step, target, relay, request, Order::Publish(event));
+        }
+        (Input::Sync { relay, request, filter, direction, items }, target) => {
+            submit(step, target, relay, request, Order::Sync(filter.into(), direction, items));
+        }
+        (Input::Tick | Input::NetworkUp, _) | (_, None) => {}
+        (Input::Supplied { request, events, .. }, Some(relay)) => {
+            relay.on_supplied(step, request, events)
+        }
+        (Input::Information { document, .. }, Some(relay)) => match stated_limits(&document) {
+            Ok(limits) => {
+                relay.profile.set_stated(limits);
+                relay.live.replan();
+            }
+            Err(error) => relay.report(step, Fault::BadDocument(error)),
+        },
+        (Input::LinkUp { .. }, Some(relay)) => relay.link.on_connected(step),
+        (Input::Received { message, .. }, Some(relay)) => _ = relay.receive(step, &message),
+        (Input::LinkDown { .. }, Some(relay)) => relay.end_link(step, None),
+        (Input::Cancel { request, .. }, Some(relay)) => relay.finish(step, request, None),
+        (Input::Signed { request, event, .. }, Some(relay)) => {
+            relay.on_signed(step, request, event);
+        }
+    }
+}
+
+fn on_timer(step: &mut Step<'_>, relay: &mut Relay, timer: Timer) {
+    match timer {
+        Timer::Link => {
+            let (is_needed, eose) = (!relay.requests.is_empty(), relay.profile.eose());
+            if let Some(reason) = relay.link.on_timer(step, is_needed, eose) {
+                relay.end_link(step, Some(reason));
+            }
+        }
+        Timer::Auth => {
+            if let Some(demand) = relay.auth.end_round(step, &relay.config) {
+                relay.on_auth_outcome(step, Err(demand));
+            }
+        }
+        Timer::Traffic => relay.on_traffic_timer(step),
+        Timer::Request(id) => relay.on_deadline(step, id),
+    }
+}
+
+fn submit(
+    step: &mut Step<'_>,
+    target: Option<&mut Relay>,
+    source: SourceId,
+    id: RequestId,
+    order: Order,
+) {
+    let (job, reading) = Job::new(order, step);
+    let Some(relay) = target else {
+        return step.out.push(job.failed(source, id, Failure::UnknownRelay));
+    };
+    relay.finish(step, id, None);
+    match reading {
+        Ok(reading) => relay.admit(step, id, job, reading),
+        Err(failure) => step.out.push(job.failed(source, id, failure)),
+    }
+}

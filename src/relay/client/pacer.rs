@@ -1,0 +1,64 @@
+//! When the next message may go to a relay.
+//!
+//! With no limit known, at once. With one from the config, a quarter of a minute's messages may go
+//! together and the rest are spaced evenly. After `rate-limited:`, four a second for a minute, and
+//! fewer while the refusals go on.
+
+use core::time::Duration;
+
+use crate::time::Instant;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const SLOWED_GAP: Duration = Duration::from_millis(250);
+const MAX_DOUBLINGS: u32 = 3;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Pacer {
+    /// The gap that the config asks for, and how far ahead of it a burst may run.
+    gap: Duration,
+    burst: Duration,
+    /// When the messages so far would all have gone, at that gap.
+    paid_until: Instant,
+    last_sent: Instant,
+    slowed_until: Instant,
+    doublings: u32,
+    has_sent_since_refusal: bool,
+}
+
+impl Pacer {
+    pub(super) fn new(messages_per_minute: Option<usize>) -> Self {
+        let Some(messages) = messages_per_minute else { return Self::default() };
+        let messages = u32::try_from(messages).unwrap_or(u32::MAX);
+        let gap = MINUTE / (messages - messages / 4);
+        Self { gap, burst: gap * (messages / 4).saturating_sub(1), ..Self::default() }
+    }
+
+    /// `None` if a message may go now.
+    pub(super) fn wait_until(&self, now: Instant) -> Option<Instant> {
+        let owed = self.paid_until.duration_since(now).saturating_sub(self.burst);
+        let slowed = self.last_sent + SLOWED_GAP * (1 << self.doublings);
+        let due = (now + owed).max(slowed.min(self.slowed_until));
+        (due > now).then_some(due)
+    }
+
+    /// Whether the relay's rate limit is what requests are waiting for.
+    pub(super) fn is_holding_back(&self, now: Instant) -> bool {
+        now < self.slowed_until || self.paid_until > now + self.burst
+    }
+
+    pub(super) fn on_sent(&mut self, now: Instant) {
+        self.paid_until = self.paid_until.max(now) + self.gap;
+        (self.last_sent, self.has_sent_since_refusal) = (now, true);
+    }
+
+    pub(super) fn on_answered(&mut self) {
+        self.doublings = 0;
+    }
+
+    pub(super) fn on_rate_limited(&mut self, now: Instant) {
+        if core::mem::take(&mut self.has_sent_since_refusal) && now < self.slowed_until {
+            self.doublings = (self.doublings + 1).min(MAX_DOUBLINGS);
+        }
+        self.slowed_until = now + MINUTE;
+    }
+}

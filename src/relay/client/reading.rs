@@ -1,0 +1,468 @@
+//! Reads a relay's stored events for some filters, one `REQ` at a time: for a fetch, a catch-up or a
+//! sync.
+//!
+//! Given the events that we hold, it first compares each filter by NIP-77 and then asks for the
+//! missing IDs. Otherwise, or if that fails, it pages. Filters share a `REQ` for as long as the answer
+//! can be told apart, and then go alone.
+
+use alloc::collections::{BTreeSet, VecDeque};
+use alloc::vec;
+use alloc::vec::Vec;
+
+use nostr::event::EventId;
+use nostr::filter::Filter;
+use nostr::types::Timestamp;
+
+use super::api::{Failure, FetchOutcome};
+use super::comparison::{Comparison, Reply};
+use super::config::Config;
+use super::profile::{Profile, Weight};
+use super::shape::{self, REQ_BYTES};
+use super::strand::{Ending, Progress, Sheet, Strand};
+use crate::event::VerifiedEvent;
+use crate::filter::{Probe, ShortPage, Sizes};
+use crate::sync::Set;
+use crate::time::Instant;
+use crate::wire::nip01::Hint;
+
+/// Splitting stops here, since two long lists in one filter multiply.
+const MAX_PARTS: usize = 4_096;
+/// Room for the first message of NIP-77, as hex, beside its filter.
+const OPENING_BYTES: usize = 2_560;
+/// The limit to try after a refusal in unknown words.
+const MODEST_LIMIT: usize = 100;
+const IDS_PER_STRAND: usize = 500;
+
+#[derive(Clone, Debug)]
+pub(super) struct Reading {
+    filters: Vec<Filter>,
+    /// For each filter.
+    max_events: usize,
+    local: Option<Local>,
+    /// Events that were delivered, or that we held from the start.
+    known: BTreeSet<EventId>,
+    pass: Pass,
+}
+
+/// What we hold, to compare with.
+#[derive(Clone, Debug)]
+struct Local {
+    set: Set,
+    /// Those that the relay is not known to have.
+    only_ours: BTreeSet<EventId>,
+    wants_theirs: bool,
+}
+
+/// All that starts over once the relay knows who we are.
+#[derive(Clone, Debug, Default)]
+struct Pass {
+    to_compare: Vec<Filter>,
+    strands: VecDeque<Strand>,
+    open: Option<Open>,
+    /// Events that the relay has listed and not yet sent.
+    owed: BTreeSet<EventId>,
+    /// The newest second in which events may have been missed.
+    doubt: Option<u64>,
+    /// The same, unless the relay can send more than this many events in a page.
+    unproven: Option<ShortPage>,
+    has_gauged: bool,
+    failure: Option<Failure>,
+    is_restricted: bool,
+    has_paged: bool,
+    /// A `REQ` that was refused in unknown words, after which it asks for little.
+    refused: Option<Weight>,
+}
+
+#[derive(Clone, Debug)]
+enum Open {
+    Page {
+        sheets: Vec<(Strand, Sheet)>,
+        junk: usize,
+    },
+    Comparison(Comparison),
+    /// Asks for any events, to see whether the relay sends more than this many.
+    Gauge(usize, BTreeSet<EventId>),
+}
+
+/// What to send.
+pub(super) enum Ask {
+    Req(Vec<Filter>),
+    Compare(Filter, Vec<u8>),
+}
+
+/// How a page has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Eose(Option<Hint>),
+    Silence,
+}
+
+impl Reading {
+    pub(super) fn new(mut filters: Vec<Filter>, max_events: usize) -> Self {
+        filters.retain(|f| f.limit != Some(0) && !shape::compile(f).matches_nothing());
+        let (local, known, pass) = Default::default();
+        let mut reading = Self { filters, max_events, local, known, pass };
+        reading.restart();
+        reading
+    }
+
+    /// Compares with these events, and delivers none of them. Unless it `wants_theirs`, it reads only
+    /// what it must to find which of them the relay lacks.
+    pub(super) fn against(mut self, items: Vec<(Timestamp, EventId)>, wants_theirs: bool) -> Self {
+        self.known = items.iter().map(|(_, id)| *id).collect();
+        let (set, only_ours) = (items.into_iter().collect(), self.known.clone());
+        self.local = Some(Local { set, only_ours, wants_theirs });
+        self.restart();
+        self
+    }
+
+    /// Starts from the top, and repeats no event.
+    pub(super) fn restart(&mut self) {
+        self.pass = Pass::default();
+        for filter in self.filters.clone() {
+            if self.local.is_some() && filter.search.is_none() {
+                self.pass.to_compare.push(filter);
+            } else {
+                self.page_through(filter);
+            }
+        }
+    }
+
+    fn page_through(&mut self, filter: Filter) {
+        self.pass.has_paged = true;
+        self.pass.strands.push_back(Strand::new(filter, self.max_events));
+    }
+
+    pub(super) fn remembered(&self) -> usize {
+        self.known.len()
+    }
+
+    pub(super) fn filters(&self) -> &[Filter] {
+        &self.filters
+    }
+
+    pub(super) fn is_done(&self, profile: &Profile, config: &Config) -> bool {
+        let Pass { to_compare, strands, open, has_gauged, doubt, .. } = &self.pass;
+        let needs_gauge =
+            !has_gauged && self.unproven(profile, config).map(|page| page.oldest) > *doubt;
+        to_compare.is_empty() && strands.is_empty() && open.is_none() && !needs_gauge
+    }
+
+    /// A lone event is no sign of a cap.
+    fn unproven(&self, profile: &Profile, config: &Config) -> Option<ShortPage> {
+        self.pass.unproven.filter(|page| page.events >= profile.sizes(config).shown.max(2))
+    }
+
+    /// The newest second in which events may have been missed.
+    pub(super) fn doubt(&self, profile: &Profile, config: &Config) -> Option<u64> {
+        let is_owed = !self.pass.owed.is_empty() || self.pass.is_restricted;
+        let unproven = self.unproven(profile, config).map(|page| page.oldest);
+        self.pass.doubt.max(unproven).max(is_owed.then_some(u64::MAX))
+    }
+
+    pub(super) fn outcome(&self, profile: &Profile, config: &Config) -> FetchOutcome {
+        match self.pass.failure.clone() {
+            Some(failure) => FetchOutcome::Failed(failure),
+            None if self.pass.is_restricted => FetchOutcome::Restricted,
+            None if self.doubt(profile, config).is_some() => FetchOutcome::CutShort,
+            None => FetchOutcome::Complete,
+        }
+    }
+
+    pub(super) fn is_reconciled(&self) -> bool {
+        !self.pass.has_paged
+    }
+
+    pub(super) fn take_only_ours(&mut self) -> BTreeSet<EventId> {
+        self.local.take().map(|local| local.only_ours).unwrap_or_default()
+    }
+
+    pub(super) fn is_restricted(&self) -> bool {
+        self.pass.is_restricted
+    }
+
+    /// Opens the next `REQ` or comparison. `None` if it is done after all.
+    pub(super) fn open(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
+        self.open_comparison(profile, config)
+            .or_else(|| self.open_page(profile, config))
+            .or_else(|| self.open_gauge(profile, config))
+    }
+
+    fn open_comparison(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
+        let room = profile.req_bytes(config);
+        let can_compare = !profile.lacks_sync() && message_bytes(room) >= Set::MIN_MESSAGE_BYTES;
+        while let Some(mut filter) = self.pass.to_compare.pop() {
+            if can_compare && shape::size(&filter) + OPENING_BYTES <= room {
+                let message = self.local.as_ref()?.set.open();
+                self.pass.open = Some(Open::Comparison(Comparison::new(filter.clone())));
+                return Some(Ask::Compare(filter, message));
+            }
+            let may_split = can_compare && self.pass.to_compare.len() < MAX_PARTS;
+            match may_split.then(|| shape::split_off(&mut filter)).flatten() {
+                Some(other) => self.pass.to_compare.extend([filter, other]),
+                None => self.page_through(filter),
+            }
+        }
+        None
+    }
+
+    fn sizes(&self, profile: &Profile, config: &Config) -> Sizes {
+        let sizes = profile.sizes(config);
+        let most = if self.is_modest() { MODEST_LIMIT } else { usize::MAX };
+        Sizes { wide: sizes.wide.min(most), largest: sizes.largest.min(most), ..sizes }
+    }
+
+    fn open_page(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
+        let sizes = self.sizes(profile, config);
+        let (mut filters, mut sheets, mut bytes) = (vec![], vec![], REQ_BYTES);
+        let most = if self.is_modest() { 1 } else { profile.max_filters() };
+        while filters.len() < most
+            && let Some(strand) = self.next_strand(profile, config, sizes)
+        {
+            // Relays match the events of a search in their own way, so any event could be its.
+            let is_alone = strand.is_alone || strand.filter().search.is_some();
+            bytes += strand.bytes();
+            if !filters.is_empty() && (is_alone || bytes > profile.req_bytes(config)) {
+                self.pass.strands.push_front(strand);
+                break;
+            }
+            let (filter, sheet) = strand.open(config.page_size, sizes, profile);
+            filters.push(filter);
+            sheets.push((strand, sheet));
+            if is_alone {
+                break;
+            }
+        }
+        self.pass.open = (!sheets.is_empty()).then_some(Open::Page { sheets, junk: 0 });
+        (!filters.is_empty()).then_some(Ask::Req(filters))
+    }
+
+    /// The next strand, split until it fits. One that cannot be made to fit fails.
+    fn next_strand(&mut self, profile: &Profile, config: &Config, sizes: Sizes) -> Option<Strand> {
+        loop {
+            let mut strand = self.pass.strands.pop_front()?;
+            while (REQ_BYTES + strand.bytes() > profile.req_bytes(config)
+                || strand.has_too_many_ids(sizes))
+                && self.pass.strands.len() < MAX_PARTS
+                && let Some(other) = strand.split_off()
+            {
+                self.pass.strands.push_front(other);
+            }
+            if REQ_BYTES + strand.bytes() <= profile.max_bytes(config) {
+                return Some(strand);
+            }
+            self.give_up(&strand, Failure::TooLarge);
+        }
+    }
+
+    fn open_gauge(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
+        let events = self.unproven(profile, config).filter(|_| !self.pass.has_gauged)?.events;
+        self.pass.open = Some(Open::Gauge(events, BTreeSet::new()));
+        Some(Ask::Req(vec![Filter::new().limit(events + 1)]))
+    }
+
+    /// Returns whether the event is one to deliver, or `None` if it was not asked for.
+    pub(super) fn on_event(
+        &mut self,
+        event: &VerifiedEvent,
+        now: Timestamp,
+        profile: &mut Profile,
+    ) -> Option<bool> {
+        let sheets = match self.pass.open.as_mut()? {
+            Open::Page { sheets, .. } => sheets,
+            Open::Comparison(_) => return None,
+            Open::Gauge(events, ids) => {
+                ids.extend((ids.len() <= *events).then(|| event.id()));
+                profile.note_page(ids.len());
+                return Some(false);
+            }
+        };
+        let probe = Probe::new(event);
+        let mut matching: Vec<_> = sheets.iter_mut().filter(|(_, s)| s.expects(&probe)).collect();
+        let is_kept = match &mut matching[..] {
+            [] => return None,
+            [(strand, sheet)] => strand.observe(sheet, event, now, profile),
+            several => {
+                several.iter_mut().for_each(|(_, sheet)| sheet.is_void = true);
+                false
+            }
+        };
+        self.pass.owed.remove(&event.id());
+        self.local.iter_mut().for_each(|local| _ = local.only_ours.remove(&event.id()));
+        let is_wanted = self.local.as_ref().is_none_or(|local| local.wants_theirs);
+        Some(is_kept && is_wanted && self.known.insert(event.id()))
+    }
+
+    /// The page held something that had to be dropped. If it `may_be_real`, an event is lost.
+    pub(super) fn on_junk(&mut self, may_be_real: bool) {
+        if let Some(Open::Page { sheets, junk }) = &mut self.pass.open {
+            *junk += 1;
+            let until = sheets.iter().map(|(strand, _)| strand.until()).max();
+            self.pass.doubt = self.pass.doubt.max(until.filter(|_| may_be_real));
+        }
+    }
+
+    /// The relay `may_hide` events from us without saying so.
+    pub(super) fn close_page(
+        &mut self,
+        end: End,
+        may_hide: bool,
+        profile: &mut Profile,
+        config: &Config,
+    ) {
+        let Some(Open::Page { sheets, junk }) = self.pass.open.take() else {
+            self.pass.has_gauged = true;
+            return;
+        };
+        self.pass.is_restricted |= match end {
+            End::Eose(Some(Hint::Auth)) => true,
+            End::Eose(Some(Hint::Finish)) => false,
+            End::Eose(_) | End::Silence => may_hide,
+        };
+        let counts = || sheets.iter().filter(|(_, s)| !s.is_void).map(|(_, s)| s.events());
+        profile.note_page(counts().max().unwrap_or(0));
+        let sizes = self.sizes(profile, config);
+        let total = sheets.iter().map(|(_, sheet)| sheet.events()).sum::<usize>();
+        let least_asked = sheets.iter().map(|(_, sheet)| sheet.asked()).min().unwrap_or(0);
+        let is_shared = sheets.len() > 1;
+        let has_more = end == End::Eose(Some(Hint::More));
+        let is_void = sheets.iter().any(|(_, sheet)| sheet.is_void);
+        let is_tight = total > 0 && total >= sizes.shown.min(least_asked);
+        let mut stalled = Vec::new();
+        let strands = sheets.len();
+        for (mut strand, sheet) in sheets {
+            let is_squeezed =
+                is_tight && total > sheet.events() || least_asked < sheet.asked().min(sizes.wide);
+            let is_crowded = is_shared && (is_squeezed || is_void || has_more || junk > 0);
+            let is_finished = end == End::Eose(Some(Hint::Finish));
+            let until = strand.until();
+            let mut progress =
+                strand.close(&sheet, Ending { sizes, is_finished, has_more, junk, is_crowded });
+            if end == End::Silence && sheet.events() < sheet.asked() {
+                // The relay may only have paused, so a short page proves nothing.
+                progress.doubt = Some(until);
+                progress.is_done |= strand.until() == until && !sheet.is_void;
+            }
+            self.note(progress);
+            if progress.is_stalled && !progress.is_done {
+                stalled.push(strand);
+            } else if !progress.is_done {
+                self.pass.strands.push_back(strand);
+            }
+        }
+        let is_stuck = stalled.len() == strands;
+        stalled.iter_mut().for_each(|strand| strand.is_alone |= is_stuck && is_shared);
+        self.pass.strands.extend(stalled);
+    }
+
+    fn note(&mut self, progress: Progress) {
+        self.pass.doubt = self.pass.doubt.max(progress.doubt);
+        if let Some(page) = progress.unproven {
+            let known = self.pass.unproven.get_or_insert(page);
+            *known = ShortPage {
+                oldest: known.oldest.max(page.oldest),
+                events: known.events.max(page.events),
+            };
+        }
+    }
+
+    /// Takes a `NEG-MSG`, and returns the next one to send. With `None` the comparison is over.
+    pub(super) fn on_comparison(
+        &mut self,
+        message: &[u8],
+        may_hide: bool,
+        profile: &Profile,
+        config: &Config,
+    ) -> Option<Vec<u8>> {
+        let (Some(Open::Comparison(comparison)), Some(local)) =
+            (&mut self.pass.open, &mut self.local)
+        else {
+            return None;
+        };
+        let max_bytes = message_bytes(profile.req_bytes(config));
+        match comparison.on_message(&local.set, message, max_bytes, self.max_events) {
+            Reply::Send(message) => return Some(message),
+            Reply::Failed => self.fall_back(),
+            Reply::Done => {
+                local.only_ours.retain(|id| comparison.only_ours.contains(id));
+                let theirs = comparison.only_theirs.iter().filter(|_| local.wants_theirs);
+                let missing: Vec<_> =
+                    theirs.filter(|id| !self.known.contains(id)).copied().collect();
+                let strands = missing
+                    .chunks(IDS_PER_STRAND)
+                    .map(|ids| Strand::for_ids(ids, &comparison.filter));
+                self.pass.strands.extend(strands);
+                self.pass.owed.extend(missing);
+                self.pass.is_restricted |= may_hide;
+                self.pass.open = None;
+            }
+        }
+        None
+    }
+
+    /// Pages through the filter that was being compared.
+    pub(super) fn fall_back(&mut self) {
+        if let Some(Open::Comparison(comparison)) = self.pass.open.take() {
+            self.page_through(comparison.filter);
+        }
+    }
+
+    /// What is open will never end, and is to be asked again.
+    pub(super) fn abandon(&mut self) {
+        match self.pass.open.take() {
+            Some(Open::Page { sheets, .. }) => {
+                for (mut strand, sheet) in sheets.into_iter().rev() {
+                    strand.abandon(&sheet);
+                    self.pass.strands.push_front(strand);
+                }
+            }
+            Some(Open::Comparison(comparison)) => self.pass.to_compare.push(comparison.filter),
+            Some(Open::Gauge(..)) | None => {}
+        }
+    }
+
+    pub(super) fn is_modest(&self) -> bool {
+        self.pass.refused.is_some()
+    }
+
+    /// Asks for little from now on, after a refusal in unknown words.
+    pub(super) fn become_modest(&mut self, refused: Weight) {
+        self.pass.refused = Some(refused);
+    }
+
+    /// Once it is done: if asking for little has helped, other readings should do so from the start.
+    pub(super) fn teach(&self, now: Instant, profile: &mut Profile) {
+        if let Some(refused) = self.pass.refused.filter(|_| self.pass.failure.is_none()) {
+            profile.learn_modesty(now, refused, MODEST_LIMIT);
+        }
+    }
+
+    /// The relay will not answer what is open. A filter fails only once it has been refused alone.
+    pub(super) fn fail(&mut self, failure: Failure) {
+        match &mut self.pass.open {
+            Some(Open::Page { sheets, .. }) if sheets.len() > 1 && failure != Failure::TimedOut => {
+                sheets.iter_mut().for_each(|(strand, _)| strand.is_alone = true);
+                self.abandon();
+            }
+            Some(Open::Page { sheets, .. }) => {
+                for (strand, _) in core::mem::take(sheets) {
+                    self.give_up(&strand, failure.clone());
+                }
+                (self.pass.open, self.pass.refused) = (None, None);
+            }
+            Some(Open::Comparison(_)) => self.fall_back(),
+            Some(Open::Gauge(..)) => (self.pass.open, self.pass.has_gauged) = (None, true),
+            None => {}
+        }
+    }
+
+    fn give_up(&mut self, strand: &Strand, failure: Failure) {
+        self.pass.doubt = self.pass.doubt.max(Some(strand.until()));
+        self.pass.failure.get_or_insert(failure);
+    }
+}
+
+/// The size of a NIP-77 message that fits a `NEG-MSG` of this length.
+fn message_bytes(room: usize) -> usize {
+    room.saturating_sub(2 * REQ_BYTES) / 2
+}

@@ -1,0 +1,340 @@
+//! One filter's way back through a relay's stored events.
+
+use alloc::collections::BTreeSet;
+
+use nostr::event::EventId;
+use nostr::filter::Filter;
+use nostr::types::Timestamp;
+
+use super::profile::Profile;
+use super::shape;
+use crate::event::VerifiedEvent;
+use crate::filter::{CompiledFilter, Page, Pager, Position, Probe, ShortPage, Sizes, Turn};
+
+#[derive(Clone, Debug)]
+pub(super) struct Strand {
+    /// Without its `limit`. If it lists IDs, it loses each as the event comes.
+    filter: Filter,
+    bytes: usize,
+    /// What an event must match to be delivered.
+    wanted: CompiledFilter,
+    pager: Pager,
+    /// The newest events so far, up to the quota. A relay may send them in any order.
+    kept: BTreeSet<Position>,
+    quota: usize,
+    /// Whether the quota is our cap, and not the filter's `limit`.
+    is_capped: bool,
+    /// How many more events may be kept or found expired, whatever the relay does.
+    allowance: usize,
+    /// How many events the next page will repeat.
+    ties: usize,
+    /// Whether it needs a `REQ` to itself.
+    pub(super) is_alone: bool,
+}
+
+/// What has come for one strand in one `REQ`.
+#[derive(Clone, Debug)]
+pub(super) struct Sheet {
+    /// The filter as it was sent.
+    sent: CompiledFilter,
+    ids: BTreeSet<EventId>,
+    /// The oldest second, and how many events have it.
+    oldest: Option<(u64, usize)>,
+    last: Option<u64>,
+    /// How often an event was newer than the one before it, and how often older.
+    rises: usize,
+    falls: usize,
+    /// Events from the extra second after `until`, which took room.
+    too_new: usize,
+    has_turned_away: bool,
+    /// Whether an event may have been sent for another filter, which makes the page prove nothing.
+    pub(super) is_void: bool,
+}
+
+/// What bears on every strand of a `REQ` that has ended.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ending {
+    pub(super) sizes: Sizes,
+    pub(super) is_finished: bool,
+    pub(super) has_more: bool,
+    /// Events that were dropped as invalid or unasked for. Their dates prove nothing.
+    pub(super) junk: usize,
+    /// Whether the relay, if it limits the `REQ` as a whole, may have had no room for this strand.
+    pub(super) is_crowded: bool,
+}
+
+/// What follows for a strand from a page.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Progress {
+    pub(super) is_done: bool,
+    /// Whether the page has told nothing.
+    pub(super) is_stalled: bool,
+    /// The newest second in which events may have been missed.
+    pub(super) doubt: Option<u64>,
+    /// The same, unless the relay can send more than this many events.
+    pub(super) unproven: Option<ShortPage>,
+}
+
+impl Strand {
+    pub(super) fn new(mut filter: Filter, max_events: usize) -> Self {
+        let (wanted, limit) = (shape::compile(&filter), filter.limit.take());
+        Self {
+            bytes: shape::size(&filter),
+            filter,
+            pager: Pager::new(wanted.since, wanted.until),
+            wanted,
+            kept: BTreeSet::new(),
+            quota: limit.unwrap_or(usize::MAX).min(max_events),
+            is_capped: limit.is_none_or(|limit| limit > max_events),
+            allowance: max_events.saturating_mul(2),
+            ties: 0,
+            is_alone: false,
+        }
+    }
+
+    /// Asks for these events, which the relay has listed as matching `filter`.
+    pub(super) fn for_ids(ids: &[EventId], filter: &Filter) -> Self {
+        let by_id = Filter::new().ids(ids.iter().copied()).limit(ids.len());
+        Self { wanted: shape::compile(filter), ..Self::new(by_id, ids.len()) }
+    }
+
+    pub(super) fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The newest second that has not been read to its end.
+    pub(super) fn until(&self) -> u64 {
+        self.pager.until().min(self.wanted.until)
+    }
+
+    /// Whether it lists more IDs than one page can answer.
+    pub(super) fn has_too_many_ids(&self, sizes: Sizes) -> bool {
+        self.filter.ids.as_ref().is_some_and(|ids| ids.len() > sizes.wide.max(1))
+    }
+
+    /// Gives half of its longest list to a new strand. Each then has the whole `limit`.
+    pub(super) fn split_off(&mut self) -> Option<Self> {
+        let filter = shape::split_off(&mut self.filter)?;
+        self.bytes = shape::size(&self.filter);
+        Some(Self { bytes: shape::size(&filter), filter, ..self.clone() })
+    }
+
+    /// The filter to send for the next page.
+    pub(super) fn open(
+        &self,
+        page_size: usize,
+        sizes: Sizes,
+        profile: &Profile,
+    ) -> (Filter, Sheet) {
+        let mut filter = self.filter.clone();
+        let size = match &filter.ids {
+            Some(ids) => ids.len().min(sizes.largest),
+            // Results that are ranked cannot be paged by date, so they are asked for all at once.
+            None if filter.search.is_some() && !self.is_capped => {
+                self.pager.size(self.quota, sizes)
+            }
+            None => {
+                let news = (self.quota - self.kept.len()).clamp(1, page_size);
+                self.pager.size(news.saturating_add(self.ties), sizes)
+            }
+        };
+        if self.pager.until() < u64::MAX {
+            filter.until = Some(Timestamp::from_secs(self.pager.until()));
+        }
+        let filter = profile.widen(filter.limit(size));
+        let sheet = Sheet {
+            sent: shape::compile(&filter),
+            ids: BTreeSet::new(),
+            oldest: None,
+            last: None,
+            rises: 0,
+            falls: 0,
+            too_new: 0,
+            has_turned_away: false,
+            is_void: false,
+        };
+        (filter, sheet)
+    }
+
+    /// Notes an event that was sent for this strand, and returns whether it is one to deliver.
+    pub(super) fn observe(
+        &mut self,
+        sheet: &mut Sheet,
+        event: &VerifiedEvent,
+        now: Timestamp,
+        profile: &mut Profile,
+    ) -> bool {
+        let second = event.created_at().as_secs();
+        if second == sheet.sent.until {
+            profile.note_inclusive();
+        }
+        if second > self.pager.until() {
+            sheet.too_new += 1;
+            return false;
+        }
+        let is_in_span = second >= self.wanted.since || self.filter.ids.is_some();
+        let has_room = sheet.ids.len()
+            < sheet.asked().saturating_add(self.quota).saturating_add(self.allowance);
+        if sheet.is_void || !is_in_span || !has_room || !sheet.note(event) {
+            return false;
+        }
+        let position = Position::of(event);
+        if self.kept.contains(&position) || !self.wanted.matches(event) {
+            return false;
+        }
+        let is_beyond = self.kept.len() >= self.quota && self.kept.last() < Some(&position);
+        if is_beyond || self.allowance == 0 {
+            sheet.has_turned_away = true;
+            return false;
+        }
+        self.allowance -= 1;
+        if event.is_expired(now) {
+            return false;
+        }
+        self.kept.insert(position);
+        if self.kept.len() > self.quota {
+            self.kept.pop_last();
+        }
+        true
+    }
+
+    /// The page will never end. Its next attempt needs room for what it has brought already.
+    pub(super) fn abandon(&mut self, sheet: &Sheet) {
+        self.ties = self.ties.max(sheet.ids.len());
+    }
+
+    pub(super) fn close(&mut self, sheet: &Sheet, ending: Ending) -> Progress {
+        let until = self.until();
+        let done = |doubt| Progress { is_done: true, doubt, ..Progress::default() };
+        if sheet.is_void {
+            self.is_alone = true;
+            self.abandon(sheet);
+            return Progress::default();
+        }
+        let reach = sheet.reach(self.pager.until());
+        let is_full = self.kept.len() >= self.quota
+            && self.kept.last().zip(reach).is_some_and(|(last, reach)| last.second() >= reach);
+        let is_ranked = self.filter.search.is_some() && sheet.rises > 0;
+        if is_full && !self.is_capped || ending.is_finished && !sheet.has_turned_away {
+            done(None)
+        } else if is_ranked && self.kept.len() >= self.quota {
+            done(self.is_capped.then_some(until))
+        } else if is_full || self.allowance == 0 {
+            done(Some(self.kept.last().map_or(until, Position::second)))
+        } else if self.filter.ids.is_some() {
+            self.strike_ids(sheet, ending)
+        } else if is_ranked {
+            self.close_ranked(sheet, ending)
+        } else {
+            self.turn_page(sheet, reach, ending)
+        }
+    }
+
+    /// A list of IDs needs no dates: ask for the rest until none of them comes.
+    fn strike_ids(&mut self, sheet: &Sheet, ending: Ending) -> Progress {
+        let mut progress = Progress::default();
+        let ids = self.filter.ids.get_or_insert_default();
+        ids.retain(|id| !sheet.ids.contains(id));
+        if sheet.ids.is_empty() && (ending.is_crowded || sheet.too_new > 0) {
+            progress.is_stalled = true;
+        } else if sheet.ids.is_empty() || ids.is_empty() {
+            let is_hiding = !ids.is_empty() && sheet.may_hide_more(ending);
+            (progress.is_done, progress.doubt) = (true, is_hiding.then(|| self.until()));
+        }
+        self.bytes = shape::size(&self.filter);
+        progress
+    }
+
+    /// Only a page with room to spare shows that a search has no more hits.
+    fn close_ranked(&mut self, sheet: &Sheet, ending: Ending) -> Progress {
+        let (until, events) = (self.until(), sheet.ids.len());
+        if sheet.asked() < ending.sizes.wide {
+            self.pager.turn(
+                Page { asked: sheet.asked(), events: 0, oldest: None, has_more: false },
+                ending.sizes,
+            );
+            return Progress::default();
+        }
+        let is_cut = events >= sheet.asked() || sheet.may_hide_more(ending);
+        let unproven = Some(ShortPage { oldest: until, events });
+        Progress { is_done: true, is_stalled: false, doubt: is_cut.then_some(until), unproven }
+    }
+
+    fn turn_page(&mut self, sheet: &Sheet, reach: Option<u64>, ending: Ending) -> Progress {
+        let mut progress = Progress::default();
+        let is_wide = sheet.asked() >= ending.sizes.wide;
+        let gets_further = reach.is_some_and(|reach| reach < self.pager.until());
+        let is_squeezed = sheet.too_new > 0 && sheet.is_filled(sheet.too_new, ending.sizes);
+        if !gets_further && (ending.is_crowded && is_wide || is_squeezed) {
+            progress.is_stalled = true;
+            return progress;
+        }
+        let has_more = sheet.may_hide_more(ending);
+        let page = Page { asked: sheet.asked(), events: sheet.ids.len(), oldest: reach, has_more };
+        self.ties = sheet.oldest.map_or(0, |(_, ties)| ties);
+        let turn = match self.pager.turn(page, ending.sizes) {
+            Turn::Crowded(second) => {
+                (progress.doubt, self.ties) = (Some(second), 0);
+                // With no event to go by, there is no telling where to go on.
+                if reach.is_some() { self.pager.skip_second() } else { Turn::End }
+            }
+            turn => turn,
+        };
+        progress.is_done = turn == Turn::End;
+        progress.unproven = self.pager.unproven().filter(|_| progress.is_done);
+        progress
+    }
+}
+
+impl Sheet {
+    pub(super) fn asked(&self) -> usize {
+        self.sent.limit.unwrap_or(usize::MAX)
+    }
+
+    pub(super) fn events(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub(super) fn expects(&self, event: &Probe<'_>) -> bool {
+        event.matches(&self.sent)
+    }
+
+    /// Returns whether the event is new to the page.
+    fn note(&mut self, event: &VerifiedEvent) -> bool {
+        let second = event.created_at().as_secs();
+        if !self.ids.insert(event.id()) {
+            return false;
+        }
+        if let Some(last) = self.last.replace(second) {
+            self.rises += usize::from(second > last);
+            self.falls += usize::from(second < last);
+        }
+        self.oldest = Some(match self.oldest {
+            Some((oldest, ties)) if oldest <= second => {
+                (oldest, ties + usize::from(oldest == second))
+            }
+            _ => (second, 1),
+        });
+        true
+    }
+
+    /// The second that the page gets back to. A relay may slip a backdated live event into a page
+    /// that is newest first, and to go on from that one would skip all that lie between.
+    fn reach(&self, until: u64) -> Option<u64> {
+        let last = self.last.filter(|last| self.falls >= self.rises && *last < until);
+        last.or(self.oldest.map(|(oldest, _)| oldest))
+    }
+
+    fn may_hide_more(&self, ending: Ending) -> bool {
+        ending.has_more || ending.junk > 0 && self.is_filled(ending.junk, ending.sizes)
+    }
+
+    /// Whether the page may have had no more room, counting these other events.
+    fn is_filled(&self, others: usize, sizes: Sizes) -> bool {
+        self.ids.len() + others >= sizes.shown.min(self.asked())
+    }
+}
