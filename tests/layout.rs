@@ -61,9 +61,6 @@ fn a_module_imports_only_from_the_rows_above_its_own() {
     assert!(imports > 100, "only {imports} imports were found");
 }
 
-/// Directories whose files still import each other in a circle.
-const TANGLED: &[&str] = &["mesh"];
-
 /// A module's path from the crate's root.
 type Module = Vec<String>;
 
@@ -190,8 +187,7 @@ impl Crate {
 fn no_files_import_each_other_in_a_circle() {
     let mut source = Crate(BTreeMap::new());
     source.read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[]);
-    let mut circles = source.circles();
-    circles.retain(|circle| !TANGLED.iter().any(|known| circle[0].starts_with(known)));
+    let circles = source.circles();
     assert!(circles.is_empty(), "{circles:#?}");
 }
 

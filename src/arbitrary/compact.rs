@@ -30,6 +30,10 @@ pub(super) fn record(u: &mut Unstructured<'_>) -> Result<Bytes> {
         }
         16 | 17 => Message::SyncReply { session: number(u)?, payload: negentropy(u)? },
         18 => Message::EndOfReplay { subscription: subscription(u)?, refused: u.arbitrary()? },
+        // A count of announcements.
+        _ if u.arbitrary()? => {
+            Message::Ignorable { record_type: 0xF1, body: vec![u.int_in_range(0..=127)?].into() }
+        }
         _ => Message::Ignorable { record_type: u8::MAX, body: Bytes::new() },
     };
     damaged(u, Codec::default().encode(&message).unwrap_or_default())

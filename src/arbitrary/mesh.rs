@@ -31,6 +31,7 @@ impl Arbitrary<'_> for Input {
             5 | 6 => Self::Drained { link },
             7 => Self::SetPolicy { link, policy: u.arbitrary()? },
             8 => Self::BadRecord { link, error: WireError::WrongLength },
+            9 if one_in(u, 4)? => Self::Dismiss { event: u.arbitrary()? },
             9 => Self::Frame { link, event: u.arbitrary()? },
             10 => Self::Disrupted { peer: u.arbitrary()?, event_id: event_id(u)? },
             11 => Self::Verdict { request: u.arbitrary()?, verdict: u.arbitrary()? },
@@ -40,6 +41,7 @@ impl Arbitrary<'_> for Input {
                 Self::Replay { request, peer, event }
             }
             16 => Self::Restore(list(u, 2, VerifiedEvent::arbitrary)?.into_iter().collect()),
+            17 if u.arbitrary()? => Self::Query { request: u.arbitrary()?, filters: filters(u)? },
             17 => Self::Subscribe { request: u.arbitrary()?, filters: filters(u)? },
             18 if u.arbitrary()? => {
                 Self::EndReplay { peer: u.arbitrary()?, subscription: subscription(u)? }

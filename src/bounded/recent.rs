@@ -37,10 +37,6 @@ impl<K: Hash + Eq, V, S: BuildHasher> Recent<K, V, S> {
         self.entries.push_within(self.capacity, key, (now, value)).is_none()
     }
 
-    pub(crate) fn clear(&mut self) {
-        while self.entries.pop_oldest().is_some() {}
-    }
-
     /// How far back the map is sure to remember: its TTL, or less while it is full.
     pub(crate) fn window(&self, now: Instant) -> Duration {
         match self.entries.oldest() {

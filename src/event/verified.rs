@@ -125,6 +125,10 @@ impl VerifiedEvent {
         self.as_json().len()
     }
 
+    pub(crate) fn as_unverified(&self) -> &UnverifiedEvent {
+        &self.0.event
+    }
+
     /// The JSON of one field's value.
     #[inline]
     pub(crate) fn field(&self, field: Field) -> &str {

@@ -26,7 +26,7 @@ pub use self::json::{FilterError, parse_filter};
 pub(crate) use self::pager::{Page, Pager, ShortPage, Sizes, Turn};
 pub use self::policy::*;
 pub(crate) use self::probe::Probe;
-pub(crate) use self::select::Selection;
+pub(crate) use self::select::{Match, Selection, Selector};
 pub use self::subscriptions::{
     Applied, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,
 };

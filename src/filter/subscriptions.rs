@@ -65,6 +65,9 @@ pub enum SubscribeError {
     /// `max_id_bytes`.
     #[error("the subscription ID is too long")]
     IdTooLong,
+    /// A filter does not fit a record, even with one value in each list.
+    #[error("a filter has a value or a search too long for a record")]
+    TooLarge,
 }
 
 /// What a client's message did to a [`SubscriptionStore`].

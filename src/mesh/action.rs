@@ -14,7 +14,7 @@ use crate::id::{LinkId, PeerId, RequestId};
 use crate::wire::WireError;
 
 /// An action of the [`Mesh`](super::Mesh). A driver has to carry out `Send` and `Disconnect`, and
-/// `Admit` if it asked for that. The others are news.
+/// `Admit` or `Review` if it asked for that. The others are news.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
@@ -76,7 +76,7 @@ pub enum Action {
     },
     /// Publishing, refused earlier as [`PublishError::Busy`], will work again.
     Ready,
-    /// The outcome of a `Subscribe`. A refusal changes nothing.
+    /// The outcome of a `Subscribe` or `Query`, as far as this node goes. A refusal changes nothing.
     #[non_exhaustive]
     Subscribed {
         /// The input's token.
@@ -84,8 +84,9 @@ pub enum Action {
         /// Whether the subscription is open.
         result: Result<(), SubscribeError>,
     },
-    /// Every link that was up at the `Subscribe` has replayed its cache, and nothing that it offered is
-    /// outstanding. It never comes if one of them is not compact, refuses or goes down first.
+    /// Every link that was up at the `Subscribe` or `Query` has replayed its cache, and nothing that it
+    /// offered is outstanding. It never comes if one of them is not compact, refuses or goes down first.
+    /// An envelope link replays only once, when it comes up, and that replay is the one that counts.
     #[non_exhaustive]
     CaughtUp {
         /// The subscription.
@@ -136,6 +137,36 @@ pub enum Action {
         events: usize,
         /// Why, and in which direction.
         cause: GapCause,
+    },
+    /// Decide on a verified event, and answer with [`Input::Verdict`](super::Input::Verdict).
+    #[non_exhaustive]
+    Review {
+        /// The token to repeat.
+        request: RequestId,
+        /// Who sent it.
+        peer: PeerId,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// A peer has an event that matches an [`Input::Query`](super::Input::Query). It comes once for
+    /// each query, unless `max_cached_events` other answers or `route_ttl` have come between.
+    #[non_exhaustive]
+    Answer {
+        /// The query.
+        request: RequestId,
+        /// The first peer that showed it.
+        peer: PeerId,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// A peer has refused a subscription or a query of ours, or a part of one, and will send nothing
+    /// for that. It stays open with the other peers. Only a compact link can tell us.
+    #[non_exhaustive]
+    Refused {
+        /// The peer.
+        peer: PeerId,
+        /// `None` for [`Config::filters`](super::Config), and on an envelope link for everything.
+        request: Option<RequestId>,
     },
 }
 
@@ -240,4 +271,7 @@ pub enum GapCause {
     /// From the peer: the embedder gave no verdict within `verdict_timeout`.
     #[error("not admitted: no verdict in time")]
     NoVerdict,
+    /// From the peer: it has made more offers and pushes than arrived.
+    #[error("not fetched: the link lost the offer")]
+    OfferLost,
 }

@@ -5,6 +5,7 @@ use nostr::event::{EventId, Kind};
 use nostr::types::Timestamp;
 
 use super::action::{Action, Offence, PublishError};
+use super::clue::Sketch;
 use super::config::{Admission, Config};
 use super::input::Verdict;
 use super::link::Body;
@@ -38,9 +39,15 @@ pub(crate) enum Prior<'a> {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Admit {
-    /// Each with its deadline.
-    pending: QueueMap<RequestId, (Instant, Arrival)>,
+    pending: QueueMap<RequestId, Pending>,
     next_request: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Pending {
+    deadline: Instant,
+    arrival: Arrival,
+    sketch: Sketch,
 }
 
 /// What may be offered or pushed to us.
@@ -100,7 +107,7 @@ impl Admit {
             {
                 // Without this, a forgery could get a real event's ID dismissed.
                 event.check_id()?;
-                let request = self.await_verdict(out, arrival);
+                let request = self.await_verdict(out, arrival, &event);
                 out.emit(Action::Admit {
                     request,
                     peer: arrival.peer,
@@ -111,33 +118,50 @@ impl Admit {
                 });
                 return Ok(None);
             }
+            (Body::Unverified(event), Prior::Nothing)
+                if out.config.admission == Admission::Reviewed =>
+            {
+                let event = verifier(event)?;
+                let request = self.await_verdict(out, arrival, event.as_unverified());
+                out.emit(Action::Review { request, peer: arrival.peer, event });
+                return Ok(None);
+            }
             (Body::Unverified(event), _) => verifier(event)?,
         }))
     }
 
     /// The frame that a verdict is about, unless it comes too late or carries another event.
-    pub(crate) fn take(&mut self, request: RequestId, verdict: &Verdict) -> Option<Arrival> {
-        let &(_, arrival) = self.pending.get(&request)?;
+    pub(crate) fn take(
+        &mut self,
+        request: RequestId,
+        verdict: &Verdict,
+    ) -> Option<(Arrival, Sketch)> {
+        let arrival = self.pending.get(&request)?.arrival;
         if matches!(verdict, Verdict::Verified(event) if event.id() != arrival.id) {
             return None;
         }
-        self.pending.remove(&request);
-        Some(arrival)
+        Some((arrival, self.pending.remove(&request)?.sketch))
     }
 
     pub(crate) fn pop_overdue(&mut self, now: Instant) -> Option<Arrival> {
         self.next_deadline().filter(|deadline| *deadline <= now)?;
-        self.pending.pop_oldest().map(|(_, (_, arrival))| arrival)
+        self.pending.pop_oldest().map(|(_, pending)| pending.arrival)
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.pending.oldest().map(|(_, (deadline, _))| *deadline)
+        self.pending.oldest().map(|(_, pending)| pending.deadline)
     }
 
-    fn await_verdict(&mut self, out: &Out<'_>, arrival: Arrival) -> RequestId {
+    fn await_verdict(
+        &mut self,
+        out: &Out<'_>,
+        arrival: Arrival,
+        event: &UnverifiedEvent,
+    ) -> RequestId {
         let request = RequestId(self.next_request);
         self.next_request += 1;
-        self.pending.push(request, (out.now + out.config.verdict_timeout, arrival));
+        let deadline = out.now + out.config.verdict_timeout;
+        self.pending.push(request, Pending { deadline, arrival, sketch: Sketch::of(event) });
         request
     }
 }

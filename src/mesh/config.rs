@@ -98,6 +98,11 @@ pub struct Config {
     pub max_stall: Duration,
     /// The span over which stalls add up, and for which the pins are then lost. Default: 30 s.
     pub stall_window: Duration,
+    /// While every subscribed peer has offers outstanding, how long they keep their pins without
+    /// fetching anything. `Publish` is `Busy` meanwhile, where it would otherwise let their events be
+    /// evicted after `pin_timeout`. Set it on a node that must lose nothing that it publishes to a
+    /// peer's pause. Default: zero, which is off.
+    pub publish_patience: Duration,
     /// Offers, and also answers, that wait for one slow link. Default: 16,384.
     pub max_backlog: usize,
 
@@ -121,6 +126,9 @@ pub enum Admission {
     /// The mesh emits [`Action::Admit`](super::Action::Admit) and waits for a verdict. Use it to
     /// apply a policy of your own, or to verify on other threads.
     Delegated,
+    /// The mesh checks the signature, emits [`Action::Review`](super::Action::Review) and waits for
+    /// a verdict. Use it to apply a policy of your own without reading the event again.
+    Reviewed,
 }
 
 const KIB: u32 = 1 << 10;
@@ -161,6 +169,7 @@ impl Default for Config {
             pin_timeout: Duration::from_secs(2),
             max_stall: Duration::from_secs(5),
             stall_window: Duration::from_secs(30),
+            publish_patience: Duration::ZERO,
             max_backlog: 16_384,
             max_peers: 1_024,
             max_departed_peers: 4_096,
@@ -208,6 +217,11 @@ impl Config {
             delivered_ttl >= cache_ttl,
             stall_window >= max_stall
         );
+        ConfigError::require(
+            self.publish_patience.is_zero() || self.publish_patience >= self.pin_timeout,
+            "publish_patience",
+            "must be zero or at least `pin_timeout`",
+        )?;
         ConfigError::require(
             self.max_event_bytes <= 1 << 30,
             "max_event_bytes",

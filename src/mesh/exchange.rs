@@ -1,17 +1,20 @@
 //! The messages that pass between the parts during one input. No state is kept here.
 
+use alloc::vec::Vec;
+
 use nostr::event::EventId;
 
 use super::action::{Action, DisconnectReason, GapCause, Offence, PublishError};
 use super::admit::{self, Admit, Arrival, Prior, Verifier};
+use super::clue::{Basis, Clue, Sketch};
 use super::input::{Input, LinkPolicy, Verdict};
-use super::interest::Interests;
+use super::interest::{Interests, Purpose};
 use super::link::{Body, Dialect, Frame, Link, Message};
 use super::slot::Peer;
 use super::snapshot::Snapshot;
 use super::spread::{Delivery, Leases, Origin, Seq, Spread};
 use super::step::Step;
-use super::tracker::{Claim, Host, News, Reply, Tracker};
+use super::tracker::{Claim, Host, News, Reply, Terms, Tracker};
 use crate::event::VerifiedEvent;
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::time::{Instant, earliest};
@@ -30,6 +33,7 @@ pub(super) struct Exchange<'a> {
 /// Carries out what the tracker decides.
 struct Asking<'a, 's> {
     step: &'a mut Step<'s>,
+    interests: &'a Interests,
 }
 
 impl Host for Asking<'_, '_> {
@@ -39,6 +43,15 @@ impl Host for Asking<'_, '_> {
 
     fn book_turn(&mut self, peer: Peer) {
         self.step.peers.book_turn(peer);
+    }
+
+    fn still_wants(&self, id: EventId, terms: &Terms) -> bool {
+        self.interests.still_wants(&terms.clue(id), terms.made_at)
+    }
+
+    fn has_cancelled(&self, peer: Peer, id: EventId, terms: &Terms) -> bool {
+        let was_told = self.step.peers.link(peer).is_none_or(Link::takes_subscriptions);
+        was_told && self.interests.has_cancelled(self.step.config, &terms.clue(id), terms.made_at)
     }
 
     fn tell(&mut self, peer: Peer, news: News) {
@@ -91,12 +104,12 @@ impl<'a> Exchange<'a> {
             Input::Verdict { request, verdict } => self.on_verdict(request, verdict),
             Input::Publish { request, event } => {
                 let result = self
-                    .take_in(event)
+                    .take_in(event, self.step.config.max_hops)
                     .map(|seq| self.spread.tell(&mut self.step, seq, Origin::Here));
                 self.step.out.emit(Action::Published { request, result });
             }
             Input::Replay { request, peer, event } => {
-                let result = self.take_in(event).map(|seq| {
+                let result = self.take_in(event, 0).map(|seq| {
                     if let Some(peer) = self.step.peers.find(peer) {
                         self.spread.tell_again(&mut self.step, peer, seq);
                     }
@@ -111,8 +124,12 @@ impl<'a> Exchange<'a> {
             }
             Input::Restore(snapshot) => self.restore(snapshot),
             Input::Subscribe { request, filters } => {
-                self.interests.subscribe(&mut self.step, request, filters)
+                self.interests.open(&mut self.step, Purpose::Subscription(request), filters)
             }
+            Input::Query { request, filters } => {
+                self.interests.open(&mut self.step, Purpose::Query(request), filters);
+            }
+            Input::Dismiss { event } => self.dismiss(event.id(), Sketch::of(event.as_unverified())),
             Input::Cancel { request } => self.interests.cancel(&mut self.step, request),
             Input::PauseFetching => self.set_paused(true),
             Input::ResumeFetching => self.set_paused(false),
@@ -125,9 +142,10 @@ impl<'a> Exchange<'a> {
         let now = self.step.now;
         self.interests.expire(now);
         self.leases.expire(now);
+        let is_patient = self.spread.is_patient(&self.step);
         while let Some(peer) = self.step.peers.pop_due(now) {
             self.track(|tracker, host| tracker.expire(host, peer));
-            self.spread.expire_pins(&mut self.step, peer);
+            self.spread.expire_pins(&mut self.step, peer, is_patient);
         }
         while let Some(arrival) = self.admit.pop_overdue(now) {
             self.end_verdict(arrival);
@@ -170,12 +188,24 @@ impl<'a> Exchange<'a> {
         self.step.say(peer, Link::flush);
         self.spread.end_replays(&mut self.step, peer);
         self.step.say(peer, |link, out| link.renew_credit(out, waiting, since));
-        self.spread
-            .reconcile(&mut self.step, peer, |name, event| self.interests.matches(name, event));
+        self.step.say(peer, Link::chase_credit);
+        self.reconcile(peer);
         if self.tracker.is_done_with(peer) {
             self.interests.report_caught_up(&mut self.step, peer);
         }
         self.step.peers.link(peer)?.next_deadline(self.step.config, since)
+    }
+
+    /// The peer offers none of the events that we show it, so the queries get those from our cache.
+    fn reconcile(&mut self, peer: Peer) {
+        let mut shown = Vec::new();
+        self.spread.reconcile(&mut self.step, peer, |name, event| {
+            let matches = self.interests.matches(name, event);
+            shown.extend((matches && self.interests.has_queries()).then(|| event.clone()));
+            matches
+        });
+        let id = self.step.peers.id(peer);
+        shown.iter().for_each(|event| _ = self.interests.answer(&mut self.step, id, event));
     }
 
     fn pass_on_pressure(&mut self) {
@@ -195,7 +225,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn track<T>(&mut self, call: impl FnOnce(&mut Tracker, &mut Asking<'_, 'a>) -> T) -> T {
-        call(self.tracker, &mut Asking { step: &mut self.step })
+        call(self.tracker, &mut Asking { step: &mut self.step, interests: self.interests })
     }
 
     /// An input that names an unknown link is ignored.
@@ -282,9 +312,9 @@ impl Exchange<'_> {
     }
 
     fn on_record(&mut self, peer: Peer, record: &[u8]) -> Result<(), Offence> {
-        let (now, config) = (self.step.now, self.step.config);
+        let config = self.step.config;
         let link = self.step.peers.link_mut(peer).expect("the peer is connected");
-        let message = link.read(config, record, |name| self.interests.is_open(name))?;
+        let message = link.read(config, record, |name| self.interests.number_of(name))?;
         // These are mostly duplicates that change nothing. They book a turn if they do.
         if !matches!(
             message,
@@ -293,10 +323,14 @@ impl Exchange<'_> {
             self.step.peers.book_turn(peer);
         }
         match message {
-            Message::Offer { inventory, fits: true } => self.on_offer(peer, inventory, None),
-            Message::Offer { inventory, fits: false } => self.on_oversized_offer(peer, inventory),
+            Message::Offer { inventory, basis, fits: true } => {
+                self.on_offer(peer, inventory, basis)
+            }
+            Message::Offer { inventory, basis, fits: false } => {
+                self.on_oversized_offer(peer, inventory, basis)
+            }
             Message::Offers(offers) => {
-                offers.for_each(|o| self.on_offer(peer, o.inventory, Some(o.author_hint)))
+                offers.for_each(|o| self.on_offer(peer, o.inventory, Basis::Author(o.author_hint)))
             }
             Message::Want(id) => self.on_want(peer, id),
             Message::Wants(ids) => ids.iter().for_each(|id| self.on_want(peer, id)),
@@ -317,7 +351,8 @@ impl Exchange<'_> {
             }
             Message::Unsubscribe(name) => self.spread.unsubscribe(&mut self.step, peer, &name),
             Message::Upgraded => self.on_upgrade(peer),
-            Message::Credit { unsettled } => self.spread.on_credit(now, peer, unsettled),
+            Message::Credit { unsettled } => self.spread.on_credit(&self.step, peer, unsettled),
+            Message::Lost(offers) => self.step.gap(peer, offers, GapCause::OfferLost),
             Message::Lease { author, seconds } => {
                 self.spread.on_lease(&self.step, peer, author, seconds)
             }
@@ -327,7 +362,7 @@ impl Exchange<'_> {
             }
             Message::EndOfReplay { subscription, refused } => {
                 self.spread.on_end_of_replay(peer, subscription);
-                self.interests.on_end_of_replay(peer, subscription, refused);
+                self.interests.on_end_of_replay(&mut self.step, peer, subscription, refused);
             }
             Message::Nothing => {}
         }
@@ -347,38 +382,49 @@ impl Exchange<'_> {
 
 /// An event's way: offered, asked for, judged, kept and spread.
 impl Exchange<'_> {
-    /// Whether the event needs no fetching.
-    fn knows(&self, id: &EventId) -> bool {
-        self.interests.is_done_with(id) || self.spread.find(id).is_some()
-    }
-
-    fn on_offer(&mut self, peer: Peer, offer: Inventory, author_hint: Option<[u8; 4]>) {
+    fn on_offer(&mut self, peer: Peer, offer: Inventory, basis: Basis) {
         let Inventory { event_id: id, kind, payload_bytes, hops } = offer;
         let (now, config) = (self.step.now, self.step.config);
         let (claim, hops) = (Claim::new(kind, payload_bytes as usize), hops.min(config.max_hops));
+        let terms = Terms { claim, hops, basis, made_at: now };
         if let Err(offence) = admit::check_bounds(config, kind, payload_bytes as usize) {
             self.charge(peer, Some(id), offence);
         } else if hops == 0 {
             // It says nothing, not even that the peer has the event.
         } else if let Some(seq) = self.spread.find(&id) {
-            self.spread.note_has(&mut self.step, peer, seq);
+            self.on_duplicate(peer, seq);
             self.spread.raise_hops(&mut self.step, seq, hops - 1, |event| claim == claim_of(event));
-        } else if self.interests.may_match(kind) && !self.interests.is_done_with(&id) {
+        } else if self.interests.wants(&terms.clue(id)) {
             let is_reliable = |peer| self.tracker.is_reliable(now, peer);
-            let lessor =
-                author_hint.and_then(|hint| self.leases.lessor(&self.step, &hint, is_reliable));
-            self.track(|tracker, host| tracker.offer(host, peer, id, (claim, hops), lessor));
+            let lessor = match basis {
+                Basis::Author(hint) => self.leases.lessor(&self.step, &hint, is_reliable),
+                _ => None,
+            };
+            self.track(|tracker, host| tracker.offer(host, peer, id, terms, lessor));
         }
     }
 
     /// Deployed clients announce events that they cannot send. Asking would get them charged.
-    fn on_oversized_offer(&mut self, peer: Peer, offer: Inventory) {
-        let bounds =
-            admit::check_bounds(self.step.config, offer.kind, offer.payload_bytes as usize);
-        if bounds.is_ok() && !self.knows(&offer.event_id) {
+    fn on_oversized_offer(&mut self, peer: Peer, offer: Inventory, basis: Basis) {
+        let Inventory { event_id: id, kind, payload_bytes, .. } = offer;
+        if admit::check_bounds(self.step.config, kind, payload_bytes as usize).is_ok()
+            && self.spread.find(&id).is_none()
+            && self.interests.wants(&Clue { id, kind: kind.as_u16(), basis })
+        {
             self.step.gap(peer, 1, GapCause::TooLargeToFetch);
         } else {
-            self.on_offer(peer, offer, None);
+            self.on_offer(peer, offer, basis);
+        }
+    }
+
+    /// The peer has shown that it has an event that is cached here.
+    fn on_duplicate(&mut self, peer: Peer, seq: Seq) {
+        self.spread.note_has(&mut self.step, peer, seq);
+        if self.interests.has_queries()
+            && let Some(event) = self.spread.event(seq)
+        {
+            let id = self.step.peers.id(peer);
+            self.interests.answer(&mut self.step, id, event);
         }
     }
 
@@ -403,7 +449,7 @@ impl Exchange<'_> {
             if frame.may_answer { self.tracker.reply(now, peer, &id) } else { Reply::Unasked };
         let (hops, announced) = match (reply, frame.push_hops) {
             (Reply::Repeat, _) => return,
-            (Reply::Answer { claim, hops }, _) => (hops, Some(claim)),
+            (Reply::Answer(terms), _) => (terms.hops, Some(terms.claim)),
             (Reply::Unasked, Some(hops)) => (hops.min(self.step.config.max_hops), None),
             (Reply::Unasked, None) => return self.charge(peer, Some(id), Offence::Unsolicited),
         };
@@ -436,7 +482,7 @@ impl Exchange<'_> {
     fn on_push(&mut self, peer: Peer, arrival: Arrival, frame: Frame<'_>) -> Result<(), Offence> {
         let (now, config, id) = (self.step.now, self.step.config, arrival.id);
         if let Some(seq) = self.spread.find(&id) {
-            self.spread.note_has(&mut self.step, peer, seq);
+            self.on_duplicate(peer, seq);
             return Ok(());
         } else if self.interests.is_done_with(&id) {
             return Ok(());
@@ -452,31 +498,35 @@ impl Exchange<'_> {
         // The sender cannot know our budget, so the event is not lost: it is fetched in its turn.
         let offer =
             Inventory { event_id: id, kind, payload_bytes: bytes as u32, hops: arrival.hops };
-        self.on_offer(peer, offer, None);
+        self.on_offer(peer, offer, Basis::Unknown);
         Ok(())
     }
 
     fn judge(&mut self, peer: Peer, arrival: Arrival, body: Body) -> Result<(), Offence> {
-        let prior = match self.spread.event(&arrival.id) {
+        let prior = match self.spread.find(&arrival.id).and_then(|seq| self.spread.event(seq)) {
             Some(event) => Prior::Copy(event),
             None if self.interests.is_done_with(&arrival.id) => Prior::Id,
             None => Prior::Nothing,
         };
-        let is_new = matches!(prior, Prior::Nothing);
+        let is_of_use = matches!(prior, Prior::Nothing);
         match self.admit.check(&mut self.step.out, self.verifier, arrival, body, prior)? {
-            Some(event) => self.accept(Some(peer), arrival, event, is_new),
+            Some(event) => self.accept(Some(peer), arrival, event, is_of_use),
             None => self.track(|tracker, host| tracker.begin_verdict(host, peer, arrival.id)),
         }
         Ok(())
     }
 
     fn on_verdict(&mut self, request: RequestId, verdict: Verdict) {
-        let Some(arrival) = self.admit.take(request, &verdict) else { return };
+        let Some((arrival, sketch)) = self.admit.take(request, &verdict) else { return };
         let peer = self.end_verdict(arrival);
         match verdict {
-            Verdict::Verified(event) => self.accept(peer, arrival, event, !self.knows(&arrival.id)),
+            Verdict::Verified(event) => {
+                let is_done = self.spread.find(&arrival.id).is_some()
+                    || self.interests.is_done_with(&arrival.id);
+                self.accept(peer, arrival, event, !is_done);
+            }
             Verdict::Invalid(error) => self.reject(arrival, WireError::from(error).into()),
-            Verdict::Dismissed => self.dismiss(arrival.id),
+            Verdict::Dismissed => self.dismiss(arrival.id, sketch),
         }
     }
 
@@ -487,25 +537,41 @@ impl Exchange<'_> {
         peer
     }
 
-    fn accept(&mut self, from: Option<Peer>, arrival: Arrival, event: VerifiedEvent, is_new: bool) {
+    fn accept(
+        &mut self,
+        from: Option<Peer>,
+        arrival: Arrival,
+        event: VerifiedEvent,
+        is_of_use: bool,
+    ) {
         let (Arrival { peer, id, hops, was_asked }, now) = (arrival, self.step.now);
-        let is_match = self.interests.matches("", &event);
-        let is_wanted = is_new && is_match && !event.is_expired(self.step.unix);
+        let is_news =
+            is_of_use && self.interests.is_news(&event) && !event.is_expired(self.step.unix);
+        if is_news {
+            self.step.out.emit(Action::Deliver { peer, event: event.clone() });
+        }
+        let is_answer = is_of_use && self.interests.answer(&mut self.step, peer, &event);
         if let Some(peer) = from.filter(|_| was_asked) {
             self.tracker.note_good_answer(now, peer);
-            if is_wanted {
+            if is_news || is_answer {
                 self.step.peers.evidence_mut(peer).credit(now);
             }
         }
-        if is_wanted {
-            self.step.out.emit(Action::Deliver { peer, event: event.clone() });
+        if is_news && !(was_asked && self.interests.is_from_a_store(&self.step, &event, hops)) {
             self.review_lease(&event, from, !was_asked);
             let seq = self.keep(event, hops - 1);
             from.into_iter().for_each(|peer| self.spread.note_has(&mut self.step, peer, seq));
-            self.spread.tell(&mut self.step, seq, Origin::Peer);
-        } else if is_new {
-            self.dismiss(id);
-            if !is_match && !was_asked && !self.interests.has_narrowed(now, self.step.config) {
+            return self.spread.tell(&mut self.step, seq, Origin::Peer);
+        }
+        self.track(|tracker, host| tracker.cancel(host, id));
+        if is_news {
+            self.interests.note_delivered(now, id);
+        } else if is_of_use && !is_answer {
+            self.interests.dismiss(now, id, Sketch::of(event.as_unverified()));
+            let is_excused = was_asked
+                || self.interests.was_delivered(&id)
+                || self.interests.has_narrowed(now, self.step.config);
+            if !is_excused && !self.interests.matches("", &event) {
                 self.step.charge(peer, Some(id), Offence::OutsideSubscriptions);
             }
         }
@@ -530,22 +596,18 @@ impl Exchange<'_> {
         }
     }
 
-    fn dismiss(&mut self, id: EventId) {
-        self.interests.dismiss(self.step.now, id);
+    fn dismiss(&mut self, id: EventId, sketch: Sketch) {
+        self.interests.dismiss(self.step.now, id, sketch);
         self.track(|tracker, host| tracker.cancel(host, id));
     }
 
-    pub(super) fn refuse(&mut self, id: EventId) {
-        self.dismiss(id);
-    }
-
     /// Caches an event that the embedder gives us.
-    fn take_in(&mut self, event: VerifiedEvent) -> Result<Seq, PublishError> {
+    fn take_in(&mut self, event: VerifiedEvent, hops: u8) -> Result<Seq, PublishError> {
         admit::check_publishable(self.step.config, self.step.unix, &event)?;
-        if !self.spread.admits(&event) {
+        if !self.spread.admits(&self.step, &event) {
             return Err(PublishError::Busy);
         }
-        Ok(self.keep(event, self.step.config.max_hops))
+        Ok(self.keep(event, hops))
     }
 
     /// Caches an event from any source, and ends the attempt to fetch it if there is one.

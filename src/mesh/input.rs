@@ -90,7 +90,7 @@ pub enum Input {
         /// For what.
         event_id: EventId,
     },
-    /// The answer to an [`Action::Admit`](super::Action::Admit).
+    /// The answer to an [`Action::Admit`](super::Action::Admit) or an [`Action::Review`](super::Action::Review).
     Verdict {
         /// The action's token.
         request: RequestId,
@@ -106,7 +106,8 @@ pub enum Input {
         /// The event.
         event: VerifiedEvent,
     },
-    /// Like `Publish`, but tells one peer only: for instance a stored event that it has asked for.
+    /// Offers an event to one peer only: for instance a stored event that it has asked for. Unless it
+    /// is cached as news already, it is offered with a single hop, so that it goes no further.
     Replay {
         /// Repeated by [`Action::Published`](super::Action::Published).
         request: RequestId,
@@ -129,10 +130,12 @@ pub enum Input {
     Subscribe {
         /// Names the subscription.
         request: RequestId,
-        /// What to fetch. A filter that matches nothing is left out.
+        /// What to fetch. A filter that matches nothing is left out, and one that is too long for a
+        /// record is split.
         filters: Vec<Filter>,
     },
-    /// Ends a subscription of this node.
+    /// Ends a subscription or a query of this node. What was offered only for it is no longer asked
+    /// for, and nobody is charged for not serving it.
     Cancel {
         /// One that is not open is ignored.
         request: RequestId,
@@ -142,6 +145,21 @@ pub enum Input {
     PauseFetching,
     /// Ends the pause.
     ResumeFetching,
+    /// Like `Subscribe`, but what matches comes as [`Action::Answer`](super::Action::Answer), even if
+    /// it was delivered before, and is neither cached nor passed on for this. `Cancel` it once you
+    /// have had [`Action::CaughtUp`](super::Action::CaughtUp), or have waited long enough.
+    Query {
+        /// Names the query, among the subscriptions' names.
+        request: RequestId,
+        /// What to fetch. A filter that matches nothing is left out.
+        filters: Vec<Filter>,
+    },
+    /// Does what [`Verdict::Dismissed`] does, for an event that no verdict is awaited on. Send it
+    /// ahead of a `Frame` that your policy refuses, which still has to settle its request.
+    Dismiss {
+        /// The event.
+        event: VerifiedEvent,
+    },
 }
 
 /// The embedder's view of one link.
@@ -176,7 +194,7 @@ pub enum Verdict {
     /// It did not. The peer is charged and the next one is asked.
     Invalid(EventError),
     /// Local policy does not want it. Nobody is credited or charged, and it is not fetched again
-    /// before the next `Subscribe`.
+    /// unless a later `Subscribe` or `Query` may match it.
     Dismissed,
 }
 

@@ -112,7 +112,7 @@ impl Mesh {
         self.peers.check_invariants();
         self.spread.check_invariants(&self.config);
         let verdicts = self.tracker.check_invariants(|id| {
-            self.interests.is_done_with(id) || self.spread.find(id).is_some()
+            self.interests.forbids_fetch(id) || self.spread.find(id).is_some()
         });
         let state = self.retained_state();
         assert!(verdicts <= state.pending_verdicts);
@@ -129,28 +129,10 @@ impl Mesh {
         input: Input,
         out: &mut Vec<Action>,
     ) {
-        self.exchange(verifier, now, out).handle(input);
-    }
-
-    /// Dismisses an event ahead of the input that brings it.
-    pub(crate) fn refuse(&mut self, now: Now, event: &VerifiedEvent) {
-        self.exchange(&UnverifiedEvent::verify, now, &mut Vec::new()).refuse(event.id());
-    }
-
-    pub(crate) fn has_links(&self) -> bool {
-        self.peers.connected() > 0
-    }
-
-    fn exchange<'a>(
-        &'a mut self,
-        verifier: Verifier<'a>,
-        now: Now,
-        out: &'a mut Vec<Action>,
-    ) -> Exchange<'a> {
         let Self { config, clock, peers, interests, tracker, admit, spread, leases } = self;
         let Now { monotonic: now, unix } = clock.advance(now);
         let step = Step { now, unix, config, peers, out: Out::new(now, config, out) };
-        Exchange { step, verifier, interests, tracker, admit, spread, leases }
+        Exchange { step, verifier, interests, tracker, admit, spread, leases }.handle(input);
     }
 }
 

@@ -44,6 +44,7 @@
 
 mod action;
 mod admit;
+mod clue;
 mod config;
 mod evidence;
 mod exchange;

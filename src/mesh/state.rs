@@ -21,6 +21,9 @@ pub struct RetainedState {
     pub delivered_window: Duration,
     /// IDs of events that were looked at and not wanted.
     pub dismissed_ids: usize,
+    /// IDs of events that queries have been shown.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub answered_ids: usize,
     /// Events being fetched.
     pub routes: usize,
     /// Offers that have not been asked.

@@ -1,10 +1,10 @@
 //! The mesh as a source. An attempt's number is its token at the mesh.
 //!
-//! A query subscribes, which makes peers offer what they have, until they are done or its window
-//! ends. It is then answered from the [`Mirror`].
+//! A query makes peers offer what they have, until they are done or its window ends. What comes goes
+//! into the [`Mirror`], from which it is then answered.
 //!
-//! The mesh always delegates admission to the provider, so that it never relays what must not leave
-//! the node.
+//! The mesh always waits for the provider's verdict on an event, so that it never relays what must
+//! not leave the node.
 
 mod mirror;
 mod sharing;
@@ -44,11 +44,13 @@ pub(super) struct Peers {
     hears_all: bool,
     /// What peers may have.
     public: Audience,
-    /// Whether signatures are checked here, and not by the embedder.
-    verifies: bool,
+    /// Whether the embedder gives verdicts of its own, ahead of ours.
+    embedder_judges: bool,
     window: Duration,
     tickets: Requests<Candidate>,
-    queries: BTreeMap<AttemptId, (Vec<Filter>, Instant)>,
+    queries: BTreeMap<AttemptId, OpenQuery>,
+    /// How often the mesh has reported events that it could not fetch.
+    gaps: u64,
     windows: Timers<AttemptId>,
     live: BTreeSet<AttemptId>,
     /// When subscriptions hear of lost events, which tend to come in runs.
@@ -60,10 +62,19 @@ pub(super) struct Peers {
     is_paused: bool,
 }
 
+#[derive(Clone, Debug)]
+struct OpenQuery {
+    filters: Vec<Filter>,
+    until: Instant,
+    /// The mirror's next arrival and the count of gaps, when it opened.
+    first_arrival: u64,
+    gaps: u64,
+}
+
 /// How a verified event that awaits its ruling has come.
 #[derive(Clone, Copy, Debug)]
 enum Candidate {
-    /// With the token of the mesh's `Admit`.
+    /// With the token of the mesh's `Admit` or `Review`.
     Verdict(RequestId),
     Frame(LinkId),
 }
@@ -74,17 +85,21 @@ impl Peers {
         config: &Config,
         seed: Seed,
     ) -> Result<Self, ConfigError> {
-        let admission = core::mem::replace(&mut own.admission, Admission::Delegated);
+        let embedder_judges = own.admission != Admission::Inline;
+        if !embedder_judges {
+            own.admission = Admission::Reviewed;
+        }
         Ok(Self {
             mesh: Mesh::new(own.clone(), seed)?,
             mirror: Mirror::new(&own, config.future_tolerance(), seed.derive("mirror"))?,
             sharing: config.share.then(|| Sharing::new(config.public(), seed)),
             public: config.public(),
             hears_all: config.mesh_hears_all(),
-            verifies: admission == Admission::Inline,
+            embedder_judges,
             window: config.mesh_window,
             tickets: Requests::new(Asker::Peers),
             queries: BTreeMap::new(),
+            gaps: 0,
             windows: Timers::default(),
             live: BTreeSet::new(),
             lag_due: None,
@@ -153,6 +168,7 @@ impl Peers {
             | Input::Replay { .. }
             | Input::EndReplay { .. }
             | Input::Subscribe { .. }
+            | Input::Query { .. }
             | Input::Cancel { .. } => {
                 step.ignore(super::Input::Mesh(input), IgnoreReason::NotForDrivers);
             }
@@ -206,7 +222,7 @@ impl Peers {
             }
             Some(Candidate::Frame(link)) => {
                 if !may_enter {
-                    self.mesh.refuse(step.now, &event);
+                    self.tell(step, Input::Dismiss { event: event.clone() });
                 }
                 // The frame still has to settle its request, or an honest peer would be charged.
                 self.tell(step, Input::Frame { link, event });
@@ -232,10 +248,14 @@ impl Peers {
                 // A window that ended at the deadline would count as timed out, with no events.
                 let most = deadline.duration_since(step.now.monotonic) * 3 / 4;
                 let until = step.now.monotonic + self.window.min(most);
-                self.queries.insert(attempt, (filters.clone(), until));
+                let (first_arrival, gaps) = (self.mirror.next_arrival(), self.gaps);
+                self.queries.insert(
+                    attempt,
+                    OpenQuery { filters: filters.clone(), until, first_arrival, gaps },
+                );
                 self.windows.set(until, attempt);
-                if self.mesh.has_links() {
-                    self.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });
+                if self.mesh.retained_state().links > 0 {
+                    self.tell(step, Input::Query { request: RequestId(attempt.0), filters });
                 } else {
                     self.end_query(step, attempt, FetchOutcome::Complete);
                 }
@@ -270,10 +290,10 @@ impl Peers {
     pub(super) fn on_action(&mut self, step: &mut Step<'_>, action: mesh::Action) {
         use mesh::Action as A;
         match action {
-            A::Admit { request, json, .. } if self.verifies => {
-                let verdict = VerifiedEvent::from_json(json).into();
-                self.on_input(step, Input::Verdict { request, verdict });
+            A::Review { request, event, .. } if !self.embedder_judges => {
+                self.admit(step, Candidate::Verdict(request), event);
             }
+            A::Answer { event, .. } => self.mirror.insert(step.now.unix, &event),
             A::Deliver { event, .. } => {
                 self.mirror.insert(step.now.unix, &event);
                 step.send(Message::Heard { source: MESH, event, arrival: Arrival::Admitted });
@@ -306,7 +326,15 @@ impl Peers {
         use mesh::Action as A;
         match (news, &mut self.sharing) {
             (A::Gap { cause, .. }, _) if is_inbound(*cause) => {
+                self.gaps += 1;
                 self.lag_due.get_or_insert(step.now.monotonic + self.window);
+            }
+            // A query that is refused never catches up, and so ends on its window.
+            (A::Refused { request, .. }, _) => {
+                let is_affected = |attempt: &&AttemptId| request.is_none_or(|id| id.0 == attempt.0);
+                for &attempt in self.live.iter().filter(is_affected) {
+                    step.answer(router::Input::Lagged { attempt });
+                }
             }
             (A::PeerSubscribed { peer, subscription, filters, result: Ok(()) }, Some(sharing)) => {
                 sharing.look_up(step, &self.mesh, (*peer, subscription.clone()), filters.clone());
@@ -356,17 +384,21 @@ impl Peers {
         step.answer(router::Input::Published { attempt, outcome });
     }
 
-    /// Ends a query or a live subscription, and returns a query's filters.
-    fn unsubscribe(&mut self, step: &mut Step<'_>, attempt: AttemptId) -> Option<Vec<Filter>> {
+    /// Ends a query or a live subscription, and returns it if it was a query.
+    fn unsubscribe(&mut self, step: &mut Step<'_>, attempt: AttemptId) -> Option<OpenQuery> {
         self.tell(step, Input::Cancel { request: RequestId(attempt.0) });
         self.live.remove(&attempt);
-        let (filters, until) = self.queries.remove(&attempt)?;
-        self.windows.cancel(until, attempt);
-        Some(filters)
+        let query = self.queries.remove(&attempt)?;
+        self.windows.cancel(query.until, attempt);
+        Some(query)
     }
 
     fn end_query(&mut self, step: &mut Step<'_>, attempt: AttemptId, outcome: FetchOutcome) {
-        if let Some(filters) = self.unsubscribe(step, attempt) {
+        if let Some(OpenQuery { filters, first_arrival, gaps, .. }) =
+            self.unsubscribe(step, attempt)
+        {
+            let is_whole = self.mirror.is_whole_from(first_arrival) && self.gaps == gaps;
+            let outcome = if is_whole { outcome } else { FetchOutcome::CutShort };
             let answer = self.index().query(step.now.unix, &filters, None);
             step.answer_fetch(attempt, answer, outcome);
         }
@@ -374,6 +406,6 @@ impl Peers {
 }
 
 fn is_inbound(cause: GapCause) -> bool {
-    use GapCause::{NoVerdict, OfferExpired, OfferOverflow, TooLargeToFetch};
-    matches!(cause, TooLargeToFetch | OfferOverflow | OfferExpired | NoVerdict)
+    use GapCause::{NoVerdict, OfferExpired, OfferLost, OfferOverflow, TooLargeToFetch};
+    matches!(cause, TooLargeToFetch | OfferOverflow | OfferExpired | OfferLost | NoVerdict)
 }

@@ -288,6 +288,7 @@ impl Node {
             }
             Action::Published { .. } | Action::Subscribed { .. } => String::new(),
             Action::PeerSubscribed { .. } | Action::CaughtUp { .. } => String::new(),
+            Action::Answer { event, .. } => format!("answer {}", self.name(event.id())),
             Action::Ready => "ready".into(),
             Action::TimedOut { peer, event_id, .. } => {
                 format!("timeout {} at {}", self.name(event_id), who(peer))

@@ -20,6 +20,8 @@ pub struct Net {
     /// Says whether a record (from, to, bytes) gets through.
     pub gate: fn(usize, usize, &[u8]) -> bool,
     pub elapsed: Duration,
+    /// A node that stands still, and until when.
+    frozen: (usize, Duration),
     links: Vec<(usize, usize, Duration)>,
     in_transit: BTreeMap<Duration, VecDeque<(usize, Input)>>,
 }
@@ -33,6 +35,7 @@ impl Net {
             news: Vec::new(),
             gate: |_, _, _| true,
             elapsed: Duration::ZERO,
+            frozen: (0, Duration::ZERO),
             links: Vec::new(),
             in_transit: BTreeMap::new(),
         }
@@ -68,7 +71,8 @@ impl Net {
             let to = a + b - node;
             self.sent.push((node, to, record.clone()));
             if (self.gate)(node, to, &record) {
-                let queue = self.in_transit.entry(self.elapsed + latency).or_default();
+                let arrives = self.when_running(to, self.elapsed + latency);
+                let queue = self.in_transit.entry(arrives).or_default();
                 queue.push_back((to, Input::Record { link, record }));
             }
         }
@@ -90,11 +94,26 @@ impl Net {
         { outcomes }.next().unwrap()
     }
 
+    /// Stops a node's process for a while. What is sent to it meanwhile waits.
+    pub fn freeze(&mut self, node: usize, ms: u64) {
+        self.frozen = (node, self.elapsed + Duration::from_millis(ms));
+    }
+
+    fn when_running(&self, node: usize, at: Duration) -> Duration {
+        if node == self.frozen.0 { at.max(self.frozen.1) } else { at }
+    }
+
     pub fn run(&mut self, ms: u64) {
+        self.advance(ms);
+        self.nodes.iter().for_each(Mesh::check_invariants);
+    }
+
+    /// Runs without the check, which takes time in proportion to the tables.
+    pub fn advance(&mut self, ms: u64) {
         let end = self.elapsed + Duration::from_millis(ms);
         loop {
             let deadline = |(n, node): (usize, &Mesh)| {
-                Some((node.next_deadline()?.duration_since(Instant::ZERO), n))
+                Some((self.when_running(n, node.next_deadline()?.duration_since(Instant::ZERO)), n))
             };
             let tick =
                 self.nodes.iter().enumerate().filter_map(deadline).min().filter(|t| t.0 <= end);
@@ -112,7 +131,6 @@ impl Net {
             }
         }
         self.elapsed = end;
-        self.nodes.iter().for_each(Mesh::check_invariants);
     }
 
     pub fn clear(&mut self) {

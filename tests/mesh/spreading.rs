@@ -119,7 +119,7 @@ fn a_replay_input_tells_one_peer_even_if_it_has_heard() {
     for mut node in Node::each(Config::default(), &[A, B]) {
         node.learn(&note(1));
         let replay = Input::Replay { request: RequestId(1), peer: A, event: note(1) };
-        assert_eq!([node.input(replay.clone()), node.input(replay)], ["offer e1/16 to A"; 2]);
+        assert_eq!([node.input(replay.clone()), node.input(replay)], ["offer e1/1 to A"; 2]);
     }
 }
 

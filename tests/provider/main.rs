@@ -11,6 +11,7 @@ mod bad_input;
 mod gateway;
 mod modes;
 mod net;
+mod peers;
 mod process;
 mod relays;
 mod serving;

@@ -135,7 +135,11 @@ impl Net {
     }
 
     pub fn join(&mut self, a: usize, b: usize) {
-        let (link, dialect) = (self.fresh(), Dialect::Array);
+        self.join_in(Dialect::Array, a, b);
+    }
+
+    pub fn join_in(&mut self, dialect: Dialect, a: usize, b: usize) {
+        let link = self.fresh();
         self.peers.insert(link, [a, b]);
         for (node, peer) in [(a, b), (b, a)] {
             let (peer, policy) = (PeerId(peer as u64), LinkPolicy::default());

@@ -128,7 +128,11 @@ fn a_mesh_query_ends_on_a_window_only_with_old_peers() {
             );
         }
         let mesh = net.nodes[0].retained_state().mesh.unwrap();
-        assert_eq!((mesh.cached_events, mesh.own_subscriptions), (1, 0));
+        assert_eq!(
+            (mesh.cached_events, mesh.own_subscriptions),
+            (0, 0),
+            "an answer is not carried"
+        );
     }
 }
 

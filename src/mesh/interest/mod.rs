@@ -1,185 +1,292 @@
-//! What this node wants: its own subscriptions, and the events that it has had or has turned down.
+//! What this node wants, and why.
+//!
+//! An event that matches a *subscription* is news: it is delivered once, cached and passed on. One
+//! that matches a *query* is shown to that asker, even if it was delivered long ago, and goes no further.
+//!
+//! An event that we have *looked* at without keeping it is not fetched again for the REQs that were
+//! open then. A later REQ gets it if it may match, which is decided when it is next offered, so that
+//! opening one costs nothing for each such event.
 
-use alloc::boxed::Box;
-use alloc::string::{String, ToString};
+mod catch_up;
+mod reqs;
+mod split;
+
 use alloc::vec::Vec;
 
-use nostr::event::{EventId, Kind};
+use nostr::event::EventId;
 use nostr::filter::Filter;
 
+use self::catch_up::CatchUp;
+pub(crate) use self::reqs::Purpose;
+use self::reqs::{Req, Reqs};
 use super::action::Action;
+use super::clue::{Basis, Clue, Sketch};
 use super::config::Config;
-use super::link::Request;
-use super::slot::{Peer, PerPeer};
+use super::slot::Peer;
 use super::state::RetainedState;
 use super::step::Step;
 use crate::bounded::Recent;
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
-use crate::filter::{CompiledFilter, Probe, SubscribeError};
-use crate::id::RequestId;
+use crate::filter::Probe;
+use crate::id::{PeerId, RequestId};
 use crate::seed::{QuickSalt, Salt};
 use crate::time::{Instant, earliest};
 
-/// Deployed clients ignore a REQ with more filters, and evict subscriptions past this number.
-const FILTERS_PER_REQ: usize = 4;
-const MAX_REQS: usize = 64;
-
 #[derive(Clone, Debug)]
 pub(crate) struct Interests {
-    reqs: Vec<Req>,
-    /// Names on the wire are never reused, so an offer under a closed one is recognised.
-    next_name: u64,
-    narrowed_at: Option<Instant>,
-    /// Each link's REQs that someone is waiting on, with their names until their replay ends.
-    awaited: PerPeer<Vec<(RequestId, Option<String>)>>,
+    reqs: Reqs,
+    catch_up: CatchUp,
     /// Events that were delivered or published here. Only a verified copy puts an ID in.
     delivered: Recent<EventId, (), QuickSalt>,
-    /// Events that we looked at and do not want.
-    dismissed: Recent<EventId>,
+    /// Events that the policy refused, or that nothing matched.
+    dismissed: Recent<EventId, Look>,
+    /// Events that the queries have been shown. They are kept apart, so that a large answer pushes
+    /// out no dismissal.
+    answered: Recent<EventId, Look>,
 }
 
 #[derive(Clone, Debug)]
-struct Req {
-    /// `None` for the standing subscription.
-    owner: Option<RequestId>,
-    name: String,
-    filters: Box<[CompiledFilter]>,
-    request: Request,
-    /// Links that were up when it opened, and have yet to finish replaying for it.
-    replaying: usize,
+struct Look {
+    /// The REQs with a lower number have no more use for the event.
+    next_req: u64,
+    sketch: Sketch,
 }
 
+/// Opening and closing.
 impl Interests {
     pub(crate) fn new(config: &Config, salt: Salt) -> Result<Self, ConfigError> {
-        let mut interests = Self {
-            reqs: Vec::new(),
-            next_name: 0,
-            narrowed_at: None,
-            awaited: PerPeer::default(),
-            delivered: Recent::new(config.max_delivered_ids, config.delivered_ttl, salt.quick()),
-            dismissed: Recent::new(config.max_cached_events, config.cache_ttl, salt),
-        };
-        let reqs = interests.prepare(None, config.filters.clone());
+        let mut reqs = Reqs::default();
+        let standing = reqs.prepare(Purpose::Standing, config.filters.clone());
         ConfigError::require(
-            reqs.is_ok(),
+            standing.is_ok(),
             "filters",
             "must fit 64 REQs of 4 filters and 64 KB each",
         )?;
-        interests.reqs = reqs.unwrap_or_default();
-        Ok(interests)
+        reqs.add(standing.unwrap_or_default());
+        Ok(Self {
+            reqs,
+            catch_up: CatchUp::default(),
+            delivered: Recent::new(config.max_delivered_ids, config.delivered_ttl, salt.quick()),
+            dismissed: Recent::new(config.max_cached_events, config.cache_ttl, salt),
+            answered: Recent::new(config.max_cached_events, config.route_ttl, salt),
+        })
     }
 
     /// Opens every subscription on a new link.
     pub(crate) fn connect(&self, step: &mut Step<'_>, peer: Peer) {
-        step.say(peer, |link, out| {
-            self.reqs.iter().for_each(|req| link.subscribe(out, &req.request))
-        });
+        for req in self.reqs.open() {
+            step.say(peer, |link, out| link.subscribe(out, &req.request));
+        }
     }
 
     pub(crate) fn disconnect(&mut self, peer: Peer) {
-        self.awaited.remove(peer);
+        self.catch_up.disconnect(peer);
     }
 
-    pub(crate) fn subscribe(
-        &mut self,
-        step: &mut Step<'_>,
-        request: RequestId,
-        filters: Vec<Filter>,
-    ) {
-        let result = self.prepare(Some(request), filters).map(|mut reqs| {
+    /// Opens or replaces what a request asks for.
+    pub(crate) fn open(&mut self, step: &mut Step<'_>, purpose: Purpose, filters: Vec<Filter>) {
+        let request = purpose.request().expect("the standing subscription opens with the node");
+        let result = self.reqs.prepare(purpose, filters).map(|reqs| {
             self.cancel(step, request);
             let links = Vec::from_iter(step.peers.linked());
-            for req in &mut reqs {
-                req.replaying = links.len();
-                for &peer in &links {
-                    step.say(peer, |link, out| link.subscribe(out, &req.request));
-                    self.awaited
-                        .get_or_insert_with(peer, Vec::new)
-                        .push((request, Some(req.name.clone())));
+            for (req, &peer) in
+                reqs.iter().flat_map(|req| links.iter().map(move |peer| (req, peer)))
+            {
+                let link = step.peers.link(peer).expect("it is linked");
+                link.subscribe(&mut step.out, &req.request);
+                if link.takes_subscriptions() {
+                    self.catch_up.expect(request, peer, &req.name);
+                } else {
+                    // It is never told, so its replay may be over already.
+                    self.catch_up.expect(request, peer, "");
+                    step.peers.book_turn(peer);
                 }
             }
-            self.reqs.extend(reqs);
-            // Some were dismissed only because nothing matched them then.
-            self.dismissed.clear();
+            self.reqs.add(reqs);
         });
         step.out.emit(Action::Subscribed { request, result });
-        if result.is_ok() && !self.is_replaying(request) {
+        if result.is_ok() && !self.catch_up.is_awaited(request) {
             step.out.emit(Action::CaughtUp { request });
         }
     }
 
     pub(crate) fn cancel(&mut self, step: &mut Step<'_>, request: RequestId) {
-        for req in self.reqs.extract_if(.., |req| req.owner == Some(request)) {
-            self.narrowed_at = Some(step.now);
-            for peer in Vec::from_iter(step.peers.linked()) {
-                step.say(peer, |link, out| link.unsubscribe(out, &req.name));
-                if let Some(awaited) = self.awaited.get_mut(peer) {
-                    awaited.retain(|(owner, _)| *owner != request);
-                }
+        for name in self.reqs.close(step.now, request) {
+            self.catch_up.cancel(request, step.peers.linked());
+            for link in step.peers.linked().filter_map(|peer| step.peers.link(peer)) {
+                link.unsubscribe(&mut step.out, &name);
             }
         }
     }
 
-    /// A refused subscription never catches up.
-    pub(crate) fn on_end_of_replay(&mut self, peer: Peer, name: &str, refused: bool) {
-        if let Some(awaited) = self.awaited.get_mut(peer) {
-            awaited.retain_mut(|(_, replaying)| {
-                replaying.take_if(|other| other == name).is_none() || !refused
-            });
+    pub(crate) fn on_end_of_replay(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: Peer,
+        name: &str,
+        refused: bool,
+    ) {
+        let is_named = step.peers.link(peer).is_some_and(|link| link.takes_subscriptions());
+        let purpose = match self.reqs.named(name) {
+            Some(req) if is_named => req.purpose,
+            None if !is_named && name.is_empty() => Purpose::Standing,
+            // It has been closed since.
+            _ => return,
+        };
+        self.catch_up.on_end(peer, name, refused);
+        if refused {
+            step.out
+                .emit(Action::Refused { peer: step.peers.id(peer), request: purpose.request() });
         }
     }
 
     /// Counts a link's ended replays as done. Nothing that it offered may be outstanding.
     pub(crate) fn report_caught_up(&mut self, step: &mut Step<'_>, peer: Peer) {
-        let Some(awaited) = self.awaited.get_mut(peer) else { return };
-        for (request, _) in Vec::from_iter(awaited.extract_if(.., |(_, name)| name.is_none())) {
-            let req =
-                self.reqs.iter_mut().find(|req| req.owner == Some(request) && req.replaying > 0);
-            req.expect("a link is awaited for an open REQ").replaying -= 1;
-            if !self.is_replaying(request) {
-                step.out.emit(Action::CaughtUp { request });
-            }
+        self.catch_up
+            .finish(peer)
+            .into_iter()
+            .for_each(|request| step.out.emit(Action::CaughtUp { request }));
+    }
+
+    /// The number of the open REQ of this name, as a [`Basis`] holds it.
+    pub(crate) fn number_of(&self, name: &str) -> Option<u32> {
+        self.reqs.named(name).map(|req| req.number as u32)
+    }
+}
+
+/// Offers.
+impl Interests {
+    /// Whether to fetch an event that is not cached.
+    pub(crate) fn wants(&self, clue: &Clue) -> bool {
+        let is_delivered = self.was_delivered(&clue.id);
+        let mut reqs =
+            self.reqs.open().iter().filter(|req| !is_delivered || req.purpose.is_query());
+        match self.last_look(&clue.id) {
+            Some(look) => reqs.any(|req| look.is_of_use(clue.id, req)),
+            None => reqs.any(|req| req.filters.iter().any(|filter| clue.may_match(filter))),
         }
     }
 
-    pub(crate) fn is_open(&self, name: &str) -> bool {
-        self.reqs.iter().any(|req| req.name == name)
+    /// Whether an offer that was wanted when it was `made_at` still is.
+    pub(crate) fn still_wants(&self, clue: &Clue, made_at: Instant) -> bool {
+        self.reqs.last_closed_at().is_none_or(|closed_at| closed_at < made_at)
+            || !self.names_closed(clue) && self.wants(clue)
     }
 
-    /// Whether an event of this kind could match, which is all that an offer lets us tell.
-    pub(crate) fn may_match(&self, kind: Kind) -> bool {
-        let mut filters = self.reqs.iter().flat_map(|req| &req.filters);
-        filters.any(|f| f.kinds.as_ref().is_none_or(|k| k.binary_search(&kind.as_u16()).is_ok()))
+    /// Whether an offer may have been made only for a REQ that we have closed. The peer then need not
+    /// serve it. It can cross our CLOSE on the way, so it may have been made a little later.
+    pub(crate) fn has_cancelled(&self, config: &Config, clue: &Clue, made_at: Instant) -> bool {
+        if matches!(clue.basis, Basis::Subscription(_)) {
+            return self.names_closed(clue);
+        }
+        let (mut closed, has_more) =
+            self.reqs.closed(|at| made_at <= at + config.max_request_timeout);
+        !self.is_standing(clue)
+            && (has_more || closed.any(|req| req.filters.iter().any(|f| clue.may_match(f))))
+    }
+
+    fn names_closed(&self, clue: &Clue) -> bool {
+        let Basis::Subscription(number) = clue.basis else { return false };
+        self.reqs.open().iter().all(|req| req.number as u32 != number) && !self.is_standing(clue)
+    }
+
+    /// Whether the standing subscription is sure to match.
+    fn is_standing(&self, clue: &Clue) -> bool {
+        let standing = self.reqs.open().iter().take_while(|req| req.purpose == Purpose::Standing);
+        standing.flat_map(|req| &req.filters).any(|filter| clue.must_match(filter))
+    }
+}
+
+/// Events.
+impl Interests {
+    /// Whether a copy of the event would be of no use, whatever it turns out to hold.
+    pub(crate) fn is_done_with(&self, id: &EventId) -> bool {
+        let is_of_use = |look: &Look| self.reqs.open().iter().any(|req| look.is_of_use(*id, req));
+        self.was_delivered(id) && !self.has_queries()
+            || self.last_look(id).is_some_and(|look| !is_of_use(look))
+    }
+
+    pub(crate) fn has_queries(&self) -> bool {
+        self.reqs.open().iter().any(|req| req.purpose.is_query())
     }
 
     /// Whether the REQ of this name matches. With no name, all count.
     pub(crate) fn matches(&self, name: &str, event: &VerifiedEvent) -> bool {
         let probe = Probe::new(event);
-        let mut reqs = self.reqs.iter().filter(|req| name.is_empty() || req.name == name);
+        let mut reqs = self.reqs.open().iter().filter(|req| name.is_empty() || req.name == name);
         reqs.any(|req| probe.matches_any(&req.filters))
+    }
+
+    /// Whether a subscription matches, and the event has not been delivered.
+    pub(crate) fn is_news(&self, event: &VerifiedEvent) -> bool {
+        let probe = Probe::new(event);
+        let mut subscriptions = self.reqs.open().iter().filter(|req| !req.purpose.is_query());
+        subscriptions.any(|req| probe.matches_any(&req.filters)) && !self.was_delivered(&event.id())
+    }
+
+    /// Shows an event to each query that it matches and that has not seen it. Returns whether there was one.
+    pub(crate) fn answer(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: PeerId,
+        event: &VerifiedEvent,
+    ) -> bool {
+        if !self.has_queries() || event.is_expired(step.unix) {
+            return false;
+        }
+        let (probe, mut last) = (Probe::new(event), None);
+        let first_new = self.answered.get(&event.id()).map_or(0, |look| look.next_req);
+        for req in self.reqs.open().iter().filter(|req| req.number >= first_new) {
+            if let Purpose::Query(request) = req.purpose
+                && last != Some(request)
+                && probe.matches_any(&req.filters)
+            {
+                last = Some(request);
+                step.out.emit(Action::Answer { request, peer, event: event.clone() });
+            }
+        }
+        if last.is_some() {
+            self.answered.insert(
+                step.now,
+                event.id(),
+                self.look(Sketch::of(event.as_unverified())),
+            );
+        }
+        last.is_some()
+    }
+
+    /// Whether an event that we asked for looks like a stored one that a query of ours has drawn. No
+    /// record says so. But news is seldom older than any cache, and a store gives its events one hop
+    /// or, if its node is an older one, all of them.
+    pub(crate) fn is_from_a_store(&self, step: &Step<'_>, event: &VerifiedEvent, hops: u8) -> bool {
+        let Step { now, unix, config, .. } = *step;
+        let age = unix.as_secs().saturating_sub(event.created_at().as_secs());
+        if age <= config.cache_ttl.as_secs() || (2..config.max_hops).contains(&hops) {
+            return false;
+        }
+        let (closed, _) = self.reqs.closed(|at| now <= at + config.max_request_timeout);
+        let open = self.reqs.open().iter().map(|req| (req.purpose, &req.filters));
+        let (mut reqs, probe) =
+            (open.chain(closed.map(|req| (req.purpose, &req.filters))), Probe::new(event));
+        reqs.any(|(purpose, filters)| purpose.is_query() && probe.matches_any(filters))
     }
 
     /// Whether a subscription has ended so lately that pushes under it may still be on their way.
     pub(crate) fn has_narrowed(&self, now: Instant, config: &Config) -> bool {
-        self.narrowed_at.is_some_and(|at| now < at + config.route_ttl)
+        self.reqs.last_closed_at().is_some_and(|at| now < at + config.route_ttl)
     }
 
     pub(crate) fn was_delivered(&self, id: &EventId) -> bool {
         self.delivered.contains(id)
     }
 
-    /// Whether the event was delivered or dismissed.
-    pub(crate) fn is_done_with(&self, id: &EventId) -> bool {
-        self.was_delivered(id) || self.dismissed.contains(id)
-    }
-
     pub(crate) fn note_delivered(&mut self, now: Instant, id: EventId) {
         self.delivered.insert(now, id, ());
     }
 
-    pub(crate) fn dismiss(&mut self, now: Instant, id: EventId) {
-        self.dismissed.insert(now, id, ());
+    pub(crate) fn dismiss(&mut self, now: Instant, id: EventId, sketch: Sketch) {
+        self.dismissed.insert(now, id, self.look(sketch));
     }
 
     /// Oldest first.
@@ -190,45 +297,45 @@ impl Interests {
     pub(crate) fn expire(&mut self, now: Instant) {
         self.delivered.expire(now);
         self.dismissed.expire(now);
+        self.answered.expire(now);
     }
 
     pub(crate) fn next_expiry(&self) -> Option<Instant> {
-        earliest([self.delivered.next_expiry(), self.dismissed.next_expiry()])
+        earliest([
+            self.delivered.next_expiry(),
+            self.dismissed.next_expiry(),
+            self.answered.next_expiry(),
+        ])
     }
 
     pub(crate) fn count(&self, now: Instant, state: &mut RetainedState) {
         (state.delivered_ids, state.delivered_window) =
             (self.delivered.len(), self.delivered.window(now));
-        (state.dismissed_ids, state.own_subscriptions) = (self.dismissed.len(), self.reqs.len());
+        (state.dismissed_ids, state.answered_ids) = (self.dismissed.len(), self.answered.len());
+        state.own_subscriptions = self.reqs.open().len();
     }
 
-    fn is_replaying(&self, request: RequestId) -> bool {
-        self.reqs.iter().any(|req| req.owner == Some(request) && req.replaying > 0)
+    /// Whether no fetch of the event should be open. One may outlive the REQ that it was for.
+    pub(crate) fn forbids_fetch(&self, id: &EventId) -> bool {
+        self.reqs.last_closed_at().is_none() && self.is_done_with(id)
     }
 
-    /// Builds the REQs for `owner`, counting its present ones as gone.
-    fn prepare(
-        &mut self,
-        owner: Option<RequestId>,
-        mut filters: Vec<Filter>,
-    ) -> Result<Vec<Req>, SubscribeError> {
-        filters.retain(|filter| !CompiledFilter::new(filter).matches_nothing());
-        let others = self.reqs.iter().filter(|req| req.owner != owner).count();
-        let (mut reqs, mut rest) = (Vec::new(), filters.as_slice());
-        while !rest.is_empty() {
-            if others + reqs.len() == MAX_REQS {
-                return Err(SubscribeError::TooManySubscriptions);
-            }
-            let name = self.next_name.to_string();
-            self.next_name += 1;
-            let (count, request) = (1..=rest.len().min(FILTERS_PER_REQ))
-                .rev()
-                .find_map(|count| Some((count, Request::new(&name, &rest[..count])?)))
-                .ok_or(SubscribeError::TooCostly)?;
-            let filters = rest[..count].iter().map(CompiledFilter::new).collect();
-            reqs.push(Req { owner, name, filters, request, replaying: 0 });
-            rest = &rest[count..];
-        }
-        Ok(reqs)
+    fn look(&self, sketch: Sketch) -> Look {
+        Look { next_req: self.reqs.next_number(), sketch }
+    }
+
+    fn last_look(&self, id: &EventId) -> Option<&Look> {
+        self.dismissed
+            .get(id)
+            .into_iter()
+            .chain(self.answered.get(id))
+            .max_by_key(|look| look.next_req)
+    }
+}
+
+impl Look {
+    fn is_of_use(&self, id: EventId, req: &Req) -> bool {
+        req.number >= self.next_req
+            && req.filters.iter().any(|filter| self.sketch.may_match(id, filter))
     }
 }

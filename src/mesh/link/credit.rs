@@ -17,11 +17,19 @@ pub(super) struct Credit {
     settled: u64,
     limit: u64,
     sent_at: Instant,
+    /// Whether the peer has asked to hear it again.
+    is_asked: bool,
 }
 
 impl Default for Credit {
     fn default() -> Self {
-        Self { received: 0, settled: 0, limit: INITIAL_CREDIT, sent_at: Instant::ZERO }
+        Self {
+            received: 0,
+            settled: 0,
+            limit: INITIAL_CREDIT,
+            sent_at: Instant::ZERO,
+            is_asked: false,
+        }
     }
 }
 
@@ -33,6 +41,15 @@ impl Credit {
         }
         self.received = received;
         Ok(())
+    }
+
+    /// The peer says how many it has sent. Those that never arrived count as received, or their credit
+    /// would be gone for good. Returns how many that is.
+    pub(super) fn correct(&mut self, announced: u64) -> usize {
+        let lost = announced.min(self.limit).saturating_sub(self.received);
+        self.received += lost;
+        self.is_asked = true;
+        lost as usize
     }
 
     /// While offers wait here, repeating our credit tells the peer to keep their events pinned.
@@ -50,7 +67,8 @@ impl Credit {
     ) -> Option<(u64, u64)> {
         let window = config.max_offers_per_peer.min(MAX_WINDOW);
         let settled = self.received.saturating_sub(waiting as u64).max(self.settled);
-        let is_due = settled - self.settled >= CREDIT_STEP.min(window.div_ceil(2)) as u64
+        let is_due = core::mem::take(&mut self.is_asked)
+            || settled - self.settled >= CREDIT_STEP.min(window.div_ceil(2)) as u64
             || self.keepalive_at(config, since).is_some_and(|at| at <= now);
         if !is_due {
             return None;

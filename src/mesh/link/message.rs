@@ -10,6 +10,7 @@ use nostr::key::PublicKey;
 use super::dialect::Dialect;
 use crate::event::{EventError, EventJson, RawEvent, UnverifiedEvent, VerifiedEvent};
 use crate::json::{self, Raw, Stop};
+use crate::mesh::clue::Basis;
 use crate::mesh::config::Config;
 use crate::wire::compact::{Marker, Offers, PackedEvent};
 use crate::wire::{Inventory, WireError, array, envelope};
@@ -18,6 +19,7 @@ pub(crate) enum Message<'a> {
     /// `fits` says whether the link could carry the event.
     Offer {
         inventory: Inventory,
+        basis: Basis,
         fits: bool,
     },
     Offers(Offers<'a>),
@@ -35,6 +37,8 @@ pub(crate) enum Message<'a> {
     Credit {
         unsettled: u64,
     },
+    /// So many of its announcements never arrived.
+    Lost(usize),
     Lease {
         author: PublicKey,
         seconds: u32,
@@ -134,14 +138,20 @@ pub(super) enum Json<'a> {
 pub(super) fn read_array<'a>(
     config: &Config,
     record: &'a [u8],
-    is_open: impl Fn(&str) -> bool,
+    number_of: impl Fn(&str) -> Option<u32>,
 ) -> Result<Json<'a>, WireError> {
     Ok(Json::Message(match array::Codec::default().parse(record)? {
-        array::Parsed::Inv(names, inventory) => match names.iter().find(|name| is_open(name)) {
-            Some(name) => offer(Dialect::Array, config, name, inventory),
-            // It may have crossed our CLOSE on the way.
-            None => Message::Nothing,
-        },
+        array::Parsed::Inv(names, inventory) => {
+            let mut open = names.iter().filter_map(|name| Some((name, number_of(name)?)));
+            // With none, it may have crossed our CLOSE on the way.
+            let Some((name, number)) = open.next() else {
+                return Ok(Json::Message(Message::Nothing));
+            };
+            let basis =
+                if open.next().is_none() { Basis::Subscription(number) } else { Basis::Unknown };
+            let fits = Dialect::Array.fits(config, name, inventory.payload_bytes as usize);
+            Message::Offer { inventory, basis, fits }
+        }
         array::Parsed::Want(id) => Message::Want(id),
         array::Parsed::Event(_, json) => match RawEvent::parse(json) {
             Ok(event) => {
@@ -163,18 +173,16 @@ pub(super) fn read_array<'a>(
 #[inline]
 pub(super) fn read_envelope<'a>(config: &Config, record: &'a [u8]) -> Result<Json<'a>, WireError> {
     Ok(Json::Message(match config.envelope.parse(record)? {
-        envelope::Parsed::Inventory(inventory) => offer(Dialect::Envelope, config, "", inventory),
+        envelope::Parsed::Inventory(inventory) => {
+            let fits = Dialect::Envelope.fits(config, "", inventory.payload_bytes as usize);
+            Message::Offer { inventory, basis: Basis::Unknown, fits }
+        }
         envelope::Parsed::Want(id) => Message::Want(id),
         envelope::Parsed::Frame(id, json) => {
             Message::Event(Frame::json(Dialect::Envelope, id, Payload::Framed(json)))
         }
         envelope::Parsed::Upgrade(marker) => return Ok(Json::Marker(marker)),
     }))
-}
-
-fn offer(dialect: Dialect, config: &Config, name: &str, inventory: Inventory) -> Message<'static> {
-    let fits = dialect.fits(config, name, inventory.payload_bytes as usize);
-    Message::Offer { inventory, fits }
 }
 
 /// The ID of an event that is otherwise unreadable.

@@ -31,10 +31,13 @@ use crate::bounded::{Budget, Rate};
 use crate::event::{EventError, VerifiedEvent};
 use crate::filter::CompiledFilter;
 use crate::id::LinkId;
-use crate::time::Instant;
+use crate::time::{Instant, earliest};
 pub(crate) use crate::wire::compact::author_hint;
 use crate::wire::compact::{self, MAX_BATCH, Marker, Parsed};
 use crate::wire::{Inventory, array};
+
+/// The wait before we repeat our count doubles up to this many times.
+const MAX_COUNT_DOUBLINGS: u8 = 3;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Link {
@@ -55,6 +58,9 @@ struct Session {
     batches: Option<Box<Batches>>,
     pushes_sent: Budget,
     credit: Credit,
+    /// While the peer owes us credit: when to tell it our count, and how often we have in vain.
+    count_due: Option<Instant>,
+    counts_sent: u8,
 }
 
 /// What is gathered during one input, and written in the peer's turn.
@@ -96,6 +102,12 @@ impl Link {
         self.dialect == Dialect::Array
     }
 
+    /// Whether an answer can be sent for a subscription that has been closed. Deployed peers charge
+    /// for one that names such a subscription.
+    pub(crate) fn answers_after_close(&self) -> bool {
+        self.takes_subscriptions() && self.is_upgraded()
+    }
+
     pub(crate) fn is_congested(&self) -> bool {
         self.is_congested
     }
@@ -132,19 +144,19 @@ impl Link {
         self.pushes_taken.try_spend(now, config.push_budget, bytes)
     }
 
-    /// Reads a record. An offer counts only under a subscription of ours that `is_open`.
+    /// Reads a record. An offer counts only under a subscription of ours that has a number.
     #[inline]
     pub(crate) fn read<'a>(
         &mut self,
         config: &Config,
         record: &'a [u8],
-        is_open: impl Fn(&str) -> bool,
+        number_of: impl Fn(&str) -> Option<u32>,
     ) -> Result<Message<'a>, Offence> {
         if compact::is_compact(record) {
             return self.read_compact(config, record);
         }
         let json = match self.dialect {
-            Dialect::Array => message::read_array(config, record, is_open)?,
+            Dialect::Array => message::read_array(config, record, number_of)?,
             Dialect::Envelope => message::read_envelope(config, record)?,
         };
         Ok(match json {
@@ -174,6 +186,8 @@ impl Link {
             batches: None,
             pushes_sent: Budget::default(),
             credit: Credit::default(),
+            count_due: None,
+            counts_sent: 0,
         }));
         Message::Upgraded
     }
@@ -183,7 +197,8 @@ impl Link {
         config: &Config,
         record: &'a [u8],
     ) -> Result<Message<'a>, Offence> {
-        let credit = &mut self.session.as_mut().ok_or(Offence::OutOfTurn)?.credit;
+        let Session { credit, count_due, counts_sent, .. } =
+            self.session.as_deref_mut().ok_or(Offence::OutOfTurn)?;
         Ok(match compact::Codec::for_events_up_to(config.max_event_bytes).parse(record)? {
             Parsed::Offer(offers) => {
                 credit.spend(offers.len())?;
@@ -198,8 +213,10 @@ impl Link {
             Parsed::DontHave(ids) => Message::DontHave(Ids(ids)),
             Parsed::Credit { settled, limit } => {
                 let unsettled = self.window.grant(settled, limit).ok_or(Offence::OutOfTurn)?;
+                (*count_due, *counts_sent) = (None, 0);
                 Message::Credit { unsettled }
             }
+            Parsed::Count(announced) => Message::Lost(credit.correct(announced)),
             Parsed::Lease(author, seconds) => Message::Lease { author, seconds },
             Parsed::Sync { session, events, subscription, payload } => {
                 Message::Sync(SyncQuery { session, events, subscription, payload })
@@ -347,13 +364,30 @@ impl Link {
         }
     }
 
+    /// Tells a peer whose credit is overdue how many announcements we have made. If the link has lost
+    /// some of them, or the credit, each side would otherwise wait for the other for ever.
+    pub(crate) fn chase_credit(&mut self, out: &mut Out<'_>) {
+        let Some(session) = &mut self.session else { return };
+        let Some(announced) = self.window.awaits_credit().filter(|_| !self.is_congested) else {
+            session.count_due = None;
+            return;
+        };
+        if session.count_due.take_if(|due| *due <= out.now).is_some() {
+            session.counts_sent = MAX_COUNT_DOUBLINGS.min(session.counts_sent + 1);
+            out.send(self.id, compact::count(announced));
+        }
+        // A peer at which offers wait repeats its credit after half of `pin_timeout`.
+        let wait = (out.config.pin_timeout / 4).saturating_mul(3 << session.counts_sent);
+        session.count_due.get_or_insert(out.now + wait);
+    }
+
     pub(crate) fn next_deadline(
         &self,
         config: &Config,
         offers_since: Option<Instant>,
     ) -> Option<Instant> {
         let session = self.session.as_ref().filter(|_| !self.is_congested)?;
-        session.credit.keepalive_at(config, offers_since)
+        earliest([session.credit.keepalive_at(config, offers_since), session.count_due])
     }
 
     fn batches(&mut self) -> Option<&mut Batches> {

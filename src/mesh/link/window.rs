@@ -21,7 +21,7 @@ enum Size {
     /// are ignored, and falls back at the next WANT.
     Guessed { base: usize, size: usize, grown_at: Instant },
     /// The peer's credit. Both count offers and pushes since the upgrade.
-    Granted { announced: u64, limit: u64 },
+    Granted { announced: u64, settled: u64, limit: u64 },
 }
 
 impl Window {
@@ -30,7 +30,7 @@ impl Window {
     }
 
     pub(super) fn granted() -> Self {
-        Self(Size::Granted { announced: 0, limit: INITIAL_CREDIT })
+        Self(Size::Granted { announced: 0, settled: 0, limit: INITIAL_CREDIT })
     }
 
     pub(super) fn note_limit(&mut self, limit: Option<usize>) {
@@ -49,10 +49,18 @@ impl Window {
     /// Takes the peer's credit, and returns how many announcements it leaves unsettled. `None` if
     /// it settles more than were made.
     pub(super) fn grant(&mut self, settled: u64, granted: u64) -> Option<u64> {
-        let Size::Granted { announced, limit } = &mut self.0 else { return None };
+        let Size::Granted { announced, settled: most_settled, limit } = &mut self.0 else {
+            return None;
+        };
         let unsettled = announced.checked_sub(settled)?;
-        *limit = granted.max(*limit);
+        (*most_settled, *limit) = (settled.max(*most_settled), granted.max(*limit));
         Some(unsettled)
+    }
+
+    /// How many announcements we have made, if that is enough for the peer to owe us credit.
+    pub(super) fn awaits_credit(&self) -> Option<u64> {
+        let Size::Granted { announced, settled, limit } = self.0 else { return None };
+        (announced >= limit || announced - settled > CREDIT_STEP as u64).then_some(announced)
     }
 
     pub(crate) fn is_narrow(&self) -> bool {
@@ -92,7 +100,7 @@ impl Window {
                 Some(oldest) => offered[oldest].1.max(grown_at) + PATIENCE,
                 None => now,
             }),
-            Size::Granted { announced, limit } => (announced < limit).then_some(now),
+            Size::Granted { announced, limit, .. } => (announced < limit).then_some(now),
         }
     }
 

@@ -4,7 +4,8 @@
 //! the same, so the caps always hold; flow control is what keeps that from happening.
 //!
 //! Events sit in a ring, where finding or pinning one is an index. One that is still pinned when
-//! its turn to leave comes is set aside, so that the ring never has holes.
+//! its turn to leave comes is set aside, so that the ring never has holes. So is one that has been
+//! offered again since it came: its age then counts from that offer, which may yet be taken up.
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use core::hash::BuildHasher;
@@ -19,7 +20,10 @@ use nostr::types::Timestamp;
 use crate::event::VerifiedEvent;
 use crate::mesh::config::Config;
 use crate::seed::{QuickSalt, Salt};
-use crate::time::Instant;
+use crate::time::{Instant, earliest};
+
+/// An offer this soon after an event came is part of its arrival.
+const PROMPT: Duration = Duration::from_secs(1);
 
 /// An entry's place in the order of arrival. It is never reused, so a stale one finds nothing.
 pub(crate) type Seq = u64;
@@ -33,7 +37,9 @@ pub(super) struct Entry {
     /// Copies, so that finding, pinning and evicting an event need not fetch it from memory.
     id: EventId,
     bytes: usize,
-    expires: Instant,
+    arrived: Instant,
+    /// When it arrived, or was last offered well after that.
+    offered: Instant,
 }
 
 impl Entry {
@@ -65,14 +71,16 @@ pub(super) struct Cache {
     ring_start: Seq,
     /// All older than the ring.
     set_aside: BTreeMap<Seq, Entry>,
-    /// Those of them that nothing pins any more.
-    released: BTreeSet<Seq>,
+    /// Those of them that nothing pins, by when they were offered.
+    released: BTreeSet<(Instant, Seq)>,
     by_id: HashTable<Seq>,
     salt: QuickSalt,
     load: Load,
     pinned: Load,
     capacity: Load,
     ttl: Duration,
+    /// How long after an offer a WANT may come.
+    hold: Duration,
 }
 
 impl Cache {
@@ -88,6 +96,7 @@ impl Cache {
             pinned: Load::default(),
             capacity: Load { events: config.max_cached_events, bytes: config.max_cached_bytes },
             ttl: config.cache_ttl,
+            hold: config.cache_ttl.min(config.route_ttl.saturating_add(config.max_request_timeout)),
         }
     }
 
@@ -149,11 +158,11 @@ impl Cache {
         while self.load.events >= self.capacity.events
             || bytes > self.capacity.bytes - self.load.bytes
         {
-            self.evict_or_set_aside();
+            self.make_room();
         }
         let seq = self.next_seq();
         self.load.add(bytes);
-        self.ring.push_back(Entry { event, hops, pins: 0, id, bytes, expires: now + self.ttl });
+        self.ring.push_back(Entry { event, hops, pins: 0, id, bytes, arrived: now, offered: now });
         let mut by_id = take(&mut self.by_id);
         by_id.insert_unique(self.salt.hash_one(id), seq, |seq| self.hash_of(*seq));
         self.by_id = by_id;
@@ -163,10 +172,10 @@ impl Cache {
     pub(super) fn pin(&mut self, seq: Seq) {
         let Some(entry) = self.get_mut(seq) else { return };
         entry.pins += 1;
-        if let Entry { pins: 1, bytes, .. } = *entry {
+        if let Entry { pins: 1, bytes, offered, .. } = *entry {
             self.pinned.add(bytes);
             if seq < self.ring_start {
-                self.released.remove(&seq);
+                self.released.remove(&(offered, seq));
             }
         }
     }
@@ -174,18 +183,36 @@ impl Cache {
     pub(super) fn unpin(&mut self, seq: Seq) {
         let Some(entry) = self.get_mut(seq) else { return };
         entry.pins -= 1;
-        if let Entry { pins: 0, bytes, .. } = *entry {
+        if let Entry { pins: 0, bytes, offered, .. } = *entry {
             self.pinned.subtract(bytes);
             if seq < self.ring_start {
-                self.released.insert(seq);
+                self.released.insert((offered, seq));
             }
         }
     }
 
-    /// A pinned event outlives its TTL, so that an offer just made can still be served.
+    /// Whether the event is within its TTL. Past that it is kept only for those who were offered it.
+    pub(super) fn is_fresh(&self, now: Instant, entry: &Entry) -> bool {
+        now < entry.arrived + self.ttl
+    }
+
+    pub(super) fn note_offered(&mut self, now: Instant, seq: Seq) {
+        let Some(entry) = self.get_mut(seq).filter(|entry| now >= entry.arrived + PROMPT) else {
+            return;
+        };
+        let before = core::mem::replace(&mut entry.offered, now);
+        if self.released.remove(&(before, seq)) {
+            self.released.insert((now, seq));
+        }
+    }
+
+    /// An event outlives its TTL while it is pinned, or an offer of it may be taken up.
     pub(super) fn expire(&mut self, now: Instant) {
+        while self.ring.front().is_some_and(|oldest| !self.is_fresh(now, oldest)) {
+            self.retire_oldest();
+        }
         while self.next_expiry().is_some_and(|expiry| expiry <= now) {
-            self.evict_or_set_aside();
+            self.evict_released();
         }
         if self.ring.capacity() > 4 * self.ring.len() {
             self.ring.shrink_to(2 * self.ring.len());
@@ -196,28 +223,50 @@ impl Cache {
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {
-        let released = self.released.first().map(|seq| &self.set_aside[seq]);
-        released.or(self.ring.front()).map(|entry| entry.expires)
+        let released = self.released.first().map(|(_, seq)| &self.set_aside[seq]);
+        earliest([
+            released.map(|entry| (entry.arrived + self.ttl).max(entry.offered + self.hold)),
+            self.ring.front().map(|entry| entry.arrived + self.ttl),
+        ])
     }
 
     fn hash_of(&self, seq: Seq) -> u64 {
         self.salt.hash_one(self.get(seq).expect("the index lists only what is cached").id)
     }
 
-    fn evict_or_set_aside(&mut self) {
-        let evicted = if let Some(seq) = self.released.pop_first() {
-            self.set_aside.remove_entry(&seq)
-        } else if let Some(oldest) = self.ring.pop_front() {
-            self.ring_start += 1;
-            if oldest.pins > 0 {
-                self.set_aside.insert(self.ring_start - 1, oldest);
-                return;
+    /// One step towards evicting the event that was offered longest ago.
+    fn make_room(&mut self) {
+        match (self.released.first(), self.ring.front()) {
+            (Some(&(offered, _)), Some(oldest)) if oldest.arrived < offered => self.retire_oldest(),
+            (Some(_), _) => self.evict_released(),
+            (None, Some(_)) => self.retire_oldest(),
+            (None, None) => {
+                let (seq, entry) =
+                    self.set_aside.pop_first().expect("an event fits an empty cache");
+                self.evict(seq, &entry);
             }
-            Some((self.ring_start - 1, oldest))
-        } else {
-            self.set_aside.pop_first()
-        };
-        let (seq, entry) = evicted.expect("an event fits an empty cache");
+        }
+    }
+
+    /// Takes the oldest event out of the ring, and out of the cache unless it is still needed.
+    fn retire_oldest(&mut self) {
+        let (seq, entry) = (self.ring_start, self.ring.pop_front().expect("the ring has an event"));
+        self.ring_start += 1;
+        if entry.pins == 0 && entry.offered == entry.arrived {
+            return self.evict(seq, &entry);
+        } else if entry.pins == 0 {
+            self.released.insert((entry.offered, seq));
+        }
+        self.set_aside.insert(seq, entry);
+    }
+
+    fn evict_released(&mut self) {
+        let (_, seq) = self.released.pop_first().expect("an event is released");
+        let entry = self.set_aside.remove(&seq).expect("what is released is set aside");
+        self.evict(seq, &entry);
+    }
+
+    fn evict(&mut self, seq: Seq, entry: &Entry) {
         if let Ok(found) = self.by_id.find_entry(self.salt.hash_one(entry.id), |at| *at == seq) {
             found.remove();
         }
@@ -233,7 +282,10 @@ impl Cache {
         for (seq, entry) in self.iter() {
             assert_eq!(self.find(&entry.event.id()), Some(seq));
             assert_eq!(entry.pins, pins.get(&seq).copied().unwrap_or(0));
-            assert_eq!(entry.pins == 0 && seq < self.ring_start, self.released.contains(&seq));
+            assert_eq!(
+                entry.pins == 0 && seq < self.ring_start,
+                self.released.contains(&(entry.offered, seq))
+            );
             load.add(entry.event.size());
             if entry.pins > 0 {
                 pinned.add(entry.event.size());

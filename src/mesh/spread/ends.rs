@@ -3,6 +3,9 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
+/// Refusals that wait for a congested link. A node of ours has no more subscriptions than this.
+const MAX_REFUSALS: usize = 64;
+
 /// At most one entry for each subscription.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Ends(Vec<(String, End)>);
@@ -12,12 +15,16 @@ pub(super) enum End {
     /// The embedder may have more to offer.
     Held,
     AfterReplay,
+    Refused,
 }
 
 impl Ends {
     pub(super) fn open(&mut self, subscription: &str, end: End) {
         self.cancel(subscription);
-        self.0.push((subscription.into(), end));
+        let refusals = || self.0.iter().filter(|(_, end)| *end == End::Refused).count();
+        if end != End::Refused || refusals() < MAX_REFUSALS {
+            self.0.push((subscription.into(), end));
+        }
     }
 
     pub(super) fn cancel(&mut self, subscription: &str) {
@@ -36,6 +43,10 @@ impl Ends {
         &mut self,
         has_replayed: impl Fn(&str) -> bool,
     ) -> impl Iterator<Item = (String, End)> {
-        self.0.extract_if(.., move |(name, end)| *end == End::AfterReplay && has_replayed(name))
+        self.0.extract_if(.., move |(name, end)| match end {
+            End::Held => false,
+            End::AfterReplay => has_replayed(name),
+            End::Refused => true,
+        })
     }
 }

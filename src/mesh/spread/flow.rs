@@ -48,30 +48,21 @@ impl Flow {
         Some(self.pressure? + STALL_CHECK_INTERVAL)
     }
 
-    pub(super) fn has_refused(&self) -> bool {
-        self.refused_bytes.is_some()
+    pub(super) fn refused_bytes(&self) -> Option<usize> {
+        self.refused_bytes
     }
 
-    /// Whether the `Ready` that a refusal booked is due. That is so only once.
-    pub(super) fn take_ready(&mut self, cache: &Cache) -> bool {
-        let is_ready = self.refused_bytes.is_some_and(|bytes| self.has_room(cache, bytes));
-        if is_ready {
-            self.refused_bytes = None;
-        }
-        is_ready
-    }
-
-    /// Whether an event may be published. A refusal books a `Ready`.
-    pub(super) fn admits(&mut self, cache: &Cache, bytes: usize) -> bool {
-        let has_room = self.has_room(cache, bytes);
-        if !has_room {
-            self.refused_bytes = self.refused_bytes.max(Some(bytes));
-        }
-        has_room
-    }
-
-    fn has_room(&self, cache: &Cache, bytes: usize) -> bool {
+    pub(super) fn has_room(&self, cache: &Cache, bytes: usize) -> bool {
         self.pressure.is_none() && bytes <= cache.capacity().bytes - cache.pinned().bytes
+    }
+
+    /// Books a `Ready`.
+    pub(super) fn refuse(&mut self, bytes: usize) {
+        self.refused_bytes = self.refused_bytes.max(Some(bytes));
+    }
+
+    pub(super) fn note_ready(&mut self) {
+        self.refused_bytes = None;
     }
 }
 

@@ -10,7 +10,7 @@ use super::cache::{Cache, Seq};
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub(super) struct Mark: u8 {
-        /// The peer offered or sent it to us.
+        /// The peer has offered or sent it to us since its last REQ.
         const HAS = 1;
         /// We have told the peer of it since its last REQ.
         const TOLD = 1 << 1;
@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const AWAITED = 1 << 4;
         /// Its frame waits for the link.
         const OWED = 1 << 5;
+/// We have offered it since we last served it, so a WANT must be answered.
+const PROMISED = 1 << 6;
 
         const INFORMED = Self::HAS.bits() | Self::TOLD.bits() | Self::UNSENT.bits();
         const HELD = Self::UNSENT.bits() | Self::AWAITED.bits() | Self::OWED.bits();
@@ -59,11 +61,11 @@ impl Marks {
         marks.filter(|(_, mark)| mark.intersects(Mark::HELD)).map(|(seq, _)| seq)
     }
 
-    pub(super) fn forget_told(&mut self) {
+    pub(super) fn forget_informed(&mut self) {
         self.blocks
             .iter_mut()
             .flat_map(|(_, marks)| marks)
-            .for_each(|mark| mark.remove(Mark::TOLD));
+            .for_each(|mark| mark.remove(Mark::HAS | Mark::TOLD));
     }
 
     fn position(&self, first: Seq) -> Result<usize, usize> {

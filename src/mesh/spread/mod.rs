@@ -50,6 +50,9 @@ use crate::id::PeerId;
 use crate::seed::{Salt, Seed};
 use crate::time::{Instant, earliest};
 
+/// A refusal repeats the name, so one that is too long for us is told only up to this length.
+const MAX_ECHOED_NAME: usize = 64;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Spread {
     subscriptions: SubscriptionStore,
@@ -84,6 +87,10 @@ type Matches<'a> = &'a [(PeerId, &'a SubscriptionId)];
 impl Shelf {
     fn outbox(&mut self, peer: Peer) -> &mut Outbox {
         self.audience[peer].outbox.as_mut().expect("the peer is connected")
+    }
+
+    fn pins(&self, peer: Peer) -> usize {
+        self.audience[peer].outbox.as_ref().map_or(0, |outbox| outbox.pins())
     }
 
     fn scans(&self) -> Scans {
@@ -200,7 +207,8 @@ impl Spread {
         let extras = self.shelf.outbox(peer).upgrade(self.tables);
         if step.peers.link(peer).is_some_and(|link| !link.takes_subscriptions()) {
             // Its one subscription opened with the link.
-            extras.ends.open("", End::AfterReplay);
+            let is_open = self.subscriptions.get(step.peers.id(peer), "").is_some();
+            extras.ends.open("", if is_open { End::AfterReplay } else { End::Refused });
         }
     }
 
@@ -226,14 +234,11 @@ impl Spread {
         step.out.emit(Action::PeerSubscribed { peer: id, subscription, filters, result });
         if result.is_ok() {
             self.start_replay(step, peer, name);
-        } else if !is_nameless {
+        } else if !is_nameless || name.len() <= MAX_ECHOED_NAME {
             // The peer takes the old filters to be gone, and would charge us for their events.
             self.unsubscribe(step, peer, name);
-            step.say(peer, |link, out| {
-                if !link.is_congested() {
-                    link.end_replay(out, name, true);
-                }
-            });
+            let extras = &mut self.shelf.outbox(peer).extras;
+            extras.iter_mut().for_each(|extras| extras.ends.open(name, End::Refused));
         }
     }
 
@@ -266,10 +271,16 @@ impl Spread {
         }
     }
 
-    pub(crate) fn on_credit(&mut self, now: Instant, peer: Peer, unsettled: u64) {
+    pub(crate) fn on_credit(&mut self, step: &Step<'_>, peer: Peer, unsettled: u64) {
         let Listener { outbox, stalls, .. } = &mut self.shelf.audience[peer];
         if let Some(outbox) = outbox {
-            outbox.on_credit(&mut self.shelf.cache, now, unsettled, stalls.may_pin(now));
+            outbox.on_credit(
+                &mut self.shelf.cache,
+                step.now,
+                step.config,
+                unsettled,
+                stalls.may_pin(step.now),
+            );
         }
     }
 
@@ -310,8 +321,8 @@ impl Spread {
         self.shelf.cache.find(id)
     }
 
-    pub(crate) fn event(&self, id: &EventId) -> Option<&VerifiedEvent> {
-        Some(&self.shelf.cache.get(self.find(id)?)?.event)
+    pub(crate) fn event(&self, seq: Seq) -> Option<&VerifiedEvent> {
+        Some(&self.shelf.cache.get(seq)?.event)
     }
 
     /// Oldest first, each with its hop budget.
@@ -320,8 +331,37 @@ impl Spread {
     }
 
     /// Whether there is room to publish an event. A refusal books a `Ready`.
-    pub(crate) fn admits(&mut self, event: &VerifiedEvent) -> bool {
-        self.find(&event.id()).is_some() || self.flow.admits(&self.shelf.cache, event.size())
+    pub(crate) fn admits(&mut self, step: &Step<'_>, event: &VerifiedEvent) -> bool {
+        let admits = self.find(&event.id()).is_some() || self.has_room(step, event.size());
+        if !admits {
+            self.flow.refuse(event.size());
+        }
+        admits
+    }
+
+    fn has_room(&self, step: &Step<'_>, bytes: usize) -> bool {
+        let [.., backlog, _, _, unanswered] = self.shelf.tally.sizes();
+        let is_full = |peer| self.shelf.pins(peer) >= step.config.max_backlog;
+        let would_drop = backlog + unanswered >= step.config.max_backlog
+            && self.is_patient(step)
+            && step.peers.linked().any(is_full);
+        self.flow.has_room(&self.shelf.cache, bytes) && !would_drop
+    }
+
+    /// Whether `publish_patience` applies: every subscribed peer has offers outstanding, so waiting
+    /// for one keeps no other waiting.
+    pub(crate) fn is_patient(&self, step: &Step<'_>) -> bool {
+        let is_behind = |peer: Peer| {
+            let (outbox, link) =
+                (self.shelf.audience[peer].outbox.as_ref()?, step.peers.link(peer)?);
+            // In a small cache, even offers too few to draw credit can be what fills it.
+            let fills_cache = self.flow.is_under_pressure()
+                && outbox.pins() > self.shelf.cache.pinned().events / 2;
+            let is_subscribed = self.subscriptions.subscriptions(step.peers.id(peer)).len() > 0;
+            is_subscribed.then(|| fills_cache || !outbox.is_up_to_date(link.window()))
+        };
+        !step.config.publish_patience.is_zero()
+            && step.peers.linked().all(|peer| is_behind(peer) != Some(false))
     }
 
     /// Caches an event and tells nobody.
@@ -493,11 +533,11 @@ impl Spread {
         outbox.next_deadline(step.now, step.config, step.peers.link(peer)?)
     }
 
-    pub(crate) fn expire_pins(&mut self, step: &mut Step<'_>, peer: Peer) {
+    pub(crate) fn expire_pins(&mut self, step: &mut Step<'_>, peer: Peer, is_patient: bool) {
         if let Some(Sender { link, outbox, cache, out, .. }) =
             self.shelf.to(step, &self.subscriptions, peer)
         {
-            outbox.expire_pins(cache, out.now, out.config, link.window());
+            outbox.expire_pins(cache, out.now, out.config, link.window(), is_patient);
         }
     }
 
@@ -537,7 +577,8 @@ impl Spread {
             self.charge_stalls(step, offers_wait);
             self.flow.set_pressure(step.now, is_on);
         }
-        if self.flow.take_ready(&self.shelf.cache) {
+        if self.flow.refused_bytes().is_some_and(|bytes| self.has_room(step, bytes)) {
+            self.flow.note_ready();
             step.out.emit(Action::Ready);
         }
         has_changed.then_some(is_on)
@@ -558,14 +599,15 @@ impl Spread {
     /// Charges the time under pressure to the peers that are furthest behind.
     fn charge_stalls(&mut self, step: &mut Step<'_>, offers_wait: bool) {
         let Some(stall) = self.flow.take_stall(step.now) else { return };
-        let Shelf { cache, audience, .. } = &mut self.shelf;
-        let pins = |peer: Peer| audience[peer].outbox.as_ref().map_or(0, |outbox| outbox.pins());
+        let pins = |peer| self.shelf.pins(peer);
         let most = step.peers.linked().map(pins).max().unwrap_or(0);
         let behind = Vec::from_iter(step.peers.linked().filter(|&peer| pins(peer) > most / 2));
         // If all are equally slow, none keeps another waiting, and the publisher can bear it.
-        if !(offers_wait || self.flow.has_refused()) || behind.len() == step.peers.connected() {
+        let work_waits = offers_wait || self.flow.refused_bytes().is_some();
+        if !work_waits || behind.len() == step.peers.connected() || self.is_patient(step) {
             return;
         }
+        let Shelf { cache, audience, .. } = &mut self.shelf;
         for peer in behind {
             step.peers.book_turn(peer);
             let Listener { outbox, stalls, .. } = &mut audience[peer];

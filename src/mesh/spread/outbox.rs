@@ -8,7 +8,7 @@ use alloc::collections::VecDeque;
 use core::time::Duration;
 
 use super::cache::{Cache, Seq};
-use super::ends::Ends;
+use super::ends::{End, Ends};
 use super::leases::Lessees;
 use super::marks::{Mark, Marks};
 use super::replay::Replays;
@@ -46,6 +46,8 @@ pub(super) struct Outbox {
     is_pinning: bool,
     /// Since when we have been holding events for the peer with no sign of progress.
     waiting_since: Instant,
+    /// The same, but credit that settles nothing is no progress.
+    stuck_since: Instant,
 }
 
 /// What only an upgraded link has.
@@ -73,6 +75,7 @@ impl Outbox {
             next_owed_at: Instant::ZERO,
             is_pinning,
             waiting_since: Instant::ZERO,
+            stuck_since: Instant::ZERO,
         }
     }
 
@@ -143,12 +146,15 @@ impl Outbox {
     pub(super) fn start_holding(&mut self, now: Instant, window: &mut Window) {
         if self.held() == 0 {
             self.waiting_since = now;
+            if self.is_pinning {
+                self.stuck_since = now;
+            }
             window.reset();
         }
     }
 
     pub(super) fn note_progress(&mut self, now: Instant) {
-        self.waiting_since = now;
+        (self.waiting_since, self.stuck_since) = (now, now);
     }
 
     /// Whether another offer may go out.
@@ -170,14 +176,17 @@ impl Outbox {
         &mut self,
         cache: &mut Cache,
         now: Instant,
+        config: &Config,
         unsettled: u64,
         may_pin: bool,
     ) {
         while self.offered.len() as u64 > unsettled {
             self.pop_offered(cache);
+            self.stuck_since = now;
         }
-        self.set_pinning(cache, may_pin);
         self.waiting_since = now;
+        let has_time = self.patience_ends(config).is_none_or(|end| now < end);
+        self.set_pinning(cache, may_pin && (self.is_pinning || has_time));
     }
 
     pub(super) fn note_offered(
@@ -195,7 +204,10 @@ impl Outbox {
             self.pop_offered(cache);
         }
         self.start_holding(now, window);
-        if !self.mark(cache, seq, Mark::TOLD | Mark::AWAITED, Mark::UNSENT).contains(Mark::AWAITED)
+        cache.note_offered(now, seq);
+        if !self
+            .mark(cache, seq, Mark::TOLD | Mark::AWAITED | Mark::PROMISED, Mark::UNSENT)
+            .contains(Mark::AWAITED)
         {
             self.offered.push_back((seq, now));
         }
@@ -213,25 +225,25 @@ impl Outbox {
         if self.marks(seq).contains(Mark::AWAITED) {
             while self.pop_offered(cache).is_some_and(|popped| popped != seq) {}
             self.drop_answered(cache);
-            self.waiting_since = now;
+            self.note_progress(now);
             window.reset();
         }
         if may_pin && !self.is_pinning {
             self.set_pinning(cache, true);
-            self.waiting_since = now;
+            self.note_progress(now);
         }
     }
 
     pub(super) fn note_has(&mut self, cache: &mut Cache, now: Instant, seq: Seq) {
         let before = self.mark(cache, seq, Mark::HAS, Mark::AWAITED | Mark::UNSENT);
         if before.contains(Mark::AWAITED) && self.drop_answered(cache) {
-            self.waiting_since = now;
+            self.note_progress(now);
         }
     }
 
-    /// A new subscription is offered the cache, whatever the peer heard under its other ones.
+    /// A new subscription is offered the cache, whatever the peer has had: it may have dropped that.
     pub(super) fn start_replay(&mut self, cache: &Cache, subscription: &str) {
-        self.marks.forget_told();
+        self.marks.forget_informed();
         self.replays.start(subscription, cache);
     }
 
@@ -243,20 +255,29 @@ impl Outbox {
             return;
         }
         let has_replayed = |name: &str| self.unsent.is_empty() && !self.replays.contains(name);
-        for (name, _) in extras.ends.take_due(has_replayed) {
-            link.end_replay(out, &name, false);
+        for (name, end) in extras.ends.take_due(has_replayed) {
+            link.end_replay(out, &name, end == End::Refused);
         }
     }
 
+    /// Whether the peer owes us no word about what it has been offered.
+    pub(super) fn is_up_to_date(&self, window: &Window) -> bool {
+        self.held() == 0 || self.backlog() == 0 && window.excuses_silence(self.offered.len())
+    }
+
+    /// With `is_patient` the pins last until `publish_patience` is up.
     pub(super) fn expire_pins(
         &mut self,
         cache: &mut Cache,
         now: Instant,
         config: &Config,
         window: &Window,
+        is_patient: bool,
     ) {
         if self.pin_deadline(config).is_some_and(|deadline| deadline <= now) {
-            if self.backlog() == 0 && window.excuses_silence(self.offered.len()) {
+            if is_patient && self.patience_ends(config).is_some_and(|end| now < end) {
+                self.waiting_since = now;
+            } else if self.is_up_to_date(window) {
                 while self.pop_offered(cache).is_some() {}
             } else {
                 self.stop_pinning(cache);
@@ -300,7 +321,12 @@ impl Outbox {
     }
 
     fn pin_deadline(&self, config: &Config) -> Option<Instant> {
-        (self.pins() > 0).then(|| self.waiting_since + config.pin_timeout)
+        let timeout = (self.pins() > 0).then(|| self.waiting_since + config.pin_timeout)?;
+        earliest([Some(timeout), self.patience_ends(config)])
+    }
+
+    fn patience_ends(&self, config: &Config) -> Option<Instant> {
+        (!config.publish_patience.is_zero()).then(|| self.stuck_since + config.publish_patience)
     }
 
     fn held(&self) -> usize {

@@ -7,25 +7,28 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use negentropy::{Id, Negentropy, NegentropyStorageVector};
 use nostr::event::EventId;
+use nostr::types::Timestamp;
 
 use super::cache::{Cache, Seq};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::mesh::action::Offence;
+use crate::sync::{Set, SyncError};
 use crate::time::Instant;
 use crate::wire::WireError;
 
 /// Negentropy messages are cut to this size, which fits any link's records.
-pub(super) const NEGENTROPY_FRAME_BYTES: u64 = 60_000;
+pub(super) const NEGENTROPY_FRAME_BYTES: usize = 60_000;
 /// Up to this many matches, offering them all takes no more bytes than reconciling.
 const WORTHWHILE: usize = 32;
 const MAX_ROUNDS: u8 = 64;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Reconciler {
-    items: NegentropyStorageVector,
+    /// The matches are collected in the first, and then moved to the second.
+    collected: Vec<(Timestamp, EventId)>,
+    items: Set,
     matches: Vec<Seq>,
     missing: BTreeSet<Seq>,
     rounds: u8,
@@ -57,8 +60,7 @@ impl Reconciler {
     }
 
     pub(super) fn add(&mut self, seq: Seq, event: &VerifiedEvent) {
-        let id = Id::from_byte_array(event.id().to_bytes());
-        self.items.insert(event.created_at().as_secs(), id).expect("sealed only after the scan");
+        self.collected.push((event.created_at(), event.id()));
         self.matches.push(seq);
     }
 
@@ -66,10 +68,11 @@ impl Reconciler {
     pub(super) fn next(&mut self, now: Instant, until: Instant) -> Next {
         loop {
             match &mut self.state {
-                State::Collecting => match self.first_message() {
-                    Some(message) => self.state = State::ToSend(message),
-                    None => self.give_up(),
-                },
+                State::Collecting if self.matches.len() <= WORTHWHILE => self.give_up(),
+                State::Collecting => {
+                    self.items = core::mem::take(&mut self.collected).into_iter().collect();
+                    self.state = State::ToSend(self.items.open());
+                }
                 State::ToSend(message) => {
                     let message = core::mem::take(message);
                     self.state = State::Waiting { until };
@@ -94,38 +97,15 @@ impl Reconciler {
             self.give_up();
             return Ok(());
         }
-        match self.compare(cache, reply) {
-            Ok(Some(message)) => self.state = State::ToSend(message),
-            Ok(None) => self.start_offering(),
-            Err(error) => {
-                self.give_up();
-                return Err(bad_negentropy(error));
-            }
+        let round = self.items.compare(reply, NEGENTROPY_FRAME_BYTES).map_err(bad_negentropy);
+        let round = round.inspect_err(|_| self.give_up())?;
+        // What only the peer has is its to offer, in the reconciliation that runs the other way.
+        self.missing.extend(round.only_ours.iter().filter_map(|id| cache.find(id)));
+        match round.next {
+            Some(message) => self.state = State::ToSend(message),
+            None => self.start_offering(),
         }
         Ok(())
-    }
-
-    fn first_message(&mut self) -> Option<Vec<u8>> {
-        if self.matches.len() <= WORTHWHILE {
-            return None;
-        }
-        self.items.seal().ok()?;
-        Negentropy::borrowed(&self.items, NEGENTROPY_FRAME_BYTES).ok()?.initiate().ok()
-    }
-
-    fn compare(
-        &mut self,
-        cache: &Cache,
-        reply: &[u8],
-    ) -> Result<Option<Vec<u8>>, negentropy::Error> {
-        let mut negentropy = Negentropy::borrowed(&self.items, NEGENTROPY_FRAME_BYTES)?;
-        negentropy.set_initiator();
-        // What only the peer has is its to offer, in the reconciliation that runs the other way.
-        let (mut only_ours, mut only_theirs) = (Vec::new(), Vec::new());
-        let next = negentropy.reconcile_with_ids(reply, &mut only_ours, &mut only_theirs)?;
-        let ids = only_ours.into_iter().map(|id| EventId::from_byte_array(id.to_bytes()));
-        self.missing.extend(ids.filter_map(|id| cache.find(&id)));
-        Ok(next)
     }
 
     fn give_up(&mut self) {
@@ -139,6 +119,6 @@ impl Reconciler {
     }
 }
 
-pub(super) fn bad_negentropy(error: negentropy::Error) -> Offence {
+pub(super) fn bad_negentropy(error: SyncError) -> Offence {
     WireError::Syntax(Excerpt::new(format_args!("negentropy: {error}"))).into()
 }

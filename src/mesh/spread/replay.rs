@@ -4,20 +4,19 @@
 //! and drop a subscription that is sent more than they can take.
 
 use alloc::boxed::Box;
-use alloc::collections::{BinaryHeap, VecDeque};
+use alloc::collections::VecDeque;
 use alloc::string::String;
-use alloc::vec::Vec;
-use core::cmp::Reverse;
-use core::ops::Range;
 
-use nostr::event::EventId;
+use core::ops::Range;
+use core::time::Duration;
+
 use nostr::types::Timestamp;
 
 use super::cache::{Cache, Entry, Seq};
 use super::reconcile::{Next, Reconciler};
 use super::scan::Scans;
 use crate::bounded::Budget;
-use crate::filter::{CompiledFilter, Probe, SubscriptionStore};
+use crate::filter::{CompiledFilter, Match, Probe, Selector, SubscriptionStore};
 use crate::id::PeerId;
 use crate::mesh::action::Offence;
 use crate::mesh::link::{Link, SyncQuery};
@@ -33,6 +32,8 @@ pub(super) struct Replays {
     queue: VecDeque<Replay>,
     budget: Budget,
     not_before: Instant,
+    /// Up to when the peer is paying off repeats that it drew with its last replay.
+    in_debt_until: Instant,
     /// The number of the latest reconciliation.
     session: u64,
 }
@@ -48,8 +49,7 @@ struct Replay {
 enum Method {
     /// Chosen when its turn comes.
     Undecided,
-    /// Holds, for each filter, its newest matches so far, with the first to go on top.
-    Offer(Vec<BinaryHeap<(Reverse<Timestamp>, EventId, Seq)>>),
+    Offer(Selector<Seq>),
     Reconcile(Box<Reconciler>),
 }
 
@@ -85,11 +85,15 @@ impl Replays {
 
     /// When there is next something to do.
     pub(super) fn due(&self) -> Option<Instant> {
-        (!self.queue.is_empty()).then_some(self.not_before)
+        (!self.queue.is_empty()).then_some(self.not_before.max(self.in_debt_until))
     }
 
     pub(super) fn wait_until(&mut self, not_before: Instant) {
         self.not_before = not_before;
+    }
+
+    pub(super) fn add_debt(&mut self, now: Instant, time: Duration) {
+        self.in_debt_until = self.in_debt_until.max(now) + time;
     }
 
     /// Later events reach the subscription as they come.
@@ -125,8 +129,10 @@ impl Replays {
 
     /// Looks at one more event.
     pub(super) fn advance(&mut self, out: &mut Out<'_>, context: &Context<'_>) -> Progress {
-        let replay = self.queue.front_mut().filter(|_| out.now >= self.not_before);
-        let Some(replay) = replay else { return Progress::Paused };
+        let is_due = self.due().is_some_and(|due| due <= out.now);
+        let Some(replay) = self.queue.front_mut().filter(|_| is_due) else {
+            return Progress::Paused;
+        };
         if let Err(later) = context.scans.price().pay(&mut self.budget, out.now, 1) {
             self.not_before = later;
             return Progress::Paused;
@@ -146,15 +152,18 @@ impl Replays {
                 self.session += 1;
                 replay.method = Method::Reconcile(Box::default());
             }
-            (Method::Undecided, _) => replay.method = Method::Offer(Vec::new()),
+            (Method::Undecided, _) => replay.method = Method::Offer(Selector::default()),
             (method, Some((seq, entry))) => {
                 replay.unscanned.start = seq + 1;
-                if entry.is_offerable(context.unix) && method.consider(filters, seq, entry) {
+                if entry.is_offerable(context.unix)
+                    && context.cache.is_fresh(out.now, entry)
+                    && method.consider(filters, seq, entry)
+                {
                     return Progress::Offer(seq);
                 }
             }
-            (Method::Offer(newest), None) => match newest.iter_mut().find_map(BinaryHeap::pop) {
-                Some((.., seq)) => return Progress::Offer(seq),
+            (Method::Offer(newest), None) => match newest.pop() {
+                Some(seq) => return Progress::Offer(seq),
                 None => self.finish(),
             },
             (Method::Reconcile(reconciler), None) => {
@@ -193,30 +202,17 @@ impl Method {
         Entry { event, .. }: &Entry,
     ) -> bool {
         let probe = Probe::new(event);
-        let heaps = match self {
-            Self::Offer(heaps) => heaps,
+        let limits = filters.iter().filter_map(|filter| filter.limit);
+        match self {
+            Self::Offer(_) if limits.fold(0, usize::saturating_add) > MAX_TRACKED => {
+                filters.iter().any(|filter| filter.limit != Some(0) && probe.matches(filter))
+            }
+            Self::Offer(newest) => newest.offer(filters, &probe, seq) == Match::Unlimited,
             Self::Reconcile(reconciler) if probe.matches_any(filters) => {
                 reconciler.add(seq, event);
-                return false;
+                false
             }
-            _ => return false,
-        };
-        let limits = filters.iter().filter_map(|filter| filter.limit);
-        let is_tracked = limits.fold(0, usize::saturating_add) <= MAX_TRACKED;
-        heaps.resize_with(filters.len(), BinaryHeap::new);
-        let mut offer_now = false;
-        for (filter, newest) in filters.iter().zip(heaps) {
-            match filter.limit {
-                _ if !probe.matches(filter) => {}
-                Some(limit) if is_tracked || limit == 0 => {
-                    newest.push((Reverse(event.created_at()), event.id(), seq));
-                    if newest.len() > limit {
-                        newest.pop();
-                    }
-                }
-                _ => offer_now = true,
-            }
+            Self::Reconcile(_) | Self::Undecided => false,
         }
-        offer_now
     }
 }

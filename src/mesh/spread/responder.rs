@@ -5,7 +5,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use negentropy::{Id, Negentropy, NegentropyStorageVector};
+use nostr::event::EventId;
+use nostr::types::Timestamp;
 
 use super::cache::{Cache, Seq};
 use super::reconcile::NEGENTROPY_FRAME_BYTES;
@@ -15,6 +16,7 @@ use crate::event::VerifiedEvent;
 use crate::mesh::action::Offence;
 use crate::mesh::config::Config;
 use crate::mesh::link::SyncQuery;
+use crate::sync::{Set, SyncError};
 use crate::time::Instant;
 use crate::wire::WireError;
 
@@ -35,9 +37,9 @@ struct Job {
     /// With more items than this, describing them costs more than being offered all of the peer's.
     max_items: u64,
     unscanned: Range<Seq>,
-    items: NegentropyStorageVector,
-    count: usize,
-    is_sealed: bool,
+    collected: Vec<(Timestamp, EventId)>,
+    /// What was collected, once the scan is through.
+    items: Option<Set>,
     state: State,
 }
 
@@ -49,7 +51,7 @@ enum State {
 
 impl Responder {
     pub(super) fn is_active(&self) -> bool {
-        self.job.as_ref().is_some_and(|job| job.count > 0)
+        self.job.as_ref().is_some_and(|job| job.count() > 0)
     }
 
     pub(super) fn on_query(
@@ -59,10 +61,10 @@ impl Responder {
     ) -> Result<(), Offence> {
         let SyncQuery { session, events, subscription, payload } = *query;
         // It is held until its turn comes.
-        if payload.len() as u64 > NEGENTROPY_FRAME_BYTES {
+        if payload.len() > NEGENTROPY_FRAME_BYTES {
             return Err(WireError::TooLarge {
                 bytes: payload.len() as u64,
-                limit: NEGENTROPY_FRAME_BYTES,
+                limit: NEGENTROPY_FRAME_BYTES as u64,
             }
             .into());
         }
@@ -78,9 +80,8 @@ impl Responder {
                     subscription: subscription.into(),
                     max_items: events.saturating_mul(2),
                     unscanned: cached,
-                    items: NegentropyStorageVector::new(),
-                    count: 0,
-                    is_sealed: false,
+                    collected: Vec::new(),
+                    items: None,
                     state,
                 }));
             }
@@ -113,25 +114,28 @@ impl Responder {
         matches: impl FnMut(&str, &VerifiedEvent) -> bool,
         config: &Config,
         scans: Scans,
-    ) -> Result<Option<(u64, Vec<u8>)>, negentropy::Error> {
+    ) -> Result<Option<(u64, Vec<u8>)>, SyncError> {
         self.expire(now);
         let Some(job) = self.job.as_mut().filter(|job| matches!(job.state, State::Asked(_))) else {
             return Ok(None);
         };
         let unscanned = (job.unscanned.end - job.unscanned.start).min(SLICE_EVENTS as u64) as usize;
-        let cost = if job.is_sealed { 1 + job.count / ITEMS_PER_SCAN } else { unscanned };
+        let cost = if job.items.is_some() { 1 + job.count() / ITEMS_PER_SCAN } else { unscanned };
         if let Err(later) = scans.price().pay(&mut self.budget, now, cost) {
             self.not_before = later;
             return Ok(None);
         }
-        let may_scan = scans.has_room_for_snapshot() || job.count > 0;
-        if may_scan && !job.scan(cache, matches)? {
+        let may_scan = scans.has_room_for_snapshot() || job.count() > 0;
+        if may_scan && !job.scan(cache, matches) {
             return Ok(None);
         }
         let forget_at = now + config.max_request_timeout;
-        let reply = match core::mem::replace(&mut job.state, State::Answered { forget_at }) {
-            State::Asked(query) if (1..=job.max_items).contains(&(job.count as u64)) => {
-                Negentropy::borrowed(&job.items, NEGENTROPY_FRAME_BYTES)?.reconcile(&query)?
+        let asked = core::mem::replace(&mut job.state, State::Answered { forget_at });
+        let reply = match (asked, &job.items) {
+            (State::Asked(query), Some(items))
+                if (1..=job.max_items).contains(&(items.len() as u64)) =>
+            {
+                items.answer(&query, NEGENTROPY_FRAME_BYTES)?
             }
             _ => {
                 self.job = None;
@@ -143,28 +147,29 @@ impl Responder {
 }
 
 impl Job {
+    fn count(&self) -> usize {
+        self.items.as_ref().map_or(self.collected.len(), Set::len)
+    }
+
     /// Returns whether the scan is complete.
     fn scan(
         &mut self,
         cache: &Cache,
         mut matches: impl FnMut(&str, &VerifiedEvent) -> bool,
-    ) -> Result<bool, negentropy::Error> {
-        if self.is_sealed {
-            return Ok(true);
+    ) -> bool {
+        if self.items.is_some() {
+            return true;
         }
         let mut entries = cache.range(self.unscanned.clone());
         for (seq, entry) in entries.by_ref().take(SLICE_EVENTS) {
             self.unscanned.start = seq + 1;
             if matches(&self.subscription, &entry.event) {
-                let id = Id::from_byte_array(entry.event.id().to_bytes());
-                self.items.insert(entry.event.created_at().as_secs(), id)?;
-                self.count += 1;
+                self.collected.push((entry.event.created_at(), entry.event.id()));
             }
         }
         if entries.next().is_none() {
-            self.items.seal()?;
-            self.is_sealed = true;
+            self.items = Some(core::mem::take(&mut self.collected).into_iter().collect());
         }
-        Ok(self.is_sealed)
+        self.items.is_some()
     }
 }

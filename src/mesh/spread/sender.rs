@@ -1,5 +1,7 @@
 //! Writing offers and frames to one link, as fast as it takes them.
 
+use core::time::Duration;
+
 use nostr::message::SubscriptionId;
 use nostr::types::Timestamp;
 use smallvec::SmallVec;
@@ -82,19 +84,30 @@ impl Sender<'_, '_> {
         if outbox.marks(seq).contains(Mark::OWED) {
             return;
         }
-        if is_repeat {
-            let bytes = self.cache.get(seq).map_or(0, |entry| entry.event.size());
-            if self.link.is_congested()
-                || !outbox.repeat_budget.try_spend(now, self.out.config.repeat_budget, bytes)
-            {
-                return;
-            }
+        if is_repeat && !self.pay_for_repeat(seq) {
+            return;
         }
         if is_free {
             self.send_frame(seq);
         } else {
             self.enqueue(seq, Mark::OWED);
         }
+    }
+
+    /// A repeat that we have invited with a new offer is always served. If the budget does not cover
+    /// it, the peer's replays wait until it would have.
+    fn pay_for_repeat(&mut self, seq: Seq) -> bool {
+        let (now, rate) = (self.out.now, self.out.config.repeat_budget);
+        let bytes = self.cache.get(seq).map_or(0, |entry| entry.event.size());
+        let is_promised = self.outbox.marks(seq).contains(Mark::PROMISED);
+        let may_pay = is_promised || !self.link.is_congested();
+        let is_paid = may_pay && self.outbox.repeat_budget.try_spend(now, rate, bytes);
+        if is_promised && !is_paid {
+            self.outbox
+                .replays
+                .add_debt(now, Duration::from_secs(bytes as u64) / rate.per_second.max(1));
+        }
+        is_paid || is_promised
     }
 
     /// Sends one slice of what is waiting: frames, then new offers, then replays.
@@ -159,7 +172,9 @@ impl Sender<'_, '_> {
         if self.outbox.marks(seq).intersects(Mark::HAS | Mark::TOLD) {
             return true;
         }
-        let Some(entry) = self.cache.get(seq).cloned() else { return false };
+        let Some(mut entry) = self.cache.get(seq).cloned() else { return false };
+        // Only an event for this peer alone is queued with no hops left.
+        entry.hops = entry.hops.max(1);
         let matches = self.subscriptions.peer_matches(self.peer, &entry.event);
         let names: SmallVec<[&str; 4]> = matches.map(SubscriptionId::as_str).collect();
         if !names.is_empty() && entry.is_offerable(self.unix) {
@@ -204,11 +219,17 @@ impl Sender<'_, '_> {
     /// Serves an event if the peer could have been offered it. Returns false if it has left the cache.
     fn send_frame(&mut self, seq: Seq) -> bool {
         let Some(Entry { event, .. }) = self.cache.get(seq) else { return false };
-        let name = self.subscriptions.oldest_match(self.peer, event);
+        // The peer's WANT may have crossed its own CLOSE, or have been queued behind it.
+        let is_promised =
+            || self.link.answers_after_close() && self.outbox.marks(seq).contains(Mark::PROMISED);
+        let name = self
+            .subscriptions
+            .oldest_match(self.peer, event)
+            .or_else(|| is_promised().then_some(""));
         match name.filter(|_| !event.is_expired(self.unix)) {
             Some(name) if self.link.fits(self.out.config, name, event.size()) => {
                 self.link.answer(self.out, name, event);
-                self.mark(seq, Mark::SERVED | Mark::TOLD, Mark::empty());
+                self.mark(seq, Mark::SERVED | Mark::TOLD, Mark::PROMISED);
             }
             Some(_) => {
                 self.link.dont_have(event.id());

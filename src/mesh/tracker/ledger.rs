@@ -5,7 +5,7 @@
 
 use nostr::event::EventId;
 
-use super::terms::{Claim, Limits};
+use super::terms::{Limits, Terms};
 use crate::bounded::QueueMap;
 
 use crate::seed::Salt;
@@ -25,8 +25,7 @@ pub(super) struct Ledger {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Request {
-    pub(super) claim: Claim,
-    pub(super) hops: u8,
+    pub(super) terms: Terms,
     pub(super) asked_at: Instant,
     /// Each WANT may draw one answer.
     pub(super) unanswered: u8,
@@ -80,8 +79,8 @@ impl Ledger {
     }
 
     /// Books a WANT, which also ends any excuse for an earlier one.
-    pub(super) fn ask(&mut self, now: Instant, id: EventId, claim: Claim, hops: u8) {
-        let request = Request { claim, hops, asked_at: now, unanswered: 1, debt: Debt::Owed };
+    pub(super) fn ask(&mut self, now: Instant, id: EventId, terms: Terms, debt: Debt) {
+        let request = Request { terms, asked_at: now, unanswered: 1, debt };
         if let Some(earlier) = self.requests.push(id, request) {
             self.disrupted -= usize::from(earlier.debt == Debt::Disrupted);
             let unanswered = earlier.unanswered.saturating_add(1);

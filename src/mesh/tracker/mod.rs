@@ -24,7 +24,7 @@ use self::intake::Intake;
 use self::ledger::{Debt, Ledger, Request};
 use self::route::{Fetch, Offer, State};
 use self::standing::{LATELY, Rank, Standing};
-pub(crate) use self::terms::{Claim, Host, News};
+pub(crate) use self::terms::{Claim, Host, News, Terms};
 use self::terms::{Limits, Pace};
 use super::action::GapCause;
 use super::config::Config;
@@ -79,10 +79,7 @@ pub(crate) enum Reply {
     Unasked,
     /// The answer to a WANT that we repeated, after one that came already.
     Repeat,
-    Answer {
-        claim: Claim,
-        hops: u8,
-    },
+    Answer(Terms),
 }
 
 /// What was hanging on a fetch when its event turned up.
@@ -237,15 +234,15 @@ impl Tracker {
         host: &mut impl Host,
         peer: Peer,
         id: EventId,
-        (claim, hops): (Claim, u8),
+        terms: Terms,
         lessor: Option<Peer>,
     ) {
         let (now, limits) = (host.now(), &self.limits);
         let awaited_push = lessor.map(|lessor| (lessor, now + limits.lease_patience));
         let fetch = self.fetches.get_or_push(id, || Fetch::new(awaited_push));
-        let offer = Offer { peer, claim, hops, state: State::Unasked { since: now } };
+        let offer = Offer { peer, terms, state: State::Unasked };
         match fetch.offer_mut(peer) {
-            Some(known) if known.state != State::Spent => return known.hops = known.hops.max(hops),
+            Some(known) if known.state != State::Spent => return known.terms.repeat(terms),
             Some(spent) => *spent = offer,
             None => fetch.offers.push(offer),
         }
@@ -270,10 +267,7 @@ impl Tracker {
         id: &EventId,
     ) -> impl Iterator<Item = (Peer, Instant)> + Clone {
         let offers = self.fetches.get(id).map_or(&[][..], |fetch| &fetch.offers);
-        offers.iter().filter_map(|offer| match offer.state {
-            State::Unasked { since } => Some((offer.peer, since)),
-            _ => None,
-        })
+        offers.iter().filter(|offer| offer.state.is_unasked()).map(|o| (o.peer, o.terms.made_at))
     }
 
     /// Keeps a peer's WANT if we are fetching the event, and returns whether we are. The peer's oldest
@@ -298,9 +292,9 @@ impl Tracker {
         let Some(fetch) = self.remove_fetch(host, id, &[Debt::Disrupted]) else {
             return Settled::default();
         };
-        let truthful = fetch.offers.iter().filter(|offer| offer.claim == truth);
+        let truthful = fetch.offers.iter().filter(|offer| offer.terms.claim == truth);
         Settled {
-            onward_hops: truthful.map(|offer| offer.hops - 1).max().unwrap_or(0),
+            onward_hops: truthful.map(|offer| offer.terms.hops - 1).max().unwrap_or(0),
             providers: fetch.offers.iter().map(|offer| offer.peer).collect(),
             askers: fetch.askers,
         }
@@ -356,6 +350,15 @@ impl Tracker {
     /// Asks the best provider of an event, unless a request that is worth waiting for is out.
     pub(crate) fn advance(&mut self, host: &mut impl Host, id: EventId) {
         let Some(fetch) = self.fetches.get_mut(&id) else { return };
+        // Whatever was offered for a cancelled subscription goes here, at the moment it would be asked.
+        let is_moot =
+            |offer: &&Offer| !offer.state.is_in_flight() && !host.still_wants(id, &offer.terms);
+        let moot = Vec::from_iter(fetch.offers.iter().filter(is_moot).map(|offer| offer.peer));
+        if !moot.is_empty() {
+            moot.iter().for_each(|&peer| fetch.remove_offer(peer));
+            moot.iter().for_each(|&peer| self.disown(host, peer, &id));
+            return self.advance(host, id);
+        }
         if fetch.is_abandoned() {
             self.remove_fetch(host, id, &[]);
             return;
@@ -373,7 +376,7 @@ impl Tracker {
                 &mut *self.providers[offer.peer];
             let rank = standing.rank(now);
             let (asks, ready_at) = match offer.state {
-                State::Unasked { since } => (0, since + first_wait(rank, cheats_about, limits)),
+                State::Unasked => (0, offer.terms.made_at + first_wait(rank, cheats_about, limits)),
                 State::Resting { asks, until } => (asks, until),
                 State::InFlight { .. } | State::Spent => continue,
             };
@@ -403,16 +406,19 @@ impl Tracker {
         }
     }
 
-    fn ask(&mut self, host: &mut impl Host, id: EventId, Offer { peer, claim, hops, .. }: Offer) {
+    fn ask(&mut self, host: &mut impl Host, id: EventId, Offer { peer, terms, .. }: Offer) {
         self.disown(host, peer, &id);
+        // A peer need not keep an event for as long as we choose to make it wait.
+        let was_held_up = !matches!(self.pace, Pace::Full { since } if since <= terms.made_at);
+        let is_late = was_held_up && host.now() > terms.made_at + self.limits.pin_timeout;
         let Provider { ledger, intake, .. } = &mut *self.providers[peer];
         let intake = intake.as_mut().expect("only a connected peer is chosen");
         // An earlier fetch of the same event may have left a request in flight.
         if ledger.contains(&id) {
             intake.abandon(&id);
         }
-        intake.start(host.now(), id, claim.bytes);
-        ledger.ask(host.now(), id, claim, hops);
+        intake.start(host.now(), id, terms.claim.bytes);
+        ledger.ask(host.now(), id, terms, if is_late { Debt::Waived } else { Debt::Owed });
         host.tell(peer, News::Ask(id));
     }
 }
@@ -439,9 +445,9 @@ impl Tracker {
         match self.providers[peer].ledger.answer(id) {
             None => Reply::Unasked,
             Some(Request { debt: Debt::Paid, .. }) => Reply::Repeat,
-            Some(Request { claim, hops, asked_at, unanswered, .. }) => {
+            Some(Request { terms, asked_at, unanswered, .. }) => {
                 self.intake(peer).answered(now, id, (unanswered == 1).then_some(asked_at), &limits);
-                Reply::Answer { claim, hops }
+                Reply::Answer(terms)
             }
         }
     }
@@ -497,7 +503,9 @@ impl Tracker {
     pub(crate) fn dont_have(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
         let Provider { ledger, standing, .. } = &mut *self.providers[peer];
         if let Some(request) = ledger.answer(&id).filter(|request| request.debt != Debt::Paid) {
-            standing.note_timeout(host.now());
+            if !host.has_cancelled(peer, id, &request.terms) {
+                standing.note_timeout(host.now());
+            }
             self.close_request(host, peer, id, request);
         }
     }
@@ -533,8 +541,10 @@ impl Tracker {
             && is_due(intake.offer_expiry(&limits, self.pace))
             && let Some((&id, _)) = intake.unasked.oldest()
         {
+            let terms =
+                self.offer_mut(peer, &id).expect("its fetch lists every unasked offer").terms;
+            expired += usize::from(host.still_wants(id, &terms));
             self.withdraw(host, peer, id);
-            expired += 1;
         }
         if expired > 0 {
             host.tell(peer, News::Dropped(expired, GapCause::OfferExpired));
@@ -573,7 +583,7 @@ impl Tracker {
     fn close_request(&mut self, host: &mut impl Host, peer: Peer, id: EventId, request: Request) {
         host.book_turn(peer);
         self.providers[peer].intake.iter_mut().for_each(|intake| intake.abandon(&id));
-        if request.debt == Debt::Owed {
+        if request.debt == Debt::Owed && !host.has_cancelled(peer, id, &request.terms) {
             host.tell(peer, News::Unserved(id));
         }
         // A renewed offer is back in the peer's quota, and expires from there.

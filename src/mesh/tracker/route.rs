@@ -10,7 +10,7 @@ use core::time::Duration;
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
-use super::terms::Claim;
+use super::terms::{Claim, Terms};
 use crate::mesh::slot::Peer;
 use crate::time::Instant;
 
@@ -44,17 +44,14 @@ struct Route {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Offer {
     pub(super) peer: Peer,
-    pub(super) claim: Claim,
-    pub(super) hops: u8,
+    pub(super) terms: Terms,
     pub(super) state: State,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     /// It waits in its sender's quota.
-    Unasked {
-        since: Instant,
-    },
+    Unasked,
     InFlight {
         asks: u8,
     },
@@ -69,7 +66,7 @@ pub(super) enum State {
 
 impl State {
     pub(super) fn is_unasked(self) -> bool {
-        matches!(self, Self::Unasked { .. })
+        self == Self::Unasked
     }
 
     pub(super) fn is_in_flight(self) -> bool {
@@ -112,7 +109,8 @@ impl Fetch {
     /// Whether the offer can be asked within the present route.
     pub(super) fn joins(&self, offer: &Offer) -> bool {
         self.route.as_ref().is_some_and(|Route { claim, providers, .. }| {
-            *claim == offer.claim && (!providers.is_full() || providers.contains(&Some(offer.peer)))
+            *claim == offer.terms.claim
+                && (!providers.is_full() || providers.contains(&Some(offer.peer)))
         })
     }
 
@@ -127,7 +125,9 @@ impl Fetch {
         let (joins, number) = (self.joins(&offer), self.routes_opened().saturating_add(1));
         let route = match &mut self.route {
             Some(route) if joins => route,
-            other => other.insert(Route { number, claim: offer.claim, providers: ArrayVec::new() }),
+            other => {
+                other.insert(Route { number, claim: offer.terms.claim, providers: ArrayVec::new() })
+            }
         };
         if !route.providers.contains(&Some(offer.peer)) {
             route.providers.push(Some(offer.peer));

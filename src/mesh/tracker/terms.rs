@@ -5,6 +5,7 @@ use core::time::Duration;
 use nostr::event::{EventId, Kind};
 
 use crate::mesh::action::GapCause;
+use crate::mesh::clue::{Basis, Clue};
 use crate::mesh::config::Config;
 use crate::mesh::slot::Peer;
 use crate::time::Instant;
@@ -15,6 +16,10 @@ pub(crate) trait Host {
     /// Something has changed for the peer, which is to get a turn before the input ends.
     fn book_turn(&mut self, peer: Peer);
     fn tell(&mut self, peer: Peer, news: News);
+    /// Whether an offer is still worth asking for.
+    fn still_wants(&self, id: EventId, terms: &Terms) -> bool;
+    /// Whether we may have cancelled what the offer was made for, so that the peer owes nothing.
+    fn has_cancelled(&self, peer: Peer, id: EventId, terms: &Terms) -> bool;
 }
 
 /// What the tracker has decided about one peer.
@@ -43,6 +48,29 @@ impl Claim {
     }
 }
 
+/// One peer's offer of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub(crate) claim: Claim,
+    pub(crate) hops: u8,
+    pub(crate) basis: Basis,
+    pub(crate) made_at: Instant,
+}
+
+impl Terms {
+    pub(crate) fn clue(&self, id: EventId) -> Clue {
+        Clue { id, kind: self.claim.kind, basis: self.basis }
+    }
+
+    /// The peer has made the offer again, perhaps for another subscription.
+    pub(super) fn repeat(&mut self, again: Self) {
+        self.hops = self.hops.max(again.hops);
+        if self.basis != again.basis {
+            self.basis = Basis::Unknown;
+        }
+    }
+}
+
 /// How fast events may be asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pace {
@@ -61,6 +89,7 @@ pub(super) struct Limits {
     pub(super) max_request_timeout: Duration,
     pub(super) route_ttl: Duration,
     pub(super) lease_patience: Duration,
+    pub(super) pin_timeout: Duration,
     pub(super) max_routes_per_event: Option<u32>,
     pub(super) max_wants_in_flight: usize,
     pub(super) max_offers_per_peer: usize,
@@ -76,6 +105,7 @@ impl Limits {
             max_request_timeout: config.max_request_timeout,
             route_ttl: config.route_ttl,
             lease_patience: config.lease_patience,
+            pin_timeout: config.pin_timeout,
             max_routes_per_event: config.max_routes_per_event,
             max_wants_in_flight: config.max_wants_in_flight,
             max_offers_per_peer: config.max_offers_per_peer,

@@ -1,15 +1,15 @@
-//! An index of the events that the mesh has carried lately.
+//! An index of the events that the mesh has carried, or fetched for a query, lately.
 //!
 //! The mesh delivers an event once, so a later query must find it here. Its own cache would have to
 //! be scanned, and knows nothing of deletions or newer versions. The two share their events' bytes.
 
-use alloc::collections::VecDeque;
 use alloc::vec;
 use core::time::Duration;
 
 use nostr::event::EventId;
 use nostr::types::Timestamp;
 
+use crate::bounded::QueueMap;
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
 use crate::mesh;
@@ -21,7 +21,11 @@ use crate::store::{self, EventStore, Insertion, RetentionPolicy};
 #[derive(Clone, Debug)]
 pub(super) struct Mirror {
     events: EventStore,
-    arrivals: VecDeque<(EventId, usize)>,
+    /// Each event's size, and its number in the order of arrival.
+    arrivals: QueueMap<EventId, (usize, u64)>,
+    next_arrival: u64,
+    /// Every arrival from this number on is still here.
+    first_kept: u64,
     bytes: usize,
     max_events: usize,
     max_bytes: usize,
@@ -43,7 +47,9 @@ impl Mirror {
         };
         Ok(Self {
             events: EventStore::new(config, seed)?,
-            arrivals: VecDeque::new(),
+            arrivals: QueueMap::new(seed.salt("arrivals")),
+            next_arrival: 0,
+            first_kept: 0,
             bytes: 0,
             max_events: mesh.max_cached_events,
             max_bytes: mesh.max_cached_bytes,
@@ -54,23 +60,37 @@ impl Mirror {
         &self.events
     }
 
+    pub(super) fn next_arrival(&self) -> u64 {
+        self.next_arrival
+    }
+
+    /// Whether it has had room for every event from that arrival on.
+    pub(super) fn is_whole_from(&self, arrival: u64) -> bool {
+        self.first_kept <= arrival
+    }
+
+    /// An event that is here already counts as arriving again.
     pub(super) fn insert(&mut self, now: Timestamp, event: &VerifiedEvent) {
-        if self.events.insert(now, event.clone()) == Ok(Insertion::Stored) {
-            self.arrivals.push_back((event.id(), event.size()));
-            self.bytes += event.size();
+        if self.events.insert(now, event.clone()) == Ok(Insertion::Stored)
+            || self.arrivals.contains(&event.id())
+        {
+            let earlier = self.arrivals.push(event.id(), (event.size(), self.next_arrival));
+            self.next_arrival += 1;
+            self.bytes += if earlier.is_none() { event.size() } else { 0 };
         }
         while !self.fits()
-            && let Some((oldest, size)) = self.arrivals.pop_front()
+            && let Some((oldest, (size, arrival))) = self.arrivals.pop_oldest()
         {
             self.events.remove(&oldest);
             self.bytes -= size;
+            self.first_kept = arrival + 1;
         }
     }
 
     pub(super) fn check_invariants(&self) {
         self.events.check_invariants();
         assert!(self.fits() && self.events.retained_state().events <= self.arrivals.len());
-        assert_eq!(self.bytes, self.arrivals.iter().map(|(_, size)| size).sum::<usize>());
+        assert_eq!(self.bytes, self.arrivals.iter().map(|(_, (size, _))| size).sum::<usize>());
     }
 
     fn fits(&self) -> bool {

@@ -129,6 +129,7 @@ const SYNC: u8 = 0x88;
 const SYNC_REPLY: u8 = 0x89;
 const END_OF_REPLAY: u8 = 0x8A;
 const IGNORABLE: u8 = 0xF0;
+const COUNT: u8 = 0xF1;
 
 /// Reads and writes [`Message`]s whose events are within a size limit, by default 1 MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,7 +181,7 @@ impl Codec {
             Parsed::EndOfReplay(subscription, refused) => {
                 Message::EndOfReplay { subscription: SubscriptionId::new(subscription), refused }
             }
-            Parsed::Ignorable => Message::Ignorable {
+            Parsed::Count(_) | Parsed::Ignorable => Message::Ignorable {
                 record_type: record[0],
                 body: Bytes::copy_from_slice(&record[1..]),
             },
@@ -240,6 +241,10 @@ impl Codec {
             },
             SYNC_REPLY => Parsed::SyncReply(body.varint()?, body.rest()),
             END_OF_REPLAY => Parsed::EndOfReplay(body.text()?, body.flag()?),
+            COUNT => {
+                let count = body.varint().ok().filter(|_| body.is_empty());
+                return Ok(count.map_or(Parsed::Ignorable, Parsed::Count));
+            }
             IGNORABLE.. => return Ok(Parsed::Ignorable),
             other => {
                 return Err(WireError::UnknownType(Excerpt::new(format_args!("{other:#04x}"))));
@@ -256,11 +261,21 @@ pub(crate) enum Parsed<'a> {
     Event(PackedEvent<'a>),
     Push(u8, PackedEvent<'a>),
     DontHave(&'a [[u8; 32]]),
-    Credit { settled: u64, limit: u64 },
+    Credit {
+        settled: u64,
+        limit: u64,
+    },
     Lease(PublicKey, u32),
-    Sync { session: u64, events: u64, subscription: &'a str, payload: &'a [u8] },
+    Sync {
+        session: u64,
+        events: u64,
+        subscription: &'a str,
+        payload: &'a [u8],
+    },
     SyncReply(u64, &'a [u8]),
     EndOfReplay(&'a str, bool),
+    /// How many announcements its sender has made.
+    Count(u64),
     Ignorable,
 }
 
@@ -365,6 +380,10 @@ pub(crate) fn push(hops: u8, event: &VerifiedEvent) -> Bytes {
 
 pub(crate) fn credit(settled: u64, limit: u64) -> Bytes {
     write(CREDIT, 8, |out| out.varint(settled).varint(limit))
+}
+
+pub(crate) fn count(announced: u64) -> Bytes {
+    write(COUNT, 4, |out| out.varint(announced))
 }
 
 pub(crate) fn lease(author: &PublicKey, seconds: u32) -> Bytes {

@@ -18,6 +18,8 @@ pub struct Account {
     pub links: BTreeMap<LinkId, Link>,
     pub peers: BTreeMap<PeerId, Conduct>,
     own_filters: BTreeMap<RequestId, Vec<Filter>>,
+    /// Those among them that are queries.
+    queries: BTreeSet<RequestId>,
     /// Events that may be cached.
     held: BTreeSet<EventId>,
     /// When each event was last delivered or published, and how many had been by then.
@@ -32,6 +34,8 @@ pub struct Link {
     pub is_upgraded: bool,
     is_congested: bool,
     subscriptions: BTreeMap<SubscriptionId, Vec<Filter>>,
+    /// What we have offered or pushed on it, and not served since.
+    promised: BTreeSet<EventId>,
 }
 
 #[derive(Default)]
@@ -70,6 +74,14 @@ impl Account {
                 Action::Admit { request, peer, json, .. } => {
                     assert_eq!(cause.as_ref().map(|cause| cause.0), Some(*peer));
                     self.replies.admits.push((*request, *peer, json.clone()));
+                }
+                Action::Review { request, peer, event, .. } => {
+                    assert_eq!(cause.as_ref().map(|cause| cause.0), Some(*peer));
+                    self.replies.admits.push((*request, *peer, event.as_json().to_owned().into()));
+                }
+                Action::Answer { request, event, .. } => {
+                    assert!(self.queries.contains(request) && !is_expired(event, step.now));
+                    assert!(matches_any(&self.own_filters[request], event));
                 }
                 Action::Deliver { peer, event, .. } => {
                     assert!(
@@ -137,6 +149,10 @@ impl Account {
                     return conduct.owed.remove(&event.id());
                 }
             }
+            // A count of announcements uses up credit as they would have.
+            Some(Message::Compact(compact::Message::Ignorable { record_type: 0xF1, body })) => {
+                conduct.announcements += if body.len() == 1 { body[0].into() } else { 1 << 16 };
+            }
             Some(Message::Compact(compact::Message::Sync { .. })) => conduct.has_synced = true,
             Some(Message::Compact(compact::Message::DontHave(ids))) => conduct.disowned.extend(ids),
             _ => {}
@@ -168,6 +184,7 @@ impl Account {
                         is_upgraded: false,
                         is_congested: false,
                         subscriptions: standing.into_iter().collect(),
+                        promised: BTreeSet::new(),
                     }
                 });
             }
@@ -199,8 +216,16 @@ impl Account {
             }
             (Input::Subscribe { request, filters }, _) if !is_refused => {
                 self.own_filters.insert(request, filters);
+                self.queries.remove(&request);
             }
-            (Input::Cancel { request }, _) => _ = self.own_filters.remove(&request),
+            (Input::Query { request, filters }, _) if !is_refused => {
+                self.own_filters.insert(request, filters);
+                self.queries.insert(request);
+            }
+            (Input::Cancel { request }, _) => {
+                self.own_filters.remove(&request);
+                self.queries.remove(&request);
+            }
             _ => {}
         }
     }
@@ -212,7 +237,9 @@ impl Account {
     }
 
     fn check_delivery(&mut self, config: &Config, step: &Step<'_, Self>, event: &VerifiedEvent) {
-        assert!(self.is_wanted(config, event) && !is_expired(event, step.now));
+        let subscriptions = self.own_filters.iter().filter(|(id, _)| !self.queries.contains(id));
+        let filters = config.filters.iter().chain(subscriptions.flat_map(|(_, filters)| filters));
+        assert!(matches_any(filters, event) && !is_expired(event, step.now));
         assert!(event.size() <= config.max_event_bytes);
         assert!(config.allowed_kinds.as_ref().is_none_or(|kinds| kinds.contains(&event.kind())));
         if let Some((at, count)) = self.remember(step, event.id()) {
@@ -222,24 +249,30 @@ impl Account {
     }
 
     fn check_sent(&mut self, config: &Config, step: &Step<'_, Self>, id: LinkId, record: &Bytes) {
-        let link = self.links.get(&id).expect("the link is gone");
+        let link = self.links.get_mut(&id).expect("the link is gone");
         let message =
             records::read(config, link.dialect, record).expect("we sent an invalid record");
         assert!(link.is_upgraded || !compact::is_compact(record), "the peer cannot read that");
         self.replies.note(id, record, &message);
-        let check_shareable = |event: &VerifiedEvent| {
+        let mut check_shareable = |event: &VerifiedEvent, is_answer: bool| {
             assert!(self.held.contains(&event.id()) && !is_expired(event, step.now));
-            assert!(matches_any(link.subscriptions.values().flatten(), event), "not subscribed");
+            let is_promised = is_answer && link.promised.remove(&event.id());
+            link.promised.extend((!is_answer).then_some(event.id()));
+            let outlives_close = is_promised && link.is_upgraded && link.dialect == Dialect::Array;
+            assert!(
+                outlives_close || matches_any(link.subscriptions.values().flatten(), event),
+                "not subscribed"
+            );
         };
         match message {
             Message::Offers(offers) => {
                 for offer in offers {
                     let event = universe::find(&offer.event_id).expect("an offer of nothing");
                     assert_eq!(offer, Inventory::of(event, offer.hops.clamp(1, config.max_hops)));
-                    check_shareable(event);
+                    check_shareable(event, false);
                 }
             }
-            Message::Event { event, .. } => check_shareable(&event),
+            Message::Event { event, may_answer } => check_shareable(&event, may_answer),
             Message::Wants(ids) => {
                 let conduct = self.peers.entry(link.peer).or_default();
                 for event_id in ids {

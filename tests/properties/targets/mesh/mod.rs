@@ -26,7 +26,9 @@ impl Model for Account {
         let (mut c, variant) = (Config::default(), u.arbitrary::<u16>()?);
         let is_set = |bit: u8| variant >> bit & 1 == 1;
         let pick = |bit, roomy: usize, tight: usize| if is_set(bit) { tight } else { roomy };
-        c.admission = if is_set(0) { Admission::Delegated } else { Admission::Inline };
+        let waits = if is_set(6) { Admission::Reviewed } else { Admission::Delegated };
+        c.admission = if is_set(0) { waits } else { Admission::Inline };
+        c.publish_patience = Duration::from_secs(pick(9, 0, 5) as u64);
         c.max_routes_per_event = is_set(1).then_some(1);
         c.allowed_kinds = is_set(2).then(|| [Kind::TextNote, Kind::Metadata].into());
         c.filters = vec![if is_set(3) { Filter::new().hashtag("a") } else { Filter::new() }];
@@ -108,7 +110,8 @@ fn an_honest_newcomer_gets_through(rig: &mut Rig<Account>) {
         rig.tick().expect("the offer was never taken up");
     }
     let mut actions = rig.send(say(envelope::Message::Frame(OUTSIDER.clone())));
-    if let Some(&Action::Admit { request, .. }) = actions.first() {
+    if let Some(&(Action::Admit { request, .. } | Action::Review { request, .. })) = actions.first()
+    {
         actions =
             rig.send(Input::Verdict { request, verdict: Verdict::Verified(OUTSIDER.clone()) });
     }
