@@ -200,7 +200,7 @@ fn create(path: &Path) -> Result<(), Cause> {
     fs::remove_file(lock_file(&draft))?;
     fs::rename(&draft, path)?;
     if cfg!(unix) {
-        path.ancestors().skip(1).take(2).try_for_each(|parent| File::open(parent)?.sync_all())?;
+        File::open(path.with_file_name("."))?.sync_all()?;
     }
     Ok(())
 }
