@@ -1,26 +1,38 @@
 //! The embedder's own sources.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
+use super::config::{MESH, STORE};
 use super::step::{Arrival, Message, Step};
-use super::{IgnoreReason, Input};
+use super::{Config, IgnoreReason, Input};
 use crate::event::{UnverifiedEvent, VerificationCache};
+use crate::id::SourceId;
 use crate::router;
 use crate::seed::Seed;
 
 #[derive(Clone, Debug)]
 pub(super) struct External {
     verifier: VerificationCache,
+    /// The sources that the provider runs itself. An answer in their name would leave them with a
+    /// request that nobody cancels.
+    parts: BTreeSet<SourceId>,
 }
 
 impl External {
-    pub(super) fn new(config: &router::Config, seed: Seed) -> Self {
-        Self { verifier: VerificationCache::new(config.verification_cache, seed) }
+    pub(super) fn new(config: &Config, seed: Seed) -> Self {
+        let parts =
+            config.client.relays.iter().map(|relay| relay.id).chain([STORE, MESH]).collect();
+        Self { verifier: VerificationCache::new(config.router.verification_cache, seed), parts }
     }
 
     pub(super) fn on_input(&mut self, step: &mut Step<'_>, input: router::Input) {
         use router::Input as I;
+        let asked = input.attempt().and_then(|attempt| step.router.source_of(attempt));
         match input {
+            _ if asked.is_some_and(|source| self.parts.contains(&source)) => {
+                step.ignore(Input::Source(input), IgnoreReason::NotForDrivers);
+            }
             I::Heard { source, .. } if step.routes().iter().all(|route| route.source != source) => {
                 step.ignore(Input::Source(input), IgnoreReason::NoSuchPart);
             }
@@ -29,7 +41,7 @@ impl External {
                 step.send(Message::Heard { source, event, arrival });
             }
             // Nobody waits for a stale attempt's events, so they are not worth a signature check.
-            I::UnverifiedEvents { attempt, .. } if step.router.source_of(attempt).is_none() => {}
+            I::UnverifiedEvents { .. } if asked.is_none() => {}
             I::UnverifiedEvents { attempt, events } => {
                 let (mut verified, mut invalid) = (Vec::new(), Vec::new());
                 for event in events {

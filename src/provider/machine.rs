@@ -73,7 +73,7 @@ impl Provider {
             application: Application::new(),
             gate: Gate::new(&config, seed.derive("gate")),
             keeper: Keeper::new(&config, seed),
-            external: External::new(&config.router, seed.derive("external")),
+            external: External::new(&config, seed.derive("external")),
             memory: config.store.clone().map(memory).transpose()?,
             peers: config.mesh.clone().map(peers).transpose()?,
             relays: client.map(relays).transpose()?,
