@@ -146,7 +146,7 @@ async fn fetch(driver: &mut Driver, filter: Filter) -> (Vec<EventId>, FetchOutco
     }
 }
 
-/// Syncs everything, and returns what came down.
+/// Syncs all notes, and returns what came down.
 async fn sync(
     driver: &mut Driver,
     local: &[VerifiedEvent],
@@ -154,7 +154,13 @@ async fn sync(
 ) -> (Vec<EventId>, SyncReport) {
     let items = local.iter().map(|event| (event.created_at(), event.id())).collect();
     let (relay, request) = (RELAY, RequestId(0));
-    driver.input(Input::Sync { relay, request, filter: Filter::new(), direction, items });
+    driver.input(Input::Sync {
+        relay,
+        request,
+        filter: Filter::new().kind(1.into()),
+        direction,
+        items,
+    });
     let mut received = vec![];
     loop {
         match driver.next().await {

@@ -56,10 +56,11 @@ async fn fetching_paging_live_events_and_sync_work_against_nostr_relay() {
     // Three to a second, so that every page ends inside one.
     let events = notes((0..45).map(|n| 10 + n / 3));
     publish(&mut writer, &events).await;
-    let second = events[3].created_at();
+    // To a filter with no condition, this relay answers that it has nothing.
+    let (text, second) = (Filter::new().kind(1.into()), events[3].created_at());
     for (filter, expected) in [
-        (Filter::new(), &events[..]),
-        (Filter::new().limit(24), &events[..24]),
+        (text.clone(), &events[..]),
+        (text.clone().limit(24), &events[..24]),
         (Filter::new().since(second).until(second), &events[3..6]),
         (Filter::new().ids(ids(&events[..25])), &events[..25]),
         (Filter::new().kind(7.into()), &[]),
@@ -73,7 +74,7 @@ async fn fetching_paging_live_events_and_sync_work_against_nostr_relay() {
     assert_eq!((received, report.outcome), (ids(&events[..5]), FetchOutcome::Complete));
     assert_eq!((report.is_reconciled, report.sent), (false, 5));
 
-    let filters = vec![Filter::new().kind(1.into())];
+    let filters = vec![text];
     reader.input(Input::Subscribe { relay: RELAY, request: RequestId(0), filters });
     assert_eq!(catch_up(&mut reader).await, []);
     expect_live(&mut reader, &mut writer, 0).await;
