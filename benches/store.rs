@@ -56,14 +56,15 @@ fn ask(store: &EventStore, filters: &[Filter]) {
     assert_eq!(black_box(store.query(NOW, filters, None)).events.len(), 100);
 }
 
-/// Alternates between the two stores, so that a busy machine slows both alike.
+/// Alternates between the two stores, so that a busy machine slows both alike. Rounds are short,
+/// so that most are not interrupted.
 fn print_ratio(name: &str, stores: &[EventStore; 2], queries: &[Vec<[Filter; 1]>; 2]) {
-    let time = |side: usize| {
-        let started = Instant::now();
-        queries[side].iter().for_each(|filters| ask(&stores[side], filters));
-        started.elapsed().as_secs_f64() * 1e6 / queries[side].len() as f64
+    let time = |side: usize, round: usize| {
+        let (some, started) = (&queries[side][round % 50 * 10..][..10], Instant::now());
+        some.iter().for_each(|filters| ask(&stores[side], filters));
+        started.elapsed().as_secs_f64() * 1e6 / some.len() as f64
     };
-    let rounds: Vec<[f64; 2]> = (0..101).map(|_| [time(0), time(1)]).collect();
+    let rounds: Vec<[f64; 2]> = (0..501).map(|n| [time(0, n), time(1, n)]).collect();
     let median = |of: fn(&[f64; 2]) -> f64| {
         let mut values: Vec<f64> = rounds.iter().map(of).collect();
         values.sort_by(f64::total_cmp);

@@ -1,0 +1,4 @@
+//! What the programs of this benchmark share.
+
+pub mod side;
+pub mod workload;
