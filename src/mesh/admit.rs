@@ -165,3 +165,71 @@ impl Admit {
         request
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec::Vec;
+
+    use super::*;
+    use crate::event::RawEvent;
+    use crate::mesh::testing::{Bench, ms, note, salt};
+
+    type Outcome = Result<Option<VerifiedEvent>, WireError>;
+
+    fn check(
+        admit: &mut Admit,
+        admission: Admission,
+        json: &str,
+        prior: Prior<'_>,
+    ) -> (Outcome, Vec<Action>) {
+        let event = RawEvent::parse(json).unwrap().canonicalize().unwrap();
+        let arrival = Arrival { peer: PeerId(1), id: event.id(), hops: 1, was_asked: true };
+        let mut outcome = Ok(None);
+        let actions = Bench::new(Config { admission, ..Config::default() }).step(|step| {
+            outcome = admit.check(
+                &mut step.out,
+                &UnverifiedEvent::verify,
+                arrival,
+                Body::Unverified(event),
+                prior,
+            );
+        });
+        (outcome, actions)
+    }
+
+    #[test]
+    fn a_forgery_never_passes_for_the_event_that_we_hold_and_is_never_reviewed() {
+        let (event, admit) = (note(1, &[]), &mut Admit::new(salt()));
+        let forged =
+            event.as_json().replace(&alloc::format!("{}", event.signature()), &"1".repeat(128));
+        for (admission, prior) in [
+            (Admission::Inline, Prior::Nothing),
+            (Admission::Reviewed, Prior::Nothing),
+            (Admission::Delegated, Prior::Id),
+            (Admission::Delegated, Prior::Copy(&event)),
+        ] {
+            assert_eq!(
+                check(admit, admission, &forged, prior),
+                (Err(EventError::BadSignature.into()), Vec::new())
+            );
+        }
+    }
+
+    #[test]
+    fn a_verdict_counts_once_for_its_own_event_and_only_in_time() {
+        let (event, admit) = (note(1, &[]), &mut Admit::new(salt()));
+        for _ in 0..2 {
+            let (outcome, actions) =
+                check(admit, Admission::Reviewed, event.as_json(), Prior::Nothing);
+            assert!(
+                outcome == Ok(None)
+                    && matches!(&actions[..], [Action::Review { event: e, .. }] if *e == event)
+            );
+        }
+        assert!(admit.take(RequestId(0), &Verdict::Verified(note(2, &[]))).is_none());
+        assert!(admit.take(RequestId(0), &Verdict::Verified(event)).is_some());
+        assert!(admit.take(RequestId(0), &Verdict::Dismissed).is_none());
+        assert!(admit.pop_overdue(ms(9_999)).is_none() && admit.pop_overdue(ms(10_000)).is_some());
+        assert!(admit.take(RequestId(1), &Verdict::Dismissed).is_none());
+    }
+}

@@ -72,3 +72,6 @@ pub use self::snapshot::{Snapshot, SnapshotError};
 pub use self::spread::{Candidate, select_peers};
 pub use self::state::RetainedState;
 pub use self::streams::{StreamAction, Streams};
+
+#[cfg(test)]
+mod testing;

@@ -339,3 +339,6 @@ impl Look {
             && req.filters.iter().any(|filter| self.sketch.may_match(id, filter))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -400,3 +400,6 @@ impl Link {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -647,3 +647,6 @@ impl Spread {
         assert!(self.subscriptions.stats().peers <= outboxes().count());
     }
 }
+
+#[cfg(test)]
+mod tests;

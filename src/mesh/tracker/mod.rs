@@ -630,3 +630,6 @@ impl Tracker {
         verdicts
     }
 }
+
+#[cfg(test)]
+mod model;
