@@ -39,7 +39,7 @@ struct Args {
     #[arg(long, value_name = "FILTER", group = "mode", num_args = 0..=1, default_missing_value = "")]
     goals: Option<String>,
 
-    /// How many nodes [default: 1000, or 501 in a star]
+    /// How many nodes [default: 1000, unless --list says otherwise]
     #[arg(long, value_name = "N")]
     nodes: Option<usize>,
     /// Links per node [default: 8; with --goals, 8, 16 and 32]
@@ -211,6 +211,8 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let Report { scenario, seed, dialect, nodes, hostile_nodes, links, events, .. } = report;
     writeln!(out, "{scenario}, seed {seed}, {dialect} dialect")?;
     writeln!(out, "{nodes} nodes ({hostile_nodes} hostile), {links} links, {events} events\n")?;
+    let Report { reached, subscribers, .. } = report;
+    writeln!(out, "reach     {} ({reached} of {subscribers})", batch::percent(report.reach))?;
     let Report { delivered, expected, events_refused, wire_bytes, .. } = report;
     writeln!(out, "delivery  {} ({delivered} of {expected})", batch::percent(report.delivery))?;
     if *events_refused > 0 {
@@ -228,6 +230,10 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "records   {records}, of which {records_lost} lost")?;
     writeln!(out, "faults    {link_breaks} link breaks, {restarts} restarts")?;
     writeln!(out, "charges   {hostile_charges} invalid messages from hostile nodes")?;
+    if report.honest_unserved > 0 {
+        let count = report.honest_unserved;
+        writeln!(out, "unserved  {count} offers charged to honest nodes, on links at fault")?;
+    }
     writeln!(out, "\npeak state of an honest node")?;
     report.peak_state.iter().try_for_each(|(name, size)| writeln!(out, "  {name:24}{size:>9}"))
 }

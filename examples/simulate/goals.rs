@@ -99,6 +99,11 @@ fn cell(figure: String, holds: bool, goal: Option<String>) -> String {
     }
 }
 
+/// `None` if a report lacks the figure.
+fn lowest_reach(reports: &[Value]) -> Option<f64> {
+    reports.iter().try_fold(1.0, |lowest, report| Some(report["reach"].as_f64()?.min(lowest)))
+}
+
 /// The scenario of each row, with its first seed.
 fn rows(args: &Args, filter: &str) -> Result<Vec<(Dialect, Scenario)>> {
     let dialects = args.dialect.map_or(Dialect::value_variants().to_vec(), |only| vec![only]);
@@ -134,24 +139,34 @@ pub fn run(args: &Args, filter: &str, out: &mut impl Write) -> Result<()> {
     })
     .into_iter();
 
-    writeln!(out, "| Scenario | Dialect | Degree | Delivery | Copies | Wire | Latency | Goals |")?;
-    writeln!(out, "|---|---|---|---|---|---|---|---|")?;
-    let mut misses = 0;
+    let (mut table, mut out_of_reach, mut misses) = (Vec::new(), Vec::new(), 0);
     for (dialect, row) in &rows {
         let degree = if row.topology == Topology::Star { row.nodes - 1 } else { row.degree };
         let dialect = format!("{dialect:?}").to_lowercase();
         let seeds = Vec::from_iter(outcomes.by_ref().take(args.seeds as usize));
-        let (cells, is_met) = match seeds.into_iter().collect::<Result<Vec<_>>>() {
-            Ok(reports) => Goal::of(row).judge(&reports),
+        let (reach, (cells, is_met)) = match seeds.into_iter().collect::<Result<Vec<_>>>() {
+            Ok(reports) => (lowest_reach(&reports), Goal::of(row).judge(&reports)),
             Err(error) => match error.downcast_ref() {
-                Some(Error::Failed(failure)) => (format!(" {failure} | | | |"), false),
+                Some(Error::Failed(failure)) => (None, (format!(" {failure} | | | |"), false)),
                 _ => return Err(error),
             },
         };
+        if reach != Some(1.0) {
+            let reach = reach.map_or("not measured".into(), percent);
+            out_of_reach.push(format!("- {}, {dialect}, degree {degree}: {reach}", row.name));
+        }
         let verdict = if is_met { "pass" } else { "**FAIL**" };
-        writeln!(out, "| {} | {dialect} | {degree} |{cells} {verdict} |", row.name)?;
+        table.push(format!("| {} | {dialect} | {degree} |{cells} {verdict} |", row.name));
         misses += usize::from(!is_met);
     }
+
+    if out_of_reach.is_empty() {
+        writeln!(out, "Reach is 100% in every row.\n")?;
+    } else {
+        writeln!(out, "Reach is 100% in every row but these:\n\n{}\n", out_of_reach.join("\n"))?;
+    }
+    writeln!(out, "| Scenario | Dialect | Degree | Delivery | Copies | Wire | Latency | Goals |")?;
+    writeln!(out, "|---|---|---|---|---|---|---|---|\n{}", table.join("\n"))?;
     ensure!(misses == 0, "{misses} of {} rows miss a goal", rows.len());
     Ok(())
 }

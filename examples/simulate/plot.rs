@@ -15,9 +15,9 @@ pub fn spread(report: &Report) -> String {
     let mut svg = Svg::new(720.0, 420.0);
     let title = format!("{scenario}: {nodes} nodes, {dialect} dialect, seed {seed}");
     svg.text((LEFT, 26.0), "font-size='16' font-weight='bold'", &title);
-    let delivery = percent(report.delivery);
+    let (reach, delivery) = (percent(report.reach), percent(report.delivery));
     let figures = format!(
-        "delivery {delivery}, copies {copies:.3}, wire {wire_ratio:.2} × size, \
+        "reach {reach}, delivery {delivery}, copies {copies:.3}, wire {wire_ratio:.2} × size, \
          latency {latency_ratio:.2} × flood"
     );
     svg.text((LEFT, 46.0), "", &figures);

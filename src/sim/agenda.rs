@@ -24,6 +24,9 @@ pub(super) enum Happening {
         node: usize,
     },
     Publish(usize),
+    /// A glance begins.
+    Subscribe(usize),
+    Cancel(usize),
     Dial(usize),
     /// One end learns that its connection has broken.
     Notice {

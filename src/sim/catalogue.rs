@@ -78,6 +78,33 @@ const CATALOGUE: &[Entry] = &[
         repeating_authors(s);
         hostile(s, 0.2, WithholdPushes);
     }),
+    ("sparse-topics", "each node follows 2 of 50 topics, so few have a path", |s| {
+        s.subscriptions = Subscriptions::Topics { topics: 50, per_node: 2 };
+    }),
+    ("subscribe-cancel", "100 nodes follow topics, and glance at everything for a moment", |s| {
+        (s.nodes, s.glances.per_event) = (100, 0.002);
+        s.subscriptions = Subscriptions::Topics { topics: 10, per_node: 5 };
+        stream(s, 1_000, 20);
+    }),
+    (
+        "publisher-restarts",
+        "5% of nodes restart per event, publishers too, with their cache",
+        |s| {
+            s.restarts.per_event = 0.05;
+            (s.restarts.publishers, s.restarts.keep_state) = (true, true);
+        },
+    ),
+    ("publisher-crashes", "the same, keeping nothing", |s| {
+        (s.restarts.per_event, s.restarts.publishers) = (0.05, true);
+    }),
+    ("full-tables", "6 nodes and 300,000 events, more than any table holds", |s| {
+        (s.nodes, s.degree) = (6, 3);
+        stream(s, 300_000, 5);
+    }),
+    ("long-loss", "10 nodes and 50,000 events, while 5% of records vanish", |s| {
+        (s.nodes, s.degree, s.links.silent_loss) = (10, 6, 0.05);
+        stream(s, 50_000, 20);
+    }),
 ];
 
 impl Scenario {
@@ -111,6 +138,11 @@ fn flood(scenario: &mut Scenario, attack: Attack) {
 
 fn every(scenario: &mut Scenario, interval: Duration) {
     scenario.workload = Workload::Notes(Notes { interval, ..Notes::default() });
+}
+
+fn stream(scenario: &mut Scenario, count: usize, ms_apart: u64) {
+    let interval = Duration::from_millis(ms_apart);
+    scenario.workload = Workload::Notes(Notes { count, interval, ..Notes::default() });
 }
 
 fn repeating_authors(scenario: &mut Scenario) {

@@ -20,8 +20,8 @@ use super::tally::Tally;
 use super::workload::EPOCH;
 use super::{Attack, Effect, Error, Failure, Gauge, Node, Report, Scenario, Violation};
 use crate::error::Excerpt;
-use crate::id::{LinkId, RequestId};
-use crate::mesh::{Input, Snapshot};
+use crate::id::{LinkId, PeerId, RequestId};
+use crate::mesh::{Input, Offence, Snapshot};
 use crate::time::{Instant, Now};
 use crate::wire::length_prefix;
 
@@ -51,6 +51,8 @@ pub(super) struct Host {
     pub(super) node: Option<Box<dyn Node>>,
     pub(super) starts: u32,
     pub(super) snapshot: Option<Snapshot>,
+    /// The publications that have come due while it was away.
+    pub(super) overdue: Vec<usize>,
     wake_at: Option<Instant>,
 }
 
@@ -111,6 +113,15 @@ impl<'a, 'b> Engine<'a, 'b> {
             Happening::Wake(node) => return self.wake(node),
             Happening::Drain { link, node } => return self.drain(link, node),
             Happening::Publish(number) => return self.publish(number),
+            Happening::Subscribe(number) => {
+                let (request, filters) = (glance_id(number), self.scenario.glances.filters.clone());
+                let node = self.plan.glances[number].node;
+                return self.step(node, Input::Subscribe { request, filters });
+            }
+            Happening::Cancel(number) => {
+                let request = glance_id(number);
+                return self.step(self.plan.glances[number].node, Input::Cancel { request });
+            }
             Happening::Dial(edge) => return self.dial(edge),
             Happening::Notice { link, node } => return self.step(node, Input::LinkDown { link }),
             Happening::BreakSomeLink => self.break_some_link(),
@@ -121,12 +132,16 @@ impl<'a, 'b> Engine<'a, 'b> {
         Ok(())
     }
 
-    fn publish(&mut self, number: usize) -> Result<(), Error> {
+    pub(super) fn publish(&mut self, number: usize) -> Result<(), Error> {
         let plan = self.plan;
         let entry = &plan.publications[number];
+        if self.hosts[entry.node].node.is_none() {
+            self.hosts[entry.node].overdue.push(number);
+            return Ok(());
+        }
         let input =
             Input::Publish { request: RequestId(number as u64), event: entry.event.clone() };
-        self.tally.published(number);
+        self.tally.published(self.elapsed(), number);
         for (node, attack) in plan.attacks.iter().enumerate() {
             if node == entry.node || *attack == Some(Attack::NeverServeForewarned) {
                 self.step(node, input.clone())?;
@@ -179,8 +194,26 @@ impl<'a, 'b> Engine<'a, 'b> {
             Effect::Deliver(json) => self.tally.delivered(self.elapsed(), node, &json)?,
             Effect::Charge(peer, reason) => self.tally.charged(peer, reason)?,
             Effect::Refuse(request) => self.tally.refused(request),
+            Effect::Unserved(peer) if self.is_blameless(node, peer) => {
+                self.tally.charged(peer, Excerpt::new(Offence::Unserved))?;
+            }
+            Effect::Unserved(peer) => self.tally.unserved(peer),
         }
         Ok(())
+    }
+
+    /// Whether a peer keeps its offers, and no fault of the link can have kept an event from `node`.
+    fn is_blameless(&self, node: usize, peer: PeerId) -> bool {
+        let graph = &self.plan.graph;
+        // A request that a break has cut off can stay open for `route_ttl` after the last asking.
+        let lately = self.scenario.config.route_ttl.saturating_mul(2);
+        graph.incident[node].iter().any(|&edge| {
+            let other = graph.edges[edge].other_end(node);
+            PeerId(other as u64) == peer
+                && self.plan.is_honest(other)
+                && self.hosts[other].node.as_ref().is_some_and(|other| other.keeps_its_offers())
+                && self.connections.is_sound(self.agenda.now(), edge, lately)
+        })
     }
 
     /// Returns the link if this record congests it.
@@ -195,7 +228,10 @@ impl<'a, 'b> Engine<'a, 'b> {
                 let arrival = Happening::Arrive { link, node: transit.to, record };
                 self.agenda.add(transit.arrives_at, arrival);
             }
-            _ => self.tally.lost(),
+            _ => {
+                self.connections.note_silent_loss(link);
+                self.tally.lost();
+            }
         }
         transit?.congests.then_some(link)
     }
@@ -253,6 +289,11 @@ impl<'a, 'b> Engine<'a, 'b> {
         let (seed, node, at) = (self.scenario.seed, self.current, self.elapsed());
         Failure { seed, node, at, violation }.into()
     }
+}
+
+/// Above those of the publications.
+fn glance_id(number: usize) -> RequestId {
+    RequestId((1 << 32) + number as u64)
 }
 
 fn panic_message(panic: &(dyn Any + Send)) -> Excerpt {

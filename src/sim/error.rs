@@ -47,7 +47,8 @@ pub enum Violation {
     /// One of its tables is over its limit.
     #[error("holds {} {}, and the limit is {}", .0.size, .0.name, .0.limit)]
     BoundExceeded(Gauge),
-    /// It charged this honest node with an invalid message, for this reason.
+    /// It charged this honest node, for this reason: with an invalid message, or with not serving an
+    /// offer although their link was sound.
     #[error("charged honest node {0}: {1}")]
     FalseCharge(usize, Excerpt),
     /// After a tick its deadline was not in the future, so a driver would spin.

@@ -21,6 +21,10 @@ impl Engine<'_, '_> {
         (0..self.plan.graph.edges.len())
             .for_each(|edge| add(Duration::ZERO, Happening::Dial(edge)));
         self.plan.restarts.iter().for_each(|&(at, node)| add(at, Happening::Stop(node)));
+        for (number, glance) in self.plan.glances.iter().enumerate() {
+            add(glance.from, Happening::Subscribe(number));
+            add(glance.until, Happening::Cancel(number));
+        }
         for (number, partition) in self.scenario.partitions.iter().enumerate() {
             add(partition.at, Happening::Partition(number));
         }
@@ -47,7 +51,11 @@ impl Engine<'_, '_> {
         })?);
         let snapshot = host.snapshot.take();
         self.set_alarm(node);
-        snapshot.map_or(Ok(()), |snapshot| self.step(node, Input::Restore(snapshot)))
+        if let Some(snapshot) = snapshot {
+            self.step(node, Input::Restore(snapshot))?;
+        }
+        let overdue = core::mem::take(&mut self.hosts[node].overdue);
+        overdue.into_iter().try_for_each(|number| self.publish(number))
     }
 
     pub(super) fn stop(&mut self, node: usize) {
@@ -87,7 +95,7 @@ impl Engine<'_, '_> {
 
     /// Each end goes on writing into the void until it notices, one latency later.
     pub(super) fn break_link(&mut self, edge: usize) -> bool {
-        let Some(link) = self.connections.close(edge) else { return false };
+        let Some(link) = self.connections.close(self.agenda.now(), edge) else { return false };
         let noticed_at = self.agenda.now() + self.plan.graph.edges[edge].latency;
         for node in self.plan.graph.edges[edge].ends {
             self.agenda.add(noticed_at, Happening::Notice { link, node });

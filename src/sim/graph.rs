@@ -18,6 +18,12 @@ pub(super) struct Edge {
     pub(super) latency: Duration,
 }
 
+impl Edge {
+    pub(super) fn other_end(&self, node: usize) -> usize {
+        self.ends[0] + self.ends[1] - node
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Graph {
     pub(super) edges: Vec<Edge>,
@@ -58,7 +64,7 @@ impl Graph {
                 continue;
             }
             for edge in self.incident[node].iter().map(|&edge| self.edges[edge]) {
-                let (next, arrival) = (edge.ends[0] + edge.ends[1] - node, time + edge.latency);
+                let (next, arrival) = (edge.other_end(node), time + edge.latency);
                 if relay[next] && times[next].is_none_or(|best| arrival < best) {
                     times[next] = Some(arrival);
                     front.push(Reverse((arrival, next)));

@@ -2,6 +2,7 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use super::Links;
 use super::graph::{Edge, Graph};
@@ -21,6 +22,9 @@ struct Connection {
     generation: u64,
     is_up: bool,
     queues: [SendQueue; 2],
+    has_lost_a_record: bool,
+    /// When the edge's previous connection ended.
+    broke_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,12 +73,25 @@ impl<'a> Connections<'a> {
     }
 
     /// Ends the edge's connection, if it has one.
-    pub(super) fn close(&mut self, edge: usize) -> Option<LinkId> {
+    pub(super) fn close(&mut self, now: Instant, edge: usize) -> Option<LinkId> {
         let (link, state) = (self.link(edge), &mut self.states[edge]);
         state.is_up.then(|| {
-            *state = Connection { generation: state.generation + 1, ..Connection::default() };
+            let (generation, broke_at) = (state.generation + 1, Some(now));
+            *state = Connection { generation, broke_at, ..Connection::default() };
             link
         })
+    }
+
+    pub(super) fn note_silent_loss(&mut self, link: LinkId) {
+        if let Some(edge) = self.edge(link) {
+            self.states[edge].has_lost_a_record = true;
+        }
+    }
+
+    /// Whether the edge's connection has lost no record, and no earlier one ended within `lately`.
+    pub(super) fn is_sound(&self, now: Instant, edge: usize, lately: Duration) -> bool {
+        let state = &self.states[edge];
+        !state.has_lost_a_record && state.broke_at.is_none_or(|at| now.duration_since(at) > lately)
     }
 
     /// Queues `bytes` behind what `node` has already written. `None` if the connection is gone.

@@ -60,7 +60,10 @@ impl MeshNode {
             Action::Send { link, record } => out.push(Effect::Send(link, record)),
             Action::Disconnect { link, .. } => out.push(Effect::Disconnect(link)),
             Action::Deliver { event, .. } => out.push(Effect::Deliver(event.as_json().into())),
-            Action::Misbehaved { peer, offence, .. } if offence != Offence::Unserved => {
+            Action::Misbehaved { peer, offence: Offence::Unserved, .. } => {
+                out.push(Effect::Unserved(peer));
+            }
+            Action::Misbehaved { peer, offence, .. } => {
                 out.push(Effect::Charge(peer, Excerpt::new(offence)));
             }
             Action::Admit { request, json, .. } => {
@@ -136,6 +139,10 @@ impl Node for MeshNode {
 
     fn export(&self) -> Option<Snapshot> {
         Some(self.mesh.export())
+    }
+
+    fn keeps_its_offers(&self) -> bool {
+        true
     }
 
     fn audit(&self) {

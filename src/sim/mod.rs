@@ -56,7 +56,7 @@ use self::node::{Build, Journal};
 pub use self::node::{Effect, Gauge, Node, Setup};
 use self::plan::Plan;
 pub use self::report::Report;
-pub use self::scenario::{Links, Partition, Restarts, Scenario, Subscriptions};
+pub use self::scenario::{Glances, Links, Partition, Restarts, Scenario, Subscriptions};
 pub use self::topology::Topology;
 pub use self::workload::{Authors, LineError, Notes, Publication, Workload};
 use crate::error::ConfigError;

@@ -17,8 +17,8 @@ use crate::time::{Instant, Now};
 
 /// A participant in a run: a mesh, something that wraps one, or another implementation.
 ///
-/// It is given `LinkUp`, `LinkDown`, `Congested`, `Drained`, `Record`, `Publish`, `Restore` and `Tick`.
-/// A peer's [`PeerId`] is its node number.
+/// It is given `LinkUp`, `LinkDown`, `Congested`, `Drained`, `Record`, `Publish`, `Restore` and `Tick`,
+/// and for [`Glances`](super::Glances) also `Subscribe` and `Cancel`. A peer's [`PeerId`] is its node number.
 pub trait Node {
     /// Handles one input, and appends what follows from it.
     fn handle(&mut self, now: Now, input: Input, out: &mut Vec<Effect>);
@@ -38,6 +38,12 @@ pub trait Node {
 
     /// Panics if its state is inconsistent. It is called before a restart and at the end.
     fn audit(&self) {}
+
+    /// Whether it promises to serve all that it offers, as the stock node does. If it is honest, the
+    /// run then fails when it is charged as [`Unserved`](Effect::Unserved) over a sound link.
+    fn keeps_its_offers(&self) -> bool {
+        false
+    }
 }
 
 /// What a [`Node`] does.
@@ -54,6 +60,8 @@ pub enum Effect {
     Charge(PeerId, Excerpt),
     /// Refuses a `Publish` for good, so that nobody is expected to receive that event.
     Refuse(RequestId),
+    /// Charges a peer with not serving an event that it offered.
+    Unserved(PeerId),
 }
 
 /// The size of one of a node's tables.

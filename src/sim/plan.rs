@@ -9,6 +9,7 @@ use core::time::Duration;
 use nostr::filter::Filter;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom, index};
+use rand_chacha::ChaCha8Rng;
 
 use super::graph::Graph;
 use super::workload::Scheduled;
@@ -27,10 +28,18 @@ pub(super) struct Plan {
     pub(super) filters: Vec<Vec<Filter>>,
     pub(super) publications: Vec<Scheduled>,
     pub(super) restarts: Vec<(Duration, usize)>,
+    pub(super) glances: Vec<Glance>,
     /// When the warm-up ends.
     pub(super) measure_from: Duration,
     /// When churn and floods end.
     pub(super) calm_from: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Glance {
+    pub(super) node: usize,
+    pub(super) from: Duration,
+    pub(super) until: Duration,
 }
 
 impl Plan {
@@ -52,6 +61,7 @@ impl Plan {
             graph: Graph::draw(scenario),
             filters: (0..scenario.nodes).map(filters_of).collect(),
             restarts: draw_restarts(scenario, &publications, calm_from),
+            glances: draw_glances(scenario, &honest, &publications, calm_from),
             measure_from: match scenario.warm_up {
                 0 => Duration::ZERO,
                 events => publications.get(events).map_or(calm_from, |first| first.at),
@@ -94,20 +104,49 @@ fn draw_restarts(
     publications: &[Scheduled],
     calm_from: Duration,
 ) -> Vec<(Duration, usize)> {
-    let candidates = all_but(scenario.nodes, publications.iter().map(|entry| entry.node));
-    let (mut rng, mut restarts, mut owed) = (scenario.rng("restarts"), Vec::new(), 0.0);
+    let spared = publications.iter().filter(|_| !scenario.restarts.publishers);
+    let candidates = all_but(scenario.nodes, spared.map(|entry| entry.node));
+    let per_event = scenario.restarts.per_event * scenario.nodes as f64;
+    scatter(&mut scenario.rng("restarts"), &candidates, per_event, publications, calm_from)
+}
+
+fn draw_glances(
+    scenario: &Scenario,
+    honest: &[usize],
+    publications: &[Scheduled],
+    calm_from: Duration,
+) -> Vec<Glance> {
+    let (rng, glances) = (&mut scenario.rng("glances"), &scenario.glances);
+    let per_event = glances.per_event * scenario.nodes as f64;
+    let starts = scatter(rng, honest, per_event, publications, calm_from);
+    let glance = |(from, node)| Glance { node, from, until: from + up_to(rng, glances.longest) };
+    starts.into_iter().map(glance).collect()
+}
+
+/// Picks `per_event` nodes after each publication, each with a time before the next.
+fn scatter(
+    rng: &mut ChaCha8Rng,
+    candidates: &[usize],
+    per_event: f64,
+    publications: &[Scheduled],
+    calm_from: Duration,
+) -> Vec<(Duration, usize)> {
+    let (mut picks, mut owed) = (Vec::new(), 0.0);
     for (number, entry) in publications.iter().enumerate() {
         let gap = publications.get(number + 1).map_or(calm_from, |next| next.at) - entry.at;
-        // Fractions carry over, so that a small network has its restarts too.
-        owed += scenario.restarts.per_event * scenario.nodes as f64;
+        // Fractions carry over, so that a small network has its share too.
+        owed += per_event;
         let count = owed as usize;
         owed -= count as f64;
-        for &node in candidates.sample(&mut rng, count) {
-            let delay = Duration::from_micros(rng.random_range(0..=gap.as_micros() as u64));
-            restarts.push((entry.at + delay, node));
+        for &node in candidates.sample(rng, count) {
+            picks.push((entry.at + up_to(rng, gap), node));
         }
     }
-    restarts
+    picks
+}
+
+fn up_to(rng: &mut ChaCha8Rng, longest: Duration) -> Duration {
+    Duration::from_micros(rng.random_range(0..=longest.as_micros() as u64))
 }
 
 fn all_but(nodes: usize, excluded: impl Iterator<Item = usize>) -> Vec<usize> {

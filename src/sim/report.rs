@@ -9,7 +9,7 @@ use super::{Scenario, records};
 
 /// The outcome of a run. A ratio with nothing to measure is NaN, which JSON writes as `null`.
 ///
-/// Delivery counts every event. Copies, wire bytes and latency leave out the warm-up.
+/// Reach and delivery count every event. Copies, wire bytes and latency leave out the warm-up.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -30,7 +30,14 @@ pub struct Report {
     /// Those that their own publisher refused, for instance as expired. They count nowhere else.
     pub events_refused: usize,
 
-    /// `delivered` over `expected`, from 0 to 1.
+    /// `reached` over `subscribers`, from 0 to 1: the share of those who wanted an event that got it.
+    pub reach: f64,
+    /// Pairs of an event and an honest node, other than its publisher, that wants it and was up when
+    /// it was published.
+    pub subscribers: u64,
+    /// Those of them in which the node delivered the event.
+    pub reached: u64,
+    /// `delivered` over `expected`, from 0 to 1. It leaves out whoever no path could serve.
     pub delivery: f64,
     /// Pairs of an event and an honest node that wants it, that has stayed up since it was
     /// published, and that a path of honest nodes who want it reaches.
@@ -64,13 +71,18 @@ pub struct Report {
     pub restarts: u64,
     /// Invalid messages that honest nodes charged to hostile ones.
     pub hostile_charges: u64,
-    /// Invalid messages that they charged to each other, if the scenario allows that.
+    /// Charges among them that would fail the run, if the scenario allows those.
     pub false_charges: u64,
+    /// Offers that they charged to each other as unserved where that fails no run: after a fault of
+    /// the link, or against a node that does not [promise](super::Node::keeps_its_offers) otherwise.
+    pub honest_unserved: u64,
 }
 
 /// What the ratios are made from.
 #[derive(Default)]
 pub(super) struct Outcomes {
+    pub(super) subscribers: u64,
+    pub(super) reached: u64,
     pub(super) expected: u64,
     pub(super) delivered: u64,
     pub(super) payloads: u64,
@@ -98,6 +110,9 @@ impl Report {
         let delays = || outcomes.delays.iter();
         let ratios = percentiles(delays().map(|&(delay, flood)| ratio(delay, flood)));
         Self {
+            reach: ratio(outcomes.reached, outcomes.subscribers),
+            subscribers: outcomes.subscribers,
+            reached: outcomes.reached,
             delivery: ratio(outcomes.delivered, outcomes.expected),
             expected: outcomes.expected,
             delivered: outcomes.delivered,

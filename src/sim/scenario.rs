@@ -42,6 +42,8 @@ pub struct Scenario {
     pub warm_up: usize,
     /// What each honest node wants. Default: `config.filters`.
     pub subscriptions: Subscriptions,
+    /// Subscriptions that honest nodes open and cancel again. Default: none.
+    pub glances: Glances,
     /// How long the run goes on once publishing, churn and floods have ended. Default: 130 s,
     /// which outlasts a route.
     pub settle: Duration,
@@ -90,7 +92,7 @@ pub struct Partition {
     pub share: f64,
 }
 
-/// How nodes restart. One that publishes never does: it could take the only copy with it.
+/// How nodes restart.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Restarts {
@@ -100,6 +102,22 @@ pub struct Restarts {
     pub downtime: Duration,
     /// Whether it comes back with its [snapshot](super::Node::export). Default: no.
     pub keep_state: bool,
+    /// Whether nodes that publish restart too, and so may take an event's only copy with them. What
+    /// is due while one is away is published on its return. Default: no.
+    pub publishers: bool,
+}
+
+/// Short subscriptions, as when a user opens a view and leaves it. They add to what a node wants, and
+/// nothing is expected of them but that they do no harm.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Glances {
+    /// The share of all nodes that open one between one event and the next. Default: 0.
+    pub per_event: f64,
+    /// Each is cancelled after a random time up to this. Default: 300 ms, a few round trips.
+    pub longest: Duration,
+    /// What each asks for. Default: everything.
+    pub filters: Vec<Filter>,
 }
 
 /// What honest nodes want. A node relays only what it wants.
@@ -135,6 +153,7 @@ impl Default for Scenario {
             workload: Workload::Notes(Notes::default()),
             warm_up: 0,
             subscriptions: Subscriptions::Same,
+            glances: Glances::default(),
             settle: Duration::from_secs(130),
             dialect: Dialect::Array,
             config: Config::default(),
@@ -160,7 +179,22 @@ impl Default for Links {
 
 impl Default for Restarts {
     fn default() -> Self {
-        Self { per_event: 0.0, downtime: Duration::from_secs(1), keep_state: false }
+        Self {
+            per_event: 0.0,
+            downtime: Duration::from_secs(1),
+            keep_state: false,
+            publishers: false,
+        }
+    }
+}
+
+impl Default for Glances {
+    fn default() -> Self {
+        Self {
+            per_event: 0.0,
+            longest: Duration::from_millis(300),
+            filters: [Filter::new()].into(),
+        }
     }
 }
 
@@ -188,6 +222,7 @@ impl Scenario {
             ("links.breaks_per_second", links.breaks_per_second),
             ("links.silent_loss", links.silent_loss),
             ("restarts.per_event", restarts.per_event),
+            ("glances.per_event", self.glances.per_event),
         ]);
         shares.extend(self.partitions.iter().map(|cut| ("partitions.share", cut.share)));
         shares.extend(self.hostile.iter().map(|group| ("hostile.share", group.share)));
@@ -199,6 +234,7 @@ impl Scenario {
             ("links.max_latency", links.max_latency),
             ("links.redial", links.redial),
             ("restarts.downtime", restarts.downtime),
+            ("glances.longest", self.glances.longest),
             ("settle", self.settle),
         ]);
         times.extend(self.partitions.iter().map(|cut| ("partitions", cut.at.max(cut.lasts))));

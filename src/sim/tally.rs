@@ -38,6 +38,8 @@ struct Fate {
     payloads: u32,
     /// Whether the node, since it last lost its state, has delivered or published the event.
     is_known: bool,
+    /// Whether the node was running when the event was published.
+    was_up: bool,
 }
 
 impl<'a> Tally<'a> {
@@ -58,7 +60,10 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub(super) fn published(&mut self, number: usize) {
+    pub(super) fn published(&mut self, now: Duration, number: usize) {
+        for (fate, up_since) in self.fates[number].iter_mut().zip(&self.up_since) {
+            fate.was_up = *up_since <= now;
+        }
         self.fates[number][self.plan.publications[number].node].is_known = true;
     }
 
@@ -136,6 +141,12 @@ impl<'a> Tally<'a> {
         Ok(())
     }
 
+    /// A charge of not serving an offer, for which there may be a cause.
+    pub(super) fn unserved(&mut self, peer: PeerId) {
+        let is_honest = usize::try_from(peer.0).is_ok_and(|peer| self.plan.is_honest(peer));
+        self.report.honest_unserved += u64::from(is_honest);
+    }
+
     pub(super) fn measured(&mut self, gauges: &[Gauge]) -> Result<(), Violation> {
         for (position, gauge) in gauges.iter().enumerate() {
             if gauge.size > gauge.limit {
@@ -171,7 +182,7 @@ impl<'a> Tally<'a> {
         self.report.conclude(outcomes)
     }
 
-    /// Adds one event's fate at each honest node that has stayed up since it was published.
+    /// Adds one event's fate at each honest node.
     fn count(&self, number: usize, filters: &[Vec<CompiledFilter>], outcomes: &mut Outcomes) {
         let (plan, entry) = (self.plan, &self.plan.publications[number]);
         let wants = |node: usize| filters[node].iter().any(|filter| filter.matches(&entry.event));
@@ -179,6 +190,10 @@ impl<'a> Tally<'a> {
         let flood = plan.graph.flood(entry.node, &relays);
         let is_measured = number >= self.scenario.warm_up;
         for (node, fate) in self.fates[number].iter().enumerate() {
+            if relays[node] && fate.was_up && node != entry.node {
+                outcomes.subscribers += 1;
+                outcomes.reached += u64::from(fate.delay_micros.is_some());
+            }
             if !plan.is_honest(node) || self.up_since[node] > entry.at {
                 continue;
             }

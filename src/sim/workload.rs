@@ -182,6 +182,8 @@ impl Notes {
         let repeating = if let Authors::Repeating(count) = self.authors { count } else { 0 };
         let mut round: Vec<_> = (0..repeating).map(|author| (author, pick(honest, rng))).collect();
         let (mut author, mut node) = (0, 0);
+        // Signing is most of the work, so each topic's empty note is measured once.
+        let mut empty_sizes = BTreeMap::new();
         let mut schedule = Vec::with_capacity(self.count);
         for number in 0..self.count {
             let turn = number / self.burst;
@@ -202,7 +204,8 @@ impl Notes {
             let topic = topics.get(node).and_then(|topics| topics.choose(rng));
             let sign = |content: &str| signer.note(author, at, topic, content);
             let label = number.to_string();
-            let padding = ".".repeat(self.bytes.saturating_sub(sign(&label).size()));
+            let empty = *empty_sizes.entry(topic).or_insert_with(|| sign("").size());
+            let padding = ".".repeat(self.bytes.saturating_sub(empty + label.len()));
             schedule.push(Scheduled { at, node, event: sign(&(label + &padding)) });
         }
         schedule

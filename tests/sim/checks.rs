@@ -1,13 +1,16 @@
 //! Each check catches a node that was built to break its rule.
 
+use std::time::Duration;
+
 use nostr_sansio::mesh::{Input, Mesh};
 use nostr_sansio::sim::{
-    Effect, Error, Failure, Gauge, Node, Report, Scenario, Setup, Simulation, Violation,
+    Effect, Error, Failure, Gauge, Node, Partition, Publication, Report, Scenario, Setup,
+    Simulation, Violation, Workload,
 };
 use nostr_sansio::trace::Trace;
 use nostr_sansio::{Instant, Now};
 
-use crate::{common, line};
+use crate::{common, from_first_node, line};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Bug {
@@ -17,6 +20,7 @@ enum Bug {
     Hoards,
     Spins,
     Panics,
+    NeverServes,
 }
 
 struct Buggy(Box<dyn Node>, Bug);
@@ -36,6 +40,7 @@ impl Node for Buggy {
                 (Bug::SendsGarbage, Effect::Send(link, _)) => {
                     out.push(Effect::Send(link, "?".into()))
                 }
+                (Bug::NeverServes, Effect::Send(_, record)) if record.starts_with(b"[\"EVENT") => {}
                 (_, effect) => out.push(effect),
             }
         }
@@ -43,6 +48,10 @@ impl Node for Buggy {
 
     fn next_deadline(&self) -> Option<Instant> {
         if self.1 == Bug::Spins { Some(Instant::ZERO) } else { self.0.next_deadline() }
+    }
+
+    fn keeps_its_offers(&self) -> bool {
+        self.0.keeps_its_offers()
     }
 
     fn gauges(&self, out: &mut Vec<Gauge>) {
@@ -90,6 +99,20 @@ fn a_charge_against_an_honest_node_fails_the_run_or_is_counted() {
     let mut scenario = line(2);
     scenario.allow_false_charges = true;
     assert_eq!(with_bug(&scenario, Bug::SendsGarbage).run().unwrap().false_charges, 1);
+}
+
+#[test]
+fn an_unserved_offer_fails_the_run_unless_its_link_was_at_fault() {
+    let mut scenario = line(2);
+    let publication = Publication { node: Some(1), ..from_first_node(0, 500) };
+    scenario.workload = Workload::Script(vec![publication]);
+    let failure = failure(with_bug(&scenario, Bug::NeverServes).run());
+    assert!(matches!((failure.node, failure.violation), (0, Violation::FalseCharge(1, _))));
+
+    let (at, lasts) = (Duration::from_millis(200), Duration::from_millis(1));
+    scenario.partitions = vec![Partition { at, lasts, share: 0.5 }];
+    let report = with_bug(&scenario, Bug::NeverServes).run().unwrap();
+    assert_eq!((report.reach, report.honest_unserved, report.false_charges), (0.0, 1, 0));
 }
 
 #[test]

@@ -46,7 +46,10 @@ fn a_file_of_events_is_published_without_its_bad_lines() {
     fs::write(directory.path().join("events.jsonl"), lines).unwrap();
     let (_, out, errors) =
         simulate(directory.path(), "--scenario clean --nodes 10 --workload events.jsonl");
-    assert!(out.contains("delivery  100% (18 of 18)"), "{out}{errors}");
+    assert!(
+        out.contains("\n\nreach     100% (18 of 18)\ndelivery  100% (18 of 18)"),
+        "{out}{errors}"
+    );
     assert!(errors.contains("skipped line 2"));
 }
 
@@ -75,6 +78,7 @@ fn the_table_of_goals_fails_on_a_miss() {
         is_ok && table.contains("| star | array | 4 | 100% (≥ 100%) | 1.000 (≤ 1) |"),
         "{table}"
     );
+    assert!(table.starts_with("Reach is 100% in every row.\n"), "{table}");
     // With two links each, a lost subscription leaves a node deaf on one side.
     let (is_ok, table, errors) = goals("loss --nodes 40 --degree 2");
     assert!(

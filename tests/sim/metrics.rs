@@ -67,6 +67,36 @@ fn a_node_that_does_not_subscribe_is_no_path() {
     scenario.subscriptions = Subscriptions::PerNode(kinds.into());
     let report = run(&scenario);
     assert_eq!((report.expected, report.delivered), (1, 1));
+    assert_eq!((report.reach, report.subscribers, report.delivery), (0.5, 2, 1.0));
+}
+
+#[test]
+fn a_publisher_that_restarts_publishes_on_its_return_and_may_take_the_only_copy_with_it() {
+    let mut scenario = line(2);
+    // Both nodes restart at the first event, which is before its offer has crossed the link.
+    let second = Publication { at: Duration::from_millis(1_001), ..from_first_node(1, 500) };
+    let third = Publication { at: Duration::from_millis(1_002), ..from_first_node(2, 500) };
+    scenario.workload = Workload::Script(vec![from_first_node(0, 500), second, third]);
+    (scenario.restarts.per_event, scenario.restarts.publishers) = (1.0, true);
+    scenario.restarts.downtime = Duration::from_secs(10);
+    let crashed = run(&scenario);
+    assert_eq!(crashed.restarts, 2);
+    assert_eq!(crashed.reached + 1, crashed.subscribers, "{crashed:?}");
+    assert_eq!(crashed.peak_state["cached_events"], 2);
+    scenario.restarts.keep_state = true;
+    let seeded = run(&scenario);
+    assert_eq!((seeded.reach, seeded.peak_state["cached_events"]), (1.0, 3));
+}
+
+#[test]
+fn a_glance_fetches_what_the_node_does_not_follow_and_is_cancelled() {
+    let mut scenario = line(2);
+    scenario.subscriptions = Subscriptions::PerNode(vec![vec![], vec![]]);
+    assert_eq!(run(&scenario).records, 0);
+    (scenario.glances.per_event, scenario.glances.longest) = (1.0, Duration::from_secs(60));
+    let report = run(&scenario);
+    // A `REQ`, an offer and a `CLOSE` each way, and one request and event.
+    assert_eq!((report.records, report.copies, report.subscribers), (8, 1.0, 0));
 }
 
 #[test]

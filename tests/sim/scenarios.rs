@@ -29,6 +29,15 @@ fn small(name: &str, (dialect, upgrade): (Dialect, bool)) -> Scenario {
         }
         "ring" => scenario.degree = 2,
         "slow-links" => (scenario.nodes, scenario.degree) = (10, 3),
+        "subscribe-cancel" => {
+            notes.count = 120;
+            (scenario.nodes, scenario.degree, scenario.glances.per_event) = (12, 6, 0.02);
+        }
+        "full-tables" | "long-loss" => {
+            notes.count = 150;
+            (scenario.config.max_cached_events, scenario.config.max_delivered_ids) = (100, 120);
+            (scenario.nodes, scenario.degree) = (8, 6);
+        }
         _ => {}
     }
     scenario
@@ -65,6 +74,12 @@ fn was_felt(report: &Report, clean: &Report) -> bool {
         "topics" => report.expected < clean.expected * 2 / 3,
         "new-authors" => peak("leases_held") == 0,
         "repeating-authors" => !is_compact || report.latency_ratio <= 1.25,
+        "sparse-topics" => report.reach < 0.5,
+        "subscribe-cancel" => {
+            peak("peer_subscriptions") > peak("links") || report.dialect == "envelope"
+        }
+        "publisher-restarts" | "publisher-crashes" => report.restarts >= 40,
+        "full-tables" | "long-loss" => (peak("cached_events"), peak("delivered_ids")) == (100, 120),
         other => panic!("nothing is expected of the scenario {other}"),
     }
 }
@@ -78,6 +93,9 @@ fn is_thrifty(report: &Report) -> bool {
         }
         // A push can queue for so long that the event is pulled as well.
         "slow-links" if report.dialect == "compact" => report.copies <= 1.3,
+        // What arrives after its glance has ended is dropped, and fetched again for the next. There
+        // is no goal for that, so this only guards against its getting worse.
+        "subscribe-cancel" => report.copies <= 1.4,
         "repeating-hostile" => report.copies <= 1.3,
         _ => report.copies <= 1.10,
     }
@@ -88,7 +106,9 @@ fn every_scenario_delivers(dialect: (Dialect, bool)) {
     let mut failed = Vec::new();
     for (name, _) in Scenario::catalogue() {
         let report = run(&small(name, dialect));
-        if !(report.delivery == 1.0 && is_thrifty(&report) && was_felt(&report, &clean)) {
+        // What a publisher takes with it in a crash is gone, and the reports say so.
+        let delivers = report.delivery == 1.0 || name == "publisher-crashes";
+        if !(delivers && is_thrifty(&report) && was_felt(&report, &clean)) {
             failed.push(format!("{report:?}"));
         }
     }

@@ -102,10 +102,13 @@ fn main() -> Result<()> {
 }
 
 fn print(rows: &[Row<'_>]) {
-    println!("| Scenario | Nodes run | Delivery | Copies | Wire | Latency | False charges |");
-    println!("|---|---|---|---|---|---|---|");
+    println!(
+        "| Scenario | Nodes run | Reach | Delivery | Copies | Wire | Latency | False charges |"
+    );
+    println!("|---|---|---|---|---|---|---|---|");
     for row in rows {
         let cells = [
+            row.cell("reach", percent),
             row.cell("delivery", percent),
             row.cell("copies", |copies| format!("{copies:.2}")),
             row.cell("wire_ratio", |ratio| format!("{ratio:.1}")),
