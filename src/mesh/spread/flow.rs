@@ -1,5 +1,6 @@
 //! Back-pressure: when pins fill the cache, publishing is refused and fetching slows.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use core::time::Duration;
 
@@ -66,9 +67,12 @@ impl Flow {
     }
 }
 
-/// When one peer has kept others waiting.
+/// When one peer has kept others waiting. Most never do.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Stalls {
+pub(super) struct Stalls(Option<Box<History>>);
+
+#[derive(Clone, Debug, Default)]
+struct History {
     /// Stalls that end within a second of each other share an entry.
     log: VecDeque<(Instant, Duration)>,
     barred_until: Instant,
@@ -76,10 +80,16 @@ pub(super) struct Stalls {
 
 impl Stalls {
     pub(super) fn may_pin(&self, now: Instant) -> bool {
-        now >= self.barred_until
+        self.0.as_ref().is_none_or(|history| now >= history.barred_until)
     }
 
     pub(super) fn add(&mut self, now: Instant, stall: Duration, config: &Config) {
+        self.0.get_or_insert_default().add(now, stall, config);
+    }
+}
+
+impl History {
+    fn add(&mut self, now: Instant, stall: Duration, config: &Config) {
         self.log.retain(|(at, _)| now.duration_since(*at) < config.stall_window);
         match self.log.back_mut() {
             Some((at, sum)) if now.duration_since(*at) < Duration::from_secs(1) => *sum += stall,
