@@ -5,9 +5,6 @@
 //! gateway --listen 7778 --connect 127.0.0.1:7368
 //! ```
 
-mod database;
-mod lmdb;
-
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,9 +12,9 @@ use anyhow::bail;
 use clap::Parser;
 use examples::listen_address;
 use nostr_sansio::provider::Config;
-use nostr_sansio::router::{Route, SourceKind};
 use nostr_sansio::wire::array;
 use nostr_sansio::{Kind, Rate, RelayUrl, mesh};
+use nostr_sansio_disk::Disk;
 use nostr_sansio_tokio::Node;
 use tracing::info;
 
@@ -45,6 +42,9 @@ struct Args {
     /// Keep events in a database in this directory, and not in memory
     #[arg(long, value_name = "DIR")]
     db: Option<PathBuf>,
+    /// Drop the database's oldest events once all together have more bytes of JSON than this
+    #[arg(long, value_name = "N", requires = "db")]
+    db_max_bytes: Option<usize>,
     /// Serve these kinds only to their authenticated author or `p` recipient, and never pass them on
     #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
     private_kinds: Vec<u16>,
@@ -99,8 +99,11 @@ async fn main() -> anyhow::Result<()> {
         builder = builder.joining(joining);
     }
     if let Some(directory) = &args.db {
-        let database = database::Database::open(directory).await?;
-        builder = builder.source(|id| Route::new(id, SourceKind::LocalIndex), database);
+        let mut config = nostr_sansio_disk::Config::default();
+        if let Some(max_bytes) = args.db_max_bytes {
+            config = config.with_max_bytes(max_bytes);
+        }
+        builder = builder.disk(Disk::open(directory, config)?);
     }
     if let Some(path) = &args.trace {
         builder = builder.trace(path);

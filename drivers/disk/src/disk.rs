@@ -79,6 +79,11 @@ impl Disk {
         open().map_err(|cause| Error { directory: directory.into(), cause })
     }
 
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
     /// The route to a disk. By it, what the disk knows to be deleted or replaced is hidden in the
     /// answers of every other source.
     pub fn route(source: SourceId) -> Route {

@@ -8,8 +8,10 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 use nostr::prelude::{EventBuilder, FinalizeEvent, Keys};
 use nostr_sansio::provider::Provider;
+use nostr_sansio::relay::client::Direction;
 use nostr_sansio::router::{self, FetchOutcome, Refusal, Role, Route, SourceKind};
 use nostr_sansio::{Event, Filter, Kind, Timestamp, VerifiedEvent};
+use nostr_sansio_disk::Disk;
 use nostr_sansio_tokio::{Answers, Builder, Error, Node, Source, StartError, Subscription, Update};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
@@ -175,6 +177,27 @@ async fn keys_answer_a_relays_challenge() {
     let author = start(Node::builder().relay(url(&relay)).signer(keys)).await;
     let report = author.query(filters).await.unwrap();
     assert_eq!((report.events.len(), report.is_complete()), (1, true));
+}
+
+#[tokio::test]
+async fn a_node_on_disk_syncs_with_a_relay_and_still_has_the_events_after_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let on_disk = || Node::builder().disk(Disk::open(&directory, Default::default()).unwrap());
+    let relay = start(Node::builder().serve(ANY_PORT)).await;
+    relay.publish(note(1)).await.unwrap();
+    let offline = start(on_disk()).await;
+    offline.publish(note(2)).await.unwrap();
+    let unknown = offline.sync(url(&relay), Filter::new(), Direction::Both).await;
+    assert_eq!(unknown, Err(Error::NoSuchRelay));
+    offline.shutdown().await;
+
+    let online = start(on_disk().relay(url(&relay))).await;
+    let report = online.sync(url(&relay), Filter::new(), Direction::Both).await.unwrap();
+    assert_eq!((report.is_reconciled, report.received, report.sent), (true, 1, 1));
+    online.shutdown().await;
+    for node in [start(on_disk()).await, relay] {
+        assert_eq!(node.query(notes()).await.unwrap().events.len(), 2);
+    }
 }
 
 #[tokio::test]

@@ -49,6 +49,7 @@ pub struct Builder {
     server_address: Option<String>,
     routes: Vec<Route>,
     sources: HashMap<SourceId, Box<dyn Source>>,
+    disk_rules: Option<store::Config>,
     changes: Vec<Change>,
     #[cfg(feature = "trace")]
     trace: Option<std::path::PathBuf>,
@@ -136,6 +137,13 @@ impl Builder {
         self
     }
 
+    /// Keeps events in a database, and not in memory.
+    #[cfg(feature = "disk")]
+    pub fn disk(self, disk: nostr_sansio_disk::Disk) -> Self {
+        let disk_rules = Some(disk.config().store.clone());
+        Self { disk_rules, ..self.source(nostr_sansio_disk::Disk::route, disk) }
+    }
+
     /// Records every input in a file, for the `step` debugger. It holds the events and the secret
     /// seed, and only its owner can read it.
     #[cfg(feature = "trace")]
@@ -186,7 +194,7 @@ impl Builder {
             #[cfg(feature = "join")]
             joined: joined.clone(),
             relays: Relays::start(&config, self.signer),
-            clients: Clients::start(&config, listener),
+            clients: Clients::start(&config, listener.zip(information(&config, self.disk_rules))),
             sources: Sources::start(self.sources),
         };
         let (commands, inbox) = mpsc::unbounded_channel();
@@ -217,6 +225,7 @@ impl Builder {
         let has_relays = !self.relays.is_empty() || self.has_route(|r| r.kind == SourceKind::Relay);
         let mut config = Config::new(if has_relays { Mode::Router } else { Mode::LocalOnly });
         config.router.routes = self.routes.clone();
+        config.future_tolerance = self.disk_rules.as_ref().map(|rules| rules.future_tolerance);
         if !self.has_route(|r| r.kind == SourceKind::LocalIndex && r.roles.contains(&Role::Publish))
         {
             config.store = Some(store::Config::default());
@@ -283,6 +292,17 @@ async fn bind(address: Option<&str>) -> Result<Option<(TcpListener, SocketAddr)>
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     Ok(Some((listener, bound)))
+}
+
+/// The relay information document (NIP-11), if the node serves clients.
+fn information(config: &Config, disk_rules: Option<store::Config>) -> Option<String> {
+    let mut information = config.relay_information()?;
+    if let Some(rules) = disk_rules {
+        information = information.with_store_limits(rules.max_event_bytes, rules.future_tolerance);
+    }
+    information.name = Some("nostr-sansio gateway".into());
+    information.version = Some(env!("CARGO_PKG_VERSION").into());
+    Some(serde_json::to_string(&information).expect("it is plain data"))
 }
 
 /// Private kinds need NIP-42, in which a client signs the URL that it has dialled.

@@ -17,11 +17,11 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub(super) fn start(config: &Config, listener: Option<TcpListener>) -> Self {
+    /// The listener comes with the document that it gives to a plain `GET`.
+    pub(super) fn start(config: &Config, listener: Option<(TcpListener, String)>) -> Self {
         let (tasks, (sender, opened)) = (Tasks::default(), mpsc::unbounded_channel());
-        if let Some(listener) = listener {
-            let document = document(config).into();
-            tasks.spawner().spawn(accept::run(listener, document, sender, tasks.spawner()));
+        if let Some((listener, document)) = listener {
+            tasks.spawner().spawn(accept::run(listener, document.into(), sender, tasks.spawner()));
         }
         let limit = config.server.as_ref().map_or(0, |server| server.max_message_bytes);
         Self { sockets: Sockets::new(Role::Server, limit), opened, last_link: 0, tasks }
@@ -82,22 +82,4 @@ fn input(news: News) -> Input {
             Input::LinkDown { link }
         }
     }
-}
-
-/// The relay information document (NIP-11).
-fn document(config: &Config) -> String {
-    let mut limitation = config.server.clone().unwrap_or_default().limitation();
-    if let Some(mesh) = &config.mesh {
-        let longest = mesh.max_event_bytes + r#"["EVENT",]"#.len();
-        limitation.max_message_length = limitation.max_message_length.min(longest);
-    }
-    let mut nips = [nostr_sansio::relay::server::Server::SUPPORTED_NIPS, &[9, 11]].concat();
-    nips.sort_unstable();
-    let document = serde_json::json!({
-        "name": "nostr-sansio gateway",
-        "version": env!("CARGO_PKG_VERSION"),
-        "supported_nips": nips,
-        "limitation": limitation,
-    });
-    document.to_string()
 }

@@ -1,6 +1,7 @@
 //! What a handle asks of the node's task.
 
 use nostr_sansio::provider::{Input, RetainedState};
+use nostr_sansio::relay::client::SyncReport;
 use nostr_sansio::router::{PublishReport, QueryReport, Refusal, SubscriptionStatus};
 use nostr_sansio::{PeerId, RequestId, SourceId};
 use tokio::sync::{mpsc, oneshot};
@@ -39,6 +40,7 @@ pub(super) enum Command {
 pub(super) enum Asker {
     Publish(Reply<PublishReport>),
     Query(Reply<QueryReport>),
+    Sync(Reply<SyncReport>),
     Subscription(updates::Sender),
 }
 

@@ -17,6 +17,9 @@ pub enum Error {
     /// The request was not started.
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// The node was not built with this relay.
+    #[error("the node has no such relay")]
+    NoSuchRelay,
     /// The node has been shut down.
     #[error("the node has stopped")]
     Stopped,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use nostr_sansio::provider::{Config, Input};
+use nostr_sansio::relay::client::{Direction, SyncReport};
 use nostr_sansio::router::{PublishReport, Query, QueryReport};
 use nostr_sansio::{Filter, RelayUrl, RequestId, SourceId, VerifiedEvent};
 
@@ -96,6 +97,28 @@ impl Node {
         let input = Input::Subscribe { request: open.request, query, with_history: true };
         self.commands.send(Command::Start(open.request, input, Asker::Subscription(sender)));
         Subscription { open, updates }
+    }
+
+    /// Brings the local index and one of the node's relays in line on a filter, by NIP-77 or else by
+    /// paging. Dropping the future cancels it.
+    ///
+    /// # Errors
+    ///
+    /// If the node has no such relay, or the filter is past a limit. Whether all was carried across
+    /// is in the report.
+    pub async fn sync(
+        &self,
+        relay: impl ToString,
+        filter: Filter,
+        direction: Direction,
+    ) -> Result<SyncReport, Error> {
+        let url = RelayUrl::parse(&relay.to_string()).map_err(|_| Error::NoSuchRelay)?;
+        let mut relays = self.shared.config.client.relays.iter();
+        let relay = relays.find(|relay| relay.url == url).ok_or(Error::NoSuchRelay)?.id;
+        let open = self.open_request();
+        let input = Input::Sync { request: open.request, relay, filter, direction };
+        let command = |reply| Command::Start(open.request, input, Asker::Sync(reply));
+        Ok(self.commands.ask(command).await??)
     }
 
     /// Call it when the device is online again. Relays are then dialled without waiting out their

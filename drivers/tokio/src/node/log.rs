@@ -2,7 +2,7 @@
 
 use nostr_sansio::provider::{Action, Config, Provider};
 use nostr_sansio::relay::client;
-use nostr_sansio::router::SourceKind;
+use nostr_sansio::router::{DeliveryStatus, SourceKind};
 use nostr_sansio::{SourceId, mesh};
 
 /// Logs an action that is news, and neither for a socket nor for a request.
@@ -23,6 +23,15 @@ pub(super) fn news(config: &Config, action: &Action) {
         }
         Action::NotPassedOn { event_id, source, outcome, .. } => {
             throttled!(warn, "{}: event {event_id}: {outcome}", name(source));
+        }
+        Action::Upstream { source, status, reason, .. } => {
+            let news = match status {
+                DeliveryStatus::Closed => "is lost to clients' subscriptions",
+                DeliveryStatus::Lagged => "serves clients' subscriptions again, with a gap",
+                _ => "serves clients' subscriptions again",
+            };
+            let reason = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+            throttled!(warn, "{}: {news}{reason}", name(source));
         }
         Action::Ignored { reason, .. } => throttled!(warn, "an input is ignored: {reason}"),
         _ => {}

@@ -58,6 +58,11 @@ impl Requests {
                     _ = reply.send(Ok(report));
                 }
             }
+            Action::SyncDone { request, report, .. } => {
+                if let Some(Asker::Sync(reply)) = self.askers.remove(&request) {
+                    _ = reply.send(Ok(report));
+                }
+            }
             Action::Refused { request, reason, .. } => self.refuse(request, reason),
             other => return Some(other),
         }
@@ -74,6 +79,7 @@ impl Requests {
         match self.askers.remove(&request) {
             Some(Asker::Publish(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Query(reply)) => _ = reply.send(Err(reason)),
+            Some(Asker::Sync(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Subscription(updates)) => updates.send(Update::Refused(reason)),
             None => {}
         }

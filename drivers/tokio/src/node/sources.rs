@@ -48,6 +48,22 @@ pub trait Source: Send + 'static {
     }
 }
 
+#[cfg(feature = "disk")]
+impl Source for nostr_sansio_disk::Disk {
+    fn start(&mut self, answers: &Answers) {
+        let answers = answers.clone();
+        self.start(move |answer| answers.send(answer));
+    }
+
+    fn ask(&mut self, action: Action, _: &Answers) {
+        self.ask(action);
+    }
+
+    fn is_behind(&self) -> bool {
+        self.is_behind()
+    }
+}
+
 /// Where a [`Source`] sends its answers, from any thread.
 #[derive(Clone, Debug)]
 pub struct Answers(mpsc::UnboundedSender<Input>);
