@@ -74,6 +74,8 @@ enum DialectName {
 const MAX_UNPRINTED_BYTES: usize = 4 << 20;
 /// Publishing waits for each dialled peer to subscribe, but only this long once it is connected.
 const SUBSCRIBE_WAIT: Duration = Duration::from_secs(2);
+/// While every subscribed peer has offers outstanding, publishing waits this long for progress.
+const PUBLISH_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Args {
     fn dialect(&self) -> Dialect {
@@ -89,6 +91,7 @@ impl Args {
         if !self.filter.is_empty() {
             config.filters = self.filter.clone();
         }
+        config.publish_patience = PUBLISH_PATIENCE;
         config.upgrade = !self.no_upgrade;
         // Refusing a line is better than accepting an event that no link can carry.
         if self.no_upgrade && self.dialect() == Dialect::Array {

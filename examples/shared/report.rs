@@ -36,6 +36,9 @@ impl Report {
             Action::PeerSubscribed { peer, result: Err(error), .. } => {
                 self.log(format_args!("peer {peer}: subscription refused: {error}"));
             }
+            Action::Refused { peer, .. } => {
+                self.log(format_args!("peer {peer}: has refused our subscription"));
+            }
             _ => {}
         }
     }

@@ -79,6 +79,22 @@ fn a_burst_crosses_a_chain_past_a_peer_that_never_reads() {
 }
 
 #[test]
+#[ignore = "moves 50,000 events"]
+fn publishing_waits_for_an_only_peer_that_is_paused() {
+    let burst =
+        Vec::from_iter((0..50_000).map(|n| sign(n % 7, 1, EPOCH, &[], &format!("{n}")).as_json()));
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(burst.join("\n").as_bytes()).unwrap();
+    let (receiver, address) = node(&[]);
+    let (sender, _) = node(&["--connect", &address, "--publish", file.path().to_str().unwrap()]);
+    sender.wait_for("subscribed");
+    receiver.signal("STOP");
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    receiver.signal("CONT");
+    expect_exactly(receiver, &burst);
+}
+
+#[test]
 fn a_burst_crosses_from_the_blocking_driver_to_the_tokio_one_and_back() {
     let blocking = |address: &str| Process::spawn(example("blocking").args(["--connect", address]));
     let (middle, address) = node(&[]);

@@ -21,6 +21,9 @@ pub(super) fn news(config: &Config, action: &Action) {
         Action::Mesh(mesh::Action::Misbehaved { peer, offence, .. }) => {
             throttled!(debug, "peer {peer}: charged with {offence}");
         }
+        Action::Mesh(mesh::Action::Refused { peer, .. }) => {
+            throttled!(warn, "peer {peer}: has refused our subscription");
+        }
         Action::NotPassedOn { event_id, source, outcome, .. } => {
             throttled!(warn, "{}: event {event_id}: {outcome}", name(source));
         }
