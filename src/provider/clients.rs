@@ -159,7 +159,7 @@ impl Clients {
             server::Action::Publish { request: token, event, .. } => {
                 let limit = self.max_event_bytes;
                 if event.size() > limit {
-                    let why = format_args!("invalid: an event has at most {limit} bytes");
+                    let why = alloc::format!("invalid: an event has at most {limit} bytes");
                     return self.refuse_event(step, token, why);
                 }
                 let ticket = self.requests.open(Purpose::Admit { token });

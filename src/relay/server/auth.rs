@@ -79,7 +79,7 @@ impl Auth {
             return invalid(&format!("the `relay` tag must be {url}"));
         }
         if self.keys.len() == MAX_KEYS && !self.has_key(&proof.author()) {
-            let text = format_args!("a connection has at most {MAX_KEYS} keys");
+            let text = alloc::format!("a connection has at most {MAX_KEYS} keys");
             return Err(Reason::new(Prefix::Restricted, text));
         }
         self.keys.insert(proof.author());

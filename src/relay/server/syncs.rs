@@ -158,7 +158,7 @@ impl Syncs {
         sync.enter(step, Stage::InLineToAnswer, None);
         if !is_complete || items.len() > config.max_sync_items {
             let limit = config.max_sync_items;
-            let text = format_args!("the matches cannot all be listed; the limit is {limit}");
+            let text = alloc::format!("the matches cannot all be listed; the limit is {limit}");
             return self.close(step, client, id, Reason::new(Prefix::Blocked, text));
         }
         if held + items.len() > config.max_sync_items
