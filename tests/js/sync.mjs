@@ -4,12 +4,13 @@
 //
 // The gateway must be empty, with kind 4 private. Prints one line for each step.
 
-import { NegentropyStorageVector, NegentropySync } from "nostr-tools/nip77";
+import { nip77 } from "nostr-tools";
 import { finalizeEvent, generateSecretKey, getPublicKey } from "nostr-tools/pure";
 import { Relay, useWebSocketImplementation } from "nostr-tools/relay";
 import WebSocket from "ws";
 
 useWebSocketImplementation(WebSocket);
+const { NegentropyStorageVector, NegentropySync } = nip77;
 const patience = 100_000;
 const [relay, key, recipient] = [await Relay.connect(process.argv[2]), generateSecretKey(), generateSecretKey()];
 relay.publishTimeout = patience;
