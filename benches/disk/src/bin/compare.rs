@@ -1,7 +1,7 @@
 //! Fills each database to each size, and asks each the same queries. The sides take turns
 //! throughout, so that a busy machine slows all alike. It needs Linux.
 //!
-//!     cargo build --release --features ndb
+//!     cargo build --release
 //!     target/release/compare SCRATCH_DIRECTORY [SIZE...]
 
 use std::io::{BufRead, BufReader, Write};
@@ -18,8 +18,7 @@ use disk_bench::workload::{self, QUERIES, World};
 use nostr_sansio::Filter;
 
 /// Each with its program. The answers of the first are taken to be right.
-const SIDES: [(&str, &str); 3] =
-    [("nostr-sansio-disk", "sansio"), ("nostr-lmdb", "lmdb"), ("nostr-ndb", "ndb")];
+const SIDES: [(&str, &str); 2] = [("nostr-sansio-disk", "sansio"), ("nostr-lmdb", "lmdb")];
 const ROUNDS: usize = 15;
 const QUERIES_PER_ROUND: usize = 10;
 const MIB: f64 = (1 << 20) as f64;
@@ -131,11 +130,7 @@ fn main() -> Result<()> {
         for (name, program) in SIDES {
             let directory = scratch.join(format!("{program}-{size}"));
             let program = env::current_exe()?.with_file_name(program);
-            if name == "nostr-ndb" && !program.exists() {
-                println!("{name} is left out: build with `--features ndb`");
-            } else {
-                sides.push(Running::start(name, &program, directory, &events)?);
-            }
+            sides.push(Running::start(name, &program, directory, &events)?);
         }
         fill(&mut sides, size)?;
         filled.push((size, sides, workload::sample_notes(&events, size)?));
