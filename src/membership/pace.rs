@@ -50,7 +50,8 @@ impl Pace {
             let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.dull_probes));
             let is_settled = pause >= self.longest;
             self.dull_probes = self.dull_probes.saturating_add(1);
-            let asks = is_short || !is_settled || self.dull_probes % PROBES_FOR_AN_ASK == 0;
+            let asks =
+                is_short || !is_settled || self.dull_probes.is_multiple_of(PROBES_FOR_AN_ASK);
             Beat { asks, is_settled }
         });
         if self.due.is_none_or(|due| due > now + longest) {

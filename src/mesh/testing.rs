@@ -35,7 +35,7 @@ pub(super) fn filter(json: &str) -> Filter {
 pub(super) fn note(n: u32, topics: &[&str]) -> VerifiedEvent {
     let key = nostr::key::SecretKey::from_slice(&[1; 32]).unwrap();
     let tags = topics.iter().map(|topic| Tag::parse(["t", topic]).unwrap());
-    VerifiedEvent::sign(&key, UNIX.into(), 1.into(), tags, &format!("note {n}")).unwrap()
+    VerifiedEvent::sign(&key, UNIX.into(), 1.into(), tags, format!("note {n}")).unwrap()
 }
 
 /// What a part is handed, with no other part.

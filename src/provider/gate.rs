@@ -84,7 +84,7 @@ impl Gate {
                 self.take(step, known, Item::Events { source, attempt, events });
             }
             answer if self.held.has(attempt) => {
-                self.hold(step, Item::Answer { source, attempt, answer });
+                self.hold(step, Item::Answer { source, attempt, answer: answer.into() });
             }
             answer => step.request(answer),
         }
@@ -194,7 +194,7 @@ impl Gate {
                     step.request(Input::Hidden { attempt, events: hidden });
                 }
             }
-            Item::Answer { answer, .. } => step.request(answer),
+            Item::Answer { answer, .. } => step.request(*answer),
             Item::Heard { source, event, arrival } => {
                 let is_wanted = router.uses(source, Role::Live) && router.allows(source, &event);
                 if is_wanted && judge(&event).is_ok() {
@@ -216,7 +216,7 @@ impl Gate {
     fn lose(&self, step: &mut Step<'_>, item: Item) {
         match item {
             Item::Events { attempt, .. } => step.request(Input::Lagged { attempt }),
-            Item::Answer { answer, .. } => step.request(answer),
+            Item::Answer { answer, .. } => step.request(*answer),
             Item::Heard { source, event, .. } => {
                 for &source in self.vetters.iter().filter(|&&vetter| vetter != source) {
                     let outcome = PublishOutcome::Unknown;

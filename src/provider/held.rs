@@ -1,5 +1,6 @@
 //! What waits at the [gate](super::gate), in order of arrival.
 
+use alloc::boxed::Box;
 use alloc::collections::btree_map::Entry;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
@@ -21,7 +22,7 @@ pub(super) enum Item {
     Answer {
         source: SourceId,
         attempt: AttemptId,
-        answer: router::Input,
+        answer: Box<router::Input>,
     },
     Heard {
         source: SourceId,

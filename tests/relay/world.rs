@@ -31,6 +31,7 @@ pub struct World {
     in_flight: VecDeque<(u64, Flight)>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "few are in flight")]
 enum Flight {
     Connect(LinkId),
     ToRelay(LinkId, String),

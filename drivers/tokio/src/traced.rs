@@ -37,7 +37,7 @@ impl<M: Traceable> Traced<M> {
     pub fn new(config: M::Config, seed: Seed, path: Option<&Path>) -> Result<Self, TraceError> {
         let header =
             trace::header::<M>(&config, seed).map_err(|error| TraceError::Config(error.into()))?;
-        let machine = M::build(config, seed).map_err(|error| TraceError::Config(error.into()))?;
+        let machine = M::build(config, seed).map_err(TraceError::Config)?;
         let start = |path: &Path| {
             let file = create_private(path)
                 .and_then(|mut file| file.write_all(header.as_bytes()).map(|()| file));

@@ -129,6 +129,7 @@ impl<'a> Frame<'a> {
 }
 
 /// A JSON record holds a message, or the marker that only the link has a use for.
+#[allow(clippy::large_enum_variant, reason = "it is only returned, once for each record")]
 pub(super) enum Json<'a> {
     Message(Message<'a>),
     Marker(Marker),

@@ -74,6 +74,7 @@ struct Pass {
 }
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a reading has at most one")]
 enum Open {
     Page {
         sheets: Vec<(Strand, Sheet)>,

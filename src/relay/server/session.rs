@@ -158,7 +158,8 @@ impl Session {
             (Input::Charge { work, .. }, _) => client.turns.charge(step, work),
             (Input::Working { request }, _) => client.turns.on_working(step, request),
             (Input::Worked { request }, _) => {
-                if client.turns.on_worked(step, request) {
+                let is_free = client.turns.on_worked(step, request);
+                if is_free {
                     self.take_turn(step);
                 }
             }

@@ -97,7 +97,7 @@ pub fn matches(filter: &Filter, event: &Event) -> bool {
 fn is_extension(word: &str) -> bool {
     let word = word.to_ascii_lowercase();
     let rest = word.trim_start_matches(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'));
-    matches!(word.as_bytes()[0], b'a'..=b'z')
+    word.as_bytes()[0].is_ascii_lowercase()
         && matches!(rest.as_bytes(), [b':', _, ..])
         && !(rest.starts_with("://") || word.starts_with("nostr:"))
 }

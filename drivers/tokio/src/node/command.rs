@@ -26,6 +26,7 @@ pub struct Status {
     pub retained: RetainedState,
 }
 
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub(super) enum Command {
     /// Gives the provider an input that starts this request.
     Start(RequestId, Input, Asker),
