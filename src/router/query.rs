@@ -14,7 +14,7 @@ use super::fetch::{Batch, Fetch, State};
 use super::merge::Merged;
 use super::step::Step;
 use super::{Action, AttemptId, Config, DatasetReport, FetchOutcome, Query, QueryReport, Role};
-use crate::filter::{CompiledFilter, trusting_search};
+use crate::filter::CompiledFilter;
 use crate::id::RequestId;
 use crate::time::Instant;
 
@@ -27,12 +27,18 @@ struct PendingQuery {
     request: RequestId,
     /// No filter's limit is zero or above the overall one.
     query: Query,
-    /// What the answer is judged by.
+    /// What the answer is cut to its limits by.
     compiled: Box<[CompiledFilter]>,
-    /// If that leaves `search` to a relay: what the other sources' events must match.
-    strict: Option<Box<[CompiledFilter]>>,
+    search: Option<Search>,
     deadline: Instant,
     datasets: Vec<Dataset>,
+}
+
+/// What a source's events must match, when a relay is asked for a `search`.
+#[derive(Clone, Debug)]
+struct Search {
+    for_relays: Box<[CompiledFilter]>,
+    for_others: Box<[CompiledFilter]>,
 }
 
 #[derive(Clone, Debug)]
@@ -63,16 +69,23 @@ impl PendingQuery {
         query.filters.retain(|filter| filter.limit != Some(0));
         let datasets = if query.filters.is_empty() { Vec::new() } else { plan(&query, config) };
         let mut compiled: Box<[_]> = query.filters.iter().map(CompiledFilter::new).collect();
-        let mut strict = None;
+        let mut search = None;
         if query.filters.iter().any(|filter| filter.search.is_some())
             && datasets.iter().flat_map(|dataset| &dataset.waiting).any(|c| c.judges_search)
         {
-            (compiled, strict) = (trusting_search(&compiled), Some(compiled));
+            let for_relays: Box<[_]> =
+                compiled.iter().map(|f| f.clone().without_search()).collect();
+            let for_others = compiled.clone();
+            // Beside other filters, their events would use up the limit of a search without its words.
+            if compiled.len() == 1 {
+                compiled = for_relays.clone();
+            }
+            search = Some(Search { for_relays, for_others });
         }
         Self {
             request,
             compiled,
-            strict,
+            search,
             deadline: now + query.timeout.unwrap_or(config.query_timeout),
             datasets,
             query,
@@ -247,13 +260,12 @@ impl Queries {
         if let Some(pending) = self.open.get_mut(&attempt.request)
             && let Some(fetch) = PendingQuery::open_fetch(&mut pending.datasets, attempt.id)
         {
-            let strict = pending.strict.as_ref().filter(|_| !fetch.choice.judges_search);
-            fetch.receive(
-                batch,
-                strict.unwrap_or(&pending.compiled),
-                &pending.query.audience,
-                config,
-            );
+            let filters = match &pending.search {
+                Some(search) if fetch.choice.judges_search => &search.for_relays,
+                Some(search) => &search.for_others,
+                None => &pending.compiled,
+            };
+            fetch.receive(batch, filters, &pending.query.audience, config);
         }
     }
 

@@ -85,7 +85,7 @@ impl Client {
     }
 }
 
-fn event_in(message: &Value) -> VerifiedEvent {
+pub fn event_in(message: &Value) -> VerifiedEvent {
     assert_eq!(message[0], "EVENT", "{message}");
     VerifiedEvent::from_json(message[2].to_string()).unwrap()
 }
