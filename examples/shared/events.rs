@@ -65,7 +65,10 @@ impl<R: BufRead> Events<R> {
     /// Whether the `[` ahead starts a list, and not a message such as `["EVENT",…]`.
     fn opens_list(&mut self) -> bool {
         let inside = self.text.span(1, |byte| byte.is_ascii_whitespace());
-        matches!(self.text.peek(inside), Some(b'{' | b'[' | b']'))
+        matches!(
+            self.text.peek(inside),
+            Some(b'{' | b'[' | b']' | b'n' | b't' | b'f' | b'-' | b'0'..=b'9')
+        )
     }
 
     fn is_at(&mut self, bytes: &[u8]) -> bool {

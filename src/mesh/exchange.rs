@@ -557,16 +557,14 @@ impl Exchange<'_> {
                 self.step.peers.evidence_mut(peer).credit(now);
             }
         }
-        if is_news && !(was_asked && self.interests.is_from_a_store(&self.step, &event, hops)) {
+        if is_news {
             self.review_lease(&event, from, !was_asked);
             let seq = self.keep(event, hops - 1);
             from.into_iter().for_each(|peer| self.spread.note_has(&mut self.step, peer, seq));
             return self.spread.tell(&mut self.step, seq, Origin::Peer);
         }
         self.track(|tracker, host| tracker.cancel(host, id));
-        if is_news {
-            self.interests.note_delivered(now, id);
-        } else if is_of_use && !is_answer {
+        if is_of_use && !is_answer {
             self.interests.dismiss(now, id, Sketch::of(event.as_unverified()));
             let is_excused = was_asked
                 || self.interests.was_delivered(&id)

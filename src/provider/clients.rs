@@ -27,8 +27,8 @@ use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::relay::server::{self, Input, Server};
 use crate::router::{
-    self, AttemptId, DeliveryStatus, FetchOutcome, Found, Listing, PublishOutcome, PublishReport,
-    Query, QueryReport, Role, Router,
+    self, AttemptId, DeliveryStatus, FetchOutcome, Listing, PublishOutcome, PublishReport, Query,
+    QueryReport, Role, Router,
 };
 use crate::seed::Seed;
 use crate::time::Instant;
@@ -138,7 +138,9 @@ impl Clients {
                 let limit = filters.iter().filter_map(|filter| filter.limit).min();
                 let request =
                     self.serve(token, Purpose::Query { token, limit: limit.unwrap_or(usize::MAX) });
-                let query = Query::new(filters).with_audience(audience);
+                let mut query = Query::new(filters).with_audience(audience);
+                // A protected event is served only by the relay that its author gave it to.
+                query.only_local_protected = true;
                 step.request(router::Input::Query { request, query });
             }
             server::Action::List { request: token, .. }
@@ -360,11 +362,7 @@ impl Clients {
             return self.refuse_req(step, token, "error: the stored events cannot be read");
         }
         let hint = (report.is_complete() && report.events.len() < limit).then_some(Hint::Finish);
-        // A protected event is served only by the relay that its author gave it to.
-        let is_ours = |found: &Found| {
-            !found.event.is_protected() || found.provenance.iter().any(|p| step.is_local(p.source))
-        };
-        let events = report.events.into_iter().filter(is_ours).map(|found| found.event).collect();
+        let events = report.events.into_iter().map(|found| found.event).collect();
         self.tell(step, Input::Stored { request: token, events, hint });
     }
 

@@ -121,6 +121,7 @@ pub(super) struct Choice {
     pub(super) timeout: Duration,
     /// A relay matches `search` in its own way (NIP-50), so its hits are not tested again.
     pub(super) judges_search: bool,
+    pub(super) is_local: bool,
 }
 
 impl Config {
@@ -150,6 +151,7 @@ impl Config {
             decision,
             timeout: route.timeout.unwrap_or(self.attempt_timeout),
             judges_search: route.kind == SourceKind::Relay,
+            is_local: route.kind == SourceKind::LocalIndex,
         })
     }
 }

@@ -6,10 +6,11 @@ use alloc::vec::Vec;
 use nostr::types::Timestamp;
 
 use super::config::Choice;
+use super::input::Query;
 use super::{AttemptId, Config, Dropped, FetchOutcome, FetchReport};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
-use crate::filter::{Audience, CompiledFilter, Position, Probe};
+use crate::filter::{CompiledFilter, Position, Probe};
 
 /// What a source has sent for an attempt.
 pub(super) enum Batch {
@@ -64,7 +65,7 @@ impl Fetch {
         &mut self,
         batch: Batch,
         filters: &[CompiledFilter],
-        audience: &Audience,
+        query: &Query,
         config: &Config,
     ) {
         let (events, are_hidden) = match batch {
@@ -74,7 +75,9 @@ impl Fetch {
         };
         for event in events {
             let position = Position::of(&event);
-            let is_hidden = are_hidden || !audience.may_see(&event);
+            let is_foreign =
+                query.only_local_protected && !self.choice.is_local && event.is_protected();
+            let is_hidden = are_hidden || is_foreign || !query.audience.may_see(&event);
             self.add(event, filters, config);
             if is_hidden && self.events.contains_key(&position) {
                 self.hidden.insert(position);

@@ -29,6 +29,10 @@ pub struct Query {
     /// What they may not see is left out, before the limits. Default: sees everything.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Audience::sees_all"))]
     pub audience: Audience,
+    /// Whether protected events (NIP-70) count only if a local index has them, as for a relay's
+    /// clients. The others are left out of the stored events before the limits. Default: false.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "core::ops::Not::not"))]
+    pub only_local_protected: bool,
 }
 
 impl Query {
@@ -36,7 +40,7 @@ impl Query {
     pub fn new(filters: impl IntoIterator<Item = Filter>) -> Self {
         let filters = filters.into_iter().collect();
         let (context, audience) = Default::default();
-        Self { filters, limit: None, timeout: None, context, audience }
+        Self { filters, limit: None, timeout: None, context, audience, only_local_protected: false }
     }
 
     /// Sets [`limit`](Self::limit).

@@ -265,7 +265,7 @@ impl Queries {
                 Some(search) => &search.for_others,
                 None => &pending.compiled,
             };
-            fetch.receive(batch, filters, &pending.query.audience, config);
+            fetch.receive(batch, filters, &pending.query, config);
         }
     }
 

@@ -219,18 +219,15 @@ fn an_answer_goes_to_the_asker_only() {
 }
 
 #[test]
-fn an_old_answer_stops_here_even_with_a_full_hop_budget_but_news_goes_on() {
+fn a_query_holds_back_nothing_that_has_hops_left() {
     for mut node in Node::each(Config::default(), &[A, harness::B]) {
         node.input(query(Filter::new()));
         let old = |n: u64| event(1, 1, EPOCH - MONTH, &[], &n.to_string());
-        assert_eq!(node.supply(A, &old(1)), "deliver e1 from A; answer e1");
-        assert_eq!(node.supply(A, &note(2)), "deliver e2 from A; answer e2; offer e2/15 to B");
-        node.offer_as(A, &old(3), |offer| offer.hops = 9);
-        assert_eq!(node.frame(A, &old(3)), "deliver e3 from A; answer e3; offer e3/8 to B");
+        assert_eq!(node.supply(A, &old(1)), "deliver e1 from A; answer e1; offer e1/15 to B");
+        node.offer_as(A, &old(2), |offer| offer.hops = 1);
+        assert_eq!(node.frame(A, &old(2)), "deliver e2 from A; answer e2");
         node.input(Input::Cancel { request: ASKER });
-        assert_eq!(node.supply(A, &old(4)), "deliver e4 from A");
-        node.wait(9_000);
-        assert_eq!(node.supply(A, &old(5)), "deliver e5 from A; offer e5/15 to B");
+        assert_eq!(node.supply(A, &old(3)), "deliver e3 from A; offer e3/15 to B");
     }
 }
 

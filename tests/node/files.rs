@@ -46,7 +46,7 @@ fn a_bad_value_is_named_once_and_loses_only_itself() {
     assert!(matches!(&complaints[..], [one] if one.ends_with(&format!("at line {fault}"))));
 
     let input =
-        format!("[{},null,7,{}]\n{{\"id\":\n{}\n[{}", value(1), value(2), value(3), value(4));
+        format!("[null,{},7,{}]\n{{\"id\":\n{}\n[{}", value(1), value(2), value(3), value(4));
     let complaints = publish(&input, &[1, 2, 3, 4]);
     let numbers = Vec::from_iter(complaints.iter().map(|line| &line[..6]));
     assert_eq!(numbers, ["line 1", "line 1", "line 2", "line 4"]);

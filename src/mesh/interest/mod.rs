@@ -256,22 +256,6 @@ impl Interests {
         last.is_some()
     }
 
-    /// Whether an event that we asked for looks like a stored one that a query of ours has drawn. No
-    /// record says so. But news is seldom older than any cache, and a store gives its events one hop
-    /// or, if its node is an older one, all of them.
-    pub(crate) fn is_from_a_store(&self, step: &Step<'_>, event: &VerifiedEvent, hops: u8) -> bool {
-        let Step { now, unix, config, .. } = *step;
-        let age = unix.as_secs().saturating_sub(event.created_at().as_secs());
-        if age <= config.cache_ttl.as_secs() || (2..config.max_hops).contains(&hops) {
-            return false;
-        }
-        let (closed, _) = self.reqs.closed(|at| now <= at + config.max_request_timeout);
-        let open = self.reqs.open().iter().map(|req| (req.purpose, &req.filters));
-        let (mut reqs, probe) =
-            (open.chain(closed.map(|req| (req.purpose, &req.filters))), Probe::new(event));
-        reqs.any(|(purpose, filters)| purpose.is_query() && probe.matches_any(filters))
-    }
-
     /// Whether a subscription has ended so lately that pushes under it may still be on their way.
     pub(crate) fn has_narrowed(&self, now: Instant, config: &Config) -> bool {
         self.reqs.last_closed_at().is_some_and(|at| now < at + config.route_ttl)

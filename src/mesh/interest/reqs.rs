@@ -57,7 +57,6 @@ pub(super) struct Req {
 #[derive(Clone, Debug)]
 pub(super) struct Closed {
     pub(super) at: Instant,
-    pub(super) purpose: Purpose,
     pub(super) filters: Box<[CompiledFilter]>,
 }
 
@@ -144,7 +143,7 @@ impl Reqs {
             if self.closed.len() == MAX_REQS {
                 self.forgotten_at = self.closed.pop_front().map(|closed| closed.at);
             }
-            self.closed.push_back(Closed { at: now, purpose: req.purpose, filters: req.filters });
+            self.closed.push_back(Closed { at: now, filters: req.filters });
             names.push(req.name);
         }
         names

@@ -120,4 +120,8 @@ fn a_protected_event_goes_no_further_and_none_is_taken_from_upstream() {
     assert_eq!(net.heard(reader), [delivery(&note(1))]);
     let answer = net.say(reader, json!(["REQ", "s", {}]));
     assert!(answer.len() == 2 && answer[0] == delivery(&note(1)) && !holds(&net, 0, &protected));
+
+    // Nor does it use up a limit.
+    net.publish(1, &event(1, 1, EPOCH + 100, &[&["-"]], "the newest"));
+    assert_eq!(net.say(reader, json!(["REQ", "s", { "limit": 1 }]))[0], delivery(&note(1)));
 }
