@@ -23,6 +23,7 @@ const MIN_MESSAGE_LIMIT: usize = 4 << 20;
 const TURN_MESSAGES: usize = 64;
 const TURN_BYTES: usize = 16 << 20;
 
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "only a server heeds congestion"))]
 pub(crate) enum News {
     Message(LinkId, Bytes),
     Congested(LinkId),
