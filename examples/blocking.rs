@@ -1,6 +1,6 @@
 //! A mesh node on `std::net` and threads, with no async runtime. Plain TCP authenticates nobody.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use std::{iter, thread};
 use anyhow::Context;
 use clap::Parser;
 use nostr_sansio::mesh::{Action, Config, Dialect, Input, LinkPolicy, Mesh};
-use nostr_sansio::mesh::{PublishError, StreamAction, Streams};
-use nostr_sansio::{Bytes, LinkId, Machine, Now, PeerId, RequestId, Seed};
+use nostr_sansio::mesh::{PublishQueue, StreamAction, Streams};
+use nostr_sansio::{Bytes, LinkId, Machine, Now, PeerId, RequestId, Seed, VerifiedEvent};
 use tracing::{info, warn};
 
 /// Prints what peers deliver, and once one has subscribed, publishes standard input's JSON Lines.
@@ -34,7 +34,7 @@ enum Event {
     Read(LinkId, Bytes),
     Written(LinkId, usize),
     Closed(LinkId),
-    Publish(Input),
+    Publish(RequestId, VerifiedEvent),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -58,11 +58,11 @@ fn main() -> anyhow::Result<()> {
     let (mut streams, mut sockets, started) =
         (Streams::new(mesh.config()), HashMap::new(), Instant::now());
     let now = || Now::new(started.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-    let (mut own, mut publishing, mut has_begun) = (VecDeque::new(), None, false);
+    let (mut tick, mut unpublished, mut has_begun) = (None, PublishQueue::default(), false);
     for fresh in 1.. {
         let wait = now().until(mesh.next_deadline());
         match (!wait.is_zero()).then(|| inbox.recv_timeout(wait).ok()).flatten() {
-            None => own.push_back(Input::Tick),
+            None => tick = Some(Input::Tick),
             Some(Event::Connected(socket)) => {
                 let queue = attach(LinkId(fresh), &socket, &events).inspect_err(|error| {
                     warn!("a peer is refused: {error}");
@@ -75,16 +75,16 @@ fn main() -> anyhow::Result<()> {
             Some(Event::Read(link, bytes)) => streams.received(link, bytes),
             Some(Event::Written(link, bytes)) => streams.written(link, bytes),
             Some(Event::Closed(link)) => streams.close(link),
-            Some(Event::Publish(input)) => own.push_back(publishing.insert(input).clone()),
+            Some(Event::Publish(request, event)) => unpublished.push(request, event),
         }
-        while let Some(input) = streams.next_input().or_else(|| own.pop_front()) {
+        while let Some(input) =
+            streams.next_input().or_else(|| tick.take()).or_else(|| unpublished.next_input())
+        {
             for action in mesh.handle_input(now(), input) {
-                match streams.carry_out(action) {
+                match streams.carry_out(action).and_then(|action| unpublished.sift(action)) {
                     Some(Action::Deliver { event, .. }) => {
                         writeln!(io::stdout(), "{}", event.as_json())?
                     }
-                    Some(Action::Published { result: Err(PublishError::Busy), .. }) => {}
-                    Some(Action::Ready) => own.extend(publishing.clone()),
                     Some(Action::Published { request, result, .. }) => {
                         result.unwrap_or_else(|error| warn!("line {request}: {error}"));
                         _ = next_line.send(());
@@ -148,7 +148,7 @@ fn publish_stdin(events: &SyncSender<Event>, turns: &Receiver<()>) -> Option<()>
             continue;
         };
         turns.recv().ok()?;
-        events.send(Event::Publish(Input::Publish { request: RequestId(line), event })).ok()?;
+        events.send(Event::Publish(RequestId(line), event)).ok()?;
     }
     None
 }

@@ -45,6 +45,10 @@ struct Args {
     /// Drop the database's oldest events once all together have more bytes of JSON than this
     #[arg(long, value_name = "N", requires = "db")]
     db_max_bytes: Option<usize>,
+    /// Fetch from each new mesh peer what it has stored of the last N hours and this relay lacks.
+    /// Default: 24 with a database, and otherwise 1
+    #[arg(long, value_name = "N")]
+    catch_up_hours: Option<u32>,
     /// Serve these kinds only to their authenticated author or `p` recipient, and never pass them on
     #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
     private_kinds: Vec<u16>,
@@ -68,6 +72,9 @@ impl Args {
                 (mesh.upgrade, mesh.max_event_bytes) = (false, array::MAX_EVENT_BYTES);
             }
             config.share = true;
+        }
+        if let Some(hours) = self.catch_up_hours {
+            config.catch_up = Duration::from_secs(3_600) * hours;
         }
         let server = config.server.get_or_insert_default();
         server.private_kinds = self.private_kinds.iter().map(|kind| Kind::from(*kind)).collect();

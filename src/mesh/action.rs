@@ -133,7 +133,7 @@ pub enum Action {
     Gap {
         /// The peer.
         peer: PeerId,
-        /// How many events.
+        /// How many events, or 0 if nobody can tell.
         events: usize,
         /// Why, and in which direction.
         cause: GapCause,
@@ -167,6 +167,15 @@ pub enum Action {
         peer: PeerId,
         /// `None` for [`Config::filters`](super::Config), and on an envelope link for everything.
         request: Option<RequestId>,
+    },
+    /// A peer's embedder has sent an [`Input::Aside`](super::Input::Aside). The mesh has not read it.
+    #[non_exhaustive]
+    Aside {
+        /// The peer.
+        peer: PeerId,
+        /// The message.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        body: Bytes,
     },
 }
 
@@ -274,4 +283,7 @@ pub enum GapCause {
     /// From the peer: it has made more offers and pushes than arrived.
     #[error("not fetched: the link lost the offer")]
     OfferLost,
+    /// From the peer: this node seems to have been cut off from it for longer than `cache_ttl`.
+    #[error("may be missing: they were made while we were cut off")]
+    Absence,
 }

@@ -2,8 +2,10 @@
 
 use alloc::vec::Vec;
 
+use bytes::Bytes;
 use nostr::event::EventId;
 
+use super::absence::Absence;
 use super::action::{Action, DisconnectReason, GapCause, Offence, PublishError};
 use super::admit::{self, Admit, Arrival, Prior, Verifier};
 use super::clue::{Basis, Clue, Sketch};
@@ -28,6 +30,7 @@ pub(super) struct Exchange<'a> {
     pub(super) admit: &'a mut Admit,
     pub(super) spread: &'a mut Spread,
     pub(super) leases: &'a mut Leases,
+    pub(super) absence: &'a mut Absence,
 }
 
 /// Carries out what the tracker decides.
@@ -124,6 +127,7 @@ impl<'a> Exchange<'a> {
             }
             Input::Restore(snapshot) => self.restore(snapshot),
             Input::Subscribe { request, filters } => {
+                self.absence.on_subscribe(&self.step);
                 self.interests.open(&mut self.step, Purpose::Subscription(request), filters)
             }
             Input::Query { request, filters } => {
@@ -131,6 +135,11 @@ impl<'a> Exchange<'a> {
             }
             Input::Dismiss { event } => self.dismiss(event.id(), Sketch::of(event.as_unverified())),
             Input::Cancel { request } => self.interests.cancel(&mut self.step, request),
+            Input::Aside { peer, body } => {
+                if let Some(peer) = self.step.peers.find(peer) {
+                    self.step.say(peer, |link, out| link.aside(out, &body));
+                }
+            }
             Input::PauseFetching => self.set_paused(true),
             Input::ResumeFetching => self.set_paused(false),
         }
@@ -270,6 +279,7 @@ impl Exchange<'_> {
         self.spread.connect(now, peer);
         self.step.say(peer, |link, out| link.greet(out));
         self.interests.connect(&mut self.step, peer);
+        self.absence.connect(&mut self.step, peer, self.interests.has_subscriptions());
         self.set_policy(peer, policy);
         // A peer's marker comes before its subscriptions. One that is subscribed from the start is
         // given a moment for its marker to arrive.
@@ -293,6 +303,7 @@ impl Exchange<'_> {
     fn drop_link(&mut self, peer: Peer) {
         self.step.peers.disconnect(peer);
         self.interests.disconnect(peer);
+        self.absence.disconnect(&self.step, peer);
         self.spread.disconnect(&mut self.step, peer);
         self.track(|tracker, host| tracker.disconnect(host, peer));
     }
@@ -363,6 +374,10 @@ impl Exchange<'_> {
             Message::EndOfReplay { subscription, refused } => {
                 self.spread.on_end_of_replay(peer, subscription);
                 self.interests.on_end_of_replay(&mut self.step, peer, subscription, refused);
+            }
+            Message::Aside(body) => {
+                let (peer, body) = (self.step.peers.id(peer), Bytes::copy_from_slice(body));
+                self.step.out.emit(Action::Aside { peer, body });
             }
             Message::Nothing => {}
         }
@@ -558,6 +573,7 @@ impl Exchange<'_> {
             }
         }
         if is_news {
+            from.into_iter().for_each(|peer| self.absence.on_news(&mut self.step, peer, &event));
             self.review_lease(&event, from, !was_asked);
             let seq = self.keep(event, hops - 1);
             from.into_iter().for_each(|peer| self.spread.note_has(&mut self.step, peer, seq));

@@ -160,6 +160,16 @@ pub enum Input {
         /// The event.
         event: VerifiedEvent,
     },
+    /// Sends the peer's embedder a message, which it gets as [`Action::Aside`](super::Action::Aside).
+    /// The provider [catches up](crate::provider::Config::catch_up) with these. It is dropped unless
+    /// the link is compact, and it is under 64 KiB or the size of the peer's largest event.
+    Aside {
+        /// Who is to get it.
+        peer: PeerId,
+        /// The message. It is sent at once, even on a congested link.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        body: Bytes,
+    },
 }
 
 /// The embedder's view of one link.

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use super::absence::Absence;
 use super::action::Action;
 use super::admit::{Admit, Verifier};
 use super::config::Config;
@@ -39,6 +40,7 @@ pub struct Mesh {
     admit: Admit,
     spread: Spread,
     leases: Leases,
+    absence: Absence,
 }
 
 impl Mesh {
@@ -58,6 +60,7 @@ impl Mesh {
             tracker: Tracker::new(&config, tables, ties),
             admit: Admit::new(tables),
             leases: Leases::new(&config, tables),
+            absence: Absence::default(),
             config,
         })
     }
@@ -129,10 +132,12 @@ impl Mesh {
         input: Input,
         out: &mut Vec<Action>,
     ) {
-        let Self { config, clock, peers, interests, tracker, admit, spread, leases } = self;
+        let Self { config, clock, peers, interests, tracker, admit, spread, leases, absence } =
+            self;
         let Now { monotonic: now, unix } = clock.advance(now);
         let step = Step { now, unix, config, peers, out: Out::new(now, config, out) };
-        Exchange { step, verifier, interests, tracker, admit, spread, leases }.handle(input);
+        Exchange { step, verifier, interests, tracker, admit, spread, leases, absence }
+            .handle(input);
     }
 }
 

@@ -42,6 +42,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod absence;
 mod action;
 mod admit;
 mod clue;
@@ -54,6 +55,7 @@ mod link;
 mod machine;
 mod out;
 mod peers;
+mod publish_queue;
 mod slot;
 mod snapshot;
 mod spread;
@@ -68,6 +70,7 @@ pub use self::evidence::PeerBehaviorObservation;
 pub use self::input::{Input, LinkPolicy, Verdict};
 pub use self::link::Dialect;
 pub use self::machine::Mesh;
+pub use self::publish_queue::PublishQueue;
 pub use self::snapshot::{Snapshot, SnapshotError};
 pub use self::spread::{Candidate, select_peers};
 pub use self::state::RetainedState;

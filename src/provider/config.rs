@@ -48,6 +48,11 @@ pub struct Config {
     /// as in `store`, or 300 s with another local index, and no limit without one.
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
     pub future_tolerance: Option<Duration>,
+    /// How far back to compare the local indexes with those of each new mesh peer that has `share`,
+    /// and to fetch what they lack of all that this node subscribes to. It has no effect without
+    /// `keep`, or if the embedder gives the mesh's verdicts. Default: zero, which turns it off.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Duration::is_zero"))]
+    pub catch_up: Duration,
 }
 
 impl Default for Config {
@@ -70,18 +75,31 @@ impl Config {
             keep: true,
             share: false,
             future_tolerance: None,
+            catch_up: Duration::ZERO,
         }
     }
 
     /// A node that keeps nothing need not trust its clock, and may have none to speak of.
     pub(super) fn future_tolerance(&self) -> Duration {
-        let has_index = self.router.routes.iter().any(|route| route.kind == SourceKind::LocalIndex);
         match (self.future_tolerance, &self.store) {
             (Some(tolerance), _) => tolerance,
             (None, Some(store)) => store.future_tolerance,
-            (None, None) if has_index => store::Config::default().future_tolerance,
+            (None, None) if self.has_index() => store::Config::default().future_tolerance,
             (None, None) => Duration::MAX,
         }
+    }
+
+    fn has_index(&self) -> bool {
+        self.router.routes.iter().any(|route| route.kind == SourceKind::LocalIndex)
+    }
+
+    /// What is caught up does not pass through the mesh, and so would get round the embedder's verdict.
+    pub(super) fn catches_up(&self) -> bool {
+        let judges_itself = |mesh: &mesh::Config| mesh.admission == mesh::Admission::Inline;
+        !self.catch_up.is_zero()
+            && self.keep
+            && self.has_index()
+            && self.mesh.as_ref().is_some_and(judges_itself)
     }
 
     /// Sees all that may leave this node, which is all but the server's private kinds.

@@ -242,7 +242,7 @@ impl Parts {
     fn on_idle(&mut self, step: &mut Step<'_>) {
         self.gate.on_idle(step);
         if let Some(peers) = &mut self.peers {
-            peers.pace(step, self.keeper.is_behind());
+            peers.on_idle(step, self.keeper.is_behind());
         }
     }
 
@@ -267,7 +267,9 @@ impl Parts {
                 gate.take(step, &known(memory, peers), Item::Ticket { source, event, ticket });
             }
             Message::Ruled { ticket, event, ruling } => match Asker::of(ticket) {
-                Asker::Peers => present(peers).on_ruling(step, ticket, event, ruling),
+                Asker::Peers | Asker::CatchUp => {
+                    present(peers).on_ruling(step, ticket, event, ruling)
+                }
                 Asker::Clients => present(clients).on_ruling(step, ticket, event, ruling),
                 Asker::Relays => present(relays).on_ruling(step, ticket, event, ruling),
                 other => unreachable!("{other:?} asks for no ruling"),
@@ -318,7 +320,9 @@ impl Parts {
             Asker::Gate => gate.on_outcome(step, &known(memory, peers), outcome),
             Asker::Keeper => keeper.on_outcome(step, request, outcome),
             Asker::Clients => present(clients).on_outcome(step, request, outcome),
-            Asker::Peers | Asker::Sharing => present(peers).on_outcome(step, request, outcome),
+            Asker::Peers | Asker::Sharing | Asker::CatchUp | Asker::Supplier => {
+                present(peers).on_outcome(step, request, outcome)
+            }
             Asker::Relays => present(relays).on_outcome(step, request, outcome),
         }
     }

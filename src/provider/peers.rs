@@ -6,6 +6,7 @@
 //! The mesh always waits for the provider's verdict on an event, so that it never relays what must
 //! not leave the node.
 
+mod catch_up;
 mod mirror;
 mod sharing;
 
@@ -13,8 +14,11 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use nostr::event::Kind;
 use nostr::filter::Filter;
+use nostr::types::Timestamp;
 
+use self::catch_up::CatchUp;
 use self::mirror::Mirror;
 use self::sharing::Sharing;
 use super::admission::Unfit;
@@ -28,12 +32,17 @@ use crate::event::VerifiedEvent;
 use crate::filter::Audience;
 use crate::id::{LinkId, RequestId};
 use crate::machine::Machine;
-use crate::mesh::{self, Admission, GapCause, Input, Mesh, PublishError, Verdict};
+use crate::mesh::{
+    self, Admission, Dialect, GapCause, Input, Mesh, PublishError, PublishQueue, Verdict,
+};
 use crate::relay::may_forward;
 use crate::router::{self, AttemptId, FetchOutcome, PublishOutcome};
 use crate::seed::Seed;
 use crate::store::EventStore;
 use crate::time::{Instant, earliest};
+
+/// Gift wraps are dated up to this far back on purpose (NIP-59).
+const WRAP_BACKDATING: Duration = Duration::from_secs(2 * 86_400);
 
 /// Each table of attempts holds only those that are open at the router, whose caps therefore bound it.
 #[derive(Clone, Debug)]
@@ -41,6 +50,9 @@ pub(super) struct Peers {
     mesh: Mesh,
     mirror: Mirror,
     sharing: Option<Sharing>,
+    catch_up: CatchUp,
+    /// They cannot be asked again for what they have offered once.
+    envelope_links: BTreeSet<LinkId>,
     hears_all: bool,
     /// What peers may have.
     public: Audience,
@@ -52,12 +64,11 @@ pub(super) struct Peers {
     /// How often the mesh has reported events that it could not fetch.
     gaps: u64,
     windows: Timers<AttemptId>,
-    live: BTreeSet<AttemptId>,
+    /// Each with its filters for what is made from its start on, unless the mesh hears all anyway.
+    live: BTreeMap<AttemptId, Vec<Filter>>,
     /// When subscriptions hear of lost events, which tend to come in runs.
     lag_due: Option<Instant>,
-    /// In order. The first is with the mesh, or waits for it to be ready, if `is_publishing`.
-    backlog: BTreeMap<AttemptId, VerifiedEvent>,
-    is_publishing: bool,
+    backlog: PublishQueue,
     is_paused_by_embedder: bool,
     is_paused: bool,
 }
@@ -93,6 +104,8 @@ impl Peers {
             mesh: Mesh::new(own.clone(), seed)?,
             mirror: Mirror::new(&own, config.future_tolerance(), seed.derive("mirror"))?,
             sharing: config.share.then(|| Sharing::new(config.public(), seed)),
+            catch_up: CatchUp::new(config),
+            envelope_links: BTreeSet::new(),
             public: config.public(),
             hears_all: config.mesh_hears_all(),
             embedder_judges,
@@ -101,10 +114,9 @@ impl Peers {
             queries: BTreeMap::new(),
             gaps: 0,
             windows: Timers::default(),
-            live: BTreeSet::new(),
+            live: BTreeMap::new(),
             lag_due: None,
-            backlog: BTreeMap::new(),
-            is_publishing: false,
+            backlog: PublishQueue::default(),
             is_paused_by_embedder: false,
             is_paused: false,
         })
@@ -120,11 +132,17 @@ impl Peers {
     }
 
     pub(super) fn requests(&self) -> impl Iterator<Item = RequestId> {
-        self.tickets.ids().chain(self.sharing.iter().flat_map(Sharing::requests))
+        let shared = self.sharing.iter().flat_map(Sharing::requests);
+        self.tickets.ids().chain(shared).chain(self.catch_up.requests())
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        earliest([self.mesh.next_deadline(), self.windows.next(), self.lag_due])
+        earliest([
+            self.mesh.next_deadline(),
+            self.windows.next(),
+            self.lag_due,
+            self.catch_up.next_deadline(),
+        ])
     }
 
     pub(super) fn count(&self, state: &mut RetainedState) {
@@ -139,7 +157,7 @@ impl Peers {
         self.mirror.check_invariants();
         self.sharing.iter().for_each(|sharing| sharing.check_invariants(&self.mesh));
         assert_eq!(self.windows.len(), self.queries.len());
-        assert!(self.is_publishing || self.backlog.is_empty());
+        self.catch_up.check_invariants(&self.mesh);
     }
 
     pub(super) fn tick(&mut self, step: &mut Step<'_>) {
@@ -149,21 +167,30 @@ impl Peers {
         }
         self.tell(step, Input::Tick);
         if self.lag_due.take_if(|due| *due <= now).is_some() {
-            self.live.iter().for_each(|&attempt| step.answer(router::Input::Lagged { attempt }));
+            self.live.keys().for_each(|&attempt| step.answer(router::Input::Lagged { attempt }));
         }
     }
 
     /// Holds the peers back while a local index is behind, so that no event is lost on the way to it.
-    pub(super) fn pace(&mut self, step: &mut Step<'_>, is_behind: bool) {
+    pub(super) fn on_idle(&mut self, step: &mut Step<'_>, is_behind: bool) {
         let pause = self.is_paused_by_embedder || is_behind;
         if pause != core::mem::replace(&mut self.is_paused, pause) {
             self.tell(step, if pause { Input::PauseFetching } else { Input::ResumeFetching });
         }
+        let live = &self.live;
+        let wants = |mesh: &Mesh| {
+            mesh.config().filters.iter().chain(live.values().flatten()).cloned().collect()
+        };
+        if self.catch_up.advance(step, &mut self.mesh, wants) {
+            self.note_loss(step);
+        }
     }
 
     pub(super) fn on_input(&mut self, step: &mut Step<'_>, input: Input) {
+        self.catch_up.on_input(step, &input);
         match input {
             Input::Tick
+            | Input::Aside { .. }
             | Input::Publish { .. }
             | Input::Replay { .. }
             | Input::EndReplay { .. }
@@ -182,7 +209,8 @@ impl Peers {
                 self.tell(step, input);
                 self.mesh.cached_events().for_each(|e| self.mirror.insert(step.now.unix, e));
             }
-            Input::LinkUp { link, peer, .. } => {
+            Input::LinkUp { link, peer, dialect, .. } => {
+                self.envelope_links.extend((dialect == Dialect::Envelope).then_some(link));
                 self.tell(step, input);
                 self.sharing.iter_mut().for_each(|sharing| sharing.on_link_up(link, peer));
             }
@@ -192,7 +220,7 @@ impl Peers {
             }
             Input::LinkDown { link } => {
                 self.tell(step, input);
-                self.sharing.iter_mut().for_each(|s| s.on_link_down(step, &self.mesh, link));
+                self.on_link_down(step, link);
             }
             input => self.tell(step, input),
         }
@@ -205,6 +233,9 @@ impl Peers {
         event: VerifiedEvent,
         ruling: Result<(), Unfit>,
     ) {
+        if Asker::of(ticket) == Asker::CatchUp {
+            return self.catch_up.on_ruling(step, ticket, event, ruling);
+        }
         // The mesh relays whatever it lets in.
         let is_fit = ruling.is_ok() && may_forward(&event);
         let may_enter = is_fit && self.public.may_see(&event);
@@ -237,8 +268,14 @@ impl Peers {
         id: RequestId,
         outcome: router::Action,
     ) {
-        if let Some(sharing) = &mut self.sharing {
-            sharing.on_outcome(step, &mut self.mesh, id, outcome);
+        match (Asker::of(id), &mut self.sharing) {
+            (Asker::Sharing, Some(sharing)) => {
+                sharing.on_outcome(step, &mut self.mesh, id, outcome)
+            }
+            (Asker::CatchUp | Asker::Supplier, _) => {
+                self.catch_up.on_outcome(step, &mut self.mesh, id, outcome);
+            }
+            _ => {}
         }
     }
 
@@ -260,26 +297,27 @@ impl Peers {
                     self.end_query(step, attempt, FetchOutcome::Complete);
                 }
             }
-            router::Action::Subscribe { attempt, filters, .. } => {
-                self.live.insert(attempt);
-                if self.hears_all {
-                    step.answer(router::Input::Subscribed { attempt });
-                } else {
-                    self.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });
-                }
+            router::Action::Subscribe { attempt, .. } if self.hears_all => {
+                self.live.insert(attempt, Vec::new());
+                step.answer(router::Input::Subscribed { attempt });
+            }
+            router::Action::Subscribe { attempt, mut filters, .. } => {
+                // With only its limit of 0, a link that comes up later would not offer what we missed.
+                let from_now = Vec::from_iter(filters.iter().map(|f| from_now(f, step.now.unix)));
+                filters.extend(from_now.iter().cloned());
+                self.live.insert(attempt, from_now);
+                self.tell(step, Input::Subscribe { request: RequestId(attempt.0), filters });
             }
             router::Action::Publish { attempt, event, .. } if !self.public.may_see(&event) => {
                 let outcome = PublishOutcome::Refused(Excerpt::new("blocked: the kind is private"));
                 step.answer(router::Input::Published { attempt, outcome });
             }
             router::Action::Publish { attempt, event, .. } => {
-                self.backlog.insert(attempt, event);
-                if !self.is_publishing {
-                    self.publish_next(step);
-                }
+                self.backlog.push(RequestId(attempt.0), event);
+                self.publish_next(step);
             }
             router::Action::Cancel { attempt, .. } => {
-                if self.backlog.remove(&attempt).is_none() {
+                if self.backlog.remove(RequestId(attempt.0)).is_none() {
                     self.unsubscribe(step, attempt);
                 }
             }
@@ -289,6 +327,17 @@ impl Peers {
 
     pub(super) fn on_action(&mut self, step: &mut Step<'_>, action: mesh::Action) {
         use mesh::Action as A;
+        if let (A::Published { request, result: Ok(()) }, Some((first, event))) =
+            (&action, self.backlog.first())
+            && *request == first
+        {
+            self.mirror.insert(step.now.unix, event);
+        }
+        let action = self.backlog.sift(action);
+        let Some(action) = action.and_then(|a| self.catch_up.on_action(step, &mut self.mesh, a))
+        else {
+            return;
+        };
         match action {
             A::Review { request, event, .. } if !self.embedder_judges => {
                 self.admit(step, Candidate::Verdict(request), event);
@@ -298,13 +347,15 @@ impl Peers {
                 self.mirror.insert(step.now.unix, &event);
                 step.send(Message::Heard { source: MESH, event, arrival: Arrival::Admitted });
             }
-            A::Published { request, result } => self.on_published(step, request, result),
+            A::Published { request, result } => {
+                self.on_published(step, AttemptId(request.0), result)
+            }
             A::Ready => self.publish_next(step),
             A::Subscribed { request, result } => {
                 let attempt = AttemptId(request.0);
                 match result {
                     Ok(()) => step.answer(router::Input::Subscribed { attempt }),
-                    Err(error) if self.live.contains(&attempt) => {
+                    Err(error) if self.live.contains_key(&attempt) => {
                         self.live.remove(&attempt);
                         step.answer(router::Input::Failed { attempt, reason: Excerpt::new(error) });
                     }
@@ -312,7 +363,12 @@ impl Peers {
                 }
             }
             A::CaughtUp { request } if self.queries.contains_key(&AttemptId(request.0)) => {
-                self.end_query(step, AttemptId(request.0), FetchOutcome::Complete);
+                let has_all_offered = self.hears_all && self.mirror.is_whole_from(0);
+                let outcome = match self.envelope_links.is_empty() || has_all_offered {
+                    true => FetchOutcome::Complete,
+                    false => FetchOutcome::CutShort,
+                };
+                self.end_query(step, AttemptId(request.0), outcome);
             }
             A::CaughtUp { .. } => {}
             for_the_driver => {
@@ -325,25 +381,30 @@ impl Peers {
     fn take_note(&mut self, step: &mut Step<'_>, news: &mesh::Action) {
         use mesh::Action as A;
         match (news, &mut self.sharing) {
-            (A::Gap { cause, .. }, _) if is_inbound(*cause) => {
-                self.gaps += 1;
-                self.lag_due.get_or_insert(step.now.monotonic + self.window);
-            }
+            (A::Gap { cause, .. }, _) if is_inbound(*cause) => self.note_loss(step),
             // A query that is refused never catches up, and so ends on its window.
             (A::Refused { request, .. }, _) => {
                 let is_affected = |attempt: &&AttemptId| request.is_none_or(|id| id.0 == attempt.0);
-                for &attempt in self.live.iter().filter(is_affected) {
+                for &attempt in self.live.keys().filter(is_affected) {
                     step.answer(router::Input::Lagged { attempt });
                 }
             }
             (A::PeerSubscribed { peer, subscription, filters, result: Ok(()) }, Some(sharing)) => {
                 sharing.look_up(step, &self.mesh, (*peer, subscription.clone()), filters.clone());
             }
-            (A::Disconnect { link, .. }, Some(sharing)) => {
-                sharing.on_link_down(step, &self.mesh, *link);
-            }
+            (A::Disconnect { link, .. }, _) => self.on_link_down(step, *link),
             _ => {}
         }
+    }
+
+    fn note_loss(&mut self, step: &Step<'_>) {
+        self.gaps += 1;
+        self.lag_due.get_or_insert(step.now.monotonic + self.window);
+    }
+
+    fn on_link_down(&mut self, step: &mut Step<'_>, link: LinkId) {
+        self.envelope_links.remove(&link);
+        self.sharing.iter_mut().for_each(|sharing| sharing.on_link_down(step, &self.mesh, link));
     }
 
     fn tell(&mut self, step: &mut Step<'_>, input: Input) {
@@ -359,27 +420,19 @@ impl Peers {
     }
 
     fn publish_next(&mut self, step: &mut Step<'_>) {
-        self.is_publishing = !self.backlog.is_empty();
-        if let Some((attempt, event)) = self.backlog.first_key_value() {
-            self.tell(step, Input::Publish { request: RequestId(attempt.0), event: event.clone() });
-        }
+        self.backlog.next_input().into_iter().for_each(|publish| self.tell(step, publish));
     }
 
     fn on_published(
         &mut self,
         step: &mut Step<'_>,
-        request: RequestId,
+        attempt: AttemptId,
         result: Result<(), PublishError>,
     ) {
         let outcome = match result {
             Ok(()) => PublishOutcome::Accepted,
-            Err(PublishError::Busy) => return,
             Err(error) => PublishOutcome::Refused(Excerpt::new(format_args!("invalid: {error}"))),
         };
-        let attempt = AttemptId(request.0);
-        if let Some(event) = self.backlog.remove(&attempt).filter(|_| result.is_ok()) {
-            self.mirror.insert(step.now.unix, &event);
-        }
         self.publish_next(step);
         step.answer(router::Input::Published { attempt, outcome });
     }
@@ -405,7 +458,17 @@ impl Peers {
     }
 }
 
+/// The part of a live filter that a peer's cache or store can be searched for.
+fn from_now(filter: &Filter, now: Timestamp) -> Filter {
+    let names_wraps = filter.kinds.as_ref().is_some_and(|kinds| kinds.contains(&Kind::GiftWrap));
+    let start = if names_wraps { now - WRAP_BACKDATING } else { now };
+    Filter { limit: None, since: filter.since.max(Some(start)), ..filter.clone() }
+}
+
 fn is_inbound(cause: GapCause) -> bool {
-    use GapCause::{NoVerdict, OfferExpired, OfferLost, OfferOverflow, TooLargeToFetch};
-    matches!(cause, TooLargeToFetch | OfferOverflow | OfferExpired | OfferLost | NoVerdict)
+    use GapCause::{Absence, NoVerdict, OfferExpired, OfferLost, OfferOverflow, TooLargeToFetch};
+    matches!(
+        cause,
+        TooLargeToFetch | OfferOverflow | OfferExpired | OfferLost | NoVerdict | Absence
+    )
 }

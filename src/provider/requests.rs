@@ -16,11 +16,13 @@ pub(super) enum Asker {
     Peers,
     Sharing,
     Relays,
+    CatchUp,
+    Supplier,
 }
 
 impl Asker {
     /// In the order of their numbers.
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 9] = [
         Self::Application,
         Self::Gate,
         Self::Keeper,
@@ -28,6 +30,8 @@ impl Asker {
         Self::Peers,
         Self::Sharing,
         Self::Relays,
+        Self::CatchUp,
+        Self::Supplier,
     ];
 
     pub(super) fn of(request: RequestId) -> Self {

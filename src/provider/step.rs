@@ -15,7 +15,9 @@ use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::mesh;
 use crate::relay::{client, server};
-use crate::router::{self, AttemptId, FetchOutcome, PublishOutcome, Route, Router, SourceKind};
+use crate::router::{
+    self, AttemptId, FetchOutcome, PublishOutcome, PublishReport, Route, Router, SourceKind,
+};
 use crate::store::Answer;
 use crate::time::Now;
 
@@ -74,6 +76,12 @@ pub(super) enum Arrival {
     Published,
 }
 
+/// What the local indexes have made of an event.
+pub(super) struct Stored {
+    pub(super) is_new: bool,
+    pub(super) has_failed: bool,
+}
+
 /// What a part is lent while it handles an input or a message.
 pub(super) struct Step<'a> {
     pub(super) now: Now,
@@ -129,6 +137,26 @@ impl<'a> Step<'a> {
     /// Gives subscribers here an event that was published here, and that a source has taken.
     pub(super) fn announce(&mut self, source: SourceId, event: VerifiedEvent) {
         self.send(Message::Heard { source, event, arrival: Arrival::Published });
+    }
+
+    /// Takes the local indexes' answers to an event that was fetched for them, and gives it to
+    /// subscribers here if it was new.
+    pub(super) fn announce_if_stored(
+        &mut self,
+        event: VerifiedEvent,
+        report: &PublishReport,
+    ) -> Stored {
+        let taker = report.sources.iter().find(|index| index.outcome == PublishOutcome::Accepted);
+        if let Some(index) = taker {
+            self.announce(index.source, event);
+        }
+        // One index that refuses may merely not keep such events. One that breaks may be the one
+        // that lasts.
+        let is_sound = |outcome: &PublishOutcome| {
+            outcome.is_accepted() || matches!(outcome, PublishOutcome::Refused(_))
+        };
+        let has_failed = !report.sources.iter().all(|index| is_sound(&index.outcome));
+        Stored { is_new: taker.is_some(), has_failed }
     }
 
     /// Gives a part's machine an input. Its actions come back to the part as messages.

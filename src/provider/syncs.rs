@@ -17,7 +17,7 @@ use super::step::{Message, Step};
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::relay::client::{self, Direction, Failure, FetchOutcome, SyncReport};
-use crate::router::{self, Listing, PublishOutcome, Query, Refusal, Role};
+use crate::router::{self, Listing, Query, Refusal, Role};
 
 /// A sync always has a request open at the router or at the link, whose caps therefore bound them.
 #[derive(Clone, Debug)]
@@ -192,27 +192,13 @@ impl Syncs {
         }
         let (token, errand) = self.errands.remove(id)?;
         if let Errand::Store(event) = errand {
-            let sources = if let A::PublishDone { report, .. } = outcome {
-                report.sources
-            } else {
-                Vec::new()
+            let is_well = match outcome {
+                A::PublishDone { report, .. } => {
+                    !step.announce_if_stored(event, &report).has_failed && report.is_accepted()
+                }
+                _ => false,
             };
-            if let Some(index) =
-                sources.iter().find(|index| index.outcome == PublishOutcome::Accepted)
-            {
-                step.announce(index.source, event);
-            }
-            // One index that refuses may merely not keep such events. One that breaks may be the one
-            // that lasts.
-            let outcomes = || sources.iter().map(|index| &index.outcome);
-            let is_sound = |outcome: &PublishOutcome| {
-                outcome.is_accepted() || matches!(outcome, PublishOutcome::Refused(_))
-            };
-            self.on_stored(
-                step,
-                token,
-                outcomes().any(PublishOutcome::is_accepted) && outcomes().all(is_sound),
-            );
+            self.on_stored(step, token, is_well);
             return None;
         }
         let sync = self.open.get_mut(&token)?;

@@ -8,9 +8,8 @@ use super::preverified::{self, Preverified};
 use super::{Effect, Gauge, Node, Setup};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
-use crate::id::RequestId;
 use crate::machine::Machine;
-use crate::mesh::{Action, Input, Mesh, Offence, PublishError, Snapshot};
+use crate::mesh::{Action, Input, Mesh, Offence, PublishQueue, Snapshot};
 use crate::seed::Seed;
 use crate::time::{Instant, Now};
 use crate::trace;
@@ -20,9 +19,7 @@ pub(super) struct MeshNode {
     mesh: Mesh,
     preverified: Preverified,
     journal: Option<Journal>,
-    /// What the mesh has yet to take. It is tried in order, at once or when the mesh is ready.
-    unpublished: VecDeque<(RequestId, VerifiedEvent)>,
-    is_busy: bool,
+    unpublished: PublishQueue,
     inputs: VecDeque<Input>,
     actions: Vec<Action>,
 }
@@ -37,8 +34,7 @@ impl MeshNode {
             mesh: Mesh::new(config, seed)?,
             preverified: setup.preverified.clone(),
             journal: setup.journal.clone(),
-            unpublished: VecDeque::new(),
-            is_busy: false,
+            unpublished: PublishQueue::default(),
             inputs: VecDeque::new(),
             actions: Vec::new(),
         })
@@ -49,13 +45,11 @@ impl MeshNode {
     }
 
     fn next_input(&mut self) -> Option<Input> {
-        self.inputs.pop_front().or_else(|| {
-            let (request, event) = self.unpublished.front().filter(|_| !self.is_busy)?.clone();
-            Some(Input::Publish { request, event })
-        })
+        self.inputs.pop_front().or_else(|| self.unpublished.next_input())
     }
 
     fn carry_out(&mut self, action: Action, out: &mut Vec<Effect>) {
+        let Some(action) = self.unpublished.sift(action) else { return };
         match action {
             Action::Send { link, record } => out.push(Effect::Send(link, record)),
             Action::Disconnect { link, .. } => out.push(Effect::Disconnect(link)),
@@ -70,12 +64,7 @@ impl MeshNode {
                 let verdict = VerifiedEvent::from_json(json).into();
                 self.inputs.push_back(Input::Verdict { request, verdict });
             }
-            Action::Published { result: Err(PublishError::Busy), .. } => self.is_busy = true,
-            Action::Published { request, result } => {
-                self.unpublished.pop_front();
-                out.extend(result.is_err().then_some(Effect::Refuse(request)));
-            }
-            Action::Ready => self.is_busy = false,
+            Action::Published { request, result: Err(_) } => out.push(Effect::Refuse(request)),
             _ => {}
         }
     }
@@ -84,7 +73,7 @@ impl MeshNode {
 impl Node for MeshNode {
     fn handle(&mut self, now: Now, input: Input, out: &mut Vec<Effect>) {
         match input {
-            Input::Publish { request, event } => self.unpublished.push_back((request, event)),
+            Input::Publish { request, event } => self.unpublished.push(request, event),
             input => self.inputs.push_back(input),
         }
         let mut actions = core::mem::take(&mut self.actions);

@@ -2,6 +2,7 @@
 //! record, and never hand out an event that has not been verified.
 
 pub mod array;
+pub(crate) mod catch_up;
 pub mod compact;
 pub mod envelope;
 pub mod nip01;

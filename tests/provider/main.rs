@@ -8,6 +8,7 @@ mod naive;
 
 mod admission;
 mod bad_input;
+mod catch_up;
 mod gateway;
 mod modes;
 mod net;

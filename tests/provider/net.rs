@@ -7,7 +7,9 @@ use nostr_sansio::provider::{Action, Config, Input, Mode, Provider};
 use nostr_sansio::relay::client::{self, RelayConfig};
 use nostr_sansio::relay::server;
 use nostr_sansio::router::{Query, QueryReport};
-use nostr_sansio::{LinkId, Machine, PeerId, RequestId, Seed, SourceId, VerifiedEvent, store};
+use nostr_sansio::{
+    Bytes, LinkId, Machine, PeerId, RequestId, Seed, SourceId, VerifiedEvent, store,
+};
 use serde_json::Value;
 
 use crate::common::{at_ms, filter};
@@ -54,6 +56,10 @@ pub struct Net {
     pub hung: BTreeSet<usize>,
     /// These refuse connections.
     pub down: BTreeSet<usize>,
+    /// Every record that has crossed a mesh link.
+    pub records: Vec<Bytes>,
+    /// Changes a record on its way, or drops it.
+    pub tamper: Option<Box<dyn FnMut(Bytes) -> Option<Bytes>>>,
     queue: VecDeque<(usize, Input)>,
     /// Each node's actions that were not for a link.
     news: BTreeMap<usize, Vec<Action>>,
@@ -151,6 +157,14 @@ impl Net {
         self.send(a, Input::Tick);
     }
 
+    /// Ends the mesh link between two nodes.
+    pub fn part(&mut self, a: usize, b: usize) {
+        let (&link, _) = self.peers.iter().find(|(_, ends)| **ends == [a, b]).unwrap();
+        for node in self.peers.remove(&link).unwrap() {
+            self.send(node, Input::Mesh(mesh::Input::LinkDown { link }));
+        }
+    }
+
     /// Ends every connection to a relay, and refuses new ones.
     pub fn cut(&mut self, relay: usize) {
         self.down.insert(relay);
@@ -188,7 +202,14 @@ impl Net {
     fn carry_out(&mut self, node: usize, action: Action) {
         match action {
             Action::Mesh(mesh::Action::Send { link, record, .. }) => {
-                let other = self.peers[&link].iter().sum::<usize>() - node;
+                let Some(ends) = self.peers.get(&link) else { return };
+                let other = ends.iter().sum::<usize>() - node;
+                self.records.push(record.clone());
+                let record = match &mut self.tamper {
+                    Some(tamper) => tamper(record),
+                    None => Some(record),
+                };
+                let Some(record) = record else { return };
                 self.queue.push_back((other, Input::Mesh(mesh::Input::Record { link, record })));
             }
             Action::Client(client::Action::Connect { relay, link, .. }) => {

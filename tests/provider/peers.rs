@@ -80,6 +80,37 @@ fn a_query_is_complete_over_an_upgraded_envelope_link() {
 }
 
 #[test]
+fn a_query_over_an_envelope_link_says_that_it_cannot_have_again_what_was_offered_once() {
+    let evicts = mesh_only(|mesh| mesh.max_cached_events = 8);
+    for asker in [evicts, mesh_only(|mesh| mesh.filters = vec![])] {
+        let mut net = Net::new([asker, mesh_only(|_| {})]);
+        (0..20).for_each(|n| net.publish(1, &note(n)));
+        net.join_in(Dialect::Envelope, 0, 1);
+        net.wait(5_000);
+        let (report, _) = net.ask(0, query(&json!({"ids": [note(0).id()]}).to_string()));
+        assert_eq!((events(&report), report.is_complete()), (vec![], false));
+    }
+}
+
+#[test]
+fn a_subscription_gets_what_a_peer_had_since_its_start_when_their_link_comes_up() {
+    let dated = |date, text| event(1, 1, date, &[&["t", "a"]], text);
+    let [before, first, second] =
+        [(EPOCH - 60, "0"), (EPOCH, "1"), (EPOCH + 5, "2")].map(|(date, text)| dated(date, text));
+    let mut net = Net::new([(); 2].map(|()| mesh_only(|mesh| mesh.filters = vec![])));
+    net.subscribe(0, r##"{"#t":["a"]}"##);
+    net.publish(1, &before);
+    for missed in [first, second] {
+        net.publish(1, &missed);
+        net.wait(5_000);
+        net.join(0, 1);
+        net.wait(1_000);
+        assert_eq!(net.delivered(0), [missed]);
+        net.part(0, 1);
+    }
+}
+
+#[test]
 fn what_a_peer_refuses_is_not_reported_as_whole() {
     let strict = mesh_only(|mesh| mesh.subscriptions.max_cost_per_peer = 1);
     let mut net = Net::new([mesh_only(|mesh| mesh.filters = vec![]), strict]);

@@ -207,6 +207,10 @@ impl Interests {
             || self.last_look(id).is_some_and(|look| !is_of_use(look))
     }
 
+    pub(crate) fn has_subscriptions(&self) -> bool {
+        self.reqs.open().iter().any(|req| !req.purpose.is_query())
+    }
+
     pub(crate) fn has_queries(&self) -> bool {
         self.reqs.open().iter().any(|req| req.purpose.is_query())
     }

@@ -52,6 +52,7 @@ pub(crate) enum Message<'a> {
         subscription: &'a str,
         refused: bool,
     },
+    Aside(&'a [u8]),
     Nothing,
 }
 

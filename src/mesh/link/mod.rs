@@ -225,6 +225,7 @@ impl Link {
             Parsed::EndOfReplay(subscription, refused) => {
                 Message::EndOfReplay { subscription, refused }
             }
+            Parsed::Aside(body) => Message::Aside(body),
             Parsed::Ignorable => Message::Nothing,
         })
     }
@@ -334,6 +335,14 @@ impl Link {
 
     pub(crate) fn end_replay(&self, out: &mut Out<'_>, subscription: &str, refused: bool) {
         self.say_if_upgraded(out, || compact::end_of_replay(subscription, refused));
+    }
+
+    /// One that the peer would refuse for its size is left out.
+    pub(crate) fn aside(&self, out: &mut Out<'_>, body: &[u8]) {
+        let codec = |session: &Session| compact::Codec::for_events_up_to(session.max_event_bytes);
+        if self.session.as_deref().is_some_and(|s| body.len() < codec(s).max_record_bytes()) {
+            out.send(self.id, compact::aside(body));
+        }
     }
 
     /// Writes what this input has gathered.

@@ -5,37 +5,37 @@ use alloc::vec::Vec;
 use crate::wire::WireError;
 
 #[derive(Clone, Copy)]
-pub(super) struct Reader<'a>(&'a [u8]);
+pub(in crate::wire) struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(bytes: &'a [u8]) -> Self {
+    pub(in crate::wire) fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(in crate::wire) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn rest(&mut self) -> &'a [u8] {
+    pub(in crate::wire) fn rest(&mut self) -> &'a [u8] {
         core::mem::take(&mut self.0)
     }
 
-    pub(super) fn take(&mut self, length: u64) -> Result<&'a [u8], WireError> {
+    pub(in crate::wire) fn take(&mut self, length: u64) -> Result<&'a [u8], WireError> {
         let length = usize::try_from(length).map_err(|_| WireError::Truncated)?;
         self.0.split_off(..length).ok_or(WireError::Truncated)
     }
 
-    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], WireError> {
+    pub(in crate::wire) fn array<const N: usize>(&mut self) -> Result<[u8; N], WireError> {
         let (array, rest) = self.0.split_first_chunk().ok_or(WireError::Truncated)?;
         self.0 = rest;
         Ok(*array)
     }
 
-    pub(super) fn byte(&mut self) -> Result<u8, WireError> {
+    pub(in crate::wire) fn byte(&mut self) -> Result<u8, WireError> {
         self.array().map(|[byte]| byte)
     }
 
-    pub(super) fn flag(&mut self) -> Result<bool, WireError> {
+    pub(in crate::wire) fn flag(&mut self) -> Result<bool, WireError> {
         match self.byte()? {
             byte @ (0 | 1) => Ok(byte == 1),
             _ => Err(WireError::bad("flag")),
@@ -43,7 +43,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Unsigned LEB128 in its shortest form, which has to fit `T`.
-    pub(super) fn varint<T: TryFrom<u64>>(&mut self) -> Result<T, WireError> {
+    pub(in crate::wire) fn varint<T: TryFrom<u64>>(&mut self) -> Result<T, WireError> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -58,17 +58,17 @@ impl<'a> Reader<'a> {
         Err(WireError::bad("number"))
     }
 
-    pub(super) fn text(&mut self) -> Result<&'a str, WireError> {
+    pub(in crate::wire) fn text(&mut self) -> Result<&'a str, WireError> {
         let length = self.varint()?;
         utf8(self.take(length)?)
     }
 }
 
-pub(super) fn utf8(bytes: &[u8]) -> Result<&str, WireError> {
+pub(in crate::wire) fn utf8(bytes: &[u8]) -> Result<&str, WireError> {
     core::str::from_utf8(bytes).map_err(|_| WireError::bad("UTF-8 text"))
 }
 
-pub(super) trait WriteBinary {
+pub(in crate::wire) trait WriteBinary {
     fn put(&mut self, bytes: &[u8]) -> &mut Self;
 
     fn varint(&mut self, value: impl Into<u64>) -> &mut Self {

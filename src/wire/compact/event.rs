@@ -19,7 +19,7 @@ pub(crate) struct PackedEvent<'a> {
 }
 
 impl<'a> PackedEvent<'a> {
-    pub(super) fn new(bytes: &'a [u8], max_event_bytes: usize) -> Result<Self, WireError> {
+    pub(in crate::wire) fn new(bytes: &'a [u8], max_event_bytes: usize) -> Result<Self, WireError> {
         let mut reader = Reader::new(bytes);
         let header = Header {
             id: reader.array()?,
@@ -93,11 +93,11 @@ impl<'a> Text<'a> {
 }
 
 /// Right for a note without tags, and otherwise a little too much.
-pub(super) fn packed_bytes_estimate(event: &VerifiedEvent) -> usize {
+pub(in crate::wire) fn packed_bytes_estimate(event: &VerifiedEvent) -> usize {
     132 + event.field(Field::Tags).len() + event.field(Field::Content).len()
 }
 
-pub(super) fn pack<'o>(out: &'o mut Vec<u8>, event: &VerifiedEvent) -> &'o mut Vec<u8> {
+pub(in crate::wire) fn pack<'o>(out: &'o mut Vec<u8>, event: &VerifiedEvent) -> &'o mut Vec<u8> {
     out.put(event.id().as_bytes()).put(event.author().as_bytes()).put(event.signature().as_bytes());
     out.varint(event.created_at().as_secs()).varint(event.kind().as_u16());
     pack_text(out, &event.content());

@@ -1,8 +1,8 @@
 //! The compact dialect: binary records that two nodes add to a JSON dialect once both have shown
 //! the [`Marker`]. `docs/compact-dialect.md` specifies it.
 
-mod bytes_io;
-mod event;
+pub(super) mod bytes_io;
+pub(super) mod event;
 mod marker;
 
 use alloc::vec::Vec;
@@ -130,6 +130,7 @@ const SYNC_REPLY: u8 = 0x89;
 const END_OF_REPLAY: u8 = 0x8A;
 const IGNORABLE: u8 = 0xF0;
 const COUNT: u8 = 0xF1;
+const ASIDE: u8 = 0xF2;
 
 /// Reads and writes [`Message`]s whose events are within a size limit, by default 1 MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,7 +182,7 @@ impl Codec {
             Parsed::EndOfReplay(subscription, refused) => {
                 Message::EndOfReplay { subscription: SubscriptionId::new(subscription), refused }
             }
-            Parsed::Count(_) | Parsed::Ignorable => Message::Ignorable {
+            Parsed::Count(_) | Parsed::Aside(_) | Parsed::Ignorable => Message::Ignorable {
                 record_type: record[0],
                 body: Bytes::copy_from_slice(&record[1..]),
             },
@@ -245,6 +246,7 @@ impl Codec {
                 let count = body.varint().ok().filter(|_| body.is_empty());
                 return Ok(count.map_or(Parsed::Ignorable, Parsed::Count));
             }
+            ASIDE => Parsed::Aside(body.rest()),
             IGNORABLE.. => return Ok(Parsed::Ignorable),
             other => {
                 return Err(WireError::UnknownType(Excerpt::new(format_args!("{other:#04x}"))));
@@ -276,6 +278,7 @@ pub(crate) enum Parsed<'a> {
     EndOfReplay(&'a str, bool),
     /// How many announcements its sender has made.
     Count(u64),
+    Aside(&'a [u8]),
     Ignorable,
 }
 
@@ -323,7 +326,7 @@ fn hops(reader: &mut Reader<'_>) -> Result<u8, WireError> {
     Some(reader.byte()?).filter(|&hops| hops > 0).ok_or_else(|| WireError::bad("hop count"))
 }
 
-fn id_list(bytes: &[u8]) -> Result<&[[u8; 32]], WireError> {
+pub(super) fn id_list(bytes: &[u8]) -> Result<&[[u8; 32]], WireError> {
     let (ids, []) = bytes.as_chunks() else { return Err(WireError::Truncated) };
     check_batch(ids.len()).map(|()| ids)
 }
@@ -336,7 +339,7 @@ pub(crate) fn event_ids(ids: &[[u8; 32]]) -> impl Iterator<Item = EventId> {
     ids.iter().copied().map(EventId::from_byte_array)
 }
 
-fn write(
+pub(super) fn write(
     record_type: u8,
     body_bytes: usize,
     body: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>,
@@ -384,6 +387,10 @@ pub(crate) fn credit(settled: u64, limit: u64) -> Bytes {
 
 pub(crate) fn count(announced: u64) -> Bytes {
     write(COUNT, 4, |out| out.varint(announced))
+}
+
+pub(crate) fn aside(body: &[u8]) -> Bytes {
+    write(ASIDE, body.len(), |out| out.put(body))
 }
 
 pub(crate) fn lease(author: &PublicKey, seconds: u32) -> Bytes {

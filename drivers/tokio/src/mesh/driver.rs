@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{fmt, io};
 
 use futures_util::future::OptionFuture;
-use nostr_sansio::mesh::{Action, Config, Input, Mesh, PublishError};
+use nostr_sansio::mesh::{Action, Config, Input, Mesh, PublishQueue};
 use nostr_sansio::{Machine, Now, PeerId, RequestId, VerifiedEvent};
 
 use super::links::{Links, Traffic};
@@ -42,8 +42,7 @@ pub struct MeshDriver<M = Mesh> {
     pace: Pace,
     verifiers: Option<Verifiers>,
     /// Events for a mesh that is busy, in order.
-    unpublished: VecDeque<(RequestId, VerifiedEvent)>,
-    is_busy: bool,
+    unpublished: PublishQueue,
     actions: Vec<Action>,
     news: VecDeque<Action>,
 }
@@ -57,8 +56,7 @@ impl<M: Machine<Input = Input, Action = Action>> MeshDriver<M> {
             clock: Clock::start(),
             pace: Pace::new(),
             verifiers: None,
-            unpublished: VecDeque::new(),
-            is_busy: false,
+            unpublished: PublishQueue::default(),
             actions: Vec::new(),
             news: VecDeque::new(),
         }
@@ -107,7 +105,7 @@ impl<M: Machine<Input = Input, Action = Action>> MeshDriver<M> {
     /// As `Input::Publish`, but a busy mesh is waited for: the one `Published` that follows never
     /// says `Busy`. Waiting events are kept in memory, so wait for it before you publish more.
     pub fn publish(&mut self, request: RequestId, event: VerifiedEvent) {
-        self.unpublished.push_back((request, event));
+        self.unpublished.push(request, event);
         self.publish_waiting();
     }
 
@@ -145,8 +143,7 @@ impl<M: Machine<Input = Input, Action = Action>> MeshDriver<M> {
     }
 
     fn carry_out(&mut self) {
-        for action in self.actions.drain(..) {
-            self.is_busy &= !matches!(action, Action::Ready);
+        for action in self.actions.drain(..).filter_map(|action| self.unpublished.sift(action)) {
             match (self.links.carry_out(action), &mut self.verifiers) {
                 (Some(Action::Admit { request, json, .. }), Some(verifiers)) => {
                     verifiers.submit(request, json);
@@ -157,19 +154,8 @@ impl<M: Machine<Input = Input, Action = Action>> MeshDriver<M> {
     }
 
     fn publish_waiting(&mut self) {
-        while !self.is_busy
-            && let Some((request, event)) = self.unpublished.front().cloned()
-        {
-            let publish = Input::Publish { request, event };
+        while let Some(publish) = self.unpublished.next_input() {
             self.mesh.handle_input_into(self.clock.now(), publish, &mut self.actions);
-            let said_busy = self.actions.iter().position(|action| {
-                matches!(action, Action::Published { result: Err(PublishError::Busy), .. })
-            });
-            self.is_busy = said_busy.is_some();
-            match said_busy {
-                Some(at) => _ = self.actions.remove(at),
-                None => _ = self.unpublished.pop_front(),
-            }
             self.carry_out();
         }
     }

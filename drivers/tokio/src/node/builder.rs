@@ -26,6 +26,9 @@ use crate::mesh::{Links, Peers};
 
 /// How long `start` waits for its first attempt at each peer.
 const DIAL_WAIT: Duration = Duration::from_secs(2);
+/// How far back a node catches up from its mesh peers, if it keeps events in memory and elsewhere.
+const CATCH_UP_IN_MEMORY: Duration = Duration::from_secs(3_600);
+const CATCH_UP: Duration = Duration::from_secs(24 * 3_600);
 /// The store is source 0 and the mesh source 1.
 const FIRST_FREE_SOURCE: u64 = 2;
 
@@ -230,6 +233,7 @@ impl Builder {
         {
             config.store = Some(store::Config::default());
         }
+        config.catch_up = if config.store.is_some() { CATCH_UP_IN_MEMORY } else { CATCH_UP };
         if self.has_mesh {
             config.mesh.insert(mesh::Config::default()).filters.clear();
         }

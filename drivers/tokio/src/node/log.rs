@@ -15,6 +15,9 @@ pub(super) fn news(config: &Config, action: &Action) {
         Action::Client(client::Action::BadMessage { relay, error, .. }) => {
             throttled!(debug, "{}: bad message: {error}", name(relay));
         }
+        Action::Mesh(mesh::Action::Gap { peer, events: 0, cause, .. }) => {
+            throttled!(warn, "peer {peer}: events {cause}");
+        }
         Action::Mesh(mesh::Action::Gap { peer, events, cause, .. }) => {
             throttled!(warn, "peer {peer}: {events} events {cause}");
         }
