@@ -8,7 +8,7 @@
 //! |---|---|
 //! | move signed events between peers | [`mesh`] |
 //! | join a mesh from one address, over secure links | `overlay`, or its parts: `link`, `membership` |
-//! | ask once and get each event once, from a store, the mesh and relays | [`provider`], or its parts: [`router`], [`store`], [`relay`] |
+//! | ask once and get each event once, from a store, the mesh and relays | [`provider`], or its parts: [`router`], [`store`], [`relay`], [`outbox`], [`nip65`] |
 //! | check NIP-98 HTTP auth and stop replays | [`replay`] |
 //! | verify, match, compare, read and write events without a machine | [`event`], [`filter`], [`sync`], [`wire`] |
 //!
@@ -28,6 +28,7 @@ mod error;
 mod id;
 mod json;
 mod machine;
+mod scope;
 mod seed;
 #[cfg(feature = "serde")]
 mod serde_bytes;
@@ -44,6 +45,8 @@ pub mod sync;
 pub mod wire;
 
 pub mod mesh;
+pub mod nip65;
+pub mod outbox;
 pub mod relay;
 pub mod replay;
 pub mod router;

@@ -6,12 +6,12 @@ use std::path::Path;
 
 /// A module may name only those in earlier rows. The first row's may also name each other.
 const ROWS: [&[&str]; 9] = [
-    &["time", "id", "seed", "error", "machine", "json", "serde_bytes"],
+    &["time", "id", "seed", "error", "machine", "json", "scope", "serde_bytes"],
     &["bounded"],
     &["event", "content"],
     &["filter", "sync"],
     &["wire"],
-    &["mesh", "store", "relay", "router", "replay", "link", "membership"],
+    &["mesh", "store", "relay", "router", "replay", "link", "membership", "outbox", "nip65"],
     &["provider", "overlay"],
     &["trace", "arbitrary"],
     &["sim"],

@@ -39,7 +39,7 @@ struct Args {
     /// An upstream ws:// or wss:// relay, which gets the clients' events and filters
     #[arg(long, value_name = "URL")]
     relay: Vec<RelayUrl>,
-    /// Keep events in a database in this directory, and not in memory
+    /// Keep events, and what upstream relays have yet to take, in a database in this directory
     #[arg(long, value_name = "DIR")]
     db: Option<PathBuf>,
     /// Drop the database's oldest events once all together have more bytes of JSON than this
@@ -96,6 +96,9 @@ async fn main() -> anyhow::Result<()> {
     examples::log_to_stderr();
     let args = Args::parse();
     let mut builder = Node::builder().serve(&args.listen);
+    if args.relay.is_empty() {
+        builder = builder.local_only();
+    }
     for url in &args.relay {
         builder = builder.relay(url);
     }

@@ -3,6 +3,7 @@
 mod args;
 pub mod events;
 mod join;
+mod key;
 mod log;
 mod publisher;
 mod report;
@@ -10,6 +11,7 @@ mod text;
 
 pub use self::args::listen_address;
 pub use self::join::{JoinFlags, log_contact};
+pub use self::key::read_secret_key;
 pub use self::log::log_to_stderr;
 pub use self::publisher::Publisher;
 pub use self::report::Report;

@@ -43,6 +43,11 @@ impl Publisher {
         Self { lines: Some(receiver), current: None, published: 0, refused: 0 }
     }
 
+    /// The lines alone, for a caller that does not wait for each outcome.
+    pub fn into_lines(self) -> Option<mpsc::Receiver<Line>> {
+        self.lines
+    }
+
     /// The next event, once the last one has its outcome, or `None` once at the end. Its token is
     /// its line. It is safe to cancel.
     pub async fn next(&mut self) -> Option<(RequestId, VerifiedEvent)> {

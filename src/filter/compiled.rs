@@ -97,14 +97,15 @@ impl CompiledFilter {
     }
 }
 
-/// The filters by which to judge a relay's answer, which has matched `search` in its own way. Beside
-/// other filters a search also loses its limit, since their events would now use it up.
+/// The filters whose limits hold for a relay's answer, which has matched `search` in its own way.
+///
+/// A lone search loses its words, so that every hit counts. Beside other filters it keeps them, since
+/// their events would use up its limit, and [`Selection::with_hits`](super::Selection) adds the rest.
 pub(crate) fn trusting_search(filters: &[CompiledFilter]) -> Box<[CompiledFilter]> {
-    let trusting = |filter: &CompiledFilter| {
-        let limit = filter.limit.filter(|_| filter.search.is_none() || filters.len() == 1);
-        CompiledFilter { limit, ..filter.clone().without_search() }
-    };
-    filters.iter().map(trusting).collect()
+    match filters {
+        [lone] => [lone.clone().without_search()].into(),
+        several => several.into(),
+    }
 }
 
 fn sorted<I: IntoIterator, T: Ord>(items: I, convert: impl FnMut(I::Item) -> T) -> Box<[T]> {

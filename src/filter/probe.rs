@@ -52,6 +52,18 @@ impl<'a> Probe<'a> {
 
     /// Checks every condition but one that is known to hold.
     pub(super) fn matches_beyond(&self, met: Anchor, filter: &CompiledFilter) -> bool {
+        self.meets_all_but_search(met, filter)
+            && filter.search.as_ref().is_none_or(|search| search.matches(self.lowercase_content()))
+    }
+
+    /// Whether only a relay's own way to `search` can have found the event for these filters.
+    pub(crate) fn is_hit(&self, filters: &[CompiledFilter]) -> bool {
+        let mut searches = filters.iter().filter(|filter| filter.search.is_some());
+        searches.any(|filter| self.meets_all_but_search(Anchor::Nothing, filter))
+            && !self.matches_any(filters)
+    }
+
+    fn meets_all_but_search(&self, met: Anchor, filter: &CompiledFilter) -> bool {
         let event = self.event;
         (filter.since..=filter.until).contains(&event.created_at().as_secs())
             && allows(filter.kinds.as_deref(), &event.kind().as_u16())
@@ -60,7 +72,6 @@ impl<'a> Probe<'a> {
             && (met == Anchor::Ids || allows(filter.ids.as_deref(), event.id().as_bytes()))
             && filter.tags.iter().all(|tag| met == Anchor::Tag(tag.letter) || self.has_tag(tag))
             && filter.audience.as_ref().is_none_or(|audience| audience.may_see(event))
-            && filter.search.as_ref().is_none_or(|search| search.matches(self.lowercase_content()))
     }
 
     /// The single-letter tags with their escaped first values, sorted and without repeats.

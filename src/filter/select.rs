@@ -77,6 +77,18 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// Also selects the [hits](Probe::is_hit) of a relay's own search, which no limit here can count.
+    pub(crate) fn with_hits<'a>(
+        filters: &[CompiledFilter],
+        events: impl Iterator<Item = &'a VerifiedEvent> + Clone,
+    ) -> Self {
+        let mut selection = Self::new(filters, events.clone());
+        for (is_selected, event) in selection.is_selected.iter_mut().zip(events) {
+            *is_selected = *is_selected || Probe::new(event).is_hit(filters);
+        }
+        selection
+    }
+
     pub(crate) fn new<'a>(
         filters: &[CompiledFilter],
         events: impl IntoIterator<Item = &'a VerifiedEvent>,

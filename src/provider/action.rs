@@ -1,22 +1,24 @@
 //! What a provider asks of its driver, and tells the application.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 
 use nostr::event::EventId;
-use nostr::types::Timestamp;
+use nostr::key::PublicKey;
+use nostr::types::{RelayUrl, Timestamp};
 
 use super::Input;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
-use crate::mesh;
 use crate::relay::{client, server};
 use crate::router::{
     self, DeliveryStatus, Provenance, PublishOutcome, PublishReport, QueryReport, Refusal,
 };
 use crate::store::{RestoreError, Restored};
+use crate::{mesh, outbox};
 
-/// The first four are for the driver, and come only from parts that the config names. The rest are
+/// The first five are for the driver, and come only from parts that the config names. The rest are
 /// for the application.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -36,6 +38,8 @@ pub enum Action {
     /// `List` if its route has those capabilities. A local index is never asked to subscribe, since the
     /// provider delivers what it accepts.
     Source(router::Action),
+    /// From the outbox: `Save` and `Erase` if it is durable, and as news `Done` and `Unreadable`.
+    Outbox(outbox::Action),
 
     /// A query's answer, or the stored events that a subscription starts with.
     #[non_exhaustive]
@@ -144,6 +148,40 @@ pub enum Action {
         status: DeliveryStatus,
         /// Why it is down, if it is.
         reason: Option<Excerpt>,
+        /// Whether the last such news was that it is down.
+        #[cfg_attr(feature = "serde", serde(default))]
+        was_lost: bool,
+    },
+    /// With outbox routing, the authors of a feed that none of their own relays is serving. It
+    /// replaces the last such list. They are read from the configured relays meanwhile.
+    #[non_exhaustive]
+    Uncovered {
+        /// The feed's token.
+        request: RequestId,
+        /// In ascending order. It is empty once all are covered again.
+        authors: Vec<PublicKey>,
+    },
+    /// The provider has a new source: at the application's word, or because a relay list names it.
+    #[non_exhaustive]
+    SourceAdded {
+        /// The source. A listed relay has the same ID each time.
+        source: SourceId,
+        /// Its address, if it is a relay.
+        url: Option<RelayUrl>,
+    },
+    /// A source is gone.
+    #[non_exhaustive]
+    SourceRemoved {
+        /// The source.
+        source: SourceId,
+    },
+    /// A source was not added or removed, and nothing has changed.
+    #[non_exhaustive]
+    SourceRefused {
+        /// The source.
+        source: SourceId,
+        /// What is wrong.
+        reason: Excerpt,
     },
     /// An input had no effect. That is a mistake in the driver.
     #[non_exhaustive]

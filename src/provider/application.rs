@@ -1,14 +1,17 @@
 //! The application's requests, under its own IDs.
 
 use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 
 use super::Action;
 use super::config::MESH;
 use super::requests::{Asker, Requests};
-use super::step::Step;
+use super::step::{Message, Post, Step};
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
-use crate::router::{self, PublishOutcome, Query, Refusal};
+use crate::router::{
+    self, PublishOutcome, PublishReport, Query, QueryReport, Reach, Refusal, SourceOutcome,
+};
 
 #[derive(Clone, Debug)]
 pub(super) struct Application {
@@ -29,8 +32,17 @@ struct Open {
 enum Sort {
     Query,
     Subscription,
-    /// With the event, until subscribers here have been given it.
-    Publish(Option<VerifiedEvent>),
+    Publish(Publish),
+}
+
+#[derive(Clone, Debug)]
+struct Publish {
+    /// The event, until subscribers here have been given it.
+    unannounced: Option<VerifiedEvent>,
+    /// The router's part, while the outbox has yet to do its own.
+    report: Option<PublishReport>,
+    /// The outbox's part, once it is done.
+    posted: Option<Vec<SourceOutcome>>,
 }
 
 impl Application {
@@ -60,10 +72,70 @@ impl Application {
         &mut self,
         step: &mut Step<'_>,
         request: RequestId,
+        outbox_has_room: bool,
         event: VerifiedEvent,
+        targets: Option<Vec<SourceId>>,
     ) {
-        let request = self.open(request, Sort::Publish(Some(event.clone())));
-        step.request(router::Input::Publish { request, event, origin: None });
+        let may_queue = step.may_queue(&event);
+        let follows_lists = may_queue && targets.is_none() && step.config.nip65.is_some();
+        let mut targets =
+            targets.unwrap_or_else(|| step.default_routes().map(|route| route.source).collect());
+        let unknown = targets.iter().copied().find(|&source| step.config.route(source).is_none());
+        let relays = step.take_queued(&event, &mut targets);
+        let is_posted = follows_lists || !relays.is_empty();
+        let refusal = (unknown.map(Refusal::NoSuchSource))
+            .or_else(|| step.router.check(step.now.unix, &event).err())
+            .or((is_posted && !outbox_has_room).then_some(Refusal::OutboxFull));
+        if let Some(reason) = refusal {
+            return step.emit(Action::Refused { request, reason });
+        }
+        let (unannounced, posted) = (Some(event.clone()), (!is_posted).then(Vec::new));
+        let ticket =
+            self.open(request, Sort::Publish(Publish { unannounced, report: None, posted }));
+        if is_posted {
+            let post =
+                Post { ticket, event: event.clone(), relays, follows_lists, awaits_relays: true };
+            step.send(Message::Post(post.into()));
+        }
+        step.request(router::Input::PublishTo { request: ticket, event, origin: None, targets });
+    }
+
+    pub(super) fn on_posted(
+        &mut self,
+        step: &mut Step<'_>,
+        ticket: RequestId,
+        outcomes: Vec<(SourceId, PublishOutcome)>,
+    ) {
+        let Some(&mut Open { request, sort: Sort::Publish(ref mut publish) }) =
+            self.requests.get_mut(ticket)
+        else {
+            return;
+        };
+        let posted = publish.posted.insert(Vec::new());
+        for (source, outcome) in outcomes {
+            let route = step.config.route(source).cloned();
+            let route = route.unwrap_or_else(|| step.config.relay_route(source));
+            posted.push(SourceOutcome::new(&route, route.priority, outcome.clone()));
+            step.emit(Action::PublishProgress { request, source, outcome });
+        }
+        self.end_publish(step, ticket);
+    }
+
+    /// Reports a publish, if the router and the outbox have both done their parts.
+    fn end_publish(&mut self, step: &mut Step<'_>, id: RequestId) {
+        if let Some(Open { request, sort: Sort::Publish(publish) }) = self.requests.get_mut(id)
+            && let Some(posted) = &mut publish.posted
+            && let Some(mut report) = publish.report.take()
+        {
+            let (request, bonus) = (*request, report.decision.priority().unwrap_or_default());
+            posted
+                .iter_mut()
+                .for_each(|relay| relay.priority = relay.priority.saturating_add(bonus));
+            report.sources.append(posted);
+            self.ids.remove(&request);
+            self.requests.remove(id);
+            step.emit(Action::PublishDone { request, report });
+        }
     }
 
     pub(super) fn query(&mut self, step: &mut Step<'_>, request: RequestId, query: Query) {
@@ -99,11 +171,15 @@ impl Application {
         step: &mut Step<'_>,
         id: RequestId,
         outcome: router::Action,
+        has_peers: impl FnOnce() -> bool,
     ) {
         use router::Action as A;
         let Some(&mut Open { request, ref mut sort }) = self.requests.get_mut(id) else { return };
         let (action, is_over) = match outcome {
             A::QueryDone { report, .. } => {
+                if step.config.keep_fetched {
+                    keep(step, &report);
+                }
                 (Action::QueryDone { request, report }, matches!(sort, Sort::Query))
             }
             A::Deliver { event, from, .. } => (Action::Deliver { request, event, from }, false),
@@ -112,12 +188,21 @@ impl Application {
             }
             A::Gap { source, since, .. } => (Action::Gap { request, source, since }, false),
             A::PublishProgress { source, outcome, .. } => {
-                if let Sort::Publish(unannounced) = sort {
+                if let Sort::Publish(Publish { unannounced, .. }) = sort {
                     announce_once(step, unannounced, source, &outcome);
                 }
                 (Action::PublishProgress { request, source, outcome }, false)
             }
-            A::PublishDone { report, .. } => (Action::PublishDone { request, report }, true),
+            A::PublishDone { mut report, .. } => {
+                let mesh = report.sources.iter_mut().find(|each| each.source == MESH);
+                if let Some(mesh) = mesh.filter(|_| !has_peers()) {
+                    mesh.proves = Reach::Here;
+                }
+                if let Sort::Publish(publish) = sort {
+                    publish.report = Some(report);
+                }
+                return self.end_publish(step, id);
+            }
             A::Refused { reason, .. } => {
                 self.owes_ready |= reason == Refusal::Busy;
                 (Action::Refused { request, reason }, true)
@@ -136,6 +221,17 @@ impl Application {
         let routed = self.requests.open(Open { request, sort });
         self.ids.insert(request, routed);
         routed
+    }
+}
+
+fn keep(step: &mut Step<'_>, report: &QueryReport) {
+    for found in &report.events {
+        let mut sources = found.provenance.iter().map(|from| from.source);
+        if !sources.clone().any(|source| step.is_local(source))
+            && let Some(source) = sources.next()
+        {
+            step.send(Message::Fetched { source, event: found.event.clone() });
+        }
     }
 }
 

@@ -25,6 +25,7 @@ use crate::event::VerifiedEvent;
 use crate::filter::Audience;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
+use crate::outbox::AddError;
 use crate::relay::server::{self, Input, Server};
 use crate::router::{
     self, AttemptId, DeliveryStatus, FetchOutcome, Listing, PublishOutcome, PublishReport, Query,
@@ -64,6 +65,8 @@ enum Purpose {
     Store { token: RequestId, event: VerifiedEvent },
     /// An event that no local index will vouch for, until a source has taken it.
     Offer { token: RequestId, event: VerifiedEvent },
+    /// A stored event, whose `OK` waits until the outbox has it too.
+    Queue { token: RequestId, outcome: PublishOutcome },
     /// An event that has had its `OK`.
     Forward(EventId),
 }
@@ -252,6 +255,20 @@ impl Clients {
         }
     }
 
+    pub(super) fn on_posted(
+        &mut self,
+        step: &mut Step<'_>,
+        ticket: RequestId,
+        result: Result<(), AddError>,
+    ) {
+        let Some(Purpose::Queue { token, outcome }) = self.requests.remove(ticket) else { return };
+        match result {
+            Ok(()) => self.send_ok(step, token, Some(&outcome)),
+            Err(AddError::Full) => self.refuse_event(step, token, AddError::Full),
+            Err(_) => self.refuse_event(step, token, "error: the event could not be passed on"),
+        }
+    }
+
     /// The router is asking a source for something, perhaps on a client's behalf.
     pub(super) fn on_ask(&mut self, step: &mut Step<'_>, source: SourceId, ask: &router::Action) {
         use router::Action as A;
@@ -381,18 +398,25 @@ impl Clients {
             PublishOutcome::Refused(_) => 3,
             _ => 0,
         };
+        let may_leave = !event.is_protected() && self.public.may_see(&event);
+        let remote = step.remote_routes().map(|route| route.source);
+        let mut targets = if may_leave { remote.collect() } else { Vec::new() };
         let purpose = match report.sources.iter().min_by_key(|each| weight(&each.outcome)) {
             None => Purpose::Offer { token, event: event.clone() },
             Some(index) if index.outcome.is_accepted() => {
-                self.acknowledge(step, token, event.clone(), index.source, &index.outcome);
+                let (relays, outcome) = (step.take_queued(&event, &mut targets), &index.outcome);
+                if relays.is_empty() {
+                    self.send_ok(step, token, Some(outcome));
+                } else {
+                    let queue = Purpose::Queue { token, outcome: outcome.clone() };
+                    step.post(self.requests.open(queue), event.clone(), relays);
+                }
+                announce_if_new(step, event.clone(), index.source, outcome);
                 Purpose::Forward(event.id())
             }
             Some(index) => return self.send_ok(step, token, Some(&index.outcome)),
         };
         let request = self.requests.open(purpose);
-        let may_leave = !event.is_protected() && self.public.may_see(&event);
-        let remote = step.remote_routes().map(|route| route.source);
-        let targets = if may_leave { remote.collect() } else { Vec::new() };
         step.request(router::Input::PublishTo { request, event, origin: None, targets });
     }
 
@@ -408,25 +432,11 @@ impl Clients {
             Purpose::Offer { token, event } if outcome.is_accepted() => {
                 let (token, event) = (*token, event.clone());
                 *purpose = Purpose::Forward(event.id());
-                self.acknowledge(step, token, event, source, &outcome);
+                self.send_ok(step, token, Some(&outcome));
+                announce_if_new(step, event, source, &outcome);
             }
             Purpose::Forward(event_id) => step.report_passing_on(*event_id, source, outcome),
             _ => {}
-        }
-    }
-
-    /// A source has a client's event.
-    fn acknowledge(
-        &mut self,
-        step: &mut Step<'_>,
-        token: RequestId,
-        event: VerifiedEvent,
-        source: SourceId,
-        outcome: &PublishOutcome,
-    ) {
-        self.send_ok(step, token, Some(outcome));
-        if *outcome == PublishOutcome::Accepted {
-            step.announce(source, event);
         }
     }
 
@@ -459,5 +469,17 @@ impl Clients {
     /// The reason starts with its prefix.
     fn refuse_req(&mut self, step: &mut Step<'_>, request: RequestId, why: impl Display) {
         self.tell(step, Input::End { request, reason: Reason::from_text(why) });
+    }
+}
+
+/// A source has a client's event.
+fn announce_if_new(
+    step: &mut Step<'_>,
+    event: VerifiedEvent,
+    source: SourceId,
+    outcome: &PublishOutcome,
+) {
+    if *outcome == PublishOutcome::Accepted {
+        step.announce(source, event);
     }
 }

@@ -1,20 +1,26 @@
 //! The parts of a provider.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::time::Duration;
 
 use nostr::filter::Filter;
+use nostr::types::RelayUrl;
 
 use super::Mode;
+use crate::bounded::Rate;
 use crate::error::ConfigError;
 use crate::filter::Audience;
 use crate::id::SourceId;
-use crate::relay::{client, server};
+use crate::relay::client::{self, RelayConfig};
+use crate::relay::server;
 use crate::router::{Route, SourceKind};
-use crate::{mesh, router, store};
+use crate::{mesh, nip65, outbox, router, store};
 
 pub(super) const STORE: SourceId = SourceId(0);
 pub(super) const MESH: SourceId = SourceId(1);
+/// The IDs of relays that lists name. They are exact in a JavaScript number.
+pub(super) const LISTED: Range<u64> = 1 << 48..1 << 49;
 
 /// What a [`Provider`](super::Provider) is made of. It needs at least one source, and has none by default.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +59,54 @@ pub struct Config {
     /// `keep`, or if the embedder gives the mesh's verdicts. Default: zero, which turns it off.
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Duration::is_zero"))]
     pub catch_up: Duration,
+    /// Whether what the application's queries fetch is written to the local indexes too. It needs
+    /// `keep`. Default: false.
+    pub keep_fetched: bool,
+    /// An outbox, through which events go to relays. Default: none, so that each is tried once.
+    pub outbox: Option<outbox::Config>,
+    /// How long a publish waits for a relay's answer, before it reports the event as queued in the
+    /// outbox. Default: 3 s.
+    pub outbox_wait: Duration,
+    /// Outbox routing, by which the provider connects to relays that authors' lists name. It needs
+    /// `outbox`. Default: none.
+    pub nip65: Option<nip65::Config>,
+    /// Passes mesh peers' events on to the relays. Default: none.
+    pub bridge: Option<Bridge>,
+    /// Open [feeds](super::Input::Follow). More are refused as busy. Default: 1,024.
+    pub max_feeds: usize,
+    /// How many IDs each feed remembers so as not to repeat them, oldest out. Default: 262,144.
+    pub max_feed_ids: usize,
+}
+
+/// Which events of mesh peers go on to the relays, and how many. One that is past either budget is
+/// reported as [`NotPassedOn`](super::Action::NotPassedOn).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[non_exhaustive]
+pub struct Bridge {
+    /// An event must match one. The mesh asks its peers for them. Default: none.
+    pub filters: Vec<Filter>,
+    /// Default: 256 at once, and 1 a second.
+    pub events: Rate,
+    /// Default: 1 MiB at once, and 4 KiB a second.
+    pub bytes: Rate,
+}
+
+impl Default for Bridge {
+    fn default() -> Self {
+        Self::new([])
+    }
+}
+
+impl Bridge {
+    /// A bridge with the default budgets.
+    pub fn new(filters: impl IntoIterator<Item = Filter>) -> Self {
+        Self {
+            filters: filters.into_iter().collect(),
+            events: Rate { burst: 256, per_second: 1 },
+            bytes: Rate { burst: 1 << 20, per_second: 4 << 10 },
+        }
+    }
 }
 
 impl Default for Config {
@@ -76,7 +130,42 @@ impl Config {
             share: false,
             future_tolerance: None,
             catch_up: Duration::ZERO,
+            keep_fetched: false,
+            outbox: None,
+            outbox_wait: Duration::from_secs(3),
+            nip65: None,
+            bridge: None,
+            max_feeds: 1_024,
+            max_feed_ids: 262_144,
         }
+    }
+
+    /// The relay that is this source, if it is one.
+    pub fn relay(&self, source: SourceId) -> Option<&RelayConfig> {
+        self.client.relays.iter().find(|relay| relay.id == source)
+    }
+
+    pub(super) fn route(&self, source: SourceId) -> Option<&Route> {
+        self.router.routes.iter().find(|route| route.source == source)
+    }
+
+    /// Whether it is a relay that only a list names.
+    pub(super) fn is_listed(&self, source: SourceId) -> bool {
+        self.nip65.is_some() && LISTED.contains(&source.0)
+    }
+
+    /// The relays that the application has given.
+    pub(super) fn configured(&self) -> impl Iterator<Item = &RelayConfig> {
+        self.client.relays.iter().filter(|relay| !self.is_listed(relay.id))
+    }
+
+    pub(super) fn configured_at(&self, url: &RelayUrl) -> Option<SourceId> {
+        self.configured().find(|relay| relay.url == *url).map(|relay| relay.id)
+    }
+
+    /// Whether the provider runs this source itself.
+    pub(super) fn is_part(&self, source: SourceId) -> bool {
+        [STORE, MESH].contains(&source) || self.relay(source).is_some()
     }
 
     /// A node that keeps nothing need not trust its clock, and may have none to speak of.
@@ -116,7 +205,14 @@ impl Config {
     /// Gives every part a route, and checks the routes against the parts and the mode.
     pub(super) fn complete(&mut self) -> Result<(), ConfigError> {
         self.validate_parts()?;
-        self.mesh.iter_mut().for_each(|mesh| mesh.hold_replays = self.share);
+        self.validate_extras()?;
+        let hears_all = self.mesh_hears_all();
+        if let Some(mesh) = &mut self.mesh {
+            mesh.hold_replays = self.share;
+            let mut bridged = Vec::from_iter(self.bridge.iter().flat_map(|it| it.filters.clone()));
+            bridged.retain(|filter| !hears_all && !mesh.filters.contains(filter));
+            mesh.filters.extend(bridged);
+        }
         let require =
             |holds, requirement| ConfigError::require(holds, "router.routes", requirement);
         let defaults = self.default_routes();
@@ -147,6 +243,23 @@ impl Config {
         require(is_in_mode, "must name no relay in `local-only`, and only relays in `direct-relay`")
     }
 
+    fn validate_extras(&self) -> Result<(), ConfigError> {
+        let (require, is_local) = (ConfigError::require, self.mode == Mode::LocalOnly);
+        require(!is_local || self.nip65.is_none(), "nip65", "must be unset in `local-only`")?;
+        require(!is_local || self.bridge.is_none(), "bridge", "must be unset in `local-only`")?;
+        require(self.nip65.is_none() || self.outbox.is_some(), "nip65", "needs `outbox`")?;
+        require(self.bridge.is_none() || self.mesh.is_some(), "bridge", "needs `mesh`")?;
+        let routes = self.router.routes.iter().map(|route| route.source);
+        let mut sources = routes.chain(self.client.relays.iter().map(|relay| relay.id));
+        let holds = !sources.any(|source| self.is_listed(source));
+        require(holds, "nip65", "needs the source IDs from 2^48 up to 2^49 for itself")?;
+        if self.nip65.is_some() {
+            self.client.validate().map_err(|error| error.within("client"))?;
+        }
+        let zeros = [("max_feeds", self.max_feeds == 0), ("max_feed_ids", self.max_feed_ids == 0)];
+        ConfigError::refuse_zeros(&zeros)
+    }
+
     fn validate_parts(&self) -> Result<(), ConfigError> {
         let (require, relays) = (ConfigError::require, &self.client.relays);
         let is_direct = self.mode == Mode::DirectRelay;
@@ -162,11 +275,15 @@ impl Config {
     fn default_routes(&self) -> Vec<Route> {
         let store = self.store.iter().map(|_| Route::new(STORE, SourceKind::LocalIndex));
         let mesh = self.mesh.iter().map(|_| Route::new(MESH, SourceKind::Peer));
+        let relays = self.client.relays.iter().map(|relay| self.relay_route(relay.id));
+        store.chain(mesh).chain(relays).collect()
+    }
+
+    /// The route that a relay gets unless it is given another.
+    pub fn relay_route(&self, relay: SourceId) -> Route {
         // The link has timers of its own, and a subscription that is cancelled before they have run
         // forgets where to catch up from.
         let patience = self.client.connect_timeout.saturating_add(self.client.request_timeout);
-        let patience = patience.max(self.router.attempt_timeout);
-        let relay = |id| Route::new(id, SourceKind::Relay).with_timeout(patience);
-        store.chain(mesh).chain(self.client.relays.iter().map(|r| relay(r.id))).collect()
+        Route::new(relay, SourceKind::Relay).with_timeout(patience.max(self.router.attempt_timeout))
     }
 }

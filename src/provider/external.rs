@@ -1,36 +1,29 @@
 //! The embedder's own sources.
 
-use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use super::config::{MESH, STORE};
 use super::step::{Arrival, Message, Step};
 use super::{Config, IgnoreReason, Input};
 use crate::event::{UnverifiedEvent, VerificationCache};
-use crate::id::SourceId;
 use crate::router;
 use crate::seed::Seed;
 
 #[derive(Clone, Debug)]
 pub(super) struct External {
     verifier: VerificationCache,
-    /// The sources that the provider runs itself. An answer in their name would leave them with a
-    /// request that nobody cancels.
-    parts: BTreeSet<SourceId>,
 }
 
 impl External {
     pub(super) fn new(config: &Config, seed: Seed) -> Self {
-        let parts =
-            config.client.relays.iter().map(|relay| relay.id).chain([STORE, MESH]).collect();
-        Self { verifier: VerificationCache::new(config.router.verification_cache, seed), parts }
+        Self { verifier: VerificationCache::new(config.router.verification_cache, seed) }
     }
 
     pub(super) fn on_input(&mut self, step: &mut Step<'_>, input: router::Input) {
         use router::Input as I;
         let asked = input.attempt().and_then(|attempt| step.router.source_of(attempt));
         match input {
-            _ if asked.is_some_and(|source| self.parts.contains(&source)) => {
+            // An answer in a part's name would leave it with a request that nobody cancels.
+            _ if asked.is_some_and(|source| step.config.is_part(source)) => {
                 step.ignore(Input::Source(input), IgnoreReason::NotForDrivers);
             }
             I::Heard { source, .. } if step.routes().iter().all(|route| route.source != source) => {

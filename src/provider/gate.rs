@@ -40,14 +40,17 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn new(config: &Config, seed: Seed) -> Self {
-        let vetters = config.router.routes.iter().filter(|route| route.can(Route::VET));
         Self {
             rule: Rule::new(config.future_tolerance()),
-            vetters: vetters.map(|route| route.source).collect(),
+            vetters: vetters(config),
             held: Held::new(config.router.max_fetch_bytes.saturating_mul(2)),
             vets: Requests::new(Asker::Gate),
             seed,
         }
+    }
+
+    pub(super) fn on_changed(&mut self, config: &Config) {
+        self.vetters = vetters(config);
     }
 
     pub(super) fn requests(&self) -> impl Iterator<Item = RequestId> {
@@ -200,7 +203,7 @@ impl Gate {
                 if is_wanted && judge(&event).is_ok() {
                     step.request(Input::Heard { source, event: event.clone() });
                     step.send(match arrival {
-                        Arrival::Published => Message::Live(event),
+                        Arrival::Published => Message::Live { source, event },
                         Arrival::New | Arrival::Admitted => Message::TakeIn { source, event },
                     });
                 }
@@ -229,4 +232,9 @@ impl Gate {
             }
         }
     }
+}
+
+fn vetters(config: &Config) -> Vec<SourceId> {
+    let vetters = config.router.routes.iter().filter(|route| route.can(Route::VET));
+    vetters.map(|route| route.source).collect()
 }

@@ -1,20 +1,22 @@
 //! What can happen to a provider.
 
+use alloc::vec::Vec;
+
 use bytes::Bytes;
 use nostr::filter::Filter;
 
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
-use crate::mesh;
 use crate::relay::{client, server};
-use crate::router::{self, Policy, Query};
+use crate::router::{self, Policy, Query, Route};
+use crate::{mesh, outbox};
 
 /// A request of the application's, or news from a link or a source.
 ///
 /// Queries, subscriptions, publishes and syncs share one space of request IDs. An ID is free again once
 /// its request is done, refused or closed.
 ///
-/// The last four variants wrap a part's own input type, so that a driver written for that part fits.
+/// The last five variants wrap a part's own input type, so that a driver written for that part fits.
 /// Each lists what it passes on. Anything else comes back as [`Ignored`](super::Action::Ignored), as
 /// does input for a part that is not there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +80,42 @@ pub enum Input {
         json: Bytes,
     },
 
+    /// As [`Publish`](Self::Publish), to these sources and no other.
+    PublishTo {
+        /// Repeated in the outcomes.
+        request: RequestId,
+        /// What to send.
+        event: VerifiedEvent,
+        /// Name a local index too, if the event is to be kept. Roles and policy still hold.
+        targets: Vec<SourceId>,
+    },
+    /// Open a feed: [`Deliver`](super::Action::Deliver) the events of the local indexes at once, then
+    /// each source's stored ones as they come, and new ones until closed. One
+    /// [`QueryDone`](super::Action::QueryDone) without events says how each source has answered. A
+    /// source is backfilled whenever it comes up, and is `Active` only while nothing of it is missing.
+    Follow {
+        /// Repeated with each event.
+        request: RequestId,
+        /// What to deliver. A limit holds for each source, and the timeout for the report alone.
+        query: Query,
+    },
+    /// Add a relay, which open subscriptions and feeds take up. It ends in
+    /// [`SourceAdded`](super::Action::SourceAdded) or [`SourceRefused`](super::Action::SourceRefused).
+    AddRelay {
+        /// Its ID must be free.
+        relay: client::RelayConfig,
+        /// Takes the place of the default route.
+        route: Option<Route>,
+    },
+    /// Add a source of the embedder's, likewise.
+    AddSource(Route),
+    /// Remove a relay or a source of the embedder's. It ends in
+    /// [`SourceRemoved`](super::Action::SourceRemoved) or `SourceRefused`. What the outbox holds for a
+    /// relay waits until it is added again.
+    RemoveSource(SourceId),
+
+    /// For the outbox: `Restore`, `Saved` and `Withdraw`.
+    Outbox(outbox::Input),
     /// From the mesh's transport: all but `Tick`, `Publish`, `Replay`, `EndReplay`, `Subscribe` and
     /// `Cancel`.
     Mesh(mesh::Input),

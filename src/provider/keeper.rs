@@ -60,17 +60,43 @@ impl Keeper {
         assert!(self.remembered() <= MAX_TAKEN_IN);
     }
 
-    pub(super) fn take_in(&mut self, step: &mut Step<'_>, source: SourceId, event: VerifiedEvent) {
+    /// Returns whether the event is news.
+    pub(super) fn take_in(
+        &mut self,
+        step: &mut Step<'_>,
+        source: SourceId,
+        event: VerifiedEvent,
+    ) -> bool {
         if self.taken_in.contains(&event.id()) || self.hosts_protected && event.is_protected() {
-            return;
+            return false;
         }
         self.taken_in.push_within(MAX_TAKEN_IN, event.id(), ());
-        step.send(Message::Live(event.clone()));
+        step.send(Message::Live { source, event: event.clone() });
+        let is_shared =
+            self.shares && source != MESH && may_forward(&event) && self.public.may_see(&event);
+        self.write(step, source, event, is_shared);
+        true
+    }
+
+    /// Keeps an event out of a source's history, which is no news to anybody.
+    pub(super) fn keep(&mut self, step: &mut Step<'_>, source: SourceId, event: VerifiedEvent) {
+        if !(self.hosts_protected && event.is_protected()) {
+            self.write(step, source, event, false);
+        }
+    }
+
+    fn write(
+        &mut self,
+        step: &mut Step<'_>,
+        source: SourceId,
+        event: VerifiedEvent,
+        is_shared: bool,
+    ) {
         let mut targets = Vec::new();
         if self.keeps {
             targets.extend(step.local_indexes());
         }
-        if self.shares && source != MESH && may_forward(&event) && self.public.may_see(&event) {
+        if is_shared {
             targets.push(MESH);
         }
         if !targets.is_empty() {

@@ -2,18 +2,19 @@
 
 use alloc::collections::BTreeSet;
 use alloc::vec;
+use alloc::vec::Vec;
 
 use nostr::filter::Filter;
 
 use super::admission::Unfit;
-use super::step::{Message, Step};
+use super::step::{Message, Pull, Step};
 use super::syncs::Syncs;
 use super::{Action, IgnoreReason};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
-use crate::relay::client::{self, Client, Direction, Failure};
+use crate::relay::client::{self, Client, Direction, Failure, RelayConfig};
 use crate::router::{self, AttemptId, FetchOutcome, Listing, PublishOutcome};
 use crate::seed::Seed;
 use crate::time::Instant;
@@ -24,12 +25,34 @@ pub(super) struct Relays {
     client: Client,
     sources: BTreeSet<SourceId>,
     syncs: Syncs,
+    /// They stay until the router has cancelled what it has open there.
+    removed: Vec<SourceId>,
 }
 
 impl Relays {
     pub(super) fn new(config: client::Config, seed: Seed) -> Result<Self, ConfigError> {
         let sources = config.relays.iter().map(|relay| relay.id).collect();
-        Ok(Self { client: Client::new(config, seed)?, sources, syncs: Syncs::new() })
+        let (client, syncs) = (Client::new(config, seed)?, Syncs::new());
+        Ok(Self { client, sources, syncs, removed: Vec::new() })
+    }
+
+    pub(super) fn add(&mut self, step: &mut Step<'_>, relay: RelayConfig) {
+        // A listed relay can come back before it has gone.
+        self.removed.retain(|&source| source != relay.id);
+        if self.sources.insert(relay.id) {
+            self.tell(step, client::Input::AddRelay(relay));
+        }
+    }
+
+    pub(super) fn remove(&mut self, source: SourceId) {
+        self.removed.push(source);
+    }
+
+    pub(super) fn on_idle(&mut self, step: &mut Step<'_>) {
+        while let Some(relay) = self.removed.pop() {
+            self.sources.remove(&relay);
+            self.tell(step, client::Input::RemoveRelay { relay });
+        }
     }
 
     pub(super) fn has(&self, source: SourceId) -> bool {
@@ -55,14 +78,18 @@ impl Relays {
     pub(super) fn on_input(&mut self, step: &mut Step<'_>, input: client::Input) {
         use client::Input::{Information, LinkDown, LinkUp, NetworkUp, Received, Signed};
         match input {
-            LinkUp { .. }
-            | Received { .. }
-            | LinkDown { .. }
-            | Signed { .. }
-            | Information { .. }
-            | NetworkUp => {
+            LinkUp { link } | LinkDown { link } => {
+                let (relay, is_up) = (self.client.relay_of(link), matches!(input, LinkUp { .. }));
                 self.tell(step, input);
+                if relay.is_some_and(|relay| is_up || self.client.is_unreachable(relay)) {
+                    step.send(Message::Dialled { relay, is_up });
+                }
             }
+            NetworkUp => {
+                self.tell(step, input);
+                step.send(Message::Dialled { relay: None, is_up: true });
+            }
+            Received { .. } | Signed { .. } | Information { .. } => self.tell(step, input),
             _ => step.ignore(super::Input::Client(input), IgnoreReason::NotForDrivers),
         }
     }
@@ -113,11 +140,15 @@ impl Relays {
             .for_each(|input| self.tell(step, input));
     }
 
-    pub(super) fn on_ask(&mut self, step: &mut Step<'_>, ask: router::Action) {
+    /// A subscription `is_backfilled` if its owner reads the whole history once it is open.
+    pub(super) fn on_ask(&mut self, step: &mut Step<'_>, ask: router::Action, is_backfilled: bool) {
         use router::Action as A;
         let input = match ask {
             A::Fetch { attempt, source: relay, filters, .. } => {
                 client::Input::Fetch { relay, request: RequestId(attempt.0), filters }
+            }
+            A::Subscribe { attempt, source: relay, filters } if is_backfilled => {
+                client::Input::Watch { relay, request: RequestId(attempt.0), filters }
             }
             A::Subscribe { attempt, source: relay, filters } => {
                 client::Input::Subscribe { relay, request: RequestId(attempt.0), filters }
@@ -142,11 +173,15 @@ impl Relays {
             }
             A::Supply { request, ids, .. } => return self.syncs.on_supply(step, request, ids),
             A::Synced { request, report, .. } => {
-                return self.syncs.on_synced(step, request, report);
+                return match Pull::errand(request) {
+                    Some(errand) => step.send(Message::Pulled(errand, Pull::End(report))),
+                    None => self.syncs.on_synced(step, request, report),
+                };
             }
-            A::Deliver { request, event, .. } => {
-                Input::Events { attempt: AttemptId(request.0), events: vec![event] }
-            }
+            A::Deliver { request, event, .. } => match Pull::errand(request) {
+                Some(errand) => return step.send(Message::Pulled(errand, Pull::Event(event))),
+                None => Input::Events { attempt: AttemptId(request.0), events: vec![event] },
+            },
             A::Fetched { request, outcome, .. } => {
                 Input::Fetched { attempt: AttemptId(request.0), outcome: fetched(outcome) }
             }
@@ -176,12 +211,12 @@ impl Relays {
         step.answer(input);
     }
 
-    fn tell(&mut self, step: &mut Step<'_>, input: client::Input) {
+    pub(super) fn tell(&mut self, step: &mut Step<'_>, input: client::Input) {
         step.drive(&mut self.client, input, Message::Client);
     }
 }
 
-fn fetched(outcome: client::FetchOutcome) -> FetchOutcome {
+pub(super) fn fetched(outcome: client::FetchOutcome) -> FetchOutcome {
     match outcome {
         client::FetchOutcome::Complete => FetchOutcome::Complete,
         client::FetchOutcome::CutShort | client::FetchOutcome::Restricted => FetchOutcome::CutShort,

@@ -18,11 +18,14 @@ pub(super) enum Asker {
     Relays,
     CatchUp,
     Supplier,
+    Feeds,
+    Posts,
+    Bridge,
 }
 
 impl Asker {
     /// In the order of their numbers.
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 12] = [
         Self::Application,
         Self::Gate,
         Self::Keeper,
@@ -32,6 +35,9 @@ impl Asker {
         Self::Relays,
         Self::CatchUp,
         Self::Supplier,
+        Self::Feeds,
+        Self::Posts,
+        Self::Bridge,
     ];
 
     pub(super) fn of(request: RequestId) -> Self {
@@ -59,6 +65,10 @@ impl<T> Requests<T> {
 
     pub(super) fn ids(&self) -> impl Iterator<Item = RequestId> {
         self.open.keys().copied()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (RequestId, &T)> {
+        self.open.iter().map(|(id, purpose)| (*id, purpose))
     }
 
     pub(super) fn open(&mut self, purpose: T) -> RequestId {

@@ -1,7 +1,7 @@
 //! How much a provider holds.
 
 use crate::relay::{client, server};
-use crate::{mesh, router, store};
+use crate::{mesh, nip65, outbox, router, store};
 
 /// The size of every table of a [`Provider`](super::Provider). A part that it lacks is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,4 +33,14 @@ pub struct RetainedState {
     pub client: Option<client::RetainedState>,
     /// The serving end's.
     pub server: Option<server::RetainedState>,
+    /// Open feeds, those that look up relay lists included.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub feeds: usize,
+    /// The IDs that they remember.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub feed_ids: usize,
+    /// The outbox's.
+    pub outbox: Option<outbox::RetainedState>,
+    /// That of the planner for outbox routing.
+    pub nip65: Option<nip65::RetainedState>,
 }

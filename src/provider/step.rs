@@ -5,21 +5,24 @@
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use nostr::event::EventId;
 
 use super::admission::Unfit;
-use super::{Action, IgnoreReason, Input};
+use super::changes::Change;
+use super::{Action, Config, IgnoreReason, Input};
 use crate::event::VerifiedEvent;
+use crate::filter::is_ephemeral;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
-use crate::mesh;
 use crate::relay::{client, server};
 use crate::router::{
-    self, AttemptId, FetchOutcome, PublishOutcome, PublishReport, Route, Router, SourceKind,
+    self, AttemptId, Context, FetchOutcome, PublishOutcome, PublishReport, Role, Route, Router, SourceKind,
 };
 use crate::store::Answer;
 use crate::time::Now;
+use crate::{mesh, nip65, outbox};
 
 pub(super) enum Message {
     /// For the router, as it is.
@@ -49,8 +52,40 @@ pub(super) enum Message {
         source: SourceId,
         event: VerifiedEvent,
     },
-    /// An event for the subscriptions of Nostr clients.
-    Live(VerifiedEvent),
+    /// An admitted event that is news, for the subscriptions of Nostr clients and for the feeds.
+    Live {
+        source: SourceId,
+        event: VerifiedEvent,
+    },
+    /// An admitted event out of a source's history, to keep and not to share.
+    Fetched {
+        source: SourceId,
+        event: VerifiedEvent,
+    },
+    /// For the outbox, which answers with one [`Posted`](Self::Posted).
+    Post(Box<Post>),
+    Posted {
+        ticket: RequestId,
+        /// Those that the post has waited for.
+        outcomes: Vec<(SourceId, PublishOutcome)>,
+        result: Result<(), outbox::AddError>,
+    },
+    /// An event in the outbox, whose relays are to be looked up in relay lists.
+    Address(VerifiedEvent),
+    /// An attempt to connect to a relay has worked or failed. With `None`, the network is back.
+    Dialled {
+        relay: Option<SourceId>,
+        is_up: bool,
+    },
+    /// What a feed has found out, for outbox routing.
+    Feed(FeedId, FeedNews),
+    /// A change that has been checked. The config and the router have it before any later message.
+    Change(Box<Change>),
+    Changed(Box<Change>),
+    /// For a relay link, under a feed's [token](Pull::token).
+    ToRelay(Box<client::Input>),
+    /// What the link says under such a token.
+    Pulled(RequestId, Pull),
     /// What an attempt has cost a store in memory. It comes before the answer.
     Cost {
         attempt: AttemptId,
@@ -63,6 +98,48 @@ pub(super) enum Message {
     Mesh(mesh::Action),
     Client(client::Action),
     Server(server::Action),
+    Outbox(Box<outbox::Action>),
+}
+
+pub(super) struct Post {
+    pub(super) ticket: RequestId,
+    pub(super) event: VerifiedEvent,
+    /// Configured ones.
+    pub(super) relays: Vec<SourceId>,
+    /// Whether it also goes to the relays that lists name.
+    pub(super) follows_lists: bool,
+    /// Whether the answer waits for the relays, for `outbox_wait` at most.
+    pub(super) awaits_relays: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FeedId(pub(super) u64);
+
+pub(super) enum FeedNews {
+    /// These three come only from a feed that is not the application's.
+    Event(VerifiedEvent),
+    StoredRead,
+    Reported,
+    Asked(SourceId, nip65::Outcome),
+}
+
+/// A feed's sync at a relay link.
+pub(super) enum Pull {
+    Event(VerifiedEvent),
+    End(client::SyncReport),
+}
+
+impl Pull {
+    /// Above the router's attempts, and below the tokens of the application's syncs.
+    const TOKENS: Range<u64> = 1 << 62..1 << 63;
+
+    pub(super) fn token(errand: RequestId) -> RequestId {
+        RequestId(Self::TOKENS.start + errand.0)
+    }
+
+    pub(super) fn errand(token: RequestId) -> Option<RequestId> {
+        Self::TOKENS.contains(&token.0).then(|| RequestId(token.0 - Self::TOKENS.start))
+    }
 }
 
 /// How an event has come to a source.
@@ -85,6 +162,7 @@ pub(super) struct Stored {
 /// What a part is lent while it handles an input or a message.
 pub(super) struct Step<'a> {
     pub(super) now: Now,
+    pub(super) config: &'a Config,
     pub(super) router: &'a Router,
     out: &'a mut Vec<Action>,
     messages: &'a mut VecDeque<Message>,
@@ -93,11 +171,16 @@ pub(super) struct Step<'a> {
 impl<'a> Step<'a> {
     pub(super) fn new(
         now: Now,
-        router: &'a Router,
+        (config, router): (&'a Config, &'a Router),
         out: &'a mut Vec<Action>,
         messages: &'a mut VecDeque<Message>,
     ) -> Self {
-        Self { now, router, out, messages }
+        Self { now, config, router, out, messages }
+    }
+
+    /// Whether every message has been followed up.
+    pub(super) fn is_idle(&self) -> bool {
+        self.messages.is_empty()
     }
 
     /// For the driver or the application.
@@ -164,7 +247,7 @@ impl<'a> Step<'a> {
         &mut self,
         machine: &mut M,
         input: M::Input,
-        wrap: fn(M::Action) -> Message,
+        wrap: impl Fn(M::Action) -> Message,
     ) {
         self.messages.extend(machine.handle_input(self.now, input).into_iter().map(wrap));
     }
@@ -193,7 +276,41 @@ impl<'a> Step<'a> {
     }
 
     pub(super) fn remote_routes(&self) -> impl Iterator<Item = &'a Route> + use<'a> {
-        self.routes().iter().filter(|route| route.kind != SourceKind::LocalIndex)
+        self.default_routes().filter(|route| route.kind != SourceKind::LocalIndex)
+    }
+
+    /// Those that a request uses without naming them.
+    pub(super) fn default_routes(&self) -> impl Iterator<Item = &'a Route> + use<'a> {
+        self.routes().iter().filter(|route| !route.can(Route::ON_REQUEST))
+    }
+
+    /// Whether an event goes to relays through the outbox. An ephemeral one is of no use later.
+    pub(super) fn may_queue(&self, event: &VerifiedEvent) -> bool {
+        self.config.outbox.is_some()
+            && !is_ephemeral(event.kind())
+            && (!event.is_protected() || self.config.router.forward_protected)
+    }
+
+    /// Takes out the targets that the event is to reach through the outbox.
+    pub(super) fn take_queued(
+        &self,
+        event: &VerifiedEvent,
+        targets: &mut Vec<SourceId>,
+    ) -> Vec<SourceId> {
+        let is_queued = |&mut source: &mut SourceId| {
+            let (author, named) = (Some(event.author()), Some(source));
+            let context = Context { author, source: named, ..Context::default() };
+            self.may_queue(event)
+                && self.config.configured().any(|relay| relay.id == source)
+                && self.router.uses_for(source, Role::Publish, &context)
+        };
+        targets.extract_if(.., is_queued).collect()
+    }
+
+    /// Hands an event to the outbox, for a part that does not wait for the relays.
+    pub(super) fn post(&mut self, ticket: RequestId, event: VerifiedEvent, relays: Vec<SourceId>) {
+        let post = Post { ticket, event, relays, follows_lists: false, awaits_relays: false };
+        self.send(Message::Post(post.into()));
     }
 
     pub(super) fn is_local(&self, source: SourceId) -> bool {

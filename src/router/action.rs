@@ -253,4 +253,10 @@ pub enum Refusal {
     /// Event policy drops the event, for this reason.
     #[error("blocked: {0}")]
     Policy(Excerpt),
+    /// A provider's outbox has no room for the event.
+    #[error("rate-limited: the outbox is full")]
+    OutboxFull,
+    /// A provider has no source of this ID.
+    #[error("invalid: there is no source {0}")]
+    NoSuchSource(SourceId),
 }

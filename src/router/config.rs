@@ -81,7 +81,7 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         ConfigError::refuse_zeros(&[
             ("attempt_timeout", self.attempt_timeout.is_zero()),
             ("query_timeout", self.query_timeout.is_zero()),
@@ -140,7 +140,7 @@ impl Config {
     }
 
     fn judge(&self, route: &Route, role: Role, context: &Context) -> Option<Choice> {
-        if !route.roles.contains(&role) || !context.permits(route.source) {
+        if !route.roles.contains(&role) || !context.permits(route) {
             return None;
         }
         let rule = self.policy.sources.iter().find(|rule| rule.applies(route, context));

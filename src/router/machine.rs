@@ -2,11 +2,16 @@
 
 use alloc::vec::Vec;
 
+use nostr::types::Timestamp;
+
 use super::attempts::Attempts;
 use super::config::validate_routes;
+use super::publish::judge;
 use super::requests::Requests;
 use super::step::Step;
-use super::{Action, AttemptId, Config, Context, Input, RetainedState, Role, SubscriptionStatus};
+use super::{
+    Action, AttemptId, Config, Context, Input, Refusal, RetainedState, Role, SubscriptionStatus,
+};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
 use crate::filter::CompiledPolicy;
@@ -68,9 +73,23 @@ impl Router {
         self.attempts.get(attempt).map(|attempt| attempt.request)
     }
 
-    /// Whether the routes and the policy let a request with no [`Context`] use a source in a role.
+    /// Whether the routes and the policy let a request that names a source use it in a role.
     pub fn uses(&self, source: SourceId, role: Role) -> bool {
-        self.config.allows(source, role, &Context::default())
+        self.uses_for(source, role, &Context { source: Some(source), ..Context::default() })
+    }
+
+    /// Whether they let a request with this context do so.
+    pub fn uses_for(&self, source: SourceId, role: Role, context: &Context) -> bool {
+        self.config.allows(source, role, context)
+    }
+
+    /// Judges an event of the owner's as a publish would.
+    ///
+    /// # Errors
+    ///
+    /// If it has expired, is of kind 22242 or is dropped by event policy.
+    pub fn check(&self, now: Timestamp, event: &VerifiedEvent) -> Result<(), Refusal> {
+        judge(&self.event_policy, now, event, None).map(drop)
     }
 
     /// Whether event policy lets in an event from this source.

@@ -7,9 +7,7 @@ use nostr::types::Timestamp;
 
 use super::fetch::Fetch;
 use super::{Dropped, Found, Provenance};
-use crate::filter::{
-    Address, CompiledFilter, CompiledPolicy, Deletions, Position, Probe, Selection,
-};
+use crate::filter::{Address, CompiledFilter, CompiledPolicy, Deletions, Position, Selection};
 
 /// The answer that some fetches give together.
 pub(super) struct Merged {
@@ -42,11 +40,8 @@ impl Merged {
             }
         }
         let Selection { is_selected, mut cutoffs, .. } =
-            Selection::new(filters, found.values().map(|found| &found.event));
-        // What matches no filter is a hit of a relay's own search, which no limit here can count.
-        let selected = found.into_values().zip(is_selected).filter(|(found, is_selected)| {
-            *is_selected || !Probe::new(&found.event).matches_any(filters)
-        });
+            Selection::with_hits(filters, found.values().map(|found| &found.event));
+        let selected = found.into_values().zip(is_selected).filter(|(_, is_selected)| *is_selected);
         let events: Vec<_> =
             selected.map(|(found, _)| found).take(limit.unwrap_or(usize::MAX)).collect();
         if let Some(last) = events.last().filter(|_| Some(events.len()) == limit) {

@@ -71,7 +71,7 @@ pub use self::machine::Router;
 pub use self::policy::{Context, Policy, SourceRule};
 pub use self::report::{
     DatasetReport, Dropped, FetchOutcome, FetchReport, Found, Provenance, PublishOutcome,
-    PublishReport, QueryReport, SourceOutcome,
+    PublishReport, QueryReport, Reach, SourceOutcome,
 };
 pub use self::requests::RetainedState;
 pub use self::route::{Role, Route, SourceKind};

@@ -93,8 +93,14 @@ pub struct Context {
 }
 
 impl Context {
-    pub(super) fn permits(&self, source: SourceId) -> bool {
-        self.source.is_none_or(|only| only == source)
+    pub(crate) fn names_sources(&self) -> bool {
+        self.source.is_some() || self.sources.is_some()
+    }
+
+    pub(super) fn permits(&self, route: &Route) -> bool {
+        let source = route.source;
+        (self.names_sources() || !route.can(Route::ON_REQUEST))
+            && self.source.is_none_or(|only| only == source)
             && self.sources.as_ref().is_none_or(|only| only.contains(&source))
     }
 }

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use nostr::event::Kind;
 use nostr::key::PublicKey;
+use nostr::types::Timestamp;
 
 use super::attempts::{Attempt, Purpose};
 use super::step::Step;
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::bounded::QueueMap;
 use crate::event::VerifiedEvent;
-use crate::filter::Decision;
+use crate::filter::{CompiledPolicy, Decision};
 use crate::id::{RequestId, SourceId};
 use crate::seed::Seed;
 
@@ -41,17 +42,18 @@ fn context(author: PublicKey, sources: Option<Vec<SourceId>>) -> Context {
     Context { author: Some(author), sources, ..Context::default() }
 }
 
-fn judge(
-    step: &Step<'_>,
+pub(super) fn judge(
+    policy: &CompiledPolicy,
+    now: Timestamp,
     event: &VerifiedEvent,
     origin: Option<SourceId>,
 ) -> Result<Decision, Refusal> {
     if event.kind() == Kind::Authentication {
         return Err(Refusal::Authentication);
-    } else if event.is_expired(step.now.unix) {
+    } else if event.is_expired(now) {
         return Err(Refusal::Expired);
     }
-    match step.event_policy.judge(event, origin) {
+    match policy.judge(event, origin) {
         Decision::Drop { reason } => Err(Refusal::Policy(reason.clone())),
         decision => Ok(decision.clone()),
     }
@@ -87,7 +89,7 @@ impl Publishes {
         origin: Option<SourceId>,
         targets: Option<Vec<SourceId>>,
     ) -> Result<(), Refusal> {
-        let decision = judge(step, event, origin)?;
+        let decision = judge(step.event_policy, step.now.unix, event, origin)?;
         let bonus = decision.priority().unwrap_or_default();
         let stays_local = event.is_protected() && !step.config.forward_protected;
         let (mut sources, mut open) = (Vec::new(), Vec::new());
@@ -108,7 +110,7 @@ impl Publishes {
                 PublishOutcome::Unknown
             };
             let priority = choice.priority.saturating_add(bonus);
-            sources.push(SourceOutcome { source, priority, outcome });
+            sources.push(SourceOutcome::new(route, priority, outcome));
         }
         let report = PublishReport { decision, sources };
         if open.is_empty() {
@@ -153,7 +155,8 @@ impl Publishes {
         for (_, publish) in self.open.iter() {
             for &(attempt, place) in &publish.open {
                 let source = publish.report.sources[place].source;
-                if !step.config.allows(source, Role::Publish, &context(publish.author, None)) {
+                let context = context(publish.author, Some([source].into()));
+                if !step.config.allows(source, Role::Publish, &context) {
                     lost.push(attempt);
                 }
             }

@@ -14,7 +14,7 @@ use super::fetch::{Batch, Fetch, State};
 use super::merge::Merged;
 use super::step::Step;
 use super::{Action, AttemptId, Config, DatasetReport, FetchOutcome, Query, QueryReport, Role};
-use crate::filter::CompiledFilter;
+use crate::filter::{CompiledFilter, trusting_search};
 use crate::id::RequestId;
 use crate::time::Instant;
 
@@ -75,11 +75,8 @@ impl PendingQuery {
         {
             let for_relays: Box<[_]> =
                 compiled.iter().map(|f| f.clone().without_search()).collect();
-            let for_others = compiled.clone();
-            // Beside other filters, their events would use up the limit of a search without its words.
-            if compiled.len() == 1 {
-                compiled = for_relays.clone();
-            }
+            let for_others = compiled;
+            compiled = trusting_search(&for_others);
             search = Some(Search { for_relays, for_others });
         }
         Self {

@@ -6,6 +6,7 @@ use core::fmt;
 
 use nostr::types::Timestamp;
 
+use super::route::{Route, SourceKind};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::Decision;
@@ -161,9 +162,19 @@ pub struct PublishReport {
 }
 
 impl PublishReport {
-    /// Whether any source accepted the event.
+    /// Whether any source accepted the event, be it only a store. See [`reach`](Self::reach).
     pub fn is_accepted(&self) -> bool {
         self.priority().is_some()
+    }
+
+    /// How far the event is known to have got. This is not part of the report's serde form.
+    pub fn reach(&self) -> Reach {
+        self.sources.iter().map(SourceOutcome::reach).max().unwrap_or_default()
+    }
+
+    /// Whether it waits in the outbox for a relay.
+    pub fn is_queued(&self) -> bool {
+        self.sources.iter().any(|source| source.outcome == PublishOutcome::Queued)
     }
 
     /// The highest priority among the sources that accepted.
@@ -196,6 +207,43 @@ pub struct SourceOutcome {
     pub priority: i32,
     /// What became of the event there.
     pub outcome: PublishOutcome,
+    /// What it proves if the source accepts.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(crate) proves: Reach,
+}
+
+impl SourceOutcome {
+    pub(crate) fn new(route: &Route, priority: i32, outcome: PublishOutcome) -> Self {
+        let proves = match route.kind {
+            SourceKind::LocalIndex => Reach::Here,
+            SourceKind::FipsEndpoint | SourceKind::Peer => Reach::Offered,
+            SourceKind::Relay => Reach::Relay,
+        };
+        Self { source: route.source, priority, outcome, proves }
+    }
+
+    fn reach(&self) -> Reach {
+        match self.outcome {
+            PublishOutcome::Accepted | PublishOutcome::Duplicate => self.proves,
+            PublishOutcome::Queued => Reach::Here,
+            _ => Reach::Nowhere,
+        }
+    }
+}
+
+/// How far a published event is known to have got, from the least to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Reach {
+    /// No source has taken it.
+    #[default]
+    Nowhere,
+    /// It is kept on this node: in a local index, in the outbox, or by a mesh that has no peer.
+    Here,
+    /// It is on offer to connected peers, who do not say whether they take it.
+    Offered,
+    /// A relay has said that it has the event.
+    Relay,
 }
 
 /// What became of a published event at one source.
@@ -216,6 +264,8 @@ pub enum PublishOutcome {
     Unknown,
     /// It was not sent, because it is protected (NIP-70) and the source is not local.
     Withheld,
+    /// The relay has not taken it yet, and the [outbox](crate::outbox) goes on trying.
+    Queued,
 }
 
 impl PublishOutcome {
@@ -234,6 +284,7 @@ impl fmt::Display for PublishOutcome {
             Self::Failed(reason) => write!(f, "failed: {reason}"),
             Self::Unknown => f.write_str("unknown"),
             Self::Withheld => f.write_str("withheld"),
+            Self::Queued => f.write_str("queued"),
         }
     }
 }

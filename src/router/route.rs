@@ -82,6 +82,8 @@ impl Route {
     pub const VET: &str = "index.vet";
     /// The capability of a local index that answers [`List`](super::Action::List).
     pub const LIST: &str = "index.list";
+    /// The capability of a source that is used only by a request which names it.
+    pub const ON_REQUEST: &str = "route.on-request";
 
     /// A route with every default.
     pub fn new(source: SourceId, kind: SourceKind) -> Self {

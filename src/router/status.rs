@@ -22,7 +22,7 @@ pub enum DeliveryStatus {
 }
 
 impl DeliveryStatus {
-    pub(super) fn overall(sources: impl Iterator<Item = Self>) -> Self {
+    pub(crate) fn overall(sources: impl Iterator<Item = Self>) -> Self {
         let weight = |status: &Self| match status {
             Self::Closed => 0,
             Self::Active => 1,

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use nostr_sansio::filter::CompiledFilter;
 use nostr_sansio::router::{Action, AttemptId, Input, PublishOutcome, Route, SourceKind};
 use nostr_sansio::store::backend::{Listing, Query, Rules};
-use nostr_sansio::{Excerpt, SourceId, Timestamp, VerifiedEvent};
+use nostr_sansio::{Excerpt, SourceId, Timestamp, VerifiedEvent, outbox};
 
 use crate::config::Config;
 use crate::database::Database;
@@ -18,7 +18,7 @@ use crate::job::Job;
 use crate::reader::{Message, Reader};
 use crate::retention;
 use crate::shared::Shared;
-use crate::writer::{Publish, Writer};
+use crate::writer::{Write, Writer};
 
 /// Where `nostr-lmdb` keeps its events.
 const OLD_FILE: &str = "data.mdb";
@@ -31,7 +31,7 @@ pub struct Disk {
     shared: Arc<Shared>,
     reader: Sender<Message>,
     /// Taken only to close it.
-    writer: Option<Sender<Publish>>,
+    writer: Option<Sender<Write>>,
     /// How many publishes the writer has been given.
     published: u64,
     threads: Vec<JoinHandle<()>>,
@@ -74,7 +74,16 @@ impl Disk {
             }
             let (answers, queued_bytes) = (OnceLock::new(), AtomicUsize::new(0));
             let clock = Box::new(clock);
-            Self::spawn(Shared { config, database, rules, clock, answers, queued_bytes })
+            let outbox_answers = OnceLock::new();
+            Self::spawn(Shared {
+                config,
+                database,
+                rules,
+                clock,
+                answers,
+                outbox_answers,
+                queued_bytes,
+            })
         };
         open().map_err(|cause| Error { directory: directory.into(), cause })
     }
@@ -135,6 +144,48 @@ impl Disk {
         }
     }
 
+    /// Keeps a provider's durable [outbox] too. Returns the records of the last run, for
+    /// [`Restore`](outbox::Input::Restore). `answer` is called from any thread, and must not block.
+    ///
+    /// # Errors
+    ///
+    /// If the records cannot be read.
+    ///
+    /// # Panics
+    ///
+    /// If it has been opened already.
+    pub fn open_outbox(
+        &mut self,
+        answer: impl Fn(outbox::Input) + Send + Sync + 'static,
+    ) -> Result<Vec<outbox::Record>, Cause> {
+        let records = self.shared.database.read(|tables| tables.outbox())?;
+        assert!(
+            self.shared.outbox_answers.set(Box::new(answer)).is_ok(),
+            "an outbox is opened once"
+        );
+        Ok(records)
+    }
+
+    /// Takes a `Save` or an `Erase` of the outbox, and returns at once. It is synced no later than
+    /// any publish that follows it.
+    ///
+    /// # Panics
+    ///
+    /// If the outbox has not been [opened](Self::open_outbox).
+    pub fn write_outbox(&mut self, action: outbox::Action) {
+        assert!(
+            self.shared.outbox_answers.get().is_some(),
+            "an outbox is opened before it is written"
+        );
+        match action {
+            outbox::Action::Save { request, event_id, record, .. } => {
+                self.write(Write::Outbox(event_id, Some((request, record))));
+            }
+            outbox::Action::Erase { event_id, .. } => self.write(Write::Outbox(event_id, None)),
+            _ => {}
+        }
+    }
+
     /// Whether half of [`max_queued_bytes`](Config::max_queued_bytes) wait to be written. A driver
     /// that then stops reading until the next answer has no publish fail for lack of room.
     pub fn is_behind(&self) -> bool {
@@ -166,8 +217,12 @@ impl Disk {
         }
         self.shared.queued_bytes.fetch_add(event.size(), Ordering::Relaxed);
         self.published += 1;
+        self.write(Write::Event(attempt, event));
+    }
+
+    fn write(&self, write: Write) {
         let writer = self.writer.as_ref().expect("it is open until the drop");
-        writer.send((attempt, event)).expect("the writer runs until the drop");
+        writer.send(write).expect("the writer runs until the drop");
     }
 
     fn read(&self, attempt: AttemptId, job: Job) {

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 
-use nostr_sansio::Timestamp;
 use nostr_sansio::router::Input;
 use nostr_sansio::store::backend::Rules;
+use nostr_sansio::{Timestamp, outbox};
 
 use crate::config::Config;
 use crate::database::Database;
@@ -17,6 +17,7 @@ pub(crate) struct Shared {
     pub(crate) rules: Rules,
     pub(crate) clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     pub(crate) answers: OnceLock<Box<dyn Fn(Input) + Send + Sync>>,
+    pub(crate) outbox_answers: OnceLock<Box<dyn Fn(outbox::Input) + Send + Sync>>,
     /// The summed size of the events that the writer has yet to answer for.
     pub(crate) queued_bytes: AtomicUsize,
 }

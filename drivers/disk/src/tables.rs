@@ -6,13 +6,15 @@ use std::ops::{Bound, Deref};
 use heed::types::Bytes;
 use heed::{MdbError, RoTxn, RwTxn, WithoutTls};
 use nostr_sansio::store::backend::{Key, Record, RecordCodec, Tables, TablesMut, Usage};
-use nostr_sansio::{EventId, Timestamp};
+use nostr_sansio::{EventId, Timestamp, outbox};
 
 pub(crate) type Table = heed::Database<Bytes, Bytes>;
 
 /// A transaction holds each page that it has changed in memory, and a change touches about one.
 const MAX_CHANGES: usize = 8_192;
 const PAGE_BYTES: usize = 4_096;
+/// What the key of an outbox record starts with.
+const OUTBOX: &[u8] = b"outbox";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Schema {
@@ -46,6 +48,11 @@ impl<'e, T: Deref<Target = RoTxn<'e, WithoutTls>>> View<T> {
 
     pub(crate) fn meta(&self, name: &str) -> heed::Result<Option<Vec<u8>>> {
         Ok(self.schema.meta.get(&self.txn, name.as_bytes())?.map(<[u8]>::to_vec))
+    }
+
+    pub(crate) fn outbox(&self) -> heed::Result<Vec<outbox::Record>> {
+        let entries = self.schema.meta.prefix_iter(&self.txn, OUTBOX)?;
+        entries.map(|entry| Ok(outbox::Record(entry?.1.to_vec().into()))).collect()
     }
 
     /// The first record after a place in the table, and its own place. Start with an empty one.
@@ -112,6 +119,19 @@ impl Writing<'_> {
 
     pub(crate) fn set_meta(&mut self, name: &str, value: &[u8]) -> heed::Result<()> {
         self.put(self.schema.meta, name.as_bytes(), value)
+    }
+
+    /// `None` removes the event's record.
+    pub(crate) fn set_outbox(
+        &mut self,
+        id: &EventId,
+        record: Option<&outbox::Record>,
+    ) -> heed::Result<()> {
+        let key = [OUTBOX, id.as_bytes()].concat();
+        match record {
+            Some(outbox::Record(bytes)) => self.put(self.schema.meta, &key, bytes),
+            None => self.delete(self.schema.meta, &key),
+        }
     }
 
     pub(crate) fn commit(self) -> heed::Result<()> {

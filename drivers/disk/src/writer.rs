@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nostr_sansio::router::{AttemptId, Input, PublishOutcome};
 use nostr_sansio::store::{Insertion, Refusal};
-use nostr_sansio::{Excerpt, Timestamp, VerifiedEvent};
+use nostr_sansio::{EventId, Excerpt, RequestId, Timestamp, VerifiedEvent, outbox};
 
 use crate::database::insert_some;
 use crate::error::Cause;
@@ -18,39 +18,53 @@ use crate::shared::Shared;
 /// The clock can jump, and a purge can fail, so the writer never sleeps for longer.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
-pub(crate) type Publish = (AttemptId, VerifiedEvent);
+/// A record to save, with the token of its answer. `None` erases.
+type Save = Option<(RequestId, outbox::Record)>;
+
+pub(crate) enum Write {
+    Event(AttemptId, VerifiedEvent),
+    Outbox(EventId, Save),
+}
 
 pub(crate) struct Writer {
     shared: Arc<Shared>,
     reader: Sender<Message>,
-    queue: VecDeque<Publish>,
+    queue: VecDeque<(AttemptId, VerifiedEvent)>,
+    saves: VecDeque<(EventId, Save)>,
     answered: u64,
 }
 
 impl Writer {
     pub(crate) fn new(shared: Arc<Shared>, reader: Sender<Message>) -> Self {
-        Self { shared, reader, queue: VecDeque::new(), answered: 0 }
+        Self { shared, reader, queue: VecDeque::new(), saves: VecDeque::new(), answered: 0 }
     }
 
     /// Ends when the inbox is closed and all that it held is written.
-    pub(crate) fn run(mut self, inbox: &Receiver<Publish>) {
+    pub(crate) fn run(mut self, inbox: &Receiver<Write>) {
         loop {
-            self.queue.extend(inbox.try_iter());
+            inbox.try_iter().for_each(|write| self.enqueue(write));
             let now = (self.shared.clock)();
             // An insert would do this itself, but all in one transaction.
             let sleep = self.purge(now).unwrap_or_else(|error| {
                 tracing::warn!("cannot purge expired events: {error}");
                 MAX_SLEEP
             });
-            if !self.queue.is_empty() {
+            if !self.queue.is_empty() || !self.saves.is_empty() {
                 self.commit_some(now);
                 continue;
             }
             match inbox.recv_timeout(sleep) {
-                Ok(publish) => self.queue.push_back(publish),
+                Ok(write) => self.enqueue(write),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
+        }
+    }
+
+    fn enqueue(&mut self, write: Write) {
+        match write {
+            Write::Event(attempt, event) => self.queue.push_back((attempt, event)),
+            Write::Outbox(id, save) => self.saves.push_back((id, save)),
         }
     }
 
@@ -71,19 +85,33 @@ impl Writer {
     fn commit_some(&mut self, now: Timestamp) {
         let events = || self.queue.iter().map(|(_, event)| event);
         let committed = self.shared.database.write(|tables| {
+            // The outbox goes first, so that no crash leaves an event stored that will never be sent.
+            for (saved, (id, save)) in self.saves.iter().enumerate() {
+                if tables.is_full() {
+                    return Ok((saved, Vec::new()));
+                }
+                tables.set_outbox(id, save.as_ref().map(|(_, record)| record))?;
+            }
             let verdicts = insert_some(tables, &self.shared.rules, now, events())?;
             let stored = events().zip(&verdicts).filter(|(_, v)| **v == Ok(Insertion::Stored));
             let versions = stored.map(|(event, _)| event).filter(|event| may_replace(event));
             _ = self.reader.send(Message::Replacing(versions.cloned().collect()));
-            Ok(verdicts)
+            Ok((self.saves.len(), verdicts))
         });
-        let outcomes: Vec<_> = match committed {
-            Ok(verdicts) => verdicts.into_iter().map(outcome).collect(),
+        let (saved, error, outcomes): (_, _, Vec<_>) = match committed {
+            Ok((saved, verdicts)) => (saved, None, verdicts.into_iter().map(outcome).collect()),
             Err(error) => {
                 tracing::warn!("cannot store events: {error}");
-                vec![PublishOutcome::Failed(Excerpt::new(error)); self.queue.len()]
+                let outcomes = vec![PublishOutcome::Failed(Excerpt::new(&error)); self.queue.len()];
+                (self.saves.len(), Some(Excerpt::new(error)), outcomes)
             }
         };
+        for (request, _) in self.saves.drain(..saved).filter_map(|(_, save)| save) {
+            self.shared.outbox_answers.wait()(outbox::Input::Saved {
+                request,
+                error: error.clone(),
+            });
+        }
         self.answered += outcomes.len() as u64;
         _ = self.reader.send(Message::Written(self.answered));
         for ((attempt, event), outcome) in self.queue.drain(..outcomes.len()).zip(outcomes) {

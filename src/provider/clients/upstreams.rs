@@ -21,7 +21,9 @@ impl Upstreams {
         reason: Option<Excerpt>,
     ) -> Option<Action> {
         let before = self.0.insert(source, status).unwrap_or(DeliveryStatus::Active);
-        (status != before).then_some(Action::Upstream { source, status, reason })
+        let was_lost = before == DeliveryStatus::Closed;
+        let is_news = status != before && (was_lost || status != DeliveryStatus::Active);
+        is_news.then_some(Action::Upstream { source, status, reason, was_lost })
     }
 }
 

@@ -9,6 +9,7 @@ use nostr::filter::Filter;
 use nostr::types::{RelayUrl, Timestamp};
 
 use super::challenge::Challenge;
+use super::config::RelayConfig;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::{LinkId, RequestId, SourceId};
@@ -122,6 +123,24 @@ pub enum Input {
         /// Those of the events that you have and will part with. Any other is ignored.
         events: Vec<VerifiedEvent>,
     },
+    /// As [`Subscribe`](Self::Subscribe), for an owner who reads the whole history once it has
+    /// [`CaughtUp`](Action::CaughtUp). The first connection then reads no look-back, and the stored
+    /// events that the live `REQ` brings are delivered.
+    Watch {
+        /// Whom to ask.
+        relay: SourceId,
+        /// The request's token.
+        request: RequestId,
+        /// An event must match one of these.
+        filters: Vec<Filter>,
+    },
+    /// Adds a relay, or is answered with [`Action::NotAdded`].
+    AddRelay(RelayConfig),
+    /// Closes a relay's connection and forgets it. Its requests end as [`Failure::UnknownRelay`].
+    RemoveRelay {
+        /// One that is not there is ignored.
+        relay: SourceId,
+    },
 }
 
 /// Which way a sync carries events.
@@ -154,6 +173,10 @@ pub enum Action {
         link: LinkId,
         /// The relay's address.
         url: RelayUrl,
+        /// Whether to connect only to an address that is [public](crate::nip65::is_public), after the
+        /// name is resolved.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "core::ops::Not::not"))]
+        public_only: bool,
     },
     /// Send a WebSocket text message.
     #[non_exhaustive]
@@ -284,6 +307,14 @@ pub enum Action {
         relay: SourceId,
         /// What was wrong.
         error: Fault,
+    },
+    /// An [`Input::AddRelay`] has a setting out of range, or an ID in use.
+    #[non_exhaustive]
+    NotAdded {
+        /// The relay.
+        relay: SourceId,
+        /// What is wrong.
+        reason: Excerpt,
     },
 }
 

@@ -31,6 +31,10 @@ pub struct RelayConfig {
     /// gives way only to a refusal. Default: none.
     #[cfg_attr(feature = "serde", serde(default))]
     pub limits: Limits,
+    /// Whether the driver must refuse an address that is not on the open internet, as for a URL
+    /// from a stranger. Default: false.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "core::ops::Not::not"))]
+    pub public_only: bool,
 }
 
 /// What a relay allows on one connection. `None` means unknown.
@@ -53,8 +57,8 @@ pub struct Limits {
 impl RelayConfig {
     /// A relay to which the client does not authenticate.
     pub fn new(id: SourceId, url: RelayUrl) -> Self {
-        let (authenticate, authenticate_on_challenge, limits) = Default::default();
-        Self { id, url, authenticate, authenticate_on_challenge, limits }
+        let (authenticate, authenticate_on_challenge, limits, public_only) = Default::default();
+        Self { id, url, authenticate, authenticate_on_challenge, limits, public_only }
     }
 
     fn validate(&self) -> Result<(), ConfigError> {
@@ -76,7 +80,7 @@ impl RelayConfig {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct Config {
-    /// The only relays that it will ever connect to. Default: none.
+    /// The only relays that it connects to, unless [more are added](super::Input::AddRelay). Default: none.
     pub relays: Vec<RelayConfig>,
     /// The length of a message in either direction. Default: 1 MiB and 1 KiB.
     pub max_message_bytes: usize,
@@ -150,7 +154,7 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         ConfigError::refuse_zeros(&[
             ("max_requests", self.max_requests == 0),
             ("max_filters", self.max_filters == 0),

@@ -24,6 +24,7 @@ const MAX_STALE_IDS: usize = 64;
 #[derive(Clone, Debug)]
 pub(super) struct Feed {
     filters: Vec<Filter>,
+    start: Start,
     stage: Stage,
     /// Whether the owner has been told that it is not up to date.
     is_interrupted: bool,
@@ -38,6 +39,14 @@ pub(super) struct Feed {
     wraps: Memory,
     /// The latest live events that were too old to remember.
     stale: VecDeque<EventId>,
+}
+
+/// Where a subscription's events begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Start {
+    Now,
+    /// The owner reads the history itself, and so needs no first pass and minds no old event.
+    Anywhere,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,9 +68,10 @@ struct Memory {
 }
 
 impl Feed {
-    pub(super) fn new(filters: Vec<Filter>, now: Timestamp, config: &Config) -> Self {
+    pub(super) fn new(filters: Vec<Filter>, start: Start, now: Timestamp, config: &Config) -> Self {
         Self {
             filters,
+            start,
             stage: Stage::Opening,
             is_interrupted: false,
             is_flawed: false,
@@ -97,6 +107,9 @@ impl Feed {
     /// Begins the pass through the look-back.
     pub(super) fn catch_up(&mut self, config: &Config) -> Reading {
         self.stage = Stage::CatchingUp;
+        if self.is_left_to_owner() {
+            return Reading::new(Vec::new(), config.max_events_per_filter);
+        }
         let (notes, wraps) = (self.notes.floor(self.current_at), self.wraps.floor(self.current_at));
         let mut filters = Vec::new();
         for filter in &self.filters {
@@ -132,6 +145,10 @@ impl Feed {
         if held.len() < WORTH_COMPARING { reading } else { reading.against(held, true) }
     }
 
+    fn is_left_to_owner(&self) -> bool {
+        self.start == Start::Anywhere && self.history_before.is_some()
+    }
+
     fn memory(&mut self, event: &VerifiedEvent) -> &mut Memory {
         if event.kind() == Kind::GiftWrap { &mut self.wraps } else { &mut self.notes }
     }
@@ -139,10 +156,13 @@ impl Feed {
     /// Notes a stored event, and returns whether it is one to deliver.
     pub(super) fn admit_stored(&mut self, event: &VerifiedEvent) -> bool {
         let (key, current_at) = ((event.created_at().as_secs(), event.id()), self.current_at);
-        let is_news = self.history_before.is_none_or(|start| key.0 >= start);
+        let is_left_to_owner = self.is_left_to_owner();
+        let is_news = is_left_to_owner || self.history_before.is_none_or(|start| key.0 >= start);
         let memory = self.memory(event);
-        if key.0 < memory.floor(current_at) || memory.seen.contains_key(&key) {
+        if memory.seen.contains_key(&key) {
             return false;
+        } else if key.0 < memory.floor(current_at) {
+            return is_left_to_owner;
         }
         memory.insert(key, is_news);
         is_news

@@ -88,7 +88,8 @@ impl Link {
             let (relay, link) = (self.relay, LinkId(step.next_number()));
             step.links.insert(link, relay);
             self.enter(step, State::Connecting(link), Some(step.config.connect_timeout));
-            step.out.push(Action::Connect { relay, link, url: config.url.clone() });
+            let (url, public_only) = (config.url.clone(), config.public_only);
+            step.out.push(Action::Connect { relay, link, url, public_only });
         }
     }
 
@@ -189,6 +190,11 @@ impl Link {
         let delay = backoff(config.retry_delay, config.max_retry_delay, self.failures, dice);
         self.failures = self.failures.saturating_add(1);
         self.enter(step, State::BackingOff { was_up: self.is_up() }, Some(delay));
+    }
+
+    /// Ends a backoff, of a relay that is being removed.
+    pub(super) fn stop_timer(&mut self, step: &mut Step<'_>) {
+        self.enter(step, State::Closed, None);
     }
 
     fn enter(&mut self, step: &mut Step<'_>, state: State, timeout: Option<Duration>) {

@@ -5,12 +5,13 @@ use alloc::vec::Vec;
 
 use super::api::{Action, Failure, Fault, Input, RetainedState};
 use super::config::{Config, Limits, RelayConfig};
+use super::feed::Start;
 use super::information::stated_limits;
 use super::relay::Relay;
 use super::request::{Job, Order};
 use super::step::{Step, Timer};
 use crate::bounded::Timers;
-use crate::error::ConfigError;
+use crate::error::{ConfigError, Excerpt};
 use crate::event::VerificationCache;
 use crate::id::{LinkId, RequestId, SourceId};
 use crate::machine::Machine;
@@ -29,6 +30,8 @@ pub struct Client {
     /// The last number given to a link, a `REQ` or a signing request.
     numbers: u64,
     salt: Salt,
+    /// For the relays' tables.
+    table_salt: Salt,
 }
 
 impl Client {
@@ -39,8 +42,8 @@ impl Client {
     /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
-        let requests = seed.salt("requests");
-        let relay = |relay: &RelayConfig| (relay.id, Relay::new(relay.clone(), requests));
+        let table_salt = seed.salt("requests");
+        let relay = |relay: &RelayConfig| (relay.id, Relay::new(relay.clone(), table_salt));
         Ok(Self {
             clock: Clock::default(),
             relays: config.relays.iter().map(relay).collect(),
@@ -49,6 +52,7 @@ impl Client {
             signatures: VerificationCache::new(config.verification_cache, seed),
             numbers: 0,
             salt: seed.salt("backoff"),
+            table_salt,
             config,
         })
     }
@@ -61,6 +65,16 @@ impl Client {
     /// What a relay is known to allow: from the config, its NIP-11 document and its refusals.
     pub fn limits(&self, relay: SourceId) -> Option<Limits> {
         self.relays.get(&relay).map(|relay| relay.profile.limits())
+    }
+
+    /// Whose connection this is, while it is open or opening.
+    pub fn relay_of(&self, link: LinkId) -> Option<SourceId> {
+        self.links.get(&link).copied()
+    }
+
+    /// Whether the last attempt to connect to a relay has failed, and the next is not yet due.
+    pub fn is_unreachable(&self, relay: SourceId) -> bool {
+        self.relays.get(&relay).is_some_and(|relay| relay.link.is_unreachable())
     }
 
     /// How many signatures it has had to check.
@@ -89,6 +103,15 @@ impl Client {
         let links = self.relays.iter().filter_map(|(id, relay)| Some((relay.link.id()?, *id)));
         assert_eq!(links.collect::<BTreeMap<_, _>>(), self.links);
     }
+
+    fn add(&mut self, relay: RelayConfig, out: &mut Vec<Action>) {
+        self.config.relays.push(relay.clone());
+        if let Err(error) = self.config.validate() {
+            self.config.relays.pop();
+            return out.push(Action::NotAdded { relay: relay.id, reason: Excerpt::new(error) });
+        }
+        self.relays.insert(relay.id, Relay::new(relay, self.table_salt));
+    }
 }
 
 impl Machine for Client {
@@ -96,7 +119,10 @@ impl Machine for Client {
     type Action = Action;
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
-        let Self { config, clock, relays, links, timers, signatures, numbers, salt } = self;
+        if let Input::RemoveRelay { relay } = input {
+            self.config.relays.retain(|config| config.id != relay);
+        }
+        let Self { config, clock, relays, links, timers, signatures, numbers, salt, .. } = self;
         let (now, salt) = (clock.advance(now), *salt);
         let step = &mut Step { now, config, salt, links, timers, signatures, numbers, out };
         let addressee = match &input {
@@ -116,11 +142,16 @@ impl Machine for Client {
                 }
                 return;
             }
+            Input::AddRelay(relay) => return self.add(relay.clone(), out),
+            Input::RemoveRelay { relay } => {
+                return relays.remove(relay).into_iter().for_each(|relay| relay.shut_down(step));
+            }
             Input::LinkUp { link } | Input::Received { link, .. } | Input::LinkDown { link } => {
                 step.links.get(link)
             }
             Input::Fetch { relay, .. }
             | Input::Subscribe { relay, .. }
+            | Input::Watch { relay, .. }
             | Input::Publish { relay, .. }
             | Input::Cancel { relay, .. }
             | Input::Signed { relay, .. }
@@ -146,7 +177,10 @@ fn dispatch(step: &mut Step<'_>, target: Option<&mut Relay>, input: Input) {
             submit(step, target, relay, request, Order::Fetch(filters));
         }
         (Input::Subscribe { relay, request, filters }, target) => {
-            submit(step, target, relay, request, Order::Subscribe(filters));
+            submit(step, target, relay, request, Order::Subscribe(filters, Start::Now));
+        }
+        (Input::Watch { relay, request, filters }, target) => {
+            submit(step, target, relay, request, Order::Subscribe(filters, Start::Anywhere));
         }
         (Input::Publish { relay, request, event }, target) => {
             submit(step, target, relay, request, Order::Publish(event));
@@ -154,7 +188,8 @@ fn dispatch(step: &mut Step<'_>, target: Option<&mut Relay>, input: Input) {
         (Input::Sync { relay, request, filter, direction, items }, target) => {
             submit(step, target, relay, request, Order::Sync(filter.into(), direction, items));
         }
-        (Input::Tick | Input::NetworkUp, _) | (_, None) => {}
+        (Input::Tick | Input::NetworkUp | Input::AddRelay(_) | Input::RemoveRelay { .. }, _)
+        | (_, None) => {}
         (Input::Supplied { request, events, .. }, Some(relay)) => {
             relay.on_supplied(step, request, events)
         }

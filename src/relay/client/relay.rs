@@ -408,6 +408,16 @@ impl Relay {
         ids.into_iter().for_each(|id| self.suspend(step, id));
     }
 
+    /// Ends every request and timer, and the connection.
+    pub(super) fn shut_down(mut self, step: &mut Step<'_>) {
+        self.owes_ready = false;
+        let ids: Vec<_> = self.requests.iter().map(|(id, _)| *id).collect();
+        ids.into_iter().for_each(|id| self.fail(step, id, Failure::UnknownRelay));
+        self.end_link(step, Some(DisconnectReason::Unused));
+        self.link.stop_timer(step);
+        step.timers.reset(&mut self.traffic_timer, None, (self.config.id, Timer::Traffic));
+    }
+
     /// Many relays hang up on a message that is too long. Returns whether this one may have.
     fn blame_size(&mut self, step: &Step<'_>) -> bool {
         let (req, event) = (self.ledger.largest_unanswered(), self.publishes.largest_sent());

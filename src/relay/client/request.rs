@@ -9,7 +9,7 @@ use nostr::types::Timestamp;
 
 use super::api::{Action, Direction, Failure, FetchOutcome, PublishOutcome};
 use super::config::Config;
-use super::feed::Feed;
+use super::feed::{Feed, Start};
 use super::reading::Reading;
 use super::shape::{self, REQ_BYTES};
 use super::step::Step;
@@ -37,7 +37,7 @@ pub(super) enum Job {
 /// What an owner can ask for.
 pub(super) enum Order {
     Fetch(Vec<Filter>),
-    Subscribe(Vec<Filter>),
+    Subscribe(Vec<Filter>, Start),
     Publish(VerifiedEvent),
     Sync(Box<Filter>, Direction, Vec<(Timestamp, EventId)>),
 }
@@ -51,9 +51,10 @@ impl Job {
                 let reading = |filters| Some(Reading::new(filters, config.max_events_per_filter));
                 (Self::Fetch, checked(filters, config).map(reading))
             }
-            Order::Subscribe(filters) => {
+            Order::Subscribe(filters, start) => {
                 let filters = checked(filters, config);
-                let feed = Feed::new(filters.clone().unwrap_or_default(), step.now.unix, config);
+                let feed =
+                    Feed::new(filters.clone().unwrap_or_default(), start, step.now.unix, config);
                 (Self::Subscribe(feed.into()), filters.map(|_| None))
             }
             Order::Publish(event) => (Self::Publish(event), Ok(None)),

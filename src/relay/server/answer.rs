@@ -2,19 +2,25 @@
 
 use alloc::vec::Vec;
 
+use super::config::Config;
 use crate::event::VerifiedEvent;
-use crate::filter::{CompiledFilter, Selection, standard_order};
+use crate::filter::{CompiledFilter, Selection, standard_order, trusting_search};
 
-/// Keeps each filter's newest `limit` matches, once each and newest first, within `max_bytes`.
+/// Keeps each filter's newest `limit` matches, once each and newest first, within `max_answer_bytes`.
 /// Returns whether a match was left out.
 pub(super) fn select(
     events: &mut Vec<VerifiedEvent>,
     filters: &[CompiledFilter],
-    max_bytes: usize,
+    config: &Config,
 ) -> bool {
     events.sort_unstable_by(standard_order);
     events.dedup();
-    let Selection { is_selected, is_cut, .. } = Selection::new(filters, events.iter());
+    let Selection { is_selected, is_cut, .. } = if config.trust_search {
+        Selection::with_hits(&trusting_search(filters), events.iter())
+    } else {
+        Selection::new(filters, events.iter())
+    };
+    let max_bytes = config.max_answer_bytes;
     let (mut is_selected, mut bytes) = (is_selected.into_iter(), 0);
     events.retain(|event| {
         if is_selected.next() != Some(true) {

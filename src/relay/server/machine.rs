@@ -12,7 +12,7 @@ use super::step::{Step, Timer, Token, Tokens};
 use crate::bounded::{QueueMap, Timers};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
-use crate::filter::{Probe, SubscriptionStore, trusting_search};
+use crate::filter::{Probe, SubscriptionStore};
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::machine::Machine;
 use crate::seed::{Salt, Seed};
@@ -194,8 +194,10 @@ impl Clients {
     ) -> Option<()> {
         let (link, Token::Subscription(id)) = step.tokens.get(request)? else { return None };
         let (filters, probe) = (self.index.get(PeerId(link.0), id.as_str())?, Probe::new(event));
-        let is_owed = !probe.matches_any(filters) && probe.matches_any(&trusting_search(filters));
-        if !is_owed || !step.may_serve(event) || self.latest_hits.contains(&(request, event.id())) {
+        if !probe.is_hit(filters)
+            || !step.may_serve(event)
+            || self.latest_hits.contains(&(request, event.id()))
+        {
             return None;
         }
         self.latest_hits.push_within(MAX_REMEMBERED_HITS, (request, event.id()), ());

@@ -15,7 +15,7 @@ use super::config::Config;
 use super::connection::{Connection, check_id};
 use super::step::{Step, Timer, Token};
 use crate::event::VerifiedEvent;
-use crate::filter::{CompiledFilter, SubscribeError, SubscriptionStore, trusting_search};
+use crate::filter::{CompiledFilter, SubscribeError, SubscriptionStore};
 use crate::id::{PeerId, RequestId};
 use crate::time::Instant;
 use crate::wire::nip01::{Hint, Prefix, Reason, ToClient};
@@ -145,9 +145,7 @@ impl Subscriptions {
     ) {
         let Some(filters) = index.get(peer(client), id.as_str()) else { return };
         events.retain(|event| step.may_serve(event) && client.auth.audience().may_see(event));
-        let trusting = step.config.trust_search.then(|| trusting_search(filters));
-        let filters = trusting.as_deref().unwrap_or(filters);
-        let is_cut = answer::select(&mut events, filters, step.config.max_answer_bytes);
+        let is_cut = answer::select(&mut events, filters, step.config);
         self.go_live(step, client, id, events, if is_cut { Some(Hint::More) } else { hint });
     }
 

@@ -36,6 +36,10 @@ pub(super) mod relays {
 
     pub(crate) type Relays = super::Absent<Input, Action, Vec<SourceId>>;
     pub(crate) type Signer = std::convert::Infallible;
+
+    impl Relays {
+        pub(crate) fn forget(&mut self, _: SourceId) {}
+    }
 }
 
 #[cfg(not(feature = "server"))]

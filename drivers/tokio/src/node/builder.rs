@@ -1,21 +1,22 @@
 //! From a few calls to a provider's config, and from that to a running node.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use nostr_sansio::provider::{Config, Mode};
+use nostr_sansio::provider::{Bridge, Config, Input, Mode};
 use nostr_sansio::relay::client::RelayConfig;
 use nostr_sansio::router::{Role, Route, SourceKind};
-use nostr_sansio::{Excerpt, RelayUrl, SourceId, mesh, store};
+use nostr_sansio::{RelayUrl, SourceId, mesh, outbox, store};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 use super::clients::Clients;
 use super::command::Commands;
-use super::error::StartError;
+use super::error::{StartError, parse_url};
 use super::handle::{Node, Shared};
+use super::names::Names;
 use super::relays::{Relays, Signer};
 use super::sources::{Source, Sources};
 use super::task::{Ends, Provider, Task};
@@ -37,11 +38,14 @@ type Change = Box<dyn FnOnce(&mut Config) + Send>;
 /// Describes a [`Node`].
 ///
 /// A node keeps events in memory, unless a [`source`](Self::source) of yours is a local index that
-/// takes them. Unless it joins a mesh, it opens no connection that it was not given, and from the
+/// takes them. Unless it joins a mesh or follows relay lists, it opens no connection that it was not given, and from the
 /// mesh it fetches, and so passes on, only what is subscribed to.
 #[derive(Default)]
 #[must_use = "nothing runs before `start`"]
 pub struct Builder {
+    is_local_only: bool,
+    follows_lists: bool,
+    bridge: Option<Bridge>,
     has_mesh: bool,
     mesh_address: Option<String>,
     peers: Vec<String>,
@@ -51,7 +55,7 @@ pub struct Builder {
     signer: Option<Signer>,
     server_address: Option<String>,
     routes: Vec<Route>,
-    sources: HashMap<SourceId, Box<dyn Source>>,
+    sources: BTreeMap<SourceId, Box<dyn Source>>,
     disk_rules: Option<store::Config>,
     changes: Vec<Change>,
     #[cfg(feature = "trace")]
@@ -111,6 +115,23 @@ impl Builder {
         self
     }
 
+    /// Turns on outbox routing (NIP-65): subscriptions read authors at the relays that their lists
+    /// name, and publishes go there too. The lists are looked up at each [`relay`](Self::relay).
+    #[cfg(feature = "relays")]
+    pub fn nip65(self) -> Self {
+        Self { follows_lists: true, ..self }
+    }
+
+    /// Passes mesh peers' events that match a filter on to the relays, within a budget.
+    pub fn bridge(self, bridge: Bridge) -> Self {
+        Self { bridge: Some(bridge), ..self.mesh() }
+    }
+
+    /// Refuses relays, outbox routing and the bridge, also while the node runs.
+    pub fn local_only(self) -> Self {
+        Self { is_local_only: true, ..self }
+    }
+
     /// Authenticates (NIP-42) to each [`relay`](Self::relay) that demands it, which then learns the
     /// key. It takes the `nostr` crate's `Keys`, or any other of its signers.
     #[cfg(feature = "relays")]
@@ -134,13 +155,13 @@ impl Builder {
 
     /// Adds a source of your own. `route` describes it, given the ID that the builder has picked.
     pub fn source(mut self, route: impl FnOnce(SourceId) -> Route, source: impl Source) -> Self {
-        let route = route(self.free_source());
+        let route = route(free_source(&self.routes));
         self.sources.insert(route.source, Box::new(source));
         self.routes.push(route);
         self
     }
 
-    /// Keeps events in a database, and not in memory.
+    /// Keeps events and the outbox in a database, and not in memory.
     #[cfg(feature = "disk")]
     pub fn disk(self, disk: nostr_sansio_disk::Disk) -> Self {
         let disk_rules = Some(disk.config().store.clone());
@@ -172,6 +193,12 @@ impl Builder {
         self.changes.drain(..).for_each(|change| change(&mut config));
         server_address.inspect(|address| name_server(&mut config, *address));
         check_features(&config)?;
+        let mut sources = Sources::start(std::mem::take(&mut self.sources));
+        let mut unsent = None;
+        if let Some(outbox) = &mut config.outbox {
+            unsent = sources.open_outbox().map_err(StartError::Outbox)?;
+            outbox.durable = unsent.is_some();
+        }
         let provider = self.provider(config)?;
         let config = provider.config().clone();
 
@@ -192,16 +219,22 @@ impl Builder {
         };
         #[cfg(feature = "join")]
         let mesh_address = mesh_address.or(joined.as_ref().and_then(|joined| joined.address()));
+        let (names, authenticates) = (Names::new(&config), self.signer.is_some());
         let ends = Ends {
             links,
             #[cfg(feature = "join")]
             joined: joined.clone(),
             relays: Relays::start(&config, self.signer),
             clients: Clients::start(&config, listener.zip(information(&config, self.disk_rules))),
-            sources: Sources::start(self.sources),
+            sources,
+            names: names.clone(),
         };
         let (commands, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Task::new(provider, ends).run(inbox));
+        let mut task = Task::new(provider, ends);
+        unsent
+            .into_iter()
+            .for_each(|records| task.handle(Input::Outbox(outbox::Input::Restore { records })));
+        tokio::spawn(task.run(inbox));
         if let Some(peers) = &peers {
             dial_all(peers, self.peers).await;
         }
@@ -213,7 +246,10 @@ impl Builder {
             _ = tokio::time::timeout(DIAL_WAIT, joined.wait_for_links(1)).await;
         }
         let shared = Shared {
+            next_source: free_source(&config.router.routes).0.into(),
             config,
+            names,
+            authenticates,
             peers,
             #[cfg(feature = "join")]
             joined,
@@ -225,8 +261,12 @@ impl Builder {
     }
 
     fn config(&self) -> Result<Config, StartError> {
-        let has_relays = !self.relays.is_empty() || self.has_route(|r| r.kind == SourceKind::Relay);
-        let mut config = Config::new(if has_relays { Mode::Router } else { Mode::LocalOnly });
+        let mut config =
+            Config::new(if self.is_local_only { Mode::LocalOnly } else { Mode::Router });
+        config.keep_fetched = true;
+        config.outbox = (!self.is_local_only).then(Default::default);
+        config.nip65 = self.follows_lists.then(Default::default);
+        config.bridge = self.bridge.clone();
         config.router.routes = self.routes.clone();
         config.future_tolerance = self.disk_rules.as_ref().map(|rules| rules.future_tolerance);
         if !self.has_route(|r| r.kind == SourceKind::LocalIndex && r.roles.contains(&Role::Publish))
@@ -244,10 +284,9 @@ impl Builder {
         if self.server_address.is_some() {
             config.server = Some(Default::default());
         }
-        let mut ids = (self.free_source().0..).map(SourceId);
+        let mut ids = (free_source(&self.routes).0..).map(SourceId);
         for text in &self.relays {
-            let bad_url = |error| StartError::RelayUrl(Excerpt::new(text), Excerpt::new(error));
-            let url = RelayUrl::parse(text).map_err(bad_url)?;
+            let url = parse_url(text)?;
             if config.client.relays.iter().all(|relay| relay.url != url) {
                 let mut relay = RelayConfig::new(ids.next().expect("there are IDs enough"), url);
                 relay.authenticate = self.signer.is_some();
@@ -276,11 +315,11 @@ impl Builder {
     fn has_route(&self, is_wanted: impl Fn(&Route) -> bool) -> bool {
         self.routes.iter().any(is_wanted)
     }
+}
 
-    fn free_source(&self) -> SourceId {
-        let after_each = self.routes.iter().map(|route| route.source.0.saturating_add(1));
-        SourceId(after_each.fold(FIRST_FREE_SOURCE, u64::max))
-    }
+fn free_source(routes: &[Route]) -> SourceId {
+    let after_each = routes.iter().map(|route| route.source.0.saturating_add(1));
+    SourceId(after_each.fold(FIRST_FREE_SOURCE, u64::max))
 }
 
 impl fmt::Debug for Builder {
@@ -322,7 +361,11 @@ fn name_server(config: &mut Config, address: SocketAddr) {
 
 fn check_features(config: &Config) -> Result<(), StartError> {
     let needs = [
-        ("relays", cfg!(feature = "relays"), !config.client.relays.is_empty()),
+        (
+            "relays",
+            cfg!(feature = "relays"),
+            !config.client.relays.is_empty() || config.nip65.is_some(),
+        ),
         ("tls", cfg!(feature = "tls"), config.client.relays.iter().any(is_secure)),
     ];
     match needs.into_iter().find(|(_, is_on, is_needed)| *is_needed && !is_on) {

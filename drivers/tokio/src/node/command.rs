@@ -1,12 +1,14 @@
 //! What a handle asks of the node's task.
 
+use nostr_sansio::outbox::{End, Entry};
 use nostr_sansio::provider::{Input, RetainedState};
 use nostr_sansio::relay::client::SyncReport;
 use nostr_sansio::router::{PublishReport, QueryReport, Refusal, SubscriptionStatus};
-use nostr_sansio::{PeerId, RequestId, SourceId};
+use nostr_sansio::{EventId, PeerId, RequestId, SourceId};
 use tokio::sync::{mpsc, oneshot};
 
 use super::error::Error;
+use super::sources::Source;
 use super::updates;
 use crate::mesh::Traffic;
 
@@ -31,6 +33,11 @@ pub(super) enum Command {
     /// Gives the provider an input that starts this request.
     Start(RequestId, Input, Asker),
     Cancel(RequestId),
+    /// Gives the provider an input that adds or removes this source.
+    Change(SourceId, Input, Option<Box<dyn Source>>, oneshot::Sender<Result<(), Error>>),
+    Unsent(oneshot::Sender<Vec<Entry>>),
+    Sent(EventId, oneshot::Sender<Option<(Entry, End)>>),
+    Withdraw(EventId),
     NetworkUp,
     Status(oneshot::Sender<Status>),
     SubscriptionStatus(RequestId, oneshot::Sender<Option<SubscriptionStatus>>),

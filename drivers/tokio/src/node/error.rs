@@ -5,7 +5,7 @@ use std::io;
 
 use nostr_sansio::event::EventError;
 use nostr_sansio::router::Refusal;
-use nostr_sansio::{ConfigError, Excerpt};
+use nostr_sansio::{ConfigError, Excerpt, RelayUrl};
 
 /// Why a request has no report. What went wrong at a source is in the report.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,12 +17,20 @@ pub enum Error {
     /// The request was not started.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// The node was not built with this relay.
+    /// The node does not have this relay.
     #[error("the node has no such relay")]
     NoSuchRelay,
+    /// A source was not added or removed, for this reason.
+    #[error("{0}")]
+    Source(Excerpt),
     /// The node has been shut down.
     #[error("the node has stopped")]
     Stopped,
+}
+
+pub(super) fn parse_url(text: &str) -> Result<RelayUrl, StartError> {
+    RelayUrl::parse(text)
+        .map_err(|error| StartError::RelayUrl(Excerpt::new(text), Excerpt::new(error)))
 }
 
 impl From<Infallible> for Error {
@@ -47,6 +55,9 @@ pub enum StartError {
     /// An address cannot be resolved or bound.
     #[error("cannot listen on {0:?}")]
     Listen(String, #[source] io::Error),
+    /// The outbox of the last run cannot be read.
+    #[error("cannot read the outbox")]
+    Outbox(#[source] io::Error),
     /// The node cannot begin to join.
     #[cfg(feature = "join")]
     #[error(transparent)]

@@ -4,13 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use nostr_sansio::outbox::{End, Entry};
 use nostr_sansio::provider::{Config, Input};
 use nostr_sansio::relay::client::{Direction, SyncReport};
-use nostr_sansio::router::{PublishReport, Query, QueryReport};
-use nostr_sansio::{Filter, RelayUrl, RequestId, SourceId, VerifiedEvent};
+use nostr_sansio::router::{PublishReport, Query, QueryReport, Route, SourceKind};
+use nostr_sansio::{EventId, Filter, RelayUrl, RequestId, SourceId, VerifiedEvent};
 
 use super::command::{Asker, Command, Commands, OpenRequest, Status};
 use super::error::Error;
+use super::names::Names;
+use super::sources::Source;
 use super::subscription::Subscription;
 use super::updates;
 use crate::mesh::Peers;
@@ -27,7 +30,12 @@ pub struct Node {
 
 #[derive(Debug)]
 pub(super) struct Shared {
+    /// As it was at the start.
     pub(super) config: Config,
+    pub(super) names: Names,
+    #[cfg_attr(not(feature = "relays"), allow(dead_code, reason = "it is for relays"))]
+    pub(super) authenticates: bool,
+    pub(super) next_source: AtomicU64,
     pub(super) peers: Option<Peers>,
     #[cfg(feature = "join")]
     pub(super) joined: Option<crate::join::Joined>,
@@ -41,23 +49,117 @@ impl Node {
         Self { commands, shared: Arc::new(shared) }
     }
 
-    /// Sends an event to every source, and waits for all their answers. It takes a
-    /// [`VerifiedEvent`] or the `nostr` crate's `Event`. Dropping the future does not call it back.
+    /// Sends an event to every source. A relay that cannot be reached, or takes over 3 s, is reported
+    /// as `Queued`, and the outbox goes on trying. It takes a [`VerifiedEvent`] or the `nostr` crate's
+    /// `Event`. Dropping the future does not call it back.
     ///
     /// # Errors
     ///
-    /// If the event is invalid, expired or against policy. Whether each source took it is in the
-    /// report.
+    /// If the event is invalid, expired or against policy, or the outbox is full. How far it has got
+    /// is in the report's [`reach`](PublishReport::reach).
     pub async fn publish<E>(&self, event: E) -> Result<PublishReport, Error>
     where
         E: TryInto<VerifiedEvent, Error: Into<Error>>,
     {
         let (request, event) = (self.new_request(), event.try_into().map_err(Into::into)?);
-        let input = Input::Publish { request, event };
-        Ok(self
-            .commands
-            .ask(|reply| Command::Start(request, input, Asker::Publish(reply)))
-            .await??)
+        self.start_publish(request, Input::Publish { request, event }).await
+    }
+
+    /// As [`publish`](Self::publish), to these sources and no other: see [`relay`](Self::relay) and
+    /// [`local_indexes`](Self::local_indexes). The mesh is `Provider::MESH`.
+    ///
+    /// # Errors
+    ///
+    /// As for `publish`, or if the node has no such source.
+    pub async fn publish_to<E>(
+        &self,
+        event: E,
+        targets: impl IntoIterator<Item = SourceId>,
+    ) -> Result<PublishReport, Error>
+    where
+        E: TryInto<VerifiedEvent, Error: Into<Error>>,
+    {
+        let (request, event) = (self.new_request(), event.try_into().map_err(Into::into)?);
+        let targets = targets.into_iter().collect();
+        self.start_publish(request, Input::PublishTo { request, event, targets }).await
+    }
+
+    /// The events in the outbox, and how each stands at each of its relays.
+    ///
+    /// # Errors
+    ///
+    /// If the node has stopped.
+    pub async fn unsent(&self) -> Result<Vec<Entry>, Error> {
+        self.commands.ask(Command::Unsent).await
+    }
+
+    /// Waits until an event has left the outbox, and says how. `None` if it is not there.
+    ///
+    /// # Errors
+    ///
+    /// If the node has stopped.
+    pub async fn sent(&self, event: EventId) -> Result<Option<(Entry, End)>, Error> {
+        self.commands.ask(|reply| Command::Sent(event, reply)).await
+    }
+
+    /// Takes an event out of the outbox. Relays that have it keep it.
+    pub fn withdraw(&self, event: EventId) {
+        self.commands.send(Command::Withdraw(event));
+    }
+
+    /// Adds a relay, as [`Builder::relay`](super::Builder::relay) would have. Open subscriptions are
+    /// backfilled from it.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is wrong or in use, or the node is `local_only`.
+    #[cfg(feature = "relays")]
+    pub async fn add_relay(&self, url: impl ToString) -> Result<SourceId, Error> {
+        self.add_relay_with(url, |route| route).await
+    }
+
+    /// As [`add_relay`](Self::add_relay), on another route. With the capability
+    /// [`ON_REQUEST`](Route::ON_REQUEST), the relay sees only the requests that name it.
+    ///
+    /// # Errors
+    ///
+    /// As for `add_relay`.
+    #[cfg(feature = "relays")]
+    pub async fn add_relay_with(
+        &self,
+        url: impl ToString,
+        change: impl FnOnce(Route) -> Route,
+    ) -> Result<SourceId, Error> {
+        let url = super::error::parse_url(&url.to_string());
+        let url = url.map_err(|error| Error::Source(nostr_sansio::Excerpt::new(error)))?;
+        let mut relay = nostr_sansio::relay::client::RelayConfig::new(self.new_source(), url);
+        relay.authenticate = self.shared.authenticates;
+        let (id, route) = (relay.id, Some(change(self.shared.config.relay_route(relay.id))));
+        self.change(id, Input::AddRelay { relay, route }, None).await
+    }
+
+    /// Adds a source of your own, as [`Builder::source`](super::Builder::source) would have.
+    ///
+    /// # Errors
+    ///
+    /// If the route is wrong, or of a kind that the mode does not allow.
+    pub async fn add_source(
+        &self,
+        route: impl FnOnce(SourceId) -> Route,
+        source: impl Source,
+    ) -> Result<SourceId, Error> {
+        let route = route(self.new_source());
+        self.change(route.source, Input::AddSource(route), Some(Box::new(source))).await
+    }
+
+    /// Removes a relay or a source of your own. What the outbox holds for a relay waits until it is
+    /// added again.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such source, or it is the store, the mesh, the disk or a listed relay.
+    pub async fn remove_source(&self, source: SourceId) -> Result<(), Error> {
+        self.change(source, Input::RemoveSource(source), None).await.map(drop)
     }
 
     /// Fetches the stored events that match any filter, from every source. Dropping the future
@@ -85,16 +187,17 @@ impl Node {
         Ok(self.commands.ask(command).await??)
     }
 
-    /// Yields the stored events that match any filter, and then the new ones. With a `limit` of 0 a
-    /// filter has no stored events. It is open before any later call on this node takes effect.
+    /// Yields the events that match any filter, each once: those of the local index at once, then
+    /// each source's stored ones as they come, and new ones. A source is backfilled whenever it comes
+    /// up. A `limit` holds for each source, and with 0 a filter has no stored events.
     pub fn subscribe(&self, filters: impl IntoIterator<Item = Filter>) -> Subscription {
         self.subscribe_with(Query::new(filters))
     }
 
-    /// As [`subscribe`](Self::subscribe), with a timeout or an overall limit for the stored events.
+    /// As [`subscribe`](Self::subscribe), with sources of your choice, or a timeout for `CaughtUp`.
     pub fn subscribe_with(&self, query: Query) -> Subscription {
         let (open, (sender, updates)) = (self.open_request(), updates::channel());
-        let input = Input::Subscribe { request: open.request, query, with_history: true };
+        let input = Input::Follow { request: open.request, query };
         self.commands.send(Command::Start(open.request, input, Asker::Subscription(sender)));
         Subscription { open, updates }
     }
@@ -112,9 +215,7 @@ impl Node {
         filter: Filter,
         direction: Direction,
     ) -> Result<SyncReport, Error> {
-        let url = RelayUrl::parse(&relay.to_string()).map_err(|_| Error::NoSuchRelay)?;
-        let mut relays = self.shared.config.client.relays.iter();
-        let relay = relays.find(|relay| relay.url == url).ok_or(Error::NoSuchRelay)?.id;
+        let relay = self.relay(relay)?;
         let open = self.open_request();
         let input = Input::Sync { request: open.request, relay, filter, direction };
         let command = |reply| Command::Start(open.request, input, Asker::Sync(reply));
@@ -158,9 +259,24 @@ impl Node {
     }
 
     /// The address of the relay that reports and updates call `source`, if that is a relay.
-    pub fn relay_url(&self, source: SourceId) -> Option<&RelayUrl> {
-        let mut relays = self.shared.config.client.relays.iter();
-        relays.find(|relay| relay.id == source).map(|relay| &relay.url)
+    pub fn relay_url(&self, source: SourceId) -> Option<RelayUrl> {
+        self.shared.names.url(source)
+    }
+
+    /// The source that the relay at a URL is.
+    ///
+    /// # Errors
+    ///
+    /// If the node has no such relay.
+    pub fn relay(&self, url: impl ToString) -> Result<SourceId, Error> {
+        let url = RelayUrl::parse(&url.to_string()).ok();
+        url.and_then(|url| self.shared.names.source(&url)).ok_or(Error::NoSuchRelay)
+    }
+
+    /// The sources that keep events on this node, of those that it was built with.
+    pub fn local_indexes(&self) -> impl Iterator<Item = SourceId> {
+        let routes = self.shared.config.router.routes.iter();
+        routes.filter(|route| route.kind == SourceKind::LocalIndex).map(|route| route.source)
     }
 
     /// Stops the node for every handle, and returns once its ports are free and its sources closed.
@@ -175,6 +291,30 @@ impl Node {
     /// Waits until the node has stopped.
     pub async fn stopped(&self) {
         self.commands.0.closed().await;
+    }
+
+    async fn start_publish(
+        &self,
+        request: RequestId,
+        input: Input,
+    ) -> Result<PublishReport, Error> {
+        Ok(self
+            .commands
+            .ask(|reply| Command::Start(request, input, Asker::Publish(reply)))
+            .await??)
+    }
+
+    async fn change(
+        &self,
+        id: SourceId,
+        input: Input,
+        source: Option<Box<dyn Source>>,
+    ) -> Result<SourceId, Error> {
+        self.commands.ask(|reply| Command::Change(id, input, source, reply)).await?.map(|()| id)
+    }
+
+    fn new_source(&self) -> SourceId {
+        SourceId(self.shared.next_source.fetch_add(1, Ordering::Relaxed))
     }
 
     fn new_request(&self) -> RequestId {

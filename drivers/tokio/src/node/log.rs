@@ -1,5 +1,6 @@
 //! What a node tells its operator.
 
+use nostr_sansio::outbox::{self, State};
 use nostr_sansio::provider::{Action, Config, Provider};
 use nostr_sansio::relay::client;
 use nostr_sansio::router::{DeliveryStatus, SourceKind};
@@ -30,14 +31,29 @@ pub(super) fn news(config: &Config, action: &Action) {
         Action::NotPassedOn { event_id, source, outcome, .. } => {
             throttled!(warn, "{}: event {event_id}: {outcome}", name(source));
         }
-        Action::Upstream { source, status, reason, .. } => {
+        Action::Upstream { source, status, reason, was_lost, .. } => {
             let news = match status {
                 DeliveryStatus::Closed => "is lost to clients' subscriptions",
+                DeliveryStatus::Lagged if !was_lost => {
+                    "may have left a gap in clients' subscriptions"
+                }
                 DeliveryStatus::Lagged => "serves clients' subscriptions again, with a gap",
                 _ => "serves clients' subscriptions again",
             };
             let reason = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
             throttled!(warn, "{}: {news}{reason}", name(source));
+        }
+        Action::Outbox(outbox::Action::Done { entry, end, .. }) => {
+            let id = entry.event.id();
+            for (url, to) in entry.relays.iter().filter(|(_, to)| to.state != State::Accepted) {
+                match &to.state {
+                    State::Pending => throttled!(info, "relay {url}: event {id}: not sent: {end}"),
+                    state => throttled!(warn, "relay {url}: event {id}: {state}"),
+                }
+            }
+        }
+        Action::Outbox(outbox::Action::Unreadable { reason, .. }) => {
+            throttled!(warn, "an event in the outbox cannot be read: {reason}");
         }
         Action::Ignored { reason, .. } => throttled!(warn, "an input is ignored: {reason}"),
         _ => {}
@@ -45,9 +61,8 @@ pub(super) fn news(config: &Config, action: &Action) {
 }
 
 fn name(config: &Config, source: SourceId) -> String {
-    let relay = config.client.relays.iter().find(|relay| relay.id == source);
     let route = config.router.routes.iter().find(|route| route.source == source);
-    match relay {
+    match config.relay(source) {
         Some(relay) => format!("relay {}", relay.url),
         None if source == Provider::MESH => "mesh".into(),
         None if route.is_some_and(|route| route.kind == SourceKind::LocalIndex) => "store".into(),

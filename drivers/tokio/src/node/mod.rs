@@ -9,6 +9,7 @@ mod command;
 mod error;
 mod handle;
 mod log;
+mod names;
 #[cfg(feature = "relays")]
 mod relays;
 mod requests;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use nostr::prelude::{AsyncGetPublicKey, AsyncSignEvent, RelayUrl};
+use nostr::prelude::{AsyncGetPublicKey, AsyncSignEvent};
 use nostr_sansio::provider::Config;
 use nostr_sansio::relay::client::{Action, Challenge, Input};
 use nostr_sansio::{Bytes, Excerpt, LinkId, SourceId, VerifiedEvent};
@@ -14,7 +14,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
 use crate::net::Io;
-use crate::websocket::dial::{self, Failure};
+use crate::websocket::dial::{self, Failure, Target};
 use crate::websocket::{Ending, News, Role, Sockets};
 
 /// How long a relay's information document is good for, and how soon a failed call is repeated.
@@ -55,7 +55,7 @@ pub(super) struct Relays {
 /// A connection that is open or opening.
 struct Link {
     relay: SourceId,
-    url: RelayUrl,
+    target: Target,
     opening: AbortHandle,
 }
 
@@ -81,6 +81,11 @@ impl Relays {
         self.sockets.links().filter_map(|link| Some(self.links.get(link)?.relay)).collect()
     }
 
+    pub(super) fn forget(&mut self, relay: SourceId) {
+        self.signing.remove(&relay).inspect(AbortHandle::abort);
+        self.ask_after.remove(&relay);
+    }
+
     pub(super) fn pause_reading(&mut self, is_paused: bool) {
         self.sockets.pause_reading(is_paused);
     }
@@ -88,7 +93,9 @@ impl Relays {
     /// Takes the actions that concern a socket or the signer, and gives back any other.
     pub(super) fn carry_out(&mut self, action: Action) -> Option<Action> {
         match action {
-            Action::Connect { relay, link, url, .. } => self.connect(relay, link, url),
+            Action::Connect { relay, link, url, public_only, .. } => {
+                self.connect(relay, link, Target { url, public_only });
+            }
             Action::Send { link, message, .. } => self.sockets.send(link, message),
             Action::Disconnect { link, .. } => {
                 self.links.remove(&link).inspect(|link| link.opening.abort());
@@ -128,20 +135,20 @@ impl Relays {
         self.sockets.shut_down().await;
     }
 
-    fn connect(&mut self, relay: SourceId, link: LinkId, url: RelayUrl) {
-        let target = url.clone();
+    fn connect(&mut self, relay: SourceId, link: LinkId, target: Target) {
+        let dialled = target.clone();
         let opening =
-            self.jobs.spawn(async move { Done::Dialled(link, dial::open(&target).await) });
-        self.links.insert(link, Link { relay, url, opening });
+            self.jobs.spawn(async move { Done::Dialled(link, dial::open(&dialled).await) });
+        self.links.insert(link, Link { relay, target, opening });
     }
 
     fn on_dialled(&mut self, link: LinkId, stream: Result<Box<dyn Io>, Failure>) -> Option<Input> {
-        let Link { relay, url, .. } = self.links.get(&link)?;
+        let Link { relay, target: target @ Target { url, .. }, .. } = self.links.get(&link)?;
         match stream {
             Ok(stream) => {
                 throttled!(info, "relay {url}: connected");
                 self.sockets.insert(link, stream);
-                self.ask_for_information(*relay, url.clone());
+                self.ask_for_information(*relay, target.clone());
                 Some(Input::LinkUp { link })
             }
             Err(error) => {
@@ -152,7 +159,7 @@ impl Relays {
         }
     }
 
-    fn ask_for_information(&mut self, relay: SourceId, url: RelayUrl) {
+    fn ask_for_information(&mut self, relay: SourceId, target: Target) {
         let now = Instant::now();
         if self.ask_after.get(&relay).is_some_and(|after| now < *after) {
             return;
@@ -160,14 +167,14 @@ impl Relays {
         self.ask_after.insert(relay, now + INFORMATION_RETRY);
         self.jobs.spawn(async move {
             // Many relays have none, and the machine does without.
-            let document = timeout(INFORMATION_TIMEOUT, dial::information(&url)).await;
+            let document = timeout(INFORMATION_TIMEOUT, dial::information(&target)).await;
             Done::Informed(relay, document.ok().and_then(Result::ok))
         });
     }
 
     fn on_informed(&mut self, relay: SourceId, document: Option<Bytes>) -> Option<Input> {
         let document = document?;
-        self.ask_after.insert(relay, Instant::now() + INFORMATION_TTL);
+        *self.ask_after.get_mut(&relay)? = Instant::now() + INFORMATION_TTL;
         Some(Input::Information { relay, document })
     }
 
@@ -176,7 +183,7 @@ impl Relays {
             News::Message(link, message) => Some(Input::Received { link, message }),
             News::Congested(_) | News::Drained(_) => None,
             News::Closed(link, ending) => {
-                let url = self.links.remove(&link)?.url;
+                let url = self.links.remove(&link)?.target.url;
                 if ending != Ending::Ended {
                     throttled!(warn, "relay {url}: closed: {ending}");
                 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
-use nostr_sansio::RequestId;
+use nostr_sansio::outbox::{self, End, Entry};
 use nostr_sansio::provider::Action;
 use nostr_sansio::router::Refusal;
+use nostr_sansio::{EventId, RequestId};
+use tokio::sync::oneshot;
 
 use super::command::Asker;
 use super::updates::Update;
@@ -12,11 +14,21 @@ use super::updates::Update;
 #[derive(Default)]
 pub(super) struct Requests {
     askers: HashMap<RequestId, Asker>,
+    /// Those who wait for an event to leave the outbox.
+    watchers: HashMap<EventId, Vec<Watcher>>,
 }
+
+type Watcher = oneshot::Sender<Option<(Entry, End)>>;
 
 impl Requests {
     pub(super) fn open(&mut self, request: RequestId, asker: Asker) {
         self.askers.insert(request, asker);
+    }
+
+    pub(super) fn watch(&mut self, event: EventId, watcher: Watcher) {
+        let watchers = self.watchers.entry(event).or_default();
+        watchers.retain(|earlier| !earlier.is_closed());
+        watchers.push(watcher);
     }
 
     /// Returns whether it was open.
@@ -48,7 +60,7 @@ impl Requests {
             }
             Action::QueryDone { request, report, .. } => {
                 if let Some(Asker::Subscription(updates)) = self.askers.get(&request) {
-                    updates.send_history(report);
+                    updates.send(Update::CaughtUp { report });
                 } else if let Some(Asker::Query(reply)) = self.askers.remove(&request) {
                     _ = reply.send(Ok(report));
                 }
@@ -63,7 +75,17 @@ impl Requests {
                     _ = reply.send(Ok(report));
                 }
             }
+            Action::Uncovered { request, authors, .. } => {
+                self.update(request, Update::Uncovered { authors });
+            }
             Action::Refused { request, reason, .. } => self.refuse(request, reason),
+            Action::Outbox(outbox::Action::Done { ref entry, end, .. }) => {
+                let watchers = self.watchers.remove(&entry.event.id()).unwrap_or_default();
+                watchers
+                    .into_iter()
+                    .for_each(|watcher| _ = watcher.send(Some((entry.clone(), end))));
+                return Some(action);
+            }
             other => return Some(other),
         }
         None

@@ -1,9 +1,10 @@
 //! Sources of the user's own.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::io;
 
-use nostr_sansio::SourceId;
 use nostr_sansio::router::{Action, Input};
+use nostr_sansio::{SourceId, outbox, provider};
 use tokio::sync::mpsc;
 
 /// A place to publish to and fetch from, such as a database. `docs/routing.md` has the protocol.
@@ -46,6 +47,22 @@ pub trait Source: Send + 'static {
     fn is_behind(&self) -> bool {
         false
     }
+
+    /// Called once, after `start`. A source that can keep the outbox returns the records that it
+    /// holds. The first that does so gets every [`write_outbox`](Self::write_outbox).
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be read. The node then does not start.
+    fn open_outbox(&mut self, answers: &Answers) -> io::Result<Option<Vec<outbox::Record>>> {
+        let _ = answers;
+        Ok(None)
+    }
+
+    /// Takes a `Save`, to be answered through [`Answers::send_to_outbox`], or an `Erase`.
+    fn write_outbox(&mut self, action: outbox::Action) {
+        let _ = action;
+    }
 }
 
 #[cfg(feature = "disk")]
@@ -62,31 +79,79 @@ impl Source for nostr_sansio_disk::Disk {
     fn is_behind(&self) -> bool {
         self.is_behind()
     }
+
+    fn open_outbox(&mut self, answers: &Answers) -> io::Result<Option<Vec<outbox::Record>>> {
+        let answers = answers.clone();
+        let records = self.open_outbox(move |answer| answers.send_to_outbox(answer));
+        records.map(Some).map_err(io::Error::other)
+    }
+
+    fn write_outbox(&mut self, action: outbox::Action) {
+        self.write_outbox(action);
+    }
 }
 
 /// Where a [`Source`] sends its answers, from any thread.
 #[derive(Clone, Debug)]
-pub struct Answers(mpsc::UnboundedSender<Input>);
+pub struct Answers(mpsc::UnboundedSender<provider::Input>);
 
 impl Answers {
     /// It never blocks, and does nothing once the node has stopped.
     pub fn send(&self, answer: Input) {
-        _ = self.0.send(answer);
+        _ = self.0.send(provider::Input::Source(answer));
+    }
+
+    /// Likewise, for a [`Saved`](outbox::Input::Saved).
+    pub fn send_to_outbox(&self, answer: outbox::Input) {
+        _ = self.0.send(provider::Input::Outbox(answer));
     }
 }
 
 pub(super) struct Sources {
-    sources: HashMap<SourceId, Box<dyn Source>>,
+    sources: BTreeMap<SourceId, Box<dyn Source>>,
+    outbox_keeper: Option<SourceId>,
     answers: Answers,
-    inbox: mpsc::UnboundedReceiver<Input>,
+    inbox: mpsc::UnboundedReceiver<provider::Input>,
 }
 
 impl Sources {
-    pub(super) fn start(mut sources: HashMap<SourceId, Box<dyn Source>>) -> Self {
+    pub(super) fn start(mut sources: BTreeMap<SourceId, Box<dyn Source>>) -> Self {
         let (answers, inbox) = mpsc::unbounded_channel();
         let answers = Answers(answers);
         sources.values_mut().for_each(|source| source.start(&answers));
-        Self { sources, answers, inbox }
+        Self { sources, outbox_keeper: None, answers, inbox }
+    }
+
+    /// The records of the last run, if a source keeps the outbox.
+    pub(super) fn open_outbox(&mut self) -> io::Result<Option<Vec<outbox::Record>>> {
+        for (&id, source) in &mut self.sources {
+            if let Some(records) = source.open_outbox(&self.answers)? {
+                self.outbox_keeper = Some(id);
+                return Ok(Some(records));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn keeps_outbox(&self, source: SourceId) -> bool {
+        self.outbox_keeper == Some(source)
+    }
+
+    pub(super) fn write_outbox(&mut self, action: outbox::Action) {
+        if let Some(keeper) = self.outbox_keeper.and_then(|id| self.sources.get_mut(&id)) {
+            keeper.write_outbox(action);
+        }
+    }
+
+    pub(super) fn insert(&mut self, id: SourceId, mut source: Box<dyn Source>) {
+        source.start(&self.answers);
+        self.sources.insert(id, source);
+    }
+
+    pub(super) fn remove(&mut self, id: SourceId) {
+        if let Some(source) = self.sources.remove(&id) {
+            tokio::task::spawn_blocking(move || drop(source));
+        }
     }
 
     pub(super) fn ask(&mut self, action: Action) {
@@ -100,7 +165,7 @@ impl Sources {
     }
 
     /// It is safe to cancel.
-    pub(super) async fn next(&mut self) -> Input {
+    pub(super) async fn next(&mut self) -> provider::Input {
         self.inbox.recv().await.expect("we hold a sender")
     }
 

@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use nostr_sansio::provider::{Action, Input};
 use nostr_sansio::relay::client;
-use nostr_sansio::{Machine, RequestId, mesh};
+use nostr_sansio::{Excerpt, Machine, RequestId, SourceId, mesh, outbox};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval};
 
 use super::clients::Clients;
 use super::command::{Command, Status};
+use super::error::Error;
 use super::log;
+use super::names::Names;
 use super::relays::Relays;
 use super::requests::Requests;
-use super::sources::Sources;
+use super::sources::{Source, Sources};
 use crate::clock::Clock;
 use crate::mesh::{Links, judge};
 use crate::net::Pace;
@@ -36,6 +38,7 @@ pub(super) struct Ends {
     pub(super) relays: Relays,
     pub(super) clients: Clients,
     pub(super) sources: Sources,
+    pub(super) names: Names,
 }
 
 pub(super) struct Task {
@@ -77,7 +80,7 @@ impl Task {
         );
     }
 
-    /// Runs on until the publishes have ended and the peers have fetched them.
+    /// Runs on until the publishes have ended, and the peers and connected relays have them.
     async fn linger(&mut self, commands: &mut mpsc::UnboundedReceiver<Command>) {
         self.requests.readers().into_iter().for_each(|request| self.cancel(request));
         let (deadline, mut looks) = (Instant::now() + MAX_LINGER, interval(QUIET / 10));
@@ -94,12 +97,19 @@ impl Task {
                         (written, written_at) = (total, now);
                     }
                     let is_quiet = now - written_at >= QUIET || self.ends.links.connected().count() == 0;
-                    if is_quiet && self.requests.is_empty() || now >= deadline {
+                    if is_quiet && self.requests.is_empty() && !self.is_sending() || now >= deadline {
                         return;
                     }
                 }
             }
         }
+    }
+
+    /// Whether an outbox that will not outlive the node may be about to get an answer.
+    fn is_sending(&self) -> bool {
+        let outbox = self.provider.outbox().filter(|outbox| !outbox.config().durable);
+        outbox.is_some_and(|outbox| outbox.retained_state().sending > 0)
+            && !self.ends.relays.connected().is_empty()
     }
 
     /// It is safe to cancel.
@@ -112,7 +122,7 @@ impl Task {
             input = links.next() => Input::Mesh(input),
             input = relays.next() => Input::Client(input),
             input = clients.next() => Input::Server(input),
-            input = sources.next() => Input::Source(input),
+            input = sources.next() => input,
             () = self.clock.until(self.provider.next_deadline()) => Input::Tick,
         }
     }
@@ -128,6 +138,23 @@ impl Task {
                 self.handle(input);
             }
             Command::Cancel(request) => self.cancel(request),
+            Command::Change(id, input, source, reply) => {
+                _ = reply.send(self.change(id, input, source))
+            }
+            Command::Unsent(reply) => {
+                let entries =
+                    self.provider.outbox().into_iter().flat_map(|outbox| outbox.entries());
+                _ = reply.send(entries.cloned().collect());
+            }
+            Command::Sent(event, reply) => {
+                match self.provider.outbox().and_then(|it| it.get(&event)) {
+                    Some(_) => self.requests.watch(event, reply),
+                    None => _ = reply.send(None),
+                }
+            }
+            Command::Withdraw(event_id) => {
+                self.handle(Input::Outbox(outbox::Input::Withdraw { event_id }))
+            }
             Command::NetworkUp if self.provider.config().client.relays.is_empty() => {}
             Command::NetworkUp => self.handle(Input::Client(client::Input::NetworkUp)),
             Command::Status(reply) => _ = reply.send(self.status()),
@@ -136,6 +163,30 @@ impl Task {
             }
             Command::ShutDown => {}
         }
+    }
+
+    fn change(
+        &mut self,
+        id: SourceId,
+        input: Input,
+        source: Option<Box<dyn Source>>,
+    ) -> Result<(), Error> {
+        if self.ends.sources.keeps_outbox(id) {
+            return Err(Error::Source(Excerpt::new("the source keeps the outbox")));
+        }
+        let is_removal = matches!(input, Input::RemoveSource(_));
+        self.provider.handle_input_into(self.clock.now(), input, &mut self.actions);
+        if let Some(Action::SourceRefused { reason, .. }) = self.actions.first() {
+            let refusal = Error::Source(reason.clone());
+            self.carry_out();
+            return Err(refusal);
+        }
+        source.into_iter().for_each(|source| self.ends.sources.insert(id, source));
+        self.carry_out();
+        if is_removal {
+            self.ends.sources.remove(id);
+        }
+        Ok(())
     }
 
     fn cancel(&mut self, request: RequestId) {
@@ -157,8 +208,12 @@ impl Task {
         status
     }
 
-    fn handle(&mut self, input: Input) {
+    pub(super) fn handle(&mut self, input: Input) {
         self.provider.handle_input_into(self.clock.now(), input, &mut self.actions);
+        self.carry_out();
+    }
+
+    fn carry_out(&mut self) {
         let mut verdicts = Vec::new();
         for action in self.actions.drain(..) {
             let news = self.ends.carry_out(action).and_then(|action| self.requests.answer(action));
@@ -189,6 +244,21 @@ impl Ends {
             Action::Server(action) => self.clients.carry_out(action).map(Action::Server),
             Action::Source(action) => {
                 self.sources.ask(action);
+                None
+            }
+            Action::Outbox(
+                action @ (outbox::Action::Save { .. } | outbox::Action::Erase { .. }),
+            ) => {
+                self.sources.write_outbox(action);
+                None
+            }
+            Action::SourceAdded { source, url: Some(url), .. } => {
+                self.names.insert(source, url);
+                None
+            }
+            Action::SourceRemoved { source, .. } => {
+                self.names.remove(source);
+                self.relays.forget(source);
                 None
             }
             other => Some(other),

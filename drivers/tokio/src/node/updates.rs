@@ -5,17 +5,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use nostr_sansio::router::{DeliveryStatus, QueryReport, Refusal};
-use nostr_sansio::{Excerpt, SourceId, Timestamp, VerifiedEvent};
+use nostr_sansio::{Excerpt, PublicKey, SourceId, Timestamp, VerifiedEvent};
 
-/// Live updates that wait for one reader. The history has the router's limits instead.
+/// The updates that may wait for one reader.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
 /// What a [`Subscription`](super::Subscription) yields. Events may be missing only where a report,
-/// a `Status`, a `Gap` or a `Lagged` says so.
+/// a `Status`, a `Gap`, an `Uncovered` or a `Lagged` says so.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Update {
-    /// An event: first the stored ones, newest first, and after `CaughtUp` the live ones.
+    /// An event: first those of the local index, newest first, and then any source's as they come.
     #[non_exhaustive]
     Event {
         /// The event.
@@ -23,13 +23,14 @@ pub enum Update {
         /// A source that had it. [`Node::relay_url`](super::Node::relay_url) names a relay.
         source: SourceId,
     },
-    /// The stored events have all been yielded.
+    /// Every source has sent its stored events, has failed or has had its time. One that is not done
+    /// yet goes on, and says so with a `Status` of `Active`.
     #[non_exhaustive]
     CaughtUp {
         /// Whether every source answered in full. Its `events` are empty.
         report: QueryReport,
     },
-    /// A source has come up, lagged or gone down.
+    /// A source is up and backfilled, has lagged or has gone down.
     #[non_exhaustive]
     Status {
         /// The source.
@@ -38,7 +39,7 @@ pub enum Update {
         status: DeliveryStatus,
         /// The state of the whole subscription.
         overall: DeliveryStatus,
-        /// Why it is down, if it is.
+        /// Why it is not `Active`, if that is known.
         reason: Option<Excerpt>,
     },
     /// Events of one source may be missing. Query for them.
@@ -48,6 +49,12 @@ pub enum Update {
         source: SourceId,
         /// When it last delivered. A missing event can be dated earlier.
         since: Timestamp,
+    },
+    /// With outbox routing, the authors whom none of their own relays is serving.
+    #[non_exhaustive]
+    Uncovered {
+        /// It replaces the last such list, and is empty once all are covered again.
+        authors: Vec<PublicKey>,
     },
     /// The reader was 16 MiB behind, so updates were dropped here. Query for the events.
     #[non_exhaustive]
@@ -65,6 +72,7 @@ impl Update {
     fn bytes(&self) -> usize {
         match self {
             Self::Event { event, .. } => size_of::<Self>() + event.as_json().len(),
+            Self::Uncovered { authors } => size_of::<Self>() + size_of_val(authors.as_slice()),
             _ => size_of::<Self>(),
         }
     }
@@ -92,19 +100,10 @@ struct Queue {
 }
 
 impl Sender {
-    pub(super) fn send_history(&self, mut report: QueryReport) {
-        let mut queue = lock(&self.0);
-        for found in std::mem::take(&mut report.events) {
-            let source = found.provenance.first().expect("an event was found somewhere").source;
-            queue.push(Update::Event { event: found.event, source }, 0);
-        }
-        queue.push(Update::CaughtUp { report }, 0);
-    }
-
     pub(super) fn send(&self, update: Update) {
         let mut queue = lock(&self.0);
         let bytes = update.bytes();
-        if queue.bytes < MAX_WAITING_BYTES {
+        if queue.bytes < MAX_WAITING_BYTES || matches!(update, Update::CaughtUp { .. }) {
             return queue.push(update, bytes);
         }
         let (dropped, date) = match update {

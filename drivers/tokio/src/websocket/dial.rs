@@ -8,7 +8,8 @@ use hyper::header::{self, HeaderName};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use nostr::types::{RelayUrl, Url};
-use tokio::net::TcpStream;
+use nostr_sansio::nip65::is_public;
+use tokio::net::{TcpStream, lookup_host};
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
@@ -22,7 +23,14 @@ const MAX_DOCUMENT_BYTES: usize = 256 << 10;
 /// It is only ever logged.
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-pub(crate) async fn open(url: &RelayUrl) -> Result<Box<dyn Io>, Failure> {
+/// A relay's address, and whether it must turn out to be on the open internet.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) url: RelayUrl,
+    pub(crate) public_only: bool,
+}
+
+pub(crate) async fn open(relay: &Target) -> Result<Box<dyn Io>, Failure> {
     let key = generate_key();
     let headers = [
         (header::CONNECTION, "Upgrade"),
@@ -30,7 +38,7 @@ pub(crate) async fn open(url: &RelayUrl) -> Result<Box<dyn Io>, Failure> {
         (header::SEC_WEBSOCKET_VERSION, "13"),
         (header::SEC_WEBSOCKET_KEY, &key),
     ];
-    get(url.into(), &headers, StatusCode::SWITCHING_PROTOCOLS, async |response| {
+    get(relay, &headers, StatusCode::SWITCHING_PROTOCOLS, async |response| {
         let proof = response.headers().get(header::SEC_WEBSOCKET_ACCEPT);
         if proof.is_none_or(|proof| *proof != derive_accept_key(key.as_bytes())) {
             return Err("the answer is not a WebSocket handshake".into());
@@ -41,9 +49,9 @@ pub(crate) async fn open(url: &RelayUrl) -> Result<Box<dyn Io>, Failure> {
 }
 
 /// The relay's NIP-11 document.
-pub(crate) async fn information(url: &RelayUrl) -> Result<Bytes, Failure> {
+pub(crate) async fn information(relay: &Target) -> Result<Bytes, Failure> {
     let headers = [(header::ACCEPT, "application/nostr+json")];
-    get(url.into(), &headers, StatusCode::OK, async |response| {
+    get(relay, &headers, StatusCode::OK, async |response| {
         Ok(Limited::new(response.into_body(), MAX_DOCUMENT_BYTES).collect().await?.to_bytes())
     })
     .await
@@ -51,11 +59,12 @@ pub(crate) async fn information(url: &RelayUrl) -> Result<Bytes, Failure> {
 
 /// One request on a connection of its own, which ends when the future is dropped.
 async fn get<T, F: Future<Output = Result<T, Failure>>>(
-    url: &Url,
+    relay: &Target,
     headers: &[(HeaderName, &str)],
     expected: StatusCode,
     read: impl FnOnce(Response<Incoming>) -> F,
 ) -> Result<T, Failure> {
+    let url = <&Url>::from(&relay.url);
     let host = url.host_str().ok_or("the URL has no host")?;
     let target = url.query().map_or(url.path().into(), |query| format!("{}?{query}", url.path()));
     let authority = url.port().map_or(host.into(), |port| format!("{host}:{port}"));
@@ -68,7 +77,13 @@ async fn get<T, F: Future<Output = Result<T, Failure>>>(
 
     let host = host.trim_matches(['[', ']']);
     let port = url.port_or_known_default().ok_or("the URL has no port")?;
-    let stream = tcp::connect((host, port)).await?;
+    // The name is resolved once, so the addresses that are checked are those that are dialled.
+    let mut addresses = Vec::from_iter(lookup_host((host, port)).await?);
+    addresses.retain(|address| !relay.public_only || is_public(address.ip()));
+    if addresses.is_empty() {
+        return Err("it has no public address".into());
+    }
+    let stream = tcp::connect(addresses.as_slice()).await?;
     let stream = if url.scheme() == "wss" { secure(host, stream).await? } else { Box::new(stream) };
     let mut http = http1::Builder::new();
     http.title_case_headers(true).max_buf_size(MAX_HEAD_BYTES);

@@ -1,0 +1,133 @@
+//! Prints the notes of some authors as JSON Lines: the stored ones first, then what their relays have.
+//!
+//! ```text
+//! feed --db notes --relay wss://relay.example.com --follow npub1…
+//! ```
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, bail};
+use clap::Parser;
+use examples::Publisher;
+use futures_util::{StreamExt, stream};
+use nostr_sansio::{Filter, Kind, PublicKey, RelayUrl, SourceId};
+use nostr_sansio_disk::Disk;
+use nostr_sansio_tokio::nostr::key::Keys;
+use nostr_sansio_tokio::{Node, Update};
+use tracing::{info, warn};
+
+/// Prints the notes of some authors as JSON Lines, each once: the stored ones first, then what the
+/// relays in their lists (NIP-65) have, and then new ones.
+#[derive(Parser)]
+#[command(name = "feed")]
+struct Args {
+    /// Where notes, relay lists and unsent events are kept
+    #[arg(long, value_name = "DIR")]
+    db: PathBuf,
+    /// A ws:// or wss:// relay to look up relay lists at, to read authors who have none, and to publish to
+    #[arg(long, value_name = "URL", num_args = 1..)]
+    relay: Vec<RelayUrl>,
+    /// An author, as an npub or 64 hex digits
+    #[arg(long, value_name = "KEY", num_args = 1.., required_unless_present = "publish")]
+    follow: Vec<String>,
+    /// Also use the loopback and private addresses that relay lists name
+    #[arg(long)]
+    allow_private: bool,
+    /// A file with your nsec or hex secret key, to authenticate to each --relay that demands it
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Publish the signed events in this file, or on standard input for -
+    #[arg(long, value_name = "FILE|-")]
+    publish: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    examples::log_to_stderr();
+    let args = Args::parse();
+    let authors = (1..).zip(&args.follow).map(|(number, text)| {
+        // The text is not quoted, in case a secret key was pasted.
+        let invalid = |_| anyhow!("key {number} of --follow is not an npub or 64 hex digits");
+        PublicKey::parse(text.trim()).map_err(invalid)
+    });
+    let authors = authors.collect::<Result<Vec<_>, _>>()?;
+    let key = args.key.as_deref().map(examples::read_secret_key).transpose()?;
+    let mut publisher = Some(Publisher::open(args.publish.as_deref())?);
+
+    let (has_key, allow_private) = (key.is_some(), args.allow_private);
+    let mut builder = Node::builder().disk(Disk::open(&args.db, Default::default())?).nip65();
+    builder = args.relay.iter().fold(builder, |builder, url| builder.relay(url));
+    if let Some(key) = key {
+        builder = builder.signer(Keys::new(key));
+    }
+    let builder = builder.configure(move |config| {
+        config.nip65.get_or_insert_default().allow_private = allow_private;
+        config.router.forward_protected = has_key;
+    });
+    let node = builder.start().await?;
+
+    // Deletion requests are fetched for the database to obey.
+    let kinds = [Kind::TextNote, Kind::EventDeletion];
+    let mut feed = node.subscribe([Filter::new().authors(authors).kinds(kinds)]);
+    while let Some(update) = feed.next().await {
+        let Update::Event { event, .. } = update else {
+            // The first news comes once the stored notes are through.
+            publisher.take().map(|publisher| tokio::spawn(publish(node.clone(), publisher)));
+            log(&node, &update)?;
+            continue;
+        };
+        if event.kind() == Kind::TextNote {
+            match writeln!(io::stdout(), "{}", event.as_json()) {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
+                written => written.context("cannot write to standard output")?,
+            }
+        }
+    }
+    node.shutdown().await;
+    Ok(())
+}
+
+/// Several are under way at once, so that they share commits and round trips.
+async fn publish(node: Node, publisher: Publisher) {
+    let Some(mut lines) = publisher.into_lines() else { return };
+    let node = &node;
+    let publish = async |(line, event): examples::events::Line| {
+        let published = async {
+            let event = event?;
+            anyhow::Ok((event.id(), node.publish(event).await?))
+        };
+        match published.await {
+            Ok((id, report)) => {
+                let each = report
+                    .sources
+                    .iter()
+                    .map(|at| format!("{}: {}", name(node, at.source), at.outcome));
+                info!("published {id}: {}", Vec::from_iter(each).join("; "));
+            }
+            Err(error) => warn!("line {line}: {error}"),
+        }
+    };
+    stream::poll_fn(|context| lines.poll_recv(context)).for_each_concurrent(256, publish).await;
+}
+
+fn log(node: &Node, update: &Update) -> anyhow::Result<()> {
+    match update {
+        Update::CaughtUp { report, .. } if report.is_complete() => info!("caught up"),
+        Update::CaughtUp { .. } => warn!("caught up in part: notes may be missing"),
+        Update::Status { source, status, reason, .. } => {
+            let reason = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+            info!("{}: {status:?}{reason}", name(node, *source));
+        }
+        Update::Uncovered { authors, .. } => {
+            info!("authors whose own relays are not known or not reached: {}", authors.len());
+        }
+        Update::Refused(reason) => bail!("cannot follow these authors: {reason}"),
+        missing => warn!("notes may be missing: {missing:?}"),
+    }
+    Ok(())
+}
+
+fn name(node: &Node, source: SourceId) -> String {
+    node.relay_url(source).map_or("database".into(), |url| format!("relay {url}"))
+}

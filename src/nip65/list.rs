@@ -1,0 +1,94 @@
+//! Reading a relay list, which is a stranger's text.
+
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use nostr::types::RelayUrl;
+use nostr::types::url::{Host, Url};
+
+use super::config::Config;
+use crate::event::VerifiedEvent;
+use crate::scope::Scope;
+
+const MAX_URL_BYTES: usize = 256;
+/// No list that is meant well has more, and each costs a parse.
+const MAX_TAGS: usize = 256;
+/// Names that no public resolver answers for.
+const PRIVATE_DOMAINS: [&str; 6] = ["localhost", "local", "internal", "lan", "home.arpa", "onion"];
+
+/// The usable part of a relay list (kind 10002).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct RelayList {
+    /// Where its author publishes.
+    pub write: Vec<RelayUrl>,
+    /// Where its author looks for mentions.
+    pub read: Vec<RelayUrl>,
+}
+
+impl RelayList {
+    /// Reads the `r` tags. Each URL is brought to one spelling and kept once. One that is malformed,
+    /// has a user name, is private and not allowed, or comes after `max_relays_per_list`, is left out.
+    pub fn new(event: &VerifiedEvent, config: &Config) -> Self {
+        let mut list = Self::default();
+        for tag in event.tags().filter(|tag| tag.escaped_name() == "r").take(MAX_TAGS) {
+            let mut items = tag.items().skip(1);
+            let url = items.next().and_then(|text| normalise(&text));
+            let Some(url) = url.filter(|url| config.allow_private || may_be_public(url)) else {
+                continue;
+            };
+            let marker = items.next().unwrap_or_default();
+            for (relays, excluded_by) in [(&mut list.write, "read"), (&mut list.read, "write")] {
+                let has_room = relays.len() < config.max_relays_per_list;
+                if marker != excluded_by && has_room && !relays.contains(&url) {
+                    relays.push(url.clone());
+                }
+            }
+        }
+        list
+    }
+}
+
+fn normalise(text: &str) -> Option<RelayUrl> {
+    let text = Some(text.trim()).filter(|text| text.len() <= MAX_URL_BYTES)?;
+    let mut url = Url::from(RelayUrl::parse(text).ok()?);
+    if !url.username().is_empty() || url.password().is_some() || url.port() == Some(0) {
+        return None;
+    }
+    let plain = url.clone();
+    if let Some(domain) = plain.domain() {
+        url.set_host(Some(domain.trim_end_matches('.'))).ok()?;
+    }
+    url.set_path(plain.path().trim_end_matches('/'));
+    url.set_fragment(None);
+    RelayUrl::parse(url.as_str().trim_end_matches('/')).ok()
+}
+
+/// A name can still resolve to anything, which the driver has to check.
+fn may_be_public(url: &RelayUrl) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(ip)) => is_public(ip.into()),
+        Some(Host::Ipv6(ip)) => is_public(ip.into()),
+        Some(Host::Domain(name)) => {
+            let is_under = |domain| name.strip_suffix(domain).is_some_and(|n| n.ends_with('.'));
+            name.contains('.') && !PRIVATE_DOMAINS.into_iter().any(is_under)
+        }
+        None => false,
+    }
+}
+
+/// Whether an address is on the open internet. A driver checks what a name has resolved to with it,
+/// when a [`Connect`](crate::relay::client::Action::Connect) has `public_only`.
+pub fn is_public(ip: IpAddr) -> bool {
+    let ipv4 = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into();
+    let ip = match ip {
+        // NAT64 and 6to4 lead to the IPv4 address that they hold.
+        IpAddr::V6(ip) => match ip.segments() {
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => ipv4(high, low),
+            _ => ip.into(),
+        },
+        ip => ip,
+    };
+    Scope::of(SocketAddr::new(ip, 1)) == Some(Scope::Public)
+}

@@ -1,0 +1,202 @@
+//! The machine, which plans again shortly after anything has changed.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use nostr::key::PublicKey;
+use nostr::types::RelayUrl;
+
+use super::api::{Input, Outcome, Plan, RetainedState};
+use super::config::Config;
+use super::cover::{COPIES, Candidate, cover};
+use super::standing::Standing;
+use crate::error::ConfigError;
+use crate::machine::Machine;
+use crate::seed::{Salt, Seed};
+use crate::time::{Clock, Instant, Now};
+
+/// A plan visits every author, so changes that come together share one.
+const GATHER: Duration = Duration::from_millis(20);
+
+/// Chooses relays for the followed authors. See the [module](super).
+#[derive(Clone, Debug)]
+pub struct Planner {
+    config: Config,
+    clock: Clock,
+    salt: Salt,
+    /// Each author's write relays.
+    authors: BTreeMap<PublicKey, Vec<RelayUrl>>,
+    configured: BTreeSet<RelayUrl>,
+    /// As of the last plan, the relays that are configured or in a list.
+    relays: BTreeMap<RelayUrl, Standing>,
+    plan: Plan,
+    /// When to plan for what has changed.
+    due: Option<Instant>,
+    /// When the next backoff ends.
+    retry_at: Option<Instant>,
+}
+
+impl Planner {
+    /// A planner that follows nobody.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range. The error names the field.
+    pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
+        config.validate()?;
+        let (clock, authors, configured, relays, plan, due, retry_at) = Default::default();
+        let salt = seed.salt("planner");
+        Ok(Self { config, clock, salt, authors, configured, relays, plan, due, retry_at })
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The latest plan, unless something has changed since.
+    pub fn plan(&self) -> Option<&Plan> {
+        self.due.is_none().then_some(&self.plan)
+    }
+
+    /// The size of every table.
+    pub fn retained_state(&self) -> RetainedState {
+        RetainedState { authors: self.authors.len(), relays: self.relays.len() }
+    }
+
+    /// Returns whether that calls for a new plan.
+    fn on_asked(&mut self, now: Instant, relay: &RelayUrl, outcome: Outcome) -> bool {
+        let Some(standing) = self.relays.get_mut(relay) else { return false };
+        let (was_up, had_failed) = (standing.is_up, standing.has_failed());
+        if outcome == Outcome::Failed && standing.rests_until.is_some() {
+            return false;
+        }
+        standing.is_up = false;
+        let mut in_use = self.plan.relays.keys().chain(&self.configured);
+        let is_online = in_use.any(|other| self.relays.get(other).is_some_and(|it| it.is_up));
+        let standing = self.relays.get_mut(relay).expect("it has just been seen");
+        if outcome == Outcome::Failed {
+            let dice = self.salt.mix(now.as_micros(), relay.as_str().as_bytes());
+            standing.note_failure(now, &self.config, dice, is_online);
+            return true;
+        }
+        standing.note_answer(outcome);
+        let is_back = !is_online && !was_up && self.retry_at.is_some();
+        if is_back {
+            self.relays.values_mut().for_each(Standing::excuse);
+        }
+        had_failed || is_back
+    }
+
+    fn replan(&mut self, now: Instant) -> Plan {
+        let mut writers: BTreeMap<&RelayUrl, Vec<usize>> =
+            self.configured.iter().map(|relay| (relay, Vec::new())).collect();
+        for (author, relays) in self.authors.values().enumerate() {
+            relays.iter().for_each(|relay| writers.entry(relay).or_default().push(author));
+        }
+        self.relays.retain(|relay, _| writers.contains_key(relay));
+        let (mut names, mut candidates) = (Vec::new(), Vec::new());
+        for (relay, authors) in writers {
+            let standing = self.relays.entry(relay.clone()).or_default();
+            let is_free = self.configured.contains(relay);
+            standing.rests_until.take_if(|until| *until <= now);
+            standing.is_up &= is_free || self.plan.relays.contains_key(relay);
+            if standing.rests_until.is_some() && !is_free {
+                continue;
+            }
+            // To leave a relay costs its successor's whole history, so a slight gain is not worth it.
+            let weight = standing.weight(self.salt, relay.as_str());
+            let weight = if standing.is_up { weight + weight / 4 } else { weight };
+            names.push(relay);
+            candidates.push(Candidate {
+                authors,
+                weight,
+                is_free,
+                is_suspect: standing.has_failed(),
+            });
+        }
+        self.retry_at = self.relays.values().filter_map(|standing| standing.rests_until).min();
+        let room = self.config.max_connections.saturating_sub(self.configured.len());
+        let picked = cover(&candidates, self.authors.len(), room);
+        self.assign(picked.into_iter().map(|at| (names[at], &candidates[at])))
+    }
+
+    /// Gives each author two of the picked relays: sound ones first, and those that they have now.
+    fn assign<'a>(&self, picked: impl Iterator<Item = (&'a RelayUrl, &'a Candidate)>) -> Plan {
+        let mut choices = vec![Vec::new(); self.authors.len()];
+        for (relay, Candidate { authors, is_suspect, .. }) in picked {
+            authors.iter().for_each(|&author| choices[author].push((*is_suspect, relay)));
+        }
+        let mut plan = Plan::default();
+        for ((&author, list), mut choices) in self.authors.iter().zip(choices) {
+            let has = |relay| self.plan.relays.get(relay).is_some_and(|all| all.contains(&author));
+            choices.sort_by_key(|&(is_suspect, relay)| (is_suspect, !has(relay)));
+            if list.is_empty() {
+                plan.unlisted.insert(author);
+            } else if choices.iter().all(|(is_suspect, _)| *is_suspect) {
+                plan.uncovered.insert(author);
+            }
+            for (_, relay) in choices.into_iter().take(COPIES.into()) {
+                plan.relays.entry(relay.clone()).or_default().insert(author);
+            }
+        }
+        plan
+    }
+}
+
+impl Machine for Planner {
+    type Input = Input;
+    type Action = Plan;
+
+    fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Plan>) {
+        let now = self.clock.advance(now).monotonic;
+        let has_changed = match input {
+            Input::Tick if self.next_deadline().is_some_and(|due| due <= now) => {
+                let plan = self.replan(now);
+                if self.due.take().is_some() || plan != self.plan {
+                    out.push(plan.clone());
+                }
+                self.plan = plan;
+                false
+            }
+            Input::Tick => false,
+            Input::Follow { authors } => {
+                let mut before = core::mem::take(&mut self.authors);
+                let authors = authors.into_iter().take(self.config.max_authors);
+                self.authors.extend(authors.map(|a| (a, before.remove(&a).unwrap_or_default())));
+                true
+            }
+            Input::List { author, mut list } => {
+                list.write.truncate(self.config.max_relays_per_list);
+                list.write.sort_unstable();
+                list.write.dedup();
+                let known = self.authors.get_mut(&author).filter(|known| **known != list.write);
+                known.map(|known| *known = list.write).is_some()
+            }
+            Input::Configured { relays } => {
+                self.configured = relays.into_iter().collect();
+                for relay in &self.configured {
+                    self.relays.entry(relay.clone()).or_default();
+                }
+                true
+            }
+            Input::Asked { relay, outcome } => self.on_asked(now, &relay, outcome),
+            Input::NetworkUp => {
+                for standing in self.relays.values_mut() {
+                    standing.excuse();
+                    standing.rests_until = None;
+                }
+                true
+            }
+        };
+        if has_changed {
+            self.due.get_or_insert(now + GATHER);
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.due.or(self.retry_at)
+    }
+}

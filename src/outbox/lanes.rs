@@ -1,0 +1,196 @@
+//! What is sent to each relay, and when.
+//!
+//! A relay that is down or busy holds up its whole lane, and is then probed with one event. An event
+//! that it leaves unanswered or refuses for now waits alone, so that it holds up no other.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+
+use nostr::event::EventId;
+use nostr::types::RelayUrl;
+
+use super::api::Verdict;
+use super::config::Config;
+use super::entry::State;
+use crate::bounded::{Timers, backoff};
+use crate::seed::Salt;
+use crate::time::Instant;
+
+/// An entry's number and ID.
+pub(super) type Place = (u64, EventId);
+
+#[derive(Clone, Debug)]
+pub(super) struct Lanes {
+    lanes: BTreeMap<RelayUrl, Lane>,
+    /// For a whole lane, or for one event in it.
+    timers: Timers<(RelayUrl, Option<Place>)>,
+    /// Those that may have something to send.
+    touched: BTreeSet<RelayUrl>,
+    salt: Salt,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Lane {
+    pending: BTreeMap<Place, Tries>,
+    ready: BTreeSet<Place>,
+    /// An event stays here until its answer, also if its entry has ended.
+    sending: BTreeSet<EventId>,
+    /// Rounds in a row in which the relay took nothing.
+    failures: u32,
+    resume_at: Option<Instant>,
+    /// Whether it has asked for the pause, which a new connection then does not end.
+    is_busy: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Tries {
+    count: u32,
+    refusals: u32,
+    retry_at: Option<Instant>,
+}
+
+impl Lanes {
+    pub(super) fn new(salt: Salt) -> Self {
+        Self { lanes: BTreeMap::new(), timers: Timers::default(), touched: BTreeSet::new(), salt }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.lanes.len()
+    }
+
+    pub(super) fn sending(&self) -> usize {
+        self.lanes.values().map(|lane| lane.sending.len()).sum()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    /// A new event is worth a try at a relay that was down.
+    pub(super) fn add(&mut self, relay: &RelayUrl, place: Place) {
+        let lane = self.lanes.entry(relay.clone()).or_default();
+        if !lane.pending.contains_key(&place) && !lane.sending.contains(&place.1) {
+            lane.ready.insert(place);
+        }
+        lane.pending.entry(place).or_default();
+        self.wake(relay);
+    }
+
+    pub(super) fn remove(&mut self, relay: &RelayUrl, place: Place) {
+        let Some(lane) = self.lanes.get_mut(relay) else { return };
+        if let Some(at) = lane.pending.remove(&place).and_then(|tries| tries.retry_at) {
+            self.timers.cancel(at, (relay.clone(), Some(place)));
+        }
+        lane.ready.remove(&place);
+        self.touched.insert(relay.clone());
+    }
+
+    pub(super) fn wake(&mut self, relay: &RelayUrl) {
+        if let Some(lane) = self.lanes.get_mut(relay).filter(|lane| !lane.is_busy) {
+            self.timers.reset(&mut lane.resume_at, None, (relay.clone(), None));
+            self.touched.insert(relay.clone());
+        }
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        Vec::from_iter(self.lanes.keys().cloned()).iter().for_each(|relay| self.wake(relay));
+    }
+
+    pub(super) fn tick(&mut self, now: Instant) {
+        while let Some((relay, place)) = self.timers.pop_due(now) {
+            let lane = self.lanes.get_mut(&relay).expect("a lane's timers end with it");
+            match place {
+                Some(place) => {
+                    lane.pending.entry(place).and_modify(|tries| tries.retry_at = None);
+                    lane.ready.insert(place);
+                }
+                None => (lane.resume_at, lane.is_busy) = (None, false),
+            }
+            self.touched.insert(relay);
+        }
+    }
+
+    /// Returns the event's last state there, if it has reached one. `number` is its entry's, if any.
+    pub(super) fn on_answer(
+        &mut self,
+        (now, config): (Instant, &Config),
+        relay: &RelayUrl,
+        (number, id): (Option<u64>, EventId),
+        verdict: Verdict,
+    ) -> Option<State> {
+        let lane = self.lanes.get_mut(relay)?;
+        lane.sending.take(&id)?;
+        self.touched.insert(relay.clone());
+        let dice = self.salt.mix(now.as_micros(), relay.as_str().as_bytes());
+        let after = |tries| now + backoff(config.retry_delay, config.max_retry_delay, tries, dice);
+        let holds_up_all = matches!(verdict, Verdict::Busy | Verdict::Down);
+        if holds_up_all && lane.resume_at.is_none() {
+            let resume_at = Some(after(lane.failures));
+            self.timers.reset(&mut lane.resume_at, resume_at, (relay.clone(), None));
+            lane.failures = lane.failures.saturating_add(1);
+            lane.is_busy = verdict == Verdict::Busy;
+        } else if !holds_up_all && verdict != Verdict::Unanswered {
+            lane.failures = 0;
+        }
+
+        let place = (number?, id);
+        let tries = lane.pending.get_mut(&place)?;
+        match verdict {
+            Verdict::Taken => return Some(State::Accepted),
+            Verdict::Final(reason) => return Some(State::Refused(reason)),
+            Verdict::Doubtful(reason) if tries.refusals >= config.max_refusals => {
+                return Some(State::Refused(reason));
+            }
+            Verdict::Doubtful(_) => tries.refusals += 1,
+            Verdict::Unanswered | Verdict::Busy | Verdict::Down => {}
+        }
+        if holds_up_all {
+            lane.ready.insert(place);
+        } else {
+            let retry_at = Some(after(tries.count));
+            self.timers.reset(&mut tries.retry_at, retry_at, (relay.clone(), Some(place)));
+            tries.count = tries.count.saturating_add(1);
+        }
+        None
+    }
+
+    /// What to send now, each relay's in order.
+    pub(super) fn take_due(&mut self, config: &Config) -> Vec<(RelayUrl, EventId)> {
+        let mut due = Vec::new();
+        while let Some(relay) = self.touched.pop_first() {
+            let Some(lane) = self.lanes.get_mut(&relay) else { continue };
+            let window = if lane.failures == 0 { config.window } else { 1 };
+            while lane.resume_at.is_none()
+                && lane.sending.len() < window
+                && let Some((_, id)) = lane.ready.pop_first()
+            {
+                lane.sending.insert(id);
+                due.push((relay.clone(), id));
+            }
+            if lane.pending.is_empty() && lane.sending.is_empty() {
+                self.timers.reset(&mut lane.resume_at, None, (relay.clone(), None));
+                self.lanes.remove(&relay);
+            }
+        }
+        due
+    }
+
+    /// `expected` is every delivery that is pending.
+    pub(super) fn check_invariants(&self, config: &Config, expected: BTreeSet<(&RelayUrl, Place)>) {
+        let (mut pending, mut timers) = (BTreeSet::new(), 0);
+        for (relay, lane) in &self.lanes {
+            assert!(lane.sending.len() <= config.window);
+            assert!(lane.ready.iter().all(|place| lane.pending.contains_key(place)));
+            assert!(lane.ready.is_empty() || lane.resume_at.is_some() || !lane.sending.is_empty());
+            timers += usize::from(lane.resume_at.is_some());
+            for (place, tries) in &lane.pending {
+                let is_sending = lane.sending.contains(&place.1);
+                let ways = [lane.ready.contains(place), is_sending, tries.retry_at.is_some()];
+                assert_eq!(ways.into_iter().filter(|way| *way).count(), 1);
+                timers += usize::from(tries.retry_at.is_some());
+                pending.insert((relay, *place));
+            }
+        }
+        assert_eq!((pending, timers), (expected, self.timers.len()));
+    }
+}

@@ -1,0 +1,123 @@
+//! Passing mesh peers' events on to the relays, for neighbours who have no way there.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+
+use nostr::event::EventId;
+
+use super::config::{self, MESH};
+use super::requests::{Asker, Requests};
+use super::step::Step;
+use super::{Action, Config};
+use crate::bounded::Budget;
+use crate::error::Excerpt;
+use crate::event::VerifiedEvent;
+use crate::filter::{Audience, CompiledFilter, Probe};
+use crate::id::{RequestId, SourceId};
+use crate::outbox::AddError;
+use crate::relay::may_forward;
+use crate::router::{self, PublishOutcome, SourceKind};
+
+#[derive(Clone, Debug)]
+pub(super) struct Bridge {
+    own: config::Bridge,
+    filters: Box<[CompiledFilter]>,
+    public: Audience,
+    spent_events: Budget,
+    spent_bytes: Budget,
+    /// At the router or the outbox, each with its relays.
+    sends: Requests<(EventId, Vec<SourceId>)>,
+}
+
+impl Bridge {
+    pub(super) fn new(own: config::Bridge, config: &Config) -> Self {
+        let filters = own.filters.iter().map(CompiledFilter::new).collect();
+        let ((spent_events, spent_bytes), sends) =
+            (Default::default(), Requests::new(Asker::Bridge));
+        Self { own, filters, public: config.public(), spent_events, spent_bytes, sends }
+    }
+
+    pub(super) fn requests(&self) -> impl Iterator<Item = RequestId> {
+        self.sends.ids()
+    }
+
+    /// Neighbours get half of the outbox, so that they never keep the application out of it.
+    pub(super) fn on_event(
+        &mut self,
+        step: &mut Step<'_>,
+        event: VerifiedEvent,
+        is_half_full: bool,
+    ) {
+        let is_wanted = may_forward(&event)
+            && self.public.may_see(&event)
+            && Probe::new(&event).matches_any(&self.filters);
+        let relays = step.remote_routes().filter(|route| route.kind == SourceKind::Relay);
+        let mut targets = Vec::from_iter(relays.map(|route| route.source).filter(|_| is_wanted));
+        if targets.is_empty() {
+            return;
+        } else if is_half_full {
+            return refuse(step, event.id(), &targets, AddError::Full);
+        } else if !self.try_spend(step, &event) {
+            return refuse(
+                step,
+                event.id(),
+                &targets,
+                "rate-limited: the bridge's budget is spent",
+            );
+        }
+        let queued = step.take_queued(&event, &mut targets);
+        if !queued.is_empty() {
+            step.post(self.sends.open((event.id(), queued.clone())), event.clone(), queued);
+        }
+        let request = self.sends.open((event.id(), targets.clone()));
+        step.request(router::Input::PublishTo { request, event, origin: Some(MESH), targets });
+    }
+
+    pub(super) fn on_posted(
+        &mut self,
+        step: &mut Step<'_>,
+        ticket: RequestId,
+        result: Result<(), AddError>,
+    ) {
+        if let (Some((event_id, relays)), Err(error)) = (self.sends.remove(ticket), result) {
+            refuse(step, event_id, &relays, error);
+        }
+    }
+
+    pub(super) fn on_outcome(
+        &mut self,
+        step: &mut Step<'_>,
+        id: RequestId,
+        outcome: router::Action,
+    ) {
+        let router::Action::PublishProgress { source, outcome, .. } = outcome else {
+            return drop(self.sends.remove(id));
+        };
+        if let Some((event_id, _)) = self.sends.get(id) {
+            step.report_passing_on(*event_id, source, outcome);
+        }
+    }
+
+    /// Spends from both budgets, or from neither.
+    fn try_spend(&mut self, step: &Step<'_>, event: &VerifiedEvent) -> bool {
+        let (now, mut events) = (step.now.monotonic, self.spent_events);
+        let fits = events.try_spend(now, self.own.events, 1)
+            && self.spent_bytes.try_spend(now, self.own.bytes, event.size());
+        if fits {
+            self.spent_events = events;
+        }
+        fits
+    }
+}
+
+fn refuse(
+    step: &mut Step<'_>,
+    event_id: EventId,
+    relays: &[SourceId],
+    why: impl core::fmt::Display,
+) {
+    for &source in relays {
+        let outcome = PublishOutcome::Failed(Excerpt::new(&why));
+        step.emit(Action::NotPassedOn { event_id, source, outcome });
+    }
+}

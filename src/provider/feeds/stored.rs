@@ -1,0 +1,108 @@
+//! Reading the local indexes for a feed, a page at a time, so that the first events wait for no others.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::vec::Vec;
+
+use nostr::filter::Filter;
+use nostr::types::Timestamp;
+
+use crate::error::Excerpt;
+use crate::id::{RequestId, SourceId};
+use crate::provider::step::Step;
+use crate::router::{FetchOutcome, HistoryCursor, PageStatus, Query, QueryReport, Role};
+
+const PAGE_SIZE: usize = 512;
+const MAX_PAGE_SIZE: usize = 65_536;
+
+#[derive(Clone, Debug)]
+pub(super) struct Stored {
+    parts: VecDeque<Part>,
+    /// The first flaw of each index, or that it has none.
+    pub(super) outcomes: BTreeMap<SourceId, FetchOutcome>,
+}
+
+#[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a feed has few, and not for long")]
+enum Part {
+    /// The filters that have a limit, from all indexes together.
+    Limited(Vec<Filter>),
+    Paged(SourceId, HistoryCursor),
+}
+
+impl Stored {
+    pub(super) fn new(step: &Step<'_>, query: &Query) -> Self {
+        let is_used =
+            |source: &SourceId| step.router.uses_for(*source, Role::Query, &query.context);
+        let indexes = Vec::from_iter(step.local_indexes().filter(is_used));
+        let (limited, unlimited): (Vec<_>, Vec<_>) =
+            query.filters.iter().cloned().partition(|filter| filter.limit.is_some());
+        let mut parts = VecDeque::new();
+        if !indexes.is_empty() && limited.iter().any(|filter| filter.limit != Some(0)) {
+            parts.push_back(Part::Limited(limited));
+        }
+        let largest = step.config.router.max_fetch_events.min(MAX_PAGE_SIZE);
+        // An event may be dated ahead, and a database may keep dates as signed numbers.
+        let latest = Timestamp::from_secs(i64::MAX.unsigned_abs());
+        for (filter, &index) in unlimited.iter().flat_map(|f| indexes.iter().map(move |i| (f, i))) {
+            let filter = filter.clone().limit(PAGE_SIZE.min(largest));
+            // It fails only for a span of time that holds no event.
+            let cursor = HistoryCursor::new(index, filter, largest, latest);
+            parts.extend(cursor.map(|cursor| Part::Paged(index, cursor)));
+        }
+        let outcomes = indexes.into_iter().map(|index| (index, FetchOutcome::Complete)).collect();
+        Self { parts, outcomes }
+    }
+
+    /// The next page's query, unless all is read.
+    pub(super) fn begin(&mut self, request: RequestId, query: &Query) -> Option<Query> {
+        let (filters, sources) = loop {
+            match self.parts.front_mut()? {
+                Part::Limited(filters) => {
+                    break (filters.clone(), self.outcomes.keys().copied().collect());
+                }
+                Part::Paged(index, cursor) => match cursor.begin(request) {
+                    Some(page) => break (page.filters, Vec::from([*index])),
+                    None => _ = self.parts.pop_front(),
+                },
+            }
+        };
+        let page = Query::new(filters).with_audience(query.audience.clone());
+        Some(Query { context: query.context.clone(), ..page }.with_sources(sources))
+    }
+
+    /// Returns whether the same part has another page.
+    pub(super) fn finish(&mut self, request: RequestId, report: &QueryReport) -> bool {
+        let Some(Part::Paged(index, cursor)) = self.parts.front_mut() else {
+            report.missing().for_each(|fetch| self.note(fetch.source, fetch.outcome.clone()));
+            self.parts.pop_front();
+            return false;
+        };
+        let (index, status) = (*index, cursor.finish_with_report(request, report).status);
+        match status {
+            PageStatus::Advanced => return true,
+            PageStatus::Limited(_) => {
+                cursor.skip_second();
+                self.note(index, FetchOutcome::CutShort);
+                return true;
+            }
+            PageStatus::Exhausted => {}
+            PageStatus::Retry | PageStatus::Stale => {
+                let outcome = report.missing().next().map(|fetch| fetch.outcome.clone());
+                self.note(index, outcome.unwrap_or(FetchOutcome::Interrupted));
+            }
+        }
+        self.parts.pop_front();
+        false
+    }
+
+    pub(super) fn give_up(&mut self, reason: Excerpt) {
+        self.parts.clear();
+        self.outcomes.values_mut().for_each(|it| *it = FetchOutcome::Failed(reason.clone()));
+    }
+
+    fn note(&mut self, index: SourceId, flaw: FetchOutcome) {
+        if let Some(outcome @ FetchOutcome::Complete) = self.outcomes.get_mut(&index) {
+            *outcome = flaw;
+        }
+    }
+}
