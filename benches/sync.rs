@@ -17,14 +17,14 @@ use nostr_sansio::VerifiedEvent;
 use nostr_sansio::relay::client::Direction;
 
 use self::common::{EPOCH, event};
-use self::scripted::{Habits, Sync};
+use self::scripted::{Sync, habits};
 use self::world::World;
 
 const EVENTS: usize = 100_000;
 const DIFFERENCES: usize = 100;
 
 fn world(local: Vec<VerifiedEvent>, stored: Vec<VerifiedEvent>) -> World {
-    let mut world = World::with(Habits { sync: Sync::Speaks, ..Habits::default() }, |config| {
+    let mut world = World::with(habits(|h| h.sync = Sync::Speaks), |config| {
         // Large pages make fetching as cheap as it can be.
         (config.max_events_per_filter, config.page_size) = (2 * EVENTS, 10_000);
     });

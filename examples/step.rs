@@ -33,6 +33,8 @@ use clap::Parser;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use nostr_sansio::Excerpt;
 use nostr_sansio::mesh::Mesh;
+use nostr_sansio::nip65::Planner;
+use nostr_sansio::outbox::Outbox;
 use nostr_sansio::provider::Provider;
 use nostr_sansio::relay::{client::Client, server::Server};
 use nostr_sansio::replay::ReplayGuard;
@@ -107,6 +109,8 @@ fn load(file: &Path) -> Result<Timeline> {
         ReplayGuard::NAME => Timeline::replay::<ReplayGuard>(&trace)?,
         Client::NAME => Timeline::replay::<Client>(&trace)?,
         Server::NAME => Timeline::replay::<Server>(&trace)?,
+        Outbox::NAME => Timeline::replay::<Outbox>(&trace)?,
+        Planner::NAME => Timeline::replay::<Planner>(&trace)?,
         other => bail!("it is a trace of `{}`, a machine that step lacks", Excerpt::new(other)),
     })
 }

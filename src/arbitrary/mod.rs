@@ -5,6 +5,7 @@
 
 mod compact;
 mod mesh;
+mod outbox;
 mod provider;
 mod relay;
 mod replay;

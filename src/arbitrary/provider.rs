@@ -5,16 +5,18 @@ use alloc::vec::Vec;
 
 use arbitrary::{Arbitrary, Result, Unstructured};
 
+use super::outbox::url;
 use super::universe::filter;
-use super::{damaged, list};
+use super::{damaged, list, rarely};
 use crate::event::VerifiedEvent;
 use crate::provider::Input;
+use crate::relay::client::RelayConfig;
 
 /// It wraps any input of each part, those that a provider ignores included.
 impl Arbitrary<'_> for Input {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         let request = u.arbitrary()?;
-        Ok(match u.int_in_range(0..=47)? {
+        Ok(match u.int_in_range(0..=59)? {
             0 => Self::Tick,
             1..=3 => Self::Publish { request, event: u.arbitrary()? },
             4 | 5 => Self::Query { request, query: u.arbitrary()? },
@@ -36,7 +38,19 @@ impl Arbitrary<'_> for Input {
             13..=23 => Self::Mesh(u.arbitrary()?),
             24..=32 => Self::Client(u.arbitrary()?),
             33..=42 => Self::Server(u.arbitrary()?),
-            _ => Self::Source(u.arbitrary()?),
+            43..=47 => Self::Source(u.arbitrary()?),
+            48..=51 => Self::Follow { request, query: u.arbitrary()? },
+            52 => {
+                let targets = list(u, 3, |u| u.arbitrary())?;
+                Self::PublishTo { request, event: u.arbitrary()?, targets }
+            }
+            53 | 54 => {
+                let relay = RelayConfig::new(u.arbitrary()?, url(u)?);
+                Self::AddRelay { relay, route: rarely(u, |u| u.arbitrary())? }
+            }
+            55 => Self::AddSource(u.arbitrary()?),
+            56 => Self::RemoveSource(u.arbitrary()?),
+            _ => Self::Outbox(u.arbitrary()?),
         })
     }
 }

@@ -37,8 +37,9 @@ enum Sort {
 
 #[derive(Clone, Debug)]
 struct Publish {
-    /// The event, until subscribers here have been given it.
-    unannounced: Option<VerifiedEvent>,
+    event: VerifiedEvent,
+    /// Whether a source has taken it, so that subscribers here have been given it.
+    is_announced: bool,
     /// The router's part, while the outbox has yet to do its own.
     report: Option<PublishReport>,
     /// The outbox's part, once it is done.
@@ -89,9 +90,9 @@ impl Application {
         if let Some(reason) = refusal {
             return step.emit(Action::Refused { request, reason });
         }
-        let (unannounced, posted) = (Some(event.clone()), (!is_posted).then(Vec::new));
-        let ticket =
-            self.open(request, Sort::Publish(Publish { unannounced, report: None, posted }));
+        let posted = (!is_posted).then(Vec::new);
+        let publish = Publish { event: event.clone(), is_announced: false, report: None, posted };
+        let ticket = self.open(request, Sort::Publish(publish));
         if is_posted {
             let post =
                 Post { ticket, event: event.clone(), relays, follows_lists, awaits_relays: true };
@@ -171,7 +172,7 @@ impl Application {
         step: &mut Step<'_>,
         id: RequestId,
         outcome: router::Action,
-        has_peers: impl FnOnce() -> bool,
+        is_wanted_by_a_peer: impl FnOnce(&VerifiedEvent) -> bool,
     ) {
         use router::Action as A;
         let Some(&mut Open { request, ref mut sort }) = self.requests.get_mut(id) else { return };
@@ -188,19 +189,18 @@ impl Application {
             }
             A::Gap { source, since, .. } => (Action::Gap { request, source, since }, false),
             A::PublishProgress { source, outcome, .. } => {
-                if let Sort::Publish(Publish { unannounced, .. }) = sort {
-                    announce_once(step, unannounced, source, &outcome);
+                if let Sort::Publish(publish) = sort {
+                    announce_once(step, publish, source, &outcome);
                 }
                 (Action::PublishProgress { request, source, outcome }, false)
             }
             A::PublishDone { mut report, .. } => {
+                let Sort::Publish(publish) = sort else { unreachable!("it was a publish") };
                 let mesh = report.sources.iter_mut().find(|each| each.source == MESH);
-                if let Some(mesh) = mesh.filter(|_| !has_peers()) {
+                if let Some(mesh) = mesh.filter(|_| !is_wanted_by_a_peer(&publish.event)) {
                     mesh.proves = Reach::Here;
                 }
-                if let Sort::Publish(publish) = sort {
-                    publish.report = Some(report);
-                }
+                publish.report = Some(report);
                 return self.end_publish(step, id);
             }
             A::Refused { reason, .. } => {
@@ -238,13 +238,14 @@ fn keep(step: &mut Step<'_>, report: &QueryReport) {
 /// A relay that takes an event sends it to our subscriptions itself.
 fn announce_once(
     step: &mut Step<'_>,
-    unannounced: &mut Option<VerifiedEvent>,
+    publish: &mut Publish,
     source: SourceId,
     outcome: &PublishOutcome,
 ) {
     let is_here = source == MESH || step.is_local(source);
-    let event = unannounced.take_if(|_| is_here && outcome.is_accepted());
-    if let Some(event) = event.filter(|_| *outcome == PublishOutcome::Accepted) {
-        step.announce(source, event);
+    let is_first = is_here && outcome.is_accepted() && !publish.is_announced;
+    publish.is_announced |= is_first;
+    if is_first && *outcome == PublishOutcome::Accepted {
+        step.announce(source, publish.event.clone());
     }
 }

@@ -223,7 +223,7 @@ impl Parts {
             Input::Mesh(input) => match peers {
                 Some(peers) => {
                     let is_link = matches!(input, crate::mesh::Input::LinkUp { .. });
-                    let is_first_link = is_link && !has_peers(peers.mesh());
+                    let is_first_link = is_link && peers.mesh().retained_state().links == 0;
                     peers.on_input(step, input);
                     if is_first_link {
                         feeds.read_again(step, MESH);
@@ -308,7 +308,9 @@ impl Parts {
                 gate.take(step, &known(memory, peers), Item::Ticket { source, event, ticket });
             }
             Message::Ruled { ticket, event, ruling } => match Asker::of(ticket) {
-                Asker::Peers | Asker::CatchUp => present(peers).on_ruling(step, ticket, event, ruling),
+                Asker::Peers | Asker::CatchUp => {
+                    present(peers).on_ruling(step, ticket, event, ruling)
+                }
                 Asker::Clients => {
                     let room = has_room(posts, &event).then_some(()).ok_or(Unfit::OutboxFull);
                     present(clients).on_ruling(step, ticket, event, ruling.and(room));
@@ -451,8 +453,10 @@ impl Parts {
         }
         match Asker::of(request) {
             Asker::Application => {
-                let has_peers = || peers.as_ref().is_some_and(|peers| has_peers(peers.mesh()));
-                application.on_outcome(step, request, outcome, has_peers);
+                let mut wishes = peers.iter().map(|peers| peers.mesh().subscriptions());
+                application.on_outcome(step, request, outcome, |event| {
+                    wishes.any(|wishes| !wishes.interested_peers(event).is_empty())
+                });
             }
             Asker::Feeds => self.feeds.on_outcome(step, request, outcome),
             Asker::Posts => {
@@ -462,7 +466,9 @@ impl Parts {
             Asker::Gate => gate.on_outcome(step, &known(memory, peers), outcome),
             Asker::Keeper => keeper.on_outcome(step, request, outcome),
             Asker::Clients => present(clients).on_outcome(step, request, outcome),
-            Asker::Peers | Asker::Sharing | Asker::CatchUp | Asker::Supplier => present(peers).on_outcome(step, request, outcome),
+            Asker::Peers | Asker::Sharing | Asker::CatchUp | Asker::Supplier => {
+                present(peers).on_outcome(step, request, outcome)
+            }
             Asker::Relays => present(relays).on_outcome(step, request, outcome),
         }
     }
@@ -482,10 +488,6 @@ fn change(step: &mut Step<'_>, change: Change) {
 
 fn has_room(posts: &Option<Posts>, event: &VerifiedEvent) -> bool {
     posts.as_ref().is_none_or(|posts| posts.outbox().has_room(event))
-}
-
-fn has_peers(mesh: &Mesh) -> bool {
-    mesh.retained_state().links > 0
 }
 
 fn present<T>(part: &mut Option<T>) -> &mut T {

@@ -18,7 +18,8 @@ use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::relay::{client, server};
 use crate::router::{
-    self, AttemptId, Context, FetchOutcome, PublishOutcome, PublishReport, Role, Route, Router, SourceKind,
+    self, AttemptId, Context, FetchOutcome, PublishOutcome, PublishReport, Role, Route, Router,
+    SourceKind,
 };
 use crate::store::Answer;
 use crate::time::Now;

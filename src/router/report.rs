@@ -238,9 +238,9 @@ pub enum Reach {
     /// No source has taken it.
     #[default]
     Nowhere,
-    /// It is kept on this node: in a local index, in the outbox, or by a mesh that has no peer.
+    /// It is kept on this node: in a local index, in the outbox, or by a mesh whose peers have not asked for such events.
     Here,
-    /// It is on offer to connected peers, who do not say whether they take it.
+    /// It is on offer to connected peers who have asked for such events, and do not say whether they take it.
     Offered,
     /// A relay has said that it has the event.
     Relay,

@@ -198,6 +198,7 @@ impl<'a, 'b> Engine<'a, 'b> {
                 self.tally.charged(peer, Excerpt::new(Offence::Unserved))?;
             }
             Effect::Unserved(peer) => self.tally.unserved(peer),
+            Effect::Admit(..) => {}
         }
         Ok(())
     }

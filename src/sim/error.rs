@@ -44,6 +44,9 @@ pub enum Violation {
     /// It delivered an event that it had already delivered or published.
     #[error("delivered event {0} again")]
     RepeatedDelivery(EventId),
+    /// It delivered an event that the scenario says it should drop.
+    #[error("delivered event {0}, which its policy should drop")]
+    UndroppedDelivery(EventId),
     /// One of its tables is over its limit.
     #[error("holds {} {}, and the limit is {}", .0.size, .0.name, .0.limit)]
     BoundExceeded(Gauge),

@@ -3,23 +3,22 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
-use super::node::Journal;
 use super::preverified::{self, Preverified};
-use super::{Effect, Gauge, Node, Setup};
+use super::{Effect, Gauge, Node, Recorder, Setup};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
 use crate::machine::Machine;
 use crate::mesh::{Action, Input, Mesh, Offence, PublishQueue, Snapshot};
 use crate::seed::Seed;
 use crate::time::{Instant, Now};
-use crate::trace;
 
 #[derive(Debug)]
 pub(super) struct MeshNode {
     mesh: Mesh,
     preverified: Preverified,
-    journal: Option<Journal>,
     unpublished: PublishQueue,
+    recorder: Recorder,
+    delegates: bool,
     inputs: VecDeque<Input>,
     actions: Vec<Action>,
 }
@@ -27,17 +26,20 @@ pub(super) struct MeshNode {
 impl MeshNode {
     pub(super) fn new(setup: &Setup) -> Result<Self, ConfigError> {
         let (config, seed) = (setup.config.clone(), Seed::insecure(setup.seed));
-        if let Some(journal) = &setup.journal {
-            journal.replace(trace::header::<Mesh>(&config, seed).expect("a config is plain data"));
-        }
+        setup.recorder().start::<Mesh>(&config, seed);
         Ok(Self {
             mesh: Mesh::new(config, seed)?,
             preverified: setup.preverified.clone(),
-            journal: setup.journal.clone(),
             unpublished: PublishQueue::default(),
+            recorder: setup.recorder(),
+            delegates: false,
             inputs: VecDeque::new(),
             actions: Vec::new(),
         })
+    }
+
+    pub(super) fn delegating(self) -> Self {
+        Self { delegates: true, ..self }
     }
 
     pub(super) fn mesh(&self) -> &Mesh {
@@ -60,6 +62,9 @@ impl MeshNode {
             Action::Misbehaved { peer, offence, .. } => {
                 out.push(Effect::Charge(peer, Excerpt::new(offence)));
             }
+            Action::Admit { request, peer, json, .. } if self.delegates => {
+                out.push(Effect::Admit(request, peer, json));
+            }
             Action::Admit { request, json, .. } => {
                 let verdict = VerifiedEvent::from_json(json).into();
                 self.inputs.push_back(Input::Verdict { request, verdict });
@@ -78,10 +83,8 @@ impl Node for MeshNode {
         }
         let mut actions = core::mem::take(&mut self.actions);
         while let Some(input) = self.next_input() {
-            if let Some(journal) = &self.journal {
-                let write = |line: &str| journal.borrow_mut().push_str(line);
-                trace::record(&mut self.mesh, now, input, &mut actions, write)
-                    .expect("inputs and actions are plain data");
+            if self.recorder.0.is_some() {
+                self.recorder.handle(&mut self.mesh, now, input, &mut actions);
             } else {
                 let verifier = |event| preverified::verify(&self.preverified, event);
                 self.mesh.handle_with(&verifier, now, input, &mut actions);

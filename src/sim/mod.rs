@@ -25,6 +25,7 @@
 mod agenda;
 mod attack;
 mod catalogue;
+pub mod clients;
 mod engine;
 mod error;
 mod faults;
@@ -37,6 +38,7 @@ mod mesh_node;
 mod node;
 mod plan;
 mod preverified;
+mod recorder;
 mod records;
 mod report;
 mod scenario;
@@ -55,6 +57,7 @@ pub use self::error::{Error, Failure, Violation};
 use self::node::{Build, Journal};
 pub use self::node::{Effect, Gauge, Node, Setup};
 use self::plan::Plan;
+pub use self::recorder::Recorder;
 pub use self::report::Report;
 pub use self::scenario::{Glances, Links, Partition, Restarts, Scenario, Subscriptions};
 pub use self::topology::Topology;
@@ -95,7 +98,7 @@ impl<'a> Simulation<'a> {
         Self { progress: Box::new(progress), ..self }
     }
 
-    /// Leaves in `trace` a [trace](crate::trace) of this node's mesh, from its last start to the end
+    /// Leaves in `trace` a [trace](crate::trace) of this node's mesh, or of what its [`Recorder`] is given, from its last start to the end
     /// of the run. To see what led to a [`Failure`], run the scenario again and trace its node.
     #[must_use]
     pub fn with_trace(self, node: usize, trace: &'a mut String) -> Self {

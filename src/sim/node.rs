@@ -62,6 +62,9 @@ pub enum Effect {
     Refuse(RequestId),
     /// Charges a peer with not serving an event that it offered.
     Unserved(PeerId),
+    /// A [delegating](Setup::into_delegating_node) node asks about a peer's payload, given as JSON.
+    /// Take it out, and give that node an `Input::Verdict` with the token. The simulator gives none.
+    Admit(RequestId, PeerId, Bytes),
 }
 
 /// The size of one of a node's tables.

@@ -57,6 +57,9 @@ pub struct Scenario {
     /// Counts charges of one honest node against another, instead of failing at the first. It is
     /// for measuring implementations that make them. Default: no.
     pub allow_false_charges: bool,
+    /// The events that the nodes' policy should drop. Nobody is expected to get one that matches, and
+    /// the run fails if an honest node delivers it. Default: none.
+    pub dropped: Vec<Filter>,
 }
 
 /// How links behave. A link is a stream: it keeps order, and a break loses all that is on it.
@@ -159,6 +162,7 @@ impl Default for Scenario {
             config: Config::default(),
             share_signature_checks: true,
             allow_false_charges: false,
+            dropped: Vec::new(),
         }
     }
 }

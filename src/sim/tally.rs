@@ -23,6 +23,8 @@ pub(super) struct Tally<'a> {
     /// For each event, how it fared at each node.
     fates: Vec<Vec<Fate>>,
     refused: BTreeSet<u64>,
+    /// The events that the scenario says should be dropped.
+    dropped: BTreeSet<EventId>,
     /// For each node, the events that it has delivered and that the workload does not hold.
     strays: Vec<BTreeSet<EventId>>,
     /// For each node, the end of its last restart.
@@ -45,6 +47,8 @@ struct Fate {
 impl<'a> Tally<'a> {
     pub(super) fn new(scenario: &'a Scenario, plan: &'a Plan) -> Self {
         let events = || plan.publications.iter().map(|entry| &entry.event).zip(0..);
+        let dropped = Vec::from_iter(scenario.dropped.iter().map(CompiledFilter::new));
+        let is_dropped = |event| dropped.iter().any(|filter| filter.matches(event));
         Self {
             scenario,
             plan,
@@ -52,6 +56,10 @@ impl<'a> Tally<'a> {
             by_json: events().map(|(event, number)| (event.as_json(), number)).collect(),
             fates: vec![vec![Fate::default(); scenario.nodes]; plan.publications.len()],
             refused: BTreeSet::new(),
+            dropped: events()
+                .filter(|(event, _)| is_dropped(event))
+                .map(|(it, _)| it.id())
+                .collect(),
             strays: vec![BTreeSet::new(); scenario.nodes],
             up_since: vec![Duration::ZERO; scenario.nodes],
             peaks: Vec::new(),
@@ -116,6 +124,9 @@ impl<'a> Tally<'a> {
                 .map_err(|error| Violation::UnverifiedDelivery(Excerpt::new(error)))?
                 .id(),
         };
+        if self.dropped.contains(&id) {
+            return Err(Violation::UndroppedDelivery(id));
+        }
         let is_new = match self.by_id.get(&id) {
             Some(&number) => {
                 let (entry, fate) =
@@ -174,7 +185,7 @@ impl<'a> Tally<'a> {
         for number in 0..self.fates.len() {
             if self.refused.contains(&(number as u64)) {
                 self.report.events_refused += 1;
-            } else {
+            } else if !self.dropped.contains(&self.plan.publications[number].event.id()) {
                 self.count(number, &filters, &mut outcomes);
             }
         }

@@ -6,7 +6,7 @@ use core::error::Error;
 use super::Traceable;
 use crate::relay::{client, server};
 use crate::seed::Seed;
-use crate::{mesh, provider, replay, router};
+use crate::{mesh, nip65, outbox, provider, replay, router};
 
 macro_rules! traceable {
     ($($name:literal => $module:ident::$machine:ident,)*) => {$(
@@ -33,4 +33,6 @@ traceable! {
     "replay_guard" => replay::ReplayGuard,
     "relay_client" => client::Client,
     "relay_server" => server::Server,
+    "outbox" => outbox::Outbox,
+    "planner" => nip65::Planner,
 }

@@ -26,4 +26,6 @@ properties! {
     client: 100 scripts,
     server: 100 scripts,
     provider: 100 scripts,
+    outbox: 100 scripts,
+    planner: 100 scripts,
 }

@@ -5,16 +5,10 @@ use nostr_sansio::{Machine, RequestId, VerifiedEvent};
 
 use crate::common::{EPOCH, at_ms, event, filter, note, sized_note};
 use crate::rig::dated;
-use crate::scripted::{Eose, Guard, Habits, SECRET, Sync, WRAP, newest_first};
+use crate::scripted::{Eose, Guard, Habits, SECRET, Sync, WRAP, habits, newest_first};
 use crate::world::{RELAY, SIGNER, World, many_authors};
 
 const NOTES: &str = r#"{"kinds":[1]}"#;
-
-fn habits(adjust: impl FnOnce(&mut Habits)) -> Habits {
-    let mut habits = Habits::default();
-    adjust(&mut habits);
-    habits
-}
 
 /// A world whose relay holds this many notes, a second apart, newest first.
 fn with_notes(count: i64, adjust: impl FnOnce(&mut Habits)) -> World {
@@ -101,7 +95,7 @@ fn like_filters_share_one_req() {
                 (30, vec!["Complete".into()])
             );
         }
-        assert_eq!((world.relay.open.len(), world.relay.refusals), (1, 0));
+        assert_eq!((world.relay.subscriptions().count(), world.relay.refusals), (1, 0));
     }
 }
 
@@ -110,12 +104,10 @@ fn a_hundred_clients_with_different_filters_are_served_through_20_subscriptions(
     for (most, uses_notices, states_limits) in
         [(20, true, false), (20, false, true), (10, true, false), (10, false, false)]
     {
-        let mut world = World::new(Habits {
-            max_subscriptions: Some(most),
-            uses_notices,
-            states_limits,
-            ..Habits::default()
-        });
+        let mut world = World::new(habits(|h| {
+            (h.max_subscriptions, h.uses_notices, h.states_limits) =
+                (Some(most), uses_notices, states_limits)
+        }));
         let tagged = |n: u64, at| event(1, 1 + n as u16 % 2 * 6, at, &[&["t", &n.to_string()]], "");
         world.relay.stored =
             (0..100).flat_map(|n| [tagged(n, EPOCH - 9), tagged(n, EPOCH - 5)]).collect();
@@ -139,10 +131,10 @@ fn a_hundred_clients_with_different_filters_are_served_through_20_subscriptions(
                 (2, vec!["Complete".into()])
             );
         }
-        assert!(world.relay.open.len() < most, "room is kept for pages");
+        assert!(world.relay.subscriptions().count() < most, "room is kept for pages");
         (0..100).for_each(|n| world.input(Input::Cancel { relay: RELAY, request: RequestId(n) }));
         world.wait(1_000);
-        assert!(world.relay.open.is_empty());
+        assert_eq!(world.relay.subscriptions().count(), 0);
     }
 }
 
@@ -195,7 +187,7 @@ fn small_talk_and_a_slow_answer_fail_nothing() {
     world.fetch(1, &[NOTES]);
     world.subscribe(2, &[NOTES]);
     world.wait(700);
-    world.reply(vec![r#"["NOTICE","welcome"]"#.into()]);
+    world.reply(vec![(crate::scripted::CLIENT, r#"["NOTICE","welcome"]"#.into())]);
     world.wait(9_000);
     assert_eq!([1, 2].map(|n| world.news(n).concat()), ["Complete", "caught up"]);
 }
@@ -287,7 +279,7 @@ fn three_filters_share_their_messages() {
 #[test]
 fn what_is_rate_limited_is_paced_and_retried() {
     for (uses_notices, configured) in [(false, None), (true, None), (false, Some(240))] {
-        let habits = Habits { per_minute: Some(240), uses_notices, ..Habits::default() };
+        let habits = habits(|h| (h.per_minute, h.uses_notices) = (Some(240), uses_notices));
         let mut world =
             World::with(habits, |c| c.relays[0].limits.messages_per_minute = configured);
         world.relay.stored = (1..5).map(|n| of_kind(7, -n)).collect();
@@ -296,7 +288,10 @@ fn what_is_rate_limited_is_paced_and_retried() {
         world.wait(100_000);
         assert!((0..280).all(|n| world.news(n) == ["Accepted()"]));
         assert!((280..285).all(|n| world.news(n) == ["Complete"] && world.events(n).len() == 4));
-        assert_eq!((world.relay.refusals == 0, world.relay.open.len()), (configured.is_some(), 0));
+        assert_eq!(
+            (world.relay.refusals == 0, world.relay.subscriptions().count()),
+            (configured.is_some(), 0)
+        );
         assert!(world.sent.len() < 420, "{}", world.sent.len());
     }
 }
@@ -313,7 +308,7 @@ fn a_relay_that_guards_events_gets_auth_if_allowed_and_is_otherwise_incomplete()
         (Guard::Silent, true, false, "Restricted"),
         (Guard::Silent, false, false, "Restricted"),
     ] {
-        let mut world = World::with(Habits { guard, ..Habits::default() }, |config| {
+        let mut world = World::with(habits(|h| h.guard = guard), |config| {
             let relay = &mut config.relays[0];
             (relay.authenticate, relay.authenticate_on_challenge) = (authenticate, on_challenge);
         });
@@ -477,7 +472,7 @@ fn the_networks_return_ends_the_backoff() {
     world.input(Input::NetworkUp);
     world.wait(20_000);
     assert!(world.sent[sent].1.contains("probe") && world.news(1).len() == 2);
-    assert_eq!(world.relay.open.values().collect::<Vec<_>>()[0][0].kinds, filter(NOTES).kinds);
+    assert_eq!(world.relay.subscriptions().collect::<Vec<_>>()[0][0].kinds, filter(NOTES).kinds);
 }
 
 #[test]

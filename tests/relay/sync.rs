@@ -5,7 +5,7 @@ use nostr_sansio::{EventId, Filter, RequestId, VerifiedEvent};
 
 use crate::common::{EPOCH, event};
 use crate::rig::dated;
-use crate::scripted::{BANNED, Habits, Sync, newest_first};
+use crate::scripted::{BANNED, Habits, Sync, habits, newest_first};
 use crate::world::{RELAY, World, many_authors};
 
 /// Each side has 100 events that the other lacks, among 300 that both have.
@@ -29,7 +29,7 @@ fn a_sync_goes_down_up_or_both_ways_with_or_without_nip_77() {
         for (direction, received, sent) in
             [(Direction::Down, 100, 0), (Direction::Up, 0, 100), (Direction::Both, 100, 100)]
         {
-            let (mut world, lacking) = world(Habits { sync, cap: Some(70), ..Habits::default() });
+            let (mut world, lacking) = world(habits(|h| (h.sync, h.cap) = (sync, Some(70))));
             world.sync(1, "{}", direction);
             world.wait(9_000);
             assert_eq!(
@@ -48,7 +48,7 @@ fn silence_delays_paging_by_3_s_and_is_remembered() {
     for (sync, delay, tries) in
         [(Sync::Silent, 3_000, 1), (Sync::Notice, 40, 1), (Sync::Refuses, 40, 2)]
     {
-        let (mut world, _) = world(Habits { sync, ..Habits::default() });
+        let (mut world, _) = world(habits(|h| h.sync = sync));
         for request in [1, 2] {
             world.sync(request, "{}", Direction::Down);
             world.wait(5_000);
@@ -61,7 +61,7 @@ fn silence_delays_paging_by_3_s_and_is_remembered() {
 #[test]
 fn a_sync_survives_a_reconnect_at_any_moment_and_a_split_filter() {
     for cut_at in (50..500).step_by(60) {
-        let (mut world, lacking) = world(Habits { sync: Sync::Speaks, ..Habits::default() });
+        let (mut world, lacking) = world(habits(|h| h.sync = Sync::Speaks));
         world.sync(1, &many_authors(2_000), Direction::Both);
         world.wait(cut_at);
         world.drop_link();
@@ -73,7 +73,7 @@ fn a_sync_survives_a_reconnect_at_any_moment_and_a_split_filter() {
 
 #[test]
 fn what_is_not_carried_across_is_reported() {
-    let (mut world, _) = world(Habits { sync: Sync::Speaks, ..Habits::default() });
+    let (mut world, _) = world(habits(|h| h.sync = Sync::Speaks));
     let vanishing = dated(-1, 1_000);
     world.local.extend([
         event(1, BANNED, EPOCH, &[], ""),
@@ -105,7 +105,10 @@ fn a_reply_of_a_megabyte_is_read() {
     let open: serde_json::Value = serde_json::from_str(&world.sent[0].1).unwrap();
     let query = const_hex::decode(open[3].as_str().unwrap()).unwrap();
     let reply = const_hex::encode(theirs.answer(&query, 500_000).unwrap());
-    world.reply(vec![serde_json::json!(["NEG-MSG", open[1], reply]).to_string()]);
+    world.reply(vec![(
+        crate::scripted::CLIENT,
+        serde_json::json!(["NEG-MSG", open[1], reply]).to_string(),
+    )]);
     world.wait(100);
     assert!(world.longest_reply > 998_000);
     assert_eq!(counts(&world, 1), (FetchOutcome::Complete, true, [0, 0, 0]));

@@ -108,26 +108,17 @@ fn habits() -> impl Strategy<Value = Habits> {
         ] = flags;
         // What fills a whole page at the largest limit can hide what lies behind it.
         let hides_wraps = hides_wraps && cap.is_none();
-        Habits {
-            max_message,
-            max_subscriptions,
-            max_filters,
-            max_limit,
-            cap,
-            per_minute,
-            uses_notices,
-            is_terse,
-            states_limits,
-            gives_hints,
-            shares_limit,
-            excludes_until,
-            sends_oldest_first,
-            hides_wraps,
-            sends_junk,
-            eose,
-            guard,
-            sync,
-        }
+        crate::scripted::habits(|h| {
+            (h.max_message, h.max_subscriptions, h.max_filters) =
+                (max_message, max_subscriptions, max_filters);
+            (h.max_limit, h.cap, h.per_minute) = (max_limit, cap, per_minute);
+            (h.uses_notices, h.is_terse, h.states_limits) = (uses_notices, is_terse, states_limits);
+            (h.gives_hints, h.shares_limit, h.excludes_until) =
+                (gives_hints, shares_limit, excludes_until);
+            (h.sends_oldest_first, h.hides_wraps, h.sends_junk) =
+                (sends_oldest_first, hides_wraps, sends_junk);
+            (h.eose, h.guard, h.sync) = (eose, guard, sync);
+        })
     })
 }
 

@@ -1,4 +1,4 @@
-//! A client and a [`Scripted`] relay, some milliseconds apart on a virtual clock.
+//! A client and a simulated relay, some milliseconds apart on a virtual clock.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,7 +6,7 @@ use nostr_sansio::relay::client::*;
 use nostr_sansio::*;
 
 use crate::common::{at_ms, event, filter, public_key};
-use crate::scripted::{Habits, Scripted, newest_first};
+use crate::scripted::{self, CLIENT, Habits, Relay, newest_first};
 
 pub const RELAY: SourceId = SourceId(1);
 /// The author whose key signs for `AUTH`.
@@ -14,7 +14,7 @@ pub const SIGNER: u64 = 0;
 
 pub struct World {
     pub client: Client,
-    pub relay: Scripted,
+    pub relay: Relay,
     pub ms: u64,
     /// In each direction.
     pub latency: u64,
@@ -58,7 +58,7 @@ impl World {
         adjust(&mut config);
         Self {
             client: Client::new(config, Seed::insecure(1)).unwrap(),
-            relay: Scripted::new(habits),
+            relay: scripted::relay(habits),
             ms: 0,
             latency: 20,
             is_down: false,
@@ -146,11 +146,11 @@ impl World {
                     }));
                 }
                 self.launch(Flight::ToClient(Input::LinkUp { link }));
-                let greeting = self.relay.connect();
+                let greeting = self.relay.connect(CLIENT);
                 self.reply(greeting);
             }
             Flight::ToRelay(link, text) if self.link == Some(link) => {
-                match self.relay.receive(self.ms, &text) {
+                match self.relay.receive(at_ms(self.ms).monotonic, CLIENT, &text) {
                     Some(replies) => self.reply(replies),
                     None => self.drop_link(),
                 }
@@ -160,9 +160,9 @@ impl World {
         }
     }
 
-    pub fn reply(&mut self, replies: Vec<String>) {
+    pub fn reply(&mut self, replies: Vec<(LinkId, String)>) {
         let Some(link) = self.link else { return };
-        for text in replies {
+        for (_, text) in replies {
             if std::env::var_os("SHOW_STEPS").is_some() {
                 eprintln!("{} relay: {text:.220}", self.ms);
             }
@@ -217,7 +217,7 @@ impl World {
 
     pub fn sync(&mut self, request: u64, json: &str, direction: Direction) {
         let (request, filter) = (RequestId(request), filter(json));
-        let held = crate::scripted::scan(&self.local, &filter);
+        let held = scripted::scan(&self.local, &filter);
         let items = held.iter().map(|event| (event.created_at(), event.id())).collect();
         self.input(Input::Sync { relay: RELAY, request, filter, direction, items });
     }

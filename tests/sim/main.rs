@@ -5,6 +5,7 @@ mod command;
 #[path = "../common/mod.rs"]
 mod common;
 mod metrics;
+mod policy;
 mod scenarios;
 
 use std::time::Duration;

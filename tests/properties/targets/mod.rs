@@ -16,6 +16,8 @@ mod json;
 mod mesh;
 mod nip01;
 mod nip98;
+mod outbox;
+mod planner;
 mod provider;
 mod record;
 mod rig;
@@ -68,4 +70,12 @@ pub fn server(data: &[u8]) {
 
 pub fn provider(data: &[u8]) {
     rig::run::<provider::Providing>(data, false).unwrap();
+}
+
+pub fn outbox(data: &[u8]) {
+    rig::run::<outbox::Posting>(data, false).unwrap();
+}
+
+pub fn planner(data: &[u8]) {
+    rig::run::<planner::Planning>(data, false).unwrap();
 }

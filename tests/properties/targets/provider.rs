@@ -5,17 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arbitrary::{Result, Unstructured};
 use nostr_sansio::mesh::Dialect;
-use nostr_sansio::provider::{Action, Config, Input, Mode, Provider};
+use nostr_sansio::provider::{Action, Bridge, Config, Input, Mode, Provider};
 use nostr_sansio::relay::{client, server};
 use nostr_sansio::router::{AttemptId, Role, Route, SourceKind};
 use nostr_sansio::store::RetentionPolicy;
 use nostr_sansio::wire::nip01::{Codec, ToClient, ToRelay};
-use nostr_sansio::{EventId, Filter, LinkId, Now, RequestId, SourceId, mesh, router, store};
+use nostr_sansio::{
+    EventId, Filter, LinkId, Now, RequestId, SourceId, mesh, outbox, router, store,
+};
 
 use super::client::{Asking, Sent, unsearched};
 use super::mesh::Account;
 use super::mesh::records::{self, Message};
 use super::mesh::replies::Replies;
+use super::outbox::Posting;
 use super::rig::{Model, Rig, Step, recent};
 use super::router::Routing;
 use super::server::{Serving, is_public};
@@ -37,6 +40,7 @@ pub struct Providing {
 struct Request {
     filters: Vec<Filter>,
     awaits_report: bool,
+    is_feed: bool,
     /// `None` unless it is a subscription.
     delivered: Option<BTreeSet<EventId>>,
 }
@@ -64,6 +68,14 @@ impl Model for Providing {
         }
         config.server = u.ratio(3, 4)?.then_some(Serving::config(u)?);
         (config.keep, config.share) = (u.ratio(3, 4)?, u.arbitrary()?);
+        config.keep_fetched = u.arbitrary()?;
+        if mode != Mode::LocalOnly && u.arbitrary()? {
+            config.outbox = Some(Posting::config(u)?);
+            config.nip65 = u.arbitrary::<bool>()?.then(Default::default);
+        }
+        if mode == Mode::Router && config.mesh.is_some() && u.arbitrary()? {
+            config.bridge = Some(Bridge::new([Filter::new()]));
+        }
         Ok(config)
     }
 
@@ -92,7 +104,7 @@ impl Model for Providing {
 
     fn check(&mut self, provider: &Provider, step: &Step<'_, Self>) {
         provider.check_invariants();
-        self.note_input(step, !provider.config().client.relays.is_empty());
+        self.note_input(step, provider.mode() != Mode::LocalOnly);
         for action in step.actions {
             self.check_transport(provider.config(), action);
             self.check_outcome(provider.config(), action);
@@ -109,11 +121,20 @@ impl Model for Providing {
             rig.send(Input::Mesh(mesh::Input::LinkDown { link }));
             rig.send(Input::Server(server::Input::LinkDown { link }));
         }
+        // The outbox never gives up by itself, and an event may still be on its way into it.
+        for _ in 0..100 {
+            let unsent = rig.machine.outbox().into_iter().flat_map(|outbox| outbox.entries());
+            for event_id in Vec::from_iter(unsent.map(|entry| entry.event.id())) {
+                rig.send(Input::Outbox(outbox::Input::Withdraw { event_id }));
+            }
+            rig.tick();
+        }
         // With no deadline, what the provider passes on by itself would go on reconnecting.
         if is_tame && rig.settle() {
             let state = rig.machine.retained_state();
             assert!(rig.model.requests.is_empty(), "a request never ended");
             assert_eq!((state.requests, state.mesh_queries, state.mesh_backlog), (0, 0, 0));
+            assert_eq!((state.feeds, state.outbox.unwrap_or_default()), Default::default());
             assert_eq!((state.router, state.client.unwrap_or_default()), Default::default());
         }
     }
@@ -122,15 +143,23 @@ impl Model for Providing {
 impl Providing {
     fn note_input(&mut self, step: &Step<'_, Self>, has_relay: bool) {
         let (id, mut request) = match step.input.clone() {
-            Input::Publish { request, .. } | Input::Sync { request, .. } => {
-                (request, Request::default())
+            Input::Publish { request, .. }
+            | Input::PublishTo { request, .. }
+            | Input::Sync { request, .. } => (request, Request::default()),
+            Input::Follow { request, query } => {
+                let (filters, delivered) = (query.filters, Some(BTreeSet::new()));
+                (request, Request { filters, awaits_report: true, is_feed: true, delivered })
             }
-            Input::Query { request, query } => {
-                (request, Request { filters: query.filters, awaits_report: true, delivered: None })
-            }
+            Input::Query { request, query } => (
+                request,
+                Request { filters: query.filters, awaits_report: true, ..Request::default() },
+            ),
             Input::Subscribe { request, query, with_history: awaits_report } => {
                 let delivered = Some(BTreeSet::new());
-                (request, Request { filters: query.filters, awaits_report, delivered })
+                (
+                    request,
+                    Request { filters: query.filters, awaits_report, is_feed: false, delivered },
+                )
             }
             Input::Cancel { request } => return drop(self.requests.remove(&request)),
             _ => return,
@@ -177,7 +206,7 @@ impl Providing {
                     }
                     _ => return,
                 };
-                assert!(source == OWN_SOURCE && config.mode != Mode::DirectRelay);
+                assert!(source.0 >= 2 && config.relay(source).is_none());
                 self.attempts.push((attempt, source, role));
             }
             _ => {}
@@ -214,13 +243,16 @@ impl Providing {
             }
             Action::Deliver { request, event, .. } => {
                 let request = self.requests.get_mut(request).expect("nobody waits for this event");
-                assert!(!request.awaits_report && matches_any(&request.filters, event));
+                assert!(request.is_feed || !request.awaits_report);
+                assert!(matches_any(&request.filters, event));
                 let delivered = request.delivered.as_mut().unwrap();
                 let is_first = delivered.insert(event.id());
-                assert!(
-                    is_first || delivered.len() > config.router.max_remembered_events,
-                    "a repeat"
-                );
+                let memory = if request.is_feed {
+                    config.max_feed_ids
+                } else {
+                    config.router.max_remembered_events
+                };
+                assert!(is_first || delivered.len() > memory, "a repeat");
             }
             Action::PublishDone { request, .. } | Action::SyncDone { request, .. } => {
                 let request = self.requests.remove(request).expect("a publish that is not open");

@@ -1,0 +1,15 @@
+//! The provider as a client: in the simulator, and as the `feed` and `gateway` programs.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../provider/process.rs"]
+mod process;
+
+mod chaos;
+mod cover;
+mod feeds;
+mod lists;
+mod programs;
+mod publishing;
+mod rig;
+mod sources;
