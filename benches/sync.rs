@@ -1,6 +1,6 @@
 //! The bytes that a sync takes, beside those of fetching everything again.
 //!
-//! Both run through the client against the tests' scripted relay, and count every message in both
+//! Both run through the client against the simulator's relay, and count every message in both
 //! directions. The notes are as short as notes get, and the differences are spread evenly over time:
 //! both work against the sync. The count does not depend on the machine or the build profile.
 

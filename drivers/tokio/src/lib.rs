@@ -61,3 +61,8 @@ pub use self::node::{
 pub use self::throttle::Throttle;
 #[cfg(feature = "trace")]
 pub use self::traced::{TraceError, Traced, create_private};
+
+/// The guide's code is compiled and run with the doctests.
+#[cfg(all(doctest, feature = "disk", feature = "relays"))]
+#[doc = include_str!("../../../docs/local-first.md")]
+mod local_first {}

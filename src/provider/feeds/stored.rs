@@ -17,6 +17,8 @@ const MAX_PAGE_SIZE: usize = 65_536;
 #[derive(Clone, Debug)]
 pub(super) struct Stored {
     parts: VecDeque<Part>,
+    /// The size of the page that is under way.
+    asked: usize,
     /// The first flaw of each index, or that it has none.
     pub(super) outcomes: BTreeMap<SourceId, FetchOutcome>,
 }
@@ -50,7 +52,7 @@ impl Stored {
             parts.extend(cursor.map(|cursor| Part::Paged(index, cursor)));
         }
         let outcomes = indexes.into_iter().map(|index| (index, FetchOutcome::Complete)).collect();
-        Self { parts, outcomes }
+        Self { parts, asked: 0, outcomes }
     }
 
     /// The next page's query, unless all is read.
@@ -66,6 +68,7 @@ impl Stored {
                 },
             }
         };
+        self.asked = filters.iter().filter_map(|filter| filter.limit).min().unwrap_or(0);
         let page = Query::new(filters).with_audience(query.audience.clone());
         Some(Query { context: query.context.clone(), ..page }.with_sources(sources))
     }
@@ -78,7 +81,10 @@ impl Stored {
             return false;
         };
         let (index, status) = (*index, cursor.finish_with_report(request, report).status);
+        // Unlike a relay, a local index says so if it has cut a page short.
+        let is_short = report.fetches().all(|fetch| fetch.received < self.asked);
         match status {
+            PageStatus::Advanced | PageStatus::Limited(_) if is_short && report.is_complete() => {}
             PageStatus::Advanced => return true,
             PageStatus::Limited(_) => {
                 cursor.skip_second();
