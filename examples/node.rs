@@ -62,6 +62,9 @@ struct Args {
     /// Record every input for the `step` debugger. The file holds the events and the secret seed
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Keep only the newest N bytes of the trace, in FILE and FILE.1
+    #[arg(long, value_name = "N", requires = "trace")]
+    trace_max_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -115,7 +118,8 @@ fn main() -> anyhow::Result<()> {
 
 async fn run(args: Args) -> anyhow::Result<()> {
     let mut publisher = Publisher::open(args.publish.as_deref())?;
-    let mesh = Traced::<Mesh>::new(args.config(), random_seed(), args.trace.as_deref())?;
+    let mesh = Traced::<Mesh>::new(args.config(), random_seed(), args.trace.as_deref())?
+        .with_max_bytes(args.trace_max_bytes);
     let mut driver = MeshDriver::new(mesh, &args.config());
     if let Some(threads) = NonZeroUsize::new(args.verify_threads.into()) {
         driver.verify_on_threads(threads).context("cannot start the worker threads")?;

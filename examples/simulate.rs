@@ -15,6 +15,7 @@ mod plot;
 #[path = "simulate/svg.rs"]
 mod svg;
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -80,9 +81,15 @@ struct Args {
     /// Write the trace of the node at fault, or of --trace-node if the run passes
     #[arg(long, value_name = "FILE", conflicts_with = "goals")]
     trace: Option<PathBuf>,
-    /// The node to trace in a run that passes
-    #[arg(long, value_name = "N", default_value_t = 0, requires = "trace")]
-    trace_node: usize,
+    /// The node to trace in a run that passes. Several take a run each, and their numbers go into the files' names
+    #[arg(
+        long,
+        value_name = "N,…",
+        value_delimiter = ',',
+        default_value = "0",
+        requires = "trace"
+    )]
+    trace_node: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -160,7 +167,10 @@ fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     let mut scenario = args.scenario(name)?;
     args.set_workload(&mut scenario)?;
     let report = match &args.trace {
-        Some(path) => run_traced(&scenario, args.trace_node, path)?,
+        Some(path) => match *args.trace_node {
+            [node] => run_traced(&scenario, node, path)?,
+            ref nodes => trace_each(&scenario, nodes, path)?,
+        },
         None => Simulation::new(&scenario).with_progress(progress()).run()?,
     };
     if args.json {
@@ -175,24 +185,39 @@ fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
-fn run_traced(scenario: &Scenario, mut node: usize, path: &Path) -> Result<Report> {
-    let mut trace = String::new();
-    let mut run = |node| {
-        Simulation::new(scenario).with_progress(progress()).with_trace(node, &mut trace).run()
-    };
-    let outcome = match run(node) {
-        Err(Error::Config(error)) => return Err(error.into()),
+fn run_traced(scenario: &Scenario, node: usize, path: &Path) -> Result<Report> {
+    Ok(match write_trace(scenario, node, path)? {
         Err(Error::Failed(failure)) if failure.node != node => {
-            node = failure.node;
-            run(node)
+            write_trace(scenario, failure.node, path)?
         }
+        outcome => outcome,
+    }?)
+}
+
+/// Every run of a scenario is the same, so the traces fit together.
+fn trace_each(scenario: &Scenario, nodes: &[usize], path: &Path) -> Result<Report> {
+    let mut outcome = None;
+    for &node in nodes {
+        let mut ending = OsString::from(node.to_string());
+        ending.extend(path.extension().into_iter().flat_map(|own| [".".as_ref(), own]));
+        outcome = Some(write_trace(scenario, node, &path.with_extension(ending))?);
+    }
+    Ok(outcome.context("--trace-node names no node")??)
+}
+
+/// A run that breaks a rule has a trace too.
+fn write_trace(scenario: &Scenario, node: usize, path: &Path) -> Result<Result<Report, Error>> {
+    let mut trace = String::new();
+    let simulation = Simulation::new(scenario).with_progress(progress());
+    let outcome = match simulation.with_trace(node, &mut trace).run() {
+        Err(Error::Config(error)) => return Err(error.into()),
         outcome => outcome,
     };
     nostr_sansio_tokio::create_private(path)
         .and_then(|mut file| file.write_all(trace.as_bytes()))
         .with_context(|| format!("cannot write {path:?}"))?;
     eprintln!("simulate: wrote the trace of node {node} to {path:?}");
-    Ok(outcome?)
+    Ok(outcome)
 }
 
 /// Says nothing during a short run. On a terminal the line is overwritten in place.

@@ -2,7 +2,7 @@
 //!
 //! ```sh
 //! cargo run --example step -- node.trace                      # a prompt; try `help`
-//! echo 'why 5c83da77' | cargo run --example step -- node.trace
+//! echo 'why 5c83da77' | cargo run --example step -- a.trace b.trace c.trace
 //! cargo run --example step -- node.trace --html node.html     # a sequence diagram
 //! ```
 
@@ -12,10 +12,20 @@ mod command;
 mod decode;
 #[path = "step/item.rs"]
 mod item;
+#[path = "step/load.rs"]
+mod load;
+#[path = "step/network.rs"]
+mod network;
 #[path = "step/page.rs"]
 mod page;
+#[path = "step/recorded.rs"]
+mod recorded;
+#[path = "step/scene.rs"]
+mod scene;
 #[path = "step/session.rs"]
 mod session;
+#[path = "step/silence.rs"]
+mod silence;
 #[path = "step/story.rs"]
 mod story;
 #[path = "step/text.rs"]
@@ -23,23 +33,12 @@ mod text;
 #[path = "step/timeline.rs"]
 mod timeline;
 
-use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use nostr_sansio::Excerpt;
-use nostr_sansio::mesh::Mesh;
-use nostr_sansio::nip65::Planner;
-use nostr_sansio::outbox::Outbox;
-use nostr_sansio::provider::Provider;
-use nostr_sansio::relay::{client::Client, server::Server};
-use nostr_sansio::replay::ReplayGuard;
-use nostr_sansio::router::Router;
-use nostr_sansio::trace::{self, Traceable};
 
 use self::session::Session;
 use self::timeline::{Health, Timeline};
@@ -51,8 +50,9 @@ use self::timeline::{Health, Timeline};
 #[derive(Parser)]
 #[command(name = "step", after_help = command::HELP)]
 struct Options {
-    /// A trace, as written by `--trace FILE`
-    file: PathBuf,
+    /// A trace, as written by `--trace FILE`. Several are shown as one, with their links joined
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Write a sequence diagram as one self-contained page, and read no commands
     #[arg(long, value_name = "OUT")]
     html: Option<PathBuf>,
@@ -69,14 +69,17 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Options { file, html }: &Options) -> Result<ExitCode> {
-    let timeline = load(file).with_context(|| format!("cannot open {file:?}"))?;
+fn run(Options { files, html }: &Options) -> Result<ExitCode> {
+    let timeline = open(files)?;
     let mut out = BufWriter::new(io::stdout().lock());
     timeline.summary.iter().try_for_each(|line| writeln!(out, "{line}"))?;
     let mut understood = true;
     if let Some(page) = html {
-        let is_the_trace = page.exists() && page.canonicalize().ok() == file.canonicalize().ok();
-        ensure!(!is_the_trace, "--html would overwrite the trace");
+        let is_the_page = |file: &PathBuf| page.canonicalize().ok() == file.canonicalize().ok();
+        ensure!(
+            !page.exists() || !files.iter().any(is_the_page),
+            "--html would overwrite the trace"
+        );
         page::write(&timeline, page).with_context(|| format!("cannot write {page:?}"))?;
         writeln!(out, "wrote {page:?}")?;
     } else {
@@ -96,23 +99,22 @@ fn run(Options { file, html }: &Options) -> Result<ExitCode> {
     })
 }
 
-/// To debug a machine of your own, give it a line here.
-fn load(file: &Path) -> Result<Timeline> {
-    let mut trace = Vec::new();
-    // Windows tools put a byte-order mark before text, and may write it as UTF-16.
-    let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder.utf8_passthru(true).strip_bom(true).build(File::open(file)?).read_to_end(&mut trace)?;
-    Ok(match &*trace::machine_name(&trace)? {
-        Mesh::NAME => Timeline::replay::<Mesh>(&trace)?,
-        Provider::NAME => Timeline::replay::<Provider>(&trace)?,
-        Router::NAME => Timeline::replay::<Router>(&trace)?,
-        ReplayGuard::NAME => Timeline::replay::<ReplayGuard>(&trace)?,
-        Client::NAME => Timeline::replay::<Client>(&trace)?,
-        Server::NAME => Timeline::replay::<Server>(&trace)?,
-        Outbox::NAME => Timeline::replay::<Outbox>(&trace)?,
-        Planner::NAME => Timeline::replay::<Planner>(&trace)?,
-        other => bail!("it is a trace of `{}`, a machine that step lacks", Excerpt::new(other)),
-    })
+fn open(files: &[PathBuf]) -> Result<Timeline> {
+    let load =
+        |file: &PathBuf| load::timeline(file).with_context(|| format!("cannot open {file:?}"));
+    if let [file] = files {
+        return load(file);
+    }
+    let stems = Vec::from_iter(files.iter().map(|file| file.file_stem()));
+    let mut nodes = Vec::<(String, _)>::new();
+    for file in files {
+        let is_unique = stems.iter().filter(|stem| **stem == file.file_stem()).count() == 1;
+        let name = file.file_stem().filter(|_| is_unique).unwrap_or(file.as_os_str());
+        let name = text::word(&name.to_string_lossy());
+        ensure!(nodes.iter().all(|(other, _)| *other != name), "{file:?} is given twice");
+        nodes.push((name, load(file)?));
+    }
+    Ok(network::join(nodes))
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

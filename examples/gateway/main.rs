@@ -61,6 +61,9 @@ struct Args {
     /// Record every input for the `step` debugger. The file holds the events and the secret seed
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Keep only the newest N bytes of the trace, in FILE and FILE.1
+    #[arg(long, value_name = "N", requires = "trace")]
+    trace_max_bytes: Option<u64>,
 }
 
 impl Args {
@@ -117,6 +120,9 @@ async fn main() -> anyhow::Result<()> {
     }
     if let Some(path) = &args.trace {
         builder = builder.trace(path);
+    }
+    if let Some(max_bytes) = args.trace_max_bytes {
+        builder = builder.trace_max_bytes(max_bytes);
     }
     let settings = args.clone();
     let node = builder.configure(move |config| settings.configure(config)).start().await?;

@@ -22,7 +22,7 @@ Commands:
   state                every size in retained_state() after this step (s)
   show                 this step with all its fields
   list                 every step
-  why ID               that event's story
+  why ID               that event's story, and why it went no further
   help, quit";
 
 const MAX_HINTS: usize = 24;
@@ -84,13 +84,15 @@ fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
     text.parse().ok().with_context(|| format!("`{}` is not a whole number", Excerpt::new(text)))
 }
 
-/// The one event of the trace whose ID starts with these digits, or has this `note1` form.
+/// The one event of the trace whose ID starts with these digits, or has this `note1` form. A
+/// whole ID need not be in the trace.
 fn event(text: &str, timeline: &Timeline) -> Result<String> {
     let start = EventId::parse(text).map_or_else(|_| text.into(), |id| id.to_hex());
     let named = timeline.items().flat_map(|item| &item.events);
     let found = BTreeSet::from_iter(named.filter(|id| id.starts_with(&start)));
     match *Vec::from_iter(found) {
         [id] => Ok(id.clone()),
+        [] if EventId::from_hex(&start).is_ok() => Ok(start),
         [] => bail!("no step of this trace names the event `{}`", Excerpt::new(text)),
         ref ids => bail!("{} start with `{start}`; give more digits", count(ids.len(), "event ID")),
     }

@@ -8,6 +8,13 @@ use serde_json::{Value, json};
 
 use crate::text::{Fields, hex_id};
 
+/// Types of compact records that the library's codec does not name.
+const EVENT: u8 = 0x83;
+const COUNT: u8 = 0xF1;
+const ASIDE: u8 = 0xF2;
+/// The messages of a catch-up, from type 1 on.
+const CATCH_UP: [&str; 6] = ["hello", "compare", "fetch", "have", "compared", "events"];
+
 /// What a record or a NIP-01 message says.
 struct Message {
     name: String,
@@ -35,7 +42,11 @@ pub fn open(kind: &str, fields: &mut Fields) -> Option<String> {
         "send" | "received" => ("message", nip01),
         _ => return None,
     };
-    let Message { name, fields: said } = decode(&bytes(fields.get(field)?)?);
+    let value = fields.get(field)?;
+    let Message { name, fields: said } = match abridged(value) {
+        Some(message) => message,
+        None => decode(&bytes(value)?),
+    };
     fields.remove(field);
     fields.extend(said.as_object().cloned().unwrap_or_default());
     Some(name)
@@ -46,6 +57,27 @@ fn bytes(value: &Value) -> Option<Vec<u8>> {
         Value::String(text) => Some(text.clone().into()),
         _ => BASE64_STANDARD.decode(value["base64"].as_str()?).ok(),
     }
+}
+
+/// A recorded action keeps only the start of a long message. That is enough to name an event in it.
+fn abridged(value: &Value) -> Option<Message> {
+    let (start, digest) = value.get("base64").unwrap_or(value).as_str()?.rsplit_once('…')?;
+    const_hex::decode_to_array::<_, 16>(digest).ok()?;
+    let (name, id) = if value.is_string() {
+        let id = start.split_once(r#""id":""#).and_then(|(_, rest)| rest.get(..64));
+        (if id.is_some() { "event" } else { "abridged" }, id.map(str::to_owned))
+    } else {
+        let record = BASE64_STANDARD.decode(start).ok()?;
+        let (name, id_at) = match record.first()? {
+            0x81 => ("offer", Some(1)),
+            0x82 => ("want", Some(1)),
+            &EVENT => ("event", Some(1)),
+            0x84 => ("push", Some(2)),
+            _ => ("abridged", None),
+        };
+        (name, id_at.and_then(|at| record.get(at..at + 32)).map(const_hex::encode))
+    };
+    Some(message(name, json!({ "event_id": id, "abridged": start })))
 }
 
 fn json(bytes: &[u8]) -> Option<Value> {
@@ -78,7 +110,10 @@ fn array_record(record: &[u8]) -> Result<Message, WireError> {
         Req { subscription, filters } => {
             message("req", json!({ "subscription": subscription, "filters": filters }))
         }
-        Close(subscription) => message("close", json!({ "subscription": subscription })),
+        Close(subscription) => match compact::Marker::parse(subscription.as_str()) {
+            Some(_) => message("upgrade", json!({ "marker": subscription })),
+            None => message("close", json!({ "subscription": subscription })),
+        },
         Event { subscription, event } => {
             message("event", json!({ "subscription": subscription, "event": event }))
         }
@@ -139,8 +174,34 @@ fn compact_record(record: &[u8]) -> Result<Message, WireError> {
         EndOfReplay { subscription, refused } => {
             message("end_of_replay", json!({ "subscription": subscription, "refused": refused }))
         }
+        Ignorable { record_type: COUNT, body } => {
+            message("count", json!({ "announcements": varint(&mut &body[..]) }))
+        }
+        Ignorable { record_type: ASIDE, body } => aside(&body),
         other => message("other", json!({ "text": format!("{other:?}") })),
     })
+}
+
+fn aside(body: &[u8]) -> Message {
+    let name = body.first().and_then(|kind| CATCH_UP.get(usize::from(*kind).checked_sub(1)?));
+    let events = (name == CATCH_UP.last()).then(|| caught_up_events(&body[1..])).flatten();
+    message("aside", json!({ "catch_up": name, "bytes": body.len(), "events": events }))
+}
+
+fn caught_up_events(mut rest: &[u8]) -> Option<Vec<Value>> {
+    // The request's number, how many IDs it answers, and whether it does so in full.
+    (0..3).try_for_each(|_| varint(&mut rest).map(drop))?;
+    let mut events = Vec::new();
+    while let Some(length) = varint(&mut rest) {
+        let record = [&[EVENT], rest.split_off(..usize::try_from(length).ok()?)?].concat();
+        events.push(compact_record(&record).ok()?.fields["event"].take());
+    }
+    Some(events)
+}
+
+fn varint(rest: &mut &[u8]) -> Option<u64> {
+    let bytes = rest.split_off(..=rest.iter().position(|byte| *byte < 0x80)?)?;
+    Some(bytes.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
 }
 
 fn event_ids(ids: &[EventId]) -> Value {

@@ -2,7 +2,9 @@
 //! and which events it names.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use nostr_sansio::VerifiedEvent;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,7 +14,7 @@ use crate::text::{self, Fields};
 /// Fields that name the other party.
 pub const PARTIES: [&str; 4] = ["peer", "relay", "source", "link"];
 /// Variants that wrap an input or action of a machine inside the provider.
-const INNER: [&str; 4] = ["mesh", "client", "server", "source"];
+const INNER: [&str; 5] = ["mesh", "client", "server", "source", "outbox"];
 /// Fields that stand for the party that they were first seen with.
 const CHANNELS: [&str; 2] = ["link", "attempt"];
 /// Actions on a link that its other end notices. The rest are news for the driver.
@@ -28,7 +30,10 @@ const QUESTIONS: [(&str, &str, &[&str]); 6] = [
     ("claim", "ticket", &["answer"]),
 ];
 
-#[derive(Serialize)]
+/// A link, by the machine that numbers it.
+pub type Channel = (Option<&'static str>, u64);
+
+#[derive(Default, Serialize)]
 pub struct Item {
     /// The machine inside the provider that it belongs to.
     pub inner: Option<&'static str>,
@@ -38,6 +43,8 @@ pub struct Item {
     pub message: Option<String>,
     /// Such as `peer 3`.
     pub party: Option<String>,
+    /// The party's name, if its trace is shown too.
+    pub far: Option<String>,
     /// Whether it passes between the machine and the party, rather than the driver.
     pub crosses: bool,
     pub events: BTreeSet<String>,
@@ -45,11 +52,50 @@ pub struct Item {
     pub brief: String,
     /// The fields in full.
     pub detail: String,
+    #[serde(skip)]
+    pub fields: Fields,
+    #[serde(skip)]
+    pub channel: Option<Channel>,
+    /// Of the bytes that it sends or receives.
+    #[serde(skip)]
+    pub fingerprint: Option<u64>,
 }
 
 impl Item {
     pub fn kinds(&self) -> impl Iterator<Item = &str> {
         [&self.kind].into_iter().chain(&self.message).map(String::as_str)
+    }
+
+    /// Such as `peer 3`, or `peer 3 = b` if that has a trace.
+    pub fn who(&self) -> Option<String> {
+        Some(text::join([self.party.as_ref()?].into_iter().chain(&self.far), " = "))
+    }
+
+    pub fn is_of_the_mesh(&self) -> bool {
+        self.inner.is_none_or(|inner| inner == "mesh")
+    }
+
+    /// What a refusal says.
+    pub fn reason(&self) -> Option<&Value> {
+        self.fields.get("reason").or(self.fields.get("outcome")).or(self.fields.get("end"))
+    }
+
+    /// The event of this ID, if the item has all of it and it verifies.
+    pub fn event(&self, id: &str) -> Option<VerifiedEvent> {
+        let mut events = self.entries("event", "events");
+        let event = events.find(|event| text::claimed_id(event) == Some(id))?;
+        VerifiedEvent::from_json(event.to_string()).ok()
+    }
+
+    /// The hop budget with which it offers this event.
+    pub fn hops_of(&self, id: &str) -> Option<u64> {
+        let offer = self.entries("", "offers").find(|offer| offer["event_id"] == id);
+        offer.map_or(self.fields.get("hops"), |offer| offer.get("hops"))?.as_u64()
+    }
+
+    fn entries(&self, one: &str, many: &str) -> impl Iterator<Item = &Value> {
+        let many = self.fields.get(many).and_then(Value::as_array);
+        self.fields.get(one).into_iter().chain(many.into_iter().flatten())
     }
 
     /// An input and its refusal are about the same event, though only one of them may name it.
@@ -70,7 +116,7 @@ impl Item {
 
     /// The line without the fields.
     pub fn heading(&self) -> String {
-        let party = self.party.as_ref().map(|party| format!("[{party}]"));
+        let party = self.who().map(|party| format!("[{party}]"));
         text::join(self.inner.into_iter().chain(self.kinds()).chain(party.as_deref()), " ")
     }
 }
@@ -102,6 +148,9 @@ impl Describer {
         let inner = INNER.into_iter().find(|inner| value.get(inner).is_some());
         let (kind, mut fields) = variant(inner.map(|inner| value[inner].take()).unwrap_or(value));
         let numbering = self.numberings.entry(inner).or_default();
+        let channel = fields.get("link").and_then(Value::as_u64).map(|link| (inner, link));
+        let bytes = fields.get("record").or(fields.get("message")).filter(|_| channel.is_some());
+        let fingerprint = bytes.map(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(it));
         let message = decode::open(&kind, &mut fields);
         let has = |name: &str| fields.contains_key(name);
         let is_store = has("ticket") || kind == "store_reset";
@@ -117,7 +166,21 @@ impl Describer {
         let role = party.as_ref().and_then(|party| party.split(' ').next());
         let is_shown = |name: &str| Some(name) != role && !(name == "link" && message.is_some());
         let brief = text::brief_fields(fields.iter().filter(|(name, _)| is_shown(name)));
-        Item { inner, kind, message, party, crosses, events, brief, detail: text::detail(&fields) }
+        let (far, detail) = (None, text::detail(&fields));
+        Item {
+            inner,
+            kind,
+            message,
+            party,
+            far,
+            crosses,
+            events,
+            brief,
+            detail,
+            fields,
+            channel,
+            fingerprint,
+        }
     }
 }
 

@@ -2,13 +2,13 @@
 
 /**
  * @typedef {{inner: string | null, kind: string, message: string | null, party: string | null,
- *   crosses: boolean, events: string[], brief: string, detail: string}} Item
+ *   far: string | null, crosses: boolean, events: string[], brief: string, detail: string}} Item
  * @typedef {{name: string, from: string, to: string}} Change
- * @typedef {{number: number, time: string, input: Item, actions: Item[], changes: Change[],
- *   fault: string | null}} Step
- * @typedef {{machine: string, summary: string[], health: "exact" | object, start: Record<string, string>,
- *   steps: Step[], stories: Record<string, string[]>}} Data
- * @typedef {{machine: number, parties: Map<string, number>, width: number}} Lanes
+ * @typedef {{number: number, node: string | null, time: string, input: Item, actions: Item[],
+ *   changes: Change[], fault: string | null, recorded: Item[] | null}} Step
+ * @typedef {{machine: string, nodes: string[], summary: string[], health: "exact" | object,
+ *   start: Record<string, string>, steps: Step[], stories: Record<string, string[]>}} Data
+ * @typedef {{machines: Map<string, number>, parties: Map<string, number>, width: number}} Lanes
  */
 
 /** Steps drawn at once, so that a long trace stays quick. */
@@ -76,19 +76,24 @@ let drawnPage = -1;
 
 /** @param {Step} step */
 const itemsOf = (step) => [step.input, ...step.actions];
+/** Each trace numbers its own peers. @param {Item} item @param {Step} step */
+const laneOf = (item, step) => item.far ?? (item.party && words(step.node && `${step.node}:`, item.party));
 const eventPrefix = () => eventFilter.value.trim().toLowerCase();
 const isFiltered = () => partyFilter.value !== "" || eventPrefix() !== "";
 
-/** @param {Item} item */
-function passes(item) {
+/** @param {Item} item @param {Step} step */
+function passes(item, step) {
   const [party, prefix] = [partyFilter.value, eventPrefix()];
   const hasEvent = !prefix || item.events.some((id) => id.startsWith(prefix));
-  return hasEvent && (!party || item.party === party);
+  return hasEvent && (!party || laneOf(item, step) === party || step.node === party);
 }
 
-/** @param {Item[]} items */
-function partiesOf(items) {
-  const parties = new Set(items.flatMap((item) => item.party ?? []));
+/** Those that have no trace here. @param {Step[]} steps @param {(item: Item, step: Step) => boolean} counts */
+function partiesOf(steps, counts) {
+  /** @param {Step} step */
+  const lanes = (step) =>
+    itemsOf(step).flatMap((item) => (!item.far && counts(item, step) && laneOf(item, step)) || []);
+  const parties = new Set(steps.flatMap(lanes));
   return [...parties].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
 }
 
@@ -102,35 +107,43 @@ function tone(item, step) {
 const words = (...parts) => parts.filter(Boolean).join(" ");
 /** @param {Item} item */
 const line = (item) =>
-  words(item.inner, item.kind, item.message, item.party && `[${item.party}]`, item.brief);
+  words(item.inner, item.kind, item.message, item.party && `[${words(item.party, item.far && `= ${item.far}`)}]`, item.brief);
 
 /** @param {string[]} parties @returns {Lanes} */
 function layOut(parties) {
   const fixed = X.driver + Math.max(0, parties.length - 1) * X.partyGap + X.margin;
-  const spare = Math.floor((diagram.clientWidth - fixed) / 2);
+  const names = data.nodes.length > 0 ? data.nodes : [data.machine];
+  const spare = Math.floor((diagram.clientWidth - fixed) / (names.length + 1));
   const gap = Math.min(Math.max(spare, X.minLabel), X.maxLabel);
-  const lanes = new Map(parties.map((party, at) => [party, X.driver + 2 * gap + at * X.partyGap]));
-  return { machine: X.driver + gap, parties: lanes, width: fixed + 2 * gap };
+  const wide = (names.length + 1) * gap;
+  return {
+    machines: new Map(names.map((name, at) => [name, X.driver + (at + 1) * gap])),
+    parties: new Map(parties.map((party, at) => [party, X.driver + wide + at * X.partyGap])),
+    width: fixed + wide,
+  };
 }
 
 /** @param {Item} item @param {Step} step @param {Lanes} lanes */
 function drawArrow(item, step, lanes) {
-  const far = (item.crosses && lanes.parties.get(item.party ?? "")) || X.driver;
+  const near = lanes.machines.get(step.node ?? data.machine) ?? X.driver;
+  const others = item.far ? lanes.machines : lanes.parties;
+  const far = (item.crosses && others.get(laneOf(item, step) ?? "")) || X.driver;
   const isDriver = far === X.driver;
   const name = make("b", "", item.message ?? item.kind);
   const needsName = isDriver || far > diagram.clientWidth;
   const label = make("span", "", name, " ", words(needsName && item.party, item.brief));
-  const heading = (item === step.input) === isDriver ? "right" : "left";
+  const heading = (item === step.input) === far < near ? "right" : "left";
   const arrow = make("div", words("arrow", heading, tone(item, step), isDriver && "driver"), label);
   arrow.title = line(item);
-  return place(arrow, { x: Math.min(far, lanes.machine), length: Math.abs(far - lanes.machine) });
+  return place(arrow, { x: Math.min(far, near), length: Math.abs(far - near) });
 }
 
 /** @param {Step} step @param {number} index @param {Lanes} lanes */
 function drawStep(step, index, lanes) {
   const row = make("div", "step", make("div", "when", `${step.number}\n${step.time}`));
   row.id = `step-${step.number}`;
-  for (const item of itemsOf(step).filter(passes)) row.append(drawArrow(item, step, lanes));
+  const items = itemsOf(step).filter((item) => passes(item, step));
+  row.append(...items.map((item) => drawArrow(item, step, lanes)));
   if (step.fault) row.append(make("p", "fault", step.fault));
   row.addEventListener("click", () => select(index));
   return row;
@@ -140,7 +153,7 @@ function drawStep(step, index, lanes) {
 function drawDiagram(page) {
   const [first, end] = [page * PAGE_STEPS, (page + 1) * PAGE_STEPS];
   const steps = shown.slice(first, end);
-  const parties = partiesOf(steps.flatMap(itemsOf).filter((item) => item.crosses && passes(item)));
+  const parties = partiesOf(steps, (item, step) => item.crosses && passes(item, step));
   const lanes = layOut(parties);
   const heads = make("div", "lanes");
   const rows = make("div", "steps", ...steps.map((step, at) => drawStep(step, first + at, lanes)));
@@ -151,7 +164,7 @@ function drawDiagram(page) {
     rows.append(place(make("div", words("lifeline", head.className)), { x }));
   };
   addLane(make("span", "", "driver"), X.driver);
-  addLane(make("span", "machine", data.machine), lanes.machine);
+  for (const [name, x] of lanes.machines) addLane(make("span", "machine", name), x);
   for (const [party, x] of lanes.parties) {
     addLane(button(party, () => filterBy(party, eventFilter.value)), x);
   }
@@ -179,7 +192,9 @@ function describeStep(step) {
     .slice(0, MAX_EVENT_BUTTONS)
     .map((id) => button(`Follow ${id.slice(0, SHORT_ID_DIGITS)}`, () => filterBy("", id)));
   const fault = step.fault ? [make("p", "fault", step.fault)] : [];
-  return [make("h2", "", `Step ${step.number} at ${step.time}`), ...fault, ...entries, ...follow];
+  const recorded = (step.recorded ?? []).map((item) => make("p", "fault", `was ${line(item)}`));
+  const title = `Step ${step.number} at ${step.time}${step.node ? `, at ${step.node}` : ""}`;
+  return [make("h2", "", title), ...fault, ...entries, ...recorded, ...follow];
 }
 
 /** @param {Step} step */
@@ -204,8 +219,10 @@ function describeEvent() {
   const story = byId("story", HTMLElement);
   story.replaceChildren();
   for (const [id, lines] of prefix && stories.length === 1 ? stories : []) {
-    const parts = lines.map((text) => text.split(/(?<=:)/));
-    const entries = parts.map(([part = "", who = ""]) => make("li", "", make("b", "", part), who));
+    const entries = lines.map((text) => {
+      const [part = "", ...rest] = text.trimStart().split(/(?<=:)/);
+      return make("li", text.startsWith(" ") ? "within" : "", make("b", "", part), ...rest);
+    });
     const list = make("ul", "", ...entries);
     story.append(make("h2", "", `Event ${id.slice(0, SHORT_ID_DIGITS)}`), list);
   }
@@ -239,7 +256,7 @@ function goto(number) {
 
 function applyFilters() {
   const number = shown[selected]?.number ?? 1;
-  shown = data.steps.filter((step) => itemsOf(step).some(passes));
+  shown = data.steps.filter((step) => itemsOf(step).some((item) => passes(item, step)));
   drawnPage = -1;
   const count = isFiltered() ? `${shown.length} of ${data.steps.length} steps` : "";
   byId("count", HTMLOutputElement).value = count;
@@ -285,6 +302,8 @@ document.title = title;
 byId("title", HTMLElement).classList.toggle("fault", data.health !== "exact");
 byId("title", HTMLElement).append(title);
 byId("notes", HTMLElement).append(...notes.map((note) => make("li", "", note)));
-for (const party of partiesOf(data.steps.flatMap(itemsOf))) partyFilter.add(new Option(party));
+for (const party of [...data.nodes, ...partiesOf(data.steps, () => true)]) {
+  partyFilter.add(new Option(party));
+}
 applyFilters();
 goto(data.steps.find((step) => step.fault)?.number ?? 1);

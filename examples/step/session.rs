@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Write};
 
 use crate::command::{Breakpoint, Command, HELP};
+use crate::item::Item;
 use crate::story;
 use crate::text::join;
 use crate::timeline::{Change, Step, Timeline};
@@ -132,12 +133,18 @@ impl<'a, W: Write> Session<'a, W> {
     }
 
     fn print(&mut self, step: &Step, in_full: bool) -> io::Result<()> {
-        writeln!(self.out, "step {} at {}", step.number, step.time)?;
+        let node = step.node.as_ref().map_or(String::new(), |node| format!(", at {node}"));
+        writeln!(self.out, "step {} at {}{node}", step.number, step.time)?;
         for (at, item) in step.items().enumerate() {
             writeln!(self.out, "  {:<6}{}", if at == 0 { "in" } else { "out" }, item.line())?;
             if in_full {
                 item.detail.lines().try_for_each(|line| writeln!(self.out, "{:10}{line}", ""))?;
             }
+        }
+        if let Some(recorded) = &step.recorded {
+            let lines = recorded.iter().map(Item::line);
+            let mut lines = lines.chain(recorded.is_empty().then(|| "no action".into()));
+            lines.try_for_each(|line| writeln!(self.out, "  was   {line}"))?;
         }
         if !step.changes.is_empty() {
             let change = |Change { name, from, to }: &_| format!("{name} {from} -> {to}");
@@ -147,9 +154,9 @@ impl<'a, W: Write> Session<'a, W> {
     }
 
     fn why(&mut self, event: &str) -> io::Result<()> {
-        let story = story::tell(self.timeline, event);
+        let (summary, story) = story::tell(self.timeline, event);
         writeln!(self.out, "event {event}")?;
-        story::summarize(&story).iter().try_for_each(|line| writeln!(self.out, "  {line}"))?;
+        summary.iter().try_for_each(|line| writeln!(self.out, "  {line}"))?;
         writeln!(self.out)?;
         story.iter().try_for_each(|scene| writeln!(self.out, "  {}", scene.line()))
     }

@@ -1,159 +1,125 @@
-//! The story of one event: who offered it, who was asked, what timed out and who was blamed.
+//! The story of one event at each node: what happened to it, and why the rest did not.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::item::Item;
-use crate::text::join;
+use nostr_sansio::VerifiedEvent;
+
+use crate::scene::{self, Part, Scene};
+use crate::silence::Links;
+use crate::text::{self, join};
 use crate::timeline::{Step, Timeline};
 
-/// These name no event, but tell why an offer or a request came to nothing.
-const SETBACKS: [&str; 4] = ["link_down", "disconnect", "gap", "failed"];
-const PAUSES: [&str; 2] = ["pause_fetching", "resume_fetching"];
-
-/// The part that an item plays, in the order in which a summary lists them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Part {
-    Published,
-    OfferedBy,
-    Asked,
-    TimedOut,
-    LackedBy,
-    SentBy,
-    Blamed,
-    Delivered,
-    Claimed,
-    Admitted,
-    Rejected,
-    OfferedTo,
-    WantedBy,
-    SentTo,
+/// One trace's part in a timeline.
+struct Node<'a> {
+    name: Option<&'a str>,
+    steps: Vec<&'a Step>,
+    links: Links<'a>,
 }
 
-impl Part {
-    fn of(item: &Item, is_input: bool) -> Option<Self> {
-        Some(match (is_input, item.message.as_ref().unwrap_or(&item.kind).as_str()) {
-            (true, "publish" | "replay" | "live") => Self::Published,
-            (true, "inv" | "inventory" | "offer") => Self::OfferedBy,
-            (true, "want") => Self::WantedBy,
-            (true, "dont_have") => Self::LackedBy,
-            (true, "event" | "frame" | "push" | "invalid") => Self::SentBy,
-            (true, "events" | "unverified_events" | "heard") => Self::SentBy,
-            (false, "want") => Self::Asked,
-            (false, "inv" | "inventory" | "offer") => Self::OfferedTo,
-            (false, "event" | "frame" | "push" | "publish") if item.crosses => Self::SentTo,
-            (false, "deliver" | "query_done" | "event" | "publish") => Self::Delivered,
-            (false, "timed_out") => Self::TimedOut,
-            (false, "misbehaved" | "bad_message") => Self::Blamed,
-            (false, "claim") => Self::Claimed,
-            (false, "admit") if item.party.is_none() => Self::Admitted,
-            (false, "reject") => Self::Rejected,
-            _ => return None,
-        })
-    }
-
-    fn label(self) -> &'static str {
-        match self {
-            Self::Published => "published here",
-            Self::OfferedBy => "offered by",
-            Self::Asked => "asked",
-            Self::TimedOut => "timed out",
-            Self::LackedBy => "lacked by",
-            Self::SentBy => "sent by",
-            Self::Blamed => "blamed",
-            Self::Delivered => "delivered",
-            Self::Claimed => "claimed in",
-            Self::Admitted => "admitted",
-            Self::Rejected => "rejected",
-            Self::OfferedTo => "offered to",
-            Self::WantedBy => "wanted by",
-            Self::SentTo => "sent to",
-        }
-    }
+fn nodes(timeline: &Timeline) -> Vec<Node<'_>> {
+    let names = timeline.nodes.iter().map(|name| Some(name.as_str()));
+    let node = |name| {
+        let steps = Vec::from_iter(timeline.steps.iter().filter(|it| it.node.as_deref() == name));
+        Node { name, links: Links::read(&steps), steps }
+    };
+    names.chain(timeline.nodes.is_empty().then_some(None)).map(node).collect()
 }
 
-/// An item with its place in the trace.
-#[derive(Clone, Copy)]
-pub struct Scene<'a> {
-    step: &'a Step,
-    item: &'a Item,
-    part: Option<Part>,
+/// The summary, and every scene that concerns the event, in order.
+pub fn tell<'a>(timeline: &'a Timeline, id: &str) -> (Vec<String>, Vec<Scene<'a>>) {
+    let nodes = nodes(timeline);
+    let stories = Vec::from_iter(nodes.iter().map(|node| scene::around(&node.steps, id)));
+    let mut scenes = stories.concat();
+    scenes.sort_by_key(|scene| scene.step.number);
+    (summarize_all(&nodes, &stories, id), scenes)
 }
 
-impl Scene<'_> {
-    pub fn line(&self) -> String {
-        let (Step { number, time, .. }, item) = (self.step, self.item);
-        let label = self.part.map_or("", Part::label);
-        // A batch's own line may be cut short before it gets to this event.
-        let what = match item.events.len() {
-            ..2 => item.line(),
-            events => format!("{} among {events} events", item.heading()),
-        };
-        format!("step {number:<5} {time:>13}  {label:<14}  {what}")
-    }
-}
-
-fn scenes(timeline: &Timeline) -> impl Iterator<Item = Scene<'_>> {
-    timeline.steps.iter().flat_map(|step| {
-        let scene = move |(at, item)| Scene { step, item, part: Part::of(item, at == 0) };
-        step.items().enumerate().map(scene)
-    })
-}
-
-/// What names the event, and what befell the peers that offered it while it was still missing.
-pub fn tell<'a>(timeline: &'a Timeline, event: &str) -> Vec<Scene<'a>> {
-    let (mut story, mut providers) = (Vec::new(), HashSet::new());
-    let (mut pause, mut is_missing) = (None, true);
-    for scene in scenes(timeline) {
-        let Item { kind, party, events, .. } = scene.item;
-        let is_awaited = is_missing && !providers.is_empty();
-        if events.contains(event) {
-            match scene.part {
-                Some(Part::OfferedBy) if is_missing => {
-                    story.extend(pause.take());
-                    providers.insert(party);
-                }
-                Some(Part::Delivered | Part::Published) => is_missing = false,
-                _ => {}
+/// Every event's summary, in one pass over the timeline.
+pub fn summaries(timeline: &Timeline) -> BTreeMap<&str, Vec<String>> {
+    let (nodes, mut stories) = (nodes(timeline), BTreeMap::new());
+    for (at, node) in nodes.iter().enumerate() {
+        for scene in scene::all(&node.steps) {
+            for id in &scene.item.events {
+                let by_node = stories.entry(id.as_str());
+                by_node.or_insert_with(|| vec![Vec::new(); nodes.len()])[at].push(scene);
             }
-            story.push(scene);
-        } else if PAUSES.contains(&kind.as_str()) && !is_awaited {
-            pause = Some(scene).filter(|_| kind == PAUSES[0]);
-        } else if is_awaited
-            && (PAUSES.contains(&kind.as_str())
-                || SETBACKS.contains(&kind.as_str()) && providers.contains(party))
-        {
-            story.push(scene);
         }
     }
-    story
+    stories.into_iter().map(|(id, stories)| (id, summarize_all(&nodes, &stories, id))).collect()
+}
+
+/// A node's lines are set in under its name, if it has one.
+fn summarize_all(nodes: &[Node], stories: &[Vec<Scene>], id: &str) -> Vec<String> {
+    let event = stories.iter().flatten().find_map(|scene| scene.item.event(id));
+    let mut lines = Vec::new();
+    for (node, story) in nodes.iter().zip(stories) {
+        let indent = if node.name.is_some() { "  " } else { "" };
+        lines.extend(node.name.map(|name| format!("at {name}:")));
+        let own = happenings(story).into_iter().chain(silences(node, story, event.as_ref()));
+        lines.extend(own.map(|line| format!("{indent}{line}")));
+    }
+    lines
 }
 
 /// A line for each part that someone played, such as `asked: peer 1 (step 4), peer 2 (step 6)`.
-pub fn summarize(story: &[Scene]) -> Vec<String> {
+fn happenings(story: &[Scene]) -> Vec<String> {
     let mut parts = BTreeMap::<Part, BTreeSet<_>>::new();
     for Scene { step, item, part } in story {
-        if let Some(part) = part {
-            parts.entry(*part).or_default().insert((step.number, &item.party));
+        if let Some(part) = *part {
+            let reason = item.reason().filter(|_| part.has_reason()).map(text::brief);
+            parts.entry(part).or_default().insert((step.number, item.who(), reason));
         }
     }
-    let mention = |(step, party): &(usize, &Option<String>)| match party {
-        Some(party) => format!("{party} (step {step})"),
-        None => format!("step {step}"),
+    let mention = |(step, who, reason): &(usize, Option<String>, Option<String>)| {
+        let reason = reason.as_ref().map_or(String::new(), |reason| format!(" with {reason}"));
+        match who {
+            Some(who) => format!("{who} (step {step}){reason}"),
+            None => format!("step {step}{reason}"),
+        }
     };
     let line = |(part, who): (&Part, &BTreeSet<_>)| {
         format!("{}: {}", part.label(), join(who.iter().map(mention), ", "))
     };
-    let has = |any: &[Part]| any.iter().any(|part| parts.contains_key(part));
-    let is_held = has(&[Part::Delivered, Part::Published, Part::OfferedTo, Part::SentTo]);
-    let is_lost = has(&[Part::OfferedBy, Part::SentBy]) && !is_held;
-    parts.iter().map(line).chain(is_lost.then(|| "not delivered in this trace".into())).collect()
+    parts.iter().map(line).collect()
 }
 
-/// Every event's summary, in one pass over the trace.
-pub fn summaries(timeline: &Timeline) -> BTreeMap<&str, Vec<String>> {
-    let mut stories = BTreeMap::<&str, Vec<Scene>>::new();
-    for scene in scenes(timeline) {
-        scene.item.events.iter().for_each(|event| stories.entry(event).or_default().push(scene));
+/// `event` is there if any trace has the whole of it.
+fn silences(node: &Node, story: &[Scene], event: Option<&VerifiedEvent>) -> Vec<String> {
+    let first = |is_it: &dyn Fn(Part) -> bool| story.iter().find(|it| it.part.is_some_and(is_it));
+    if let Some(held) = first(&Part::shows_that_it_is_held) {
+        let unsent = event.map(|event| node.links.unsent(story, held.step.number, event));
+        let mut parts = story.iter().filter_map(|scene| scene.part);
+        let last_in_outbox = parts.rfind(|part| matches!(part, Part::Queued | Part::LeftOutbox));
+        let waits =
+            (last_in_outbox == Some(Part::Queued)).then(|| "still waits in the outbox".into());
+        return unsent.into_iter().flatten().chain(waits).collect();
     }
-    stories.into_iter().map(|(event, story)| (event, summarize(&story))).collect()
+    let [offered, asked, sent, blamed] = [Part::OfferedBy, Part::Asked, Part::SentBy, Part::Blamed]
+        .map(|part| first(&|it| it == part));
+    let reason = match (offered, asked, sent) {
+        (None, _, None) if !story.is_empty() => return Vec::new(),
+        (None, _, None) => {
+            let unwanted = node.links.unwanted(event);
+            return ["never heard of here".into()].into_iter().chain(unwanted).collect();
+        }
+        (Some(Scene { step, item, .. }), None, None) => {
+            let unwanted = event.and_then(|event| node.links.unwanted(Some(event)));
+            unwanted.or_else(|| Some(node.links.unasked(step.number, item.party.as_deref())))
+        }
+        (.., Some(sent)) if blamed.is_none() => dismissal(story, sent).map(|step| {
+            let unwanted = event.and_then(|event| node.links.unwanted(Some(event)));
+            let by_rule =
+                "dropped: by policy, or as expired, too far ahead, deleted, replaced or private";
+            format!("{} (step {step})", unwanted.as_deref().unwrap_or(by_rule))
+        }),
+        _ => None,
+    };
+    reason.into_iter().chain(["not delivered in this trace".into()]).collect()
+}
+
+/// The step from `sent` on at which the mesh put the event aside.
+fn dismissal(story: &[Scene], sent: &Scene) -> Option<usize> {
+    let later = story.iter().map(|scene| scene.step).filter(|step| step.number >= sent.step.number);
+    let dismisses = |step: &&Step| step.changes.iter().any(|it| it.name.ends_with("dismissed_ids"));
+    later.filter(dismisses).map(|step| step.number).next()
 }

@@ -76,8 +76,22 @@ pub fn brief(value: &Value) -> String {
     }
 }
 
+/// JSON on one line, cut short.
+pub fn json(value: &Value) -> String {
+    printable(&shorten(&value.to_string(), BRIEF_LINE_CHARS))
+}
+
+/// JSON has escaped the first 32 characters, but not the other invisible ones.
+fn printable(json: &str) -> String {
+    let mut text = String::new();
+    for c in json.chars() {
+        if c < '\x7f' { text.push(c) } else { text.extend(c.escape_debug()) }
+    }
+    text
+}
+
 /// Quotes anything but a plain word, so that a peer's text cannot pass for another field.
-fn word(text: &str) -> String {
+pub fn word(text: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-#".contains(&byte);
     let is_word = (1..=BRIEF_STRING_CHARS).contains(&text.len()) && text.bytes().all(is_plain);
     if is_word { text.into() } else { quoted(text) }
@@ -115,12 +129,8 @@ fn push_detail(lines: &mut String, indent: usize, name: &str, value: &Value) {
             }
         }
         _ => {
-            lines.push(' ');
-            // JSON has escaped the first 32 characters, but not the other invisible ones.
-            for c in shorten(&value.to_string(), DETAIL_STRING_CHARS).chars() {
-                if c < '\x7f' { lines.push(c) } else { lines.extend(c.escape_debug()) }
-            }
-            lines.push('\n');
+            *lines +=
+                &format!(" {}\n", printable(&shorten(&value.to_string(), DETAIL_STRING_CHARS)));
         }
     }
 }

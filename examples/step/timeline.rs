@@ -1,16 +1,17 @@
 //! A whole trace, replayed once and described, so that moving backwards costs nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, IsTerminal};
 use std::panic::{self, AssertUnwindSafe};
 
 use anyhow::Result;
-use nostr_sansio::Excerpt;
 use nostr_sansio::trace::{self, Trace, Traceable};
+use nostr_sansio::{EventId, Excerpt, Timestamp};
 use serde::Serialize;
 use serde_json::{Value, to_value};
 
 use crate::item::{Describer, Item};
+use crate::recorded::{self, Recorded};
 use crate::text::{self, count};
 
 const STEPS_PER_PROGRESS_LINE: usize = 1_000;
@@ -18,9 +19,11 @@ const STEPS_PER_PROGRESS_LINE: usize = 1_000;
 /// Each value of `retained_state()` under its dotted name.
 pub type State = BTreeMap<String, String>;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Timeline {
-    pub machine: &'static str,
+    pub machine: String,
+    /// The traces' names, if it has several.
+    pub nodes: Vec<String>,
     /// What to know before reading it: how long it is, and whatever went wrong.
     pub summary: Vec<String>,
     pub health: Health,
@@ -29,24 +32,37 @@ pub struct Timeline {
     pub steps: Vec<Step>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
+    #[default]
     Exact,
     Differs(String),
     Damaged(String),
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Step {
     pub number: usize,
-    /// On the driver's monotonic clock.
+    /// Whose trace it is from, among several.
+    pub node: Option<String>,
+    /// On the driver's monotonic clock, or since the first step of several traces.
     pub time: String,
+    /// The input's time, in microseconds, and its date.
+    #[serde(skip)]
+    pub at: u64,
+    #[serde(skip)]
+    pub unix: u64,
     pub input: Item,
     pub actions: Vec<Item>,
     pub changes: Vec<Change>,
     /// How the replay of this step went wrong, if it did.
     pub fault: Option<String>,
+    /// The actions in the recording, if the replay has others.
+    pub recorded: Option<Vec<Item>>,
+    /// Names the events that the store in memory took in.
+    #[serde(skip)]
+    pub stored: Option<Item>,
 }
 
 #[derive(Serialize)]
@@ -60,13 +76,29 @@ impl Step {
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         [&self.input].into_iter().chain(&self.actions)
     }
+
+    fn new(number: usize, (at, unix): (u64, u64), mut input: Item, mut actions: Vec<Item>) -> Self {
+        input.share_events(&mut actions);
+        Self { number, time: text::seconds(at), at, unix, input, actions, ..Self::default() }
+    }
+
+    fn as_recorded(describer: &mut Describer, number: usize, step: Recorded) -> Self {
+        let input = describer.input(step.input);
+        let actions = step.actions.into_iter().flatten().map(|action| describer.action(action));
+        Self::new(number, (step.at, step.unix), input, actions.collect())
+    }
 }
 
 impl Timeline {
     /// Goes on past a step that differs, and keeps the steps before a damaged line or a panic.
-    pub fn replay<M: Traceable>(trace: &[u8]) -> Result<Self> {
-        let trace = Trace::<M>::open(trace)?;
-        let mut player = Player::new(trace.start()?)?;
+    pub fn replay<M: Traceable>(text: &[u8]) -> Result<Self> {
+        Self::replay_with::<M>(text, |_, _, _| false)
+    }
+
+    /// `is_stored` looks into the machine after each step that names an event.
+    pub fn replay_with<M: Traceable>(text: &[u8], is_stored: IsStored<M>) -> Result<Self> {
+        let trace = Trace::<M>::open(text)?;
+        let mut player = Player::new(trace.start()?, is_stored)?;
         let (start, mut steps, mut damage) = (player.state.clone(), Vec::new(), None);
         let mut unchecked = 0;
         for step in trace.steps() {
@@ -86,6 +118,14 @@ impl Timeline {
         }
 
         let fault = steps.iter().find_map(|step| step.fault.clone());
+        if fault.is_some() {
+            let (mut describer, (recording, _)) = (Describer::default(), recorded::steps(text));
+            for (step, recorded) in steps.iter_mut().zip(recording) {
+                let has_outcome = recorded.actions.is_some();
+                let actions = Step::as_recorded(&mut describer, step.number, recorded).actions;
+                step.recorded = (has_outcome && step.fault.is_some()).then_some(actions);
+            }
+        }
         let (health, verdict) = match (&damage, &fault) {
             (Some(damage), _) => (Health::Damaged(damage.clone()), "damaged"),
             (None, Some(fault)) => (Health::Differs(fault.clone()), "the replay differs"),
@@ -100,7 +140,28 @@ impl Timeline {
                 .then(|| format!("no outcome was recorded for {}", count(unchecked, "step"))),
         ];
         let summary = summary.into_iter().flatten().collect();
-        Ok(Self { machine: M::NAME, summary, health, start, steps })
+        Ok(Self { machine: M::NAME.into(), nodes: Vec::new(), summary, health, start, steps })
+    }
+
+    /// The end of a trace whose start is gone. It has no state.
+    pub fn as_recorded(
+        machine: &str,
+        steps_before: usize,
+        steps: Vec<Recorded>,
+        damaged_line: Option<usize>,
+    ) -> Self {
+        let (machine, mut describer) = (text::word(machine), Describer::default());
+        let describe = |(number, step)| Step::as_recorded(&mut describer, number, step);
+        let steps = Vec::from_iter((1..).zip(steps).map(describe));
+        let damage = damaged_line.map(|line| {
+            format!("line {line} of the trace is damaged; the steps before it are shown")
+        });
+        let (shown, gone) = (count(steps.len(), "step"), count(steps_before, "earlier step"));
+        let title =
+            format!("{machine} trace, {shown}: as recorded, with no replay and without {gone}");
+        let summary = [title].into_iter().chain(damage.clone()).collect();
+        let health = damage.map_or(Health::Exact, Health::Damaged);
+        Self { machine, summary, health, steps, ..Self::default() }
     }
 
     /// The state after this many steps.
@@ -116,22 +177,28 @@ impl Timeline {
     }
 }
 
+type IsStored<M> = fn(&M, Timestamp, &EventId) -> bool;
+
 struct Player<M> {
     machine: M,
     state: State,
     describer: Describer,
+    is_stored: IsStored<M>,
+    stored: HashSet<String>,
     has_panicked: bool,
 }
 
 impl<M: Traceable> Player<M> {
-    fn new(machine: M) -> Result<Self> {
+    fn new(machine: M, is_stored: IsStored<M>) -> Result<Self> {
         let state = state_of(&machine)?;
-        Ok(Self { machine, state, describer: Describer::default(), has_panicked: false })
+        let (describer, stored) = Default::default();
+        Ok(Self { machine, state, describer, is_stored, stored, has_panicked: false })
     }
 
     fn play(&mut self, step: trace::Step<M>) -> Result<Step> {
-        let (number, time) = (step.number, text::seconds(step.now.monotonic.as_micros()));
-        let mut input = self.describer.input(to_value(&step.input)?);
+        let (number, time) =
+            (step.number, (step.now.monotonic.as_micros(), step.now.unix.as_secs()));
+        let input = self.describer.input(to_value(&step.input)?);
         let mut out = Vec::new();
         let replay = AssertUnwindSafe(|| step.replay(&mut self.machine, &mut out));
         let (fault, changes) = match panic::catch_unwind(replay) {
@@ -144,9 +211,19 @@ impl<M: Traceable> Player<M> {
             }
         };
         let actions = out.iter().map(|action| Ok(self.describer.action(to_value(action)?)));
-        let mut actions: Vec<_> = actions.collect::<Result<_>>()?;
-        input.share_events(&mut actions);
-        Ok(Step { number, time, input, actions, changes, fault })
+        let step = Step::new(number, time, input, actions.collect::<Result<_>>()?);
+        Ok(Step { stored: self.newly_stored(&step), changes, fault, ..step })
+    }
+
+    fn newly_stored(&mut self, step: &Step) -> Option<Item> {
+        let is_stored = |id: &&String| {
+            EventId::from_hex(id)
+                .is_ok_and(|id| (self.is_stored)(&self.machine, step.unix.into(), &id))
+        };
+        let stored = step.items().flat_map(|item| &item.events).filter(is_stored);
+        let events = stored.filter(|id| self.stored.insert(id.to_string())).cloned().collect();
+        let item = Item { inner: Some("store"), kind: "stored".into(), events, ..Item::default() };
+        (!item.events.is_empty()).then_some(item)
     }
 
     fn take_changes(&mut self) -> Result<Vec<Change>> {

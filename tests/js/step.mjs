@@ -1,4 +1,4 @@
-// Drives the pages that tests/trace/page.rs writes: step.mjs EXACT.html DIFFERS.html EVENT_ID
+// Drives the pages that tests/trace/page.rs writes: step.mjs EXACT.html DIFFERS.html JOINED.html EVENT_ID
 // The browser is $CHROMIUM, or `chromium` on the PATH.
 
 import assert from "node:assert/strict";
@@ -7,8 +7,8 @@ import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
 
-const [exact, differs] = process.argv.slice(2, 4).map((path) => pathToFileURL(path).href);
-const eventId = process.argv[4];
+const [exact, differs, joined] = process.argv.slice(2, 5).map((path) => pathToFileURL(path).href);
+const eventId = process.argv[5];
 const onPath = process.env.PATH.split(delimiter).map((directory) => join(directory, "chromium"));
 const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync);
 assert(executablePath, "chromium is not on the PATH, and CHROMIUM is not set");
@@ -81,8 +81,19 @@ try {
   await page.goto(differs);
   assert.equal(await current(), 7);
   assert.match(await page.textContent("#step-7 .fault"), /step 7 differs.*<b>timed_in/);
+  assert.match((await texts("#detail .fault")).join(), /was <b>timed_in \[peer 1\]/);
 
-  assert.deepEqual(requests, [exact, differs]);
+  // Several traces have a lane each, and an event's story names the subscription that stopped it.
+  await page.goto(joined);
+  assert.deepEqual(await texts(".lanes .machine"), ["a", "b", "c"]);
+  const req = await page.locator(".arrow.left.out", { hasText: "kinds" }).first().boundingBox();
+  assert(Math.abs(req.x - (await lane("a"))) < 1);
+  assert(Math.abs(req.x + req.width - (await lane("b"))) < 1);
+  await page.fill("#event", await page.textContent("#events option"));
+  const stopped = 'not offered to peer 1 = b: no subscription matches; its subscription 0 is [{"kinds":[7]}]';
+  assert((await texts("#story li")).includes(stopped), (await texts("#story li")).join("\n"));
+
+  assert.deepEqual(requests, [exact, differs, joined]);
   assert.deepEqual(trouble, []);
 } finally {
   await browser.close();

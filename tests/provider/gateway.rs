@@ -1,5 +1,6 @@
 //! The gateway example, as its users run it.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::process::Command;
 
@@ -51,6 +52,29 @@ fn kill_9_loses_no_acknowledged_event() {
     let stored: Vec<_> = stored.iter().map(|event| json!(event.id())).collect();
     println!("{} of 1200 acknowledged, {} stored", acknowledged.len(), stored.len());
     assert_eq!(acknowledged.iter().find(|id| !stored.contains(id)), None);
+}
+
+#[test]
+#[ignore = "moves 5,000 events through a debug build; tests/run runs it"]
+fn a_gateway_that_was_away_gets_the_last_day_from_its_peers_disk() {
+    let directories = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [first, second] = directories.each_ref().map(|it| it.path().to_str().unwrap());
+    let (gateway, start) = (Gateway::start(&["--db", first]), now());
+    let mut client = gateway.client();
+    for batch in 0..50 {
+        let date = |n| start - 10 * (100 * batch + n);
+        (0..100).for_each(|n| client.send_event(&event(n % 9, 1, date(n), &[], "")));
+        (0..100).for_each(|_| assert_eq!(client.next()[2], true));
+    }
+    drop(gateway);
+
+    let peer = Gateway::start(&["--db", first, "--mesh-listen", "0"]);
+    let away = Gateway::start(&["--db", second, "--connect", &peer.mesh_address()]);
+    let mut client = away.client();
+    let mut heard = BTreeSet::from_iter(client.subscribe(json!({})).iter().map(|it| it.id()));
+    while heard.len() < 5_000 {
+        heard.insert(client.next_event().id());
+    }
 }
 
 #[test]

@@ -99,6 +99,8 @@ fn what_can_be_read_of_a_faulty_trace_is_shown() {
     let differs = step(text.replace("\"timed_out\"", "\"timed_in\""), "");
     assert_eq!((differs.status, differs.steps().len()), (3, 14));
     differs.assert_shows(&["the replay differs\nstep 7 differs", "  FAULT step 7 differs"]);
+    differs.assert_shows(&["  out   timed_out [peer 1]", "  was   timed_in [peer 1]"]);
+    assert_eq!(differs.out.matches("  was   ").count(), 2);
 }
 
 #[test]

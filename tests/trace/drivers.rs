@@ -25,6 +25,31 @@ fn start(name: &str, trace: &Path, arguments: &[&str]) -> (Process, String) {
 }
 
 #[test]
+fn a_capped_trace_keeps_the_newest_steps_and_shows_them_as_recorded() {
+    const CAP: usize = 40_000;
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("node.trace");
+    let (subscriber, address) = start("node", &directory.path().join("other"), &[]);
+    let cap = CAP.to_string();
+    let arguments = ["--connect", &address, "--publish", "-", "--trace-max-bytes", &cap];
+    let (mut publisher, _) = start("node", &path, &arguments);
+    let mut stdin = publisher.stdin();
+    for n in 0..200 {
+        writeln!(stdin, "{}", note(n).as_json()).unwrap();
+        subscriber.line();
+    }
+    drop((publisher, subscriber));
+
+    let sizes = ["node.trace", "node.trace.1"].map(|name| fs::read(directory.path().join(name)));
+    let bytes = sizes.map(|file| file.unwrap().len()).iter().sum::<usize>();
+    assert!((CAP / 2..CAP + 5_000).contains(&bytes), "{bytes}");
+    // However young the newest part is, these are in one of the two.
+    let story = run(&[&path], format!("why {}\nwhy {}", note(198).id(), note(190).id()));
+    story.assert_shows(&["as recorded, with no replay"]);
+    assert_eq!((story.status, story.out.matches("sent to: link").count()), (0, 2), "{story:?}");
+}
+
+#[test]
 fn a_chain_of_nodes_that_are_killed_replays_exactly() {
     const EVENTS: usize = 200;
     let directory = tempfile::tempdir().unwrap();
@@ -46,6 +71,13 @@ fn a_chain_of_nodes_that_are_killed_replays_exactly() {
     }
     let story = run(&[&paths[1]], format!("why {}", note(7).id()));
     story.assert_shows(&["the replay matches", "sent by:", "delivered:", "sent to:"]);
+    let story = run(&paths.each_ref().map(|path| &**path), format!("why {}", note(7).id()));
+    story.assert_shows(&[
+        "2 links joined",
+        " = first (step ",
+        " = middle (step ",
+        " = last (step ",
+    ]);
     run(&[&paths[2]], format!("why {}", note(7).id())).assert_shows(&[" admit ", " verdict "]);
 }
 
@@ -89,4 +121,17 @@ fn a_simulated_node_can_be_stepped_through() {
     let mesh = Trace::<Mesh>::open(&fs::read(file.path()).unwrap()).unwrap().replay().unwrap();
     let story = run(&[file.path()], format!("why {}", mesh.cached_events().next().unwrap().id()));
     story.assert_shows(&["the replay matches", "offered by:", "delivered:"]);
+}
+
+#[test]
+fn the_simulators_traces_of_several_nodes_join() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut simulate = example("simulate");
+    simulate.args(["--nodes", "4", "--degree", "3", "--events", "5", "--trace-node", "0,1,3"]);
+    let output = simulate.arg("--trace").arg(directory.path().join("n.trace")).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let paths = [0, 1, 3].map(|node| directory.path().join(format!("n.{node}.trace")));
+    let shown = run(&paths.each_ref().map(|path| &**path), "");
+    shown.assert_shows(&["3 links joined", r#"[peer 3 = "n.3"]"#]);
+    assert!(!shown.out.contains("peer 2 ="));
 }

@@ -6,8 +6,12 @@ mod common;
 // The part of `step` that takes any machine, for the test of one that panics.
 #[path = "../../examples/step/decode.rs"]
 mod decode;
+#[expect(dead_code, reason = "the rest is tested through the program")]
 #[path = "../../examples/step/item.rs"]
 mod item;
+#[path = "../../examples/step/recorded.rs"]
+mod recorded;
+#[expect(dead_code, reason = "the rest is tested through the program")]
 #[path = "../../examples/step/text.rs"]
 mod text;
 #[expect(dead_code, reason = "the rest is tested through the program")]
@@ -20,6 +24,7 @@ mod embedder;
 mod format;
 #[path = "../provider/process.rs"]
 mod gateway;
+mod network;
 mod page;
 mod scenes;
 mod stepper;

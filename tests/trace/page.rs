@@ -63,6 +63,10 @@ fn the_page_steps_and_filters_in_a_browser() {
     let differing = mesh.text.replace("\"timed_out\"", "\"<b>timed_in\"");
     let pages = [(&mesh.text, "exact.html"), (&differing, "differs.html")]
         .map(|(trace, name)| write_page(directory.path(), trace, name).1);
+    let chain = crate::network::b_wants_only_reactions().publish(directory.path());
+    let joined = directory.path().join("joined.html");
+    run(&[&chain[0], &chain[1], &chain[2], Path::new("--html"), &joined], "");
     let id = hostile_event().id().to_hex();
-    assert_passes(Command::new("node").arg("tests/js/step.mjs").args(pages).arg(id));
+    let mut node = Command::new("node");
+    assert_passes(node.arg("tests/js/step.mjs").args(pages).arg(joined).arg(id));
 }

@@ -44,7 +44,8 @@ fn it_shows_the_pause_and_the_lost_link_that_kept_an_event_away() {
     mesh.input(Input::LinkDown { link: LinkId(102) });
     mesh.input(Input::LinkDown { link: LinkId(101) });
     let (summary, steps) = why(&mesh.text, &note(1));
-    assert_eq!(summary, ["offered by: peer 1 (step 4)", "not delivered in this trace"]);
+    let paused = "not asked: fetching is paused (step 3)";
+    assert_eq!(summary, ["offered by: peer 1 (step 4)", paused, "not delivered in this trace"]);
     assert_eq!(steps, [3, 4, 6]);
 }
 

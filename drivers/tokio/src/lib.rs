@@ -60,7 +60,7 @@ pub use self::node::{
 };
 pub use self::throttle::Throttle;
 #[cfg(feature = "trace")]
-pub use self::traced::{TraceError, Traced, create_private};
+pub use self::traced::{TRACE_PART_FORMAT, TraceError, Traced, create_private, earlier_trace_part};
 
 /// The guide's code is compiled and run with the doctests.
 #[cfg(all(doctest, feature = "disk", feature = "relays"))]

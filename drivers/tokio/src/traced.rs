@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use nostr_sansio::trace::{self, Traceable};
 use nostr_sansio::{Instant, Machine, Now, Seed};
 
+/// The `format` in the header of a file that carries on a trace.
+pub const TRACE_PART_FORMAT: &str = "nostr-sansio-trace-part";
+
 /// Why a [`Traced`] machine was not built.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -24,8 +27,17 @@ pub enum TraceError {
 #[derive(Debug)]
 pub struct Traced<M> {
     machine: M,
+    recording: Option<Recording>,
+}
+
+#[derive(Debug)]
+struct Recording {
+    path: PathBuf,
     /// Unbuffered, so that a process that is killed loses at most part of one line.
-    file: Option<File>,
+    file: File,
+    bytes: u64,
+    max_part_bytes: u64,
+    steps: u64,
 }
 
 impl<M: Traceable> Traced<M> {
@@ -39,11 +51,49 @@ impl<M: Traceable> Traced<M> {
             trace::header::<M>(&config, seed).map_err(|error| TraceError::Config(error.into()))?;
         let machine = M::build(config, seed).map_err(TraceError::Config)?;
         let start = |path: &Path| {
-            let file = create_private(path)
-                .and_then(|mut file| file.write_all(header.as_bytes()).map(|()| file));
-            file.map_err(|error| TraceError::Write(path.into(), error))
+            Recording::start(path, &header).map_err(|error| TraceError::Write(path.into(), error))
         };
-        Ok(Self { machine, file: path.map(start).transpose()? })
+        Ok(Self { machine, recording: path.map(start).transpose()? })
+    }
+
+    /// Keeps only the newest steps, in two files of half this size and one step. A full file moves to
+    /// [`earlier_trace_part`]. Once the start is gone the steps can be shown, but not replayed.
+    #[must_use]
+    pub fn with_max_bytes(mut self, max_bytes: Option<u64>) -> Self {
+        if let Some(recording) = &mut self.recording {
+            recording.max_part_bytes = max_bytes.unwrap_or(u64::MAX) / 2;
+        }
+        self
+    }
+}
+
+impl Recording {
+    fn start(path: &Path, header: &str) -> io::Result<Self> {
+        let file = create_private(path)?;
+        let mut recording =
+            Self { path: path.into(), file, bytes: 0, max_part_bytes: u64::MAX, steps: 0 };
+        recording.write(header)?;
+        Ok(recording)
+    }
+
+    fn write(&mut self, line: &str) -> io::Result<()> {
+        self.bytes += line.len() as u64;
+        self.file.write_all(line.as_bytes())
+    }
+
+    /// A pipe or a device holds nothing, and is not ours to move.
+    fn start_step(&mut self, machine: &str) -> io::Result<()> {
+        let steps_before = self.steps;
+        self.steps += 1;
+        if self.bytes < self.max_part_bytes || !self.file.metadata()?.is_file() {
+            return Ok(());
+        }
+        fs::rename(&self.path, earlier_trace_part(&self.path))?;
+        (self.file, self.bytes) = (create_private(&self.path)?, 0);
+        let header = serde_json::json!({
+            "format": TRACE_PART_FORMAT, "version": 1, "machine": machine, "steps_before": steps_before,
+        });
+        self.write(&format!("{header}\n"))
     }
 }
 
@@ -52,19 +102,19 @@ impl<M: Traceable> Machine for Traced<M> {
     type Action = M::Action;
 
     fn handle_input_into(&mut self, now: Now, input: M::Input, out: &mut Vec<M::Action>) {
-        let Some(file) = &mut self.file else {
+        let Some(recording) = &mut self.recording else {
             return self.machine.handle_input_into(now, input, out);
         };
-        let mut written = Ok(());
+        let mut written = recording.start_step(M::NAME);
         let recorded = trace::record(&mut self.machine, now, input, out, |line| {
             if written.is_ok() {
-                written = file.write_all(line.as_bytes());
+                written = recording.write(line);
             }
         });
         // A full disk ends the trace, not the service.
         if let Err(error) = written.and(recorded.map_err(io::Error::other)) {
             tracing::error!("the trace ends here: {error}");
-            self.file = None;
+            self.recording = None;
         }
     }
 
@@ -79,6 +129,13 @@ impl<M> Deref for Traced<M> {
     fn deref(&self) -> &M {
         &self.machine
     }
+}
+
+/// Where a trace with a size cap keeps its older half: the path with `.1` after it.
+pub fn earlier_trace_part(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(".1");
+    name.into()
 }
 
 /// Creates or empties a file that only its owner can read, since traces hold secrets.

@@ -60,6 +60,8 @@ pub struct Builder {
     changes: Vec<Change>,
     #[cfg(feature = "trace")]
     trace: Option<std::path::PathBuf>,
+    #[cfg(feature = "trace")]
+    trace_max_bytes: Option<u64>,
 }
 
 impl Node {
@@ -173,6 +175,13 @@ impl Builder {
     #[cfg(feature = "trace")]
     pub fn trace(self, path: impl Into<std::path::PathBuf>) -> Self {
         Self { trace: Some(path.into()), ..self }
+    }
+
+    /// Keeps only the newest part of the [`trace`](Self::trace), so that it can stay on: see
+    /// [`Traced::with_max_bytes`](crate::Traced::with_max_bytes).
+    #[cfg(feature = "trace")]
+    pub fn trace_max_bytes(self, max_bytes: u64) -> Self {
+        Self { trace_max_bytes: Some(max_bytes), ..self }
     }
 
     /// Changes any setting. It runs at `start`, on the config that all other calls have described.
@@ -298,12 +307,15 @@ impl Builder {
 
     #[cfg(feature = "trace")]
     fn provider(&self, config: Config) -> Result<Provider, StartError> {
-        Provider::new(config, random_seed(), self.trace.as_deref()).map_err(|error| match error {
-            crate::traced::TraceError::Config(error) => match error.downcast() {
-                Ok(error) => StartError::Config(*error),
-                Err(other) => crate::traced::TraceError::Config(other).into(),
-            },
-            other => other.into(),
+        let provider = Provider::new(config, random_seed(), self.trace.as_deref());
+        provider.map(|provider| provider.with_max_bytes(self.trace_max_bytes)).map_err(|error| {
+            match error {
+                crate::traced::TraceError::Config(error) => match error.downcast() {
+                    Ok(error) => StartError::Config(*error),
+                    Err(other) => crate::traced::TraceError::Config(other).into(),
+                },
+                other => other.into(),
+            }
         })
     }
 

@@ -309,9 +309,10 @@ impl Asker {
         let (turn, round) = self.current().expect("it is somebody's turn");
         let (peer, is_whole) = (turn.peer, round.is_whole());
         self.turn = None;
-        let is_first_since_start = self.was_away;
         let link = self.links.get_mut(&peer).expect("the peer is connected");
-        link.is_suspect |= !is_whole && !(link.is_new && is_first_since_start);
+        // A flaw in the first round since the start is of the time before any subscription.
+        let is_first = link.is_new && self.was_away;
+        link.is_suspect |= !is_whole && !is_first;
         if link.news.is_some() {
             self.enqueue(now, peer);
         }

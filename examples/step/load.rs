@@ -1,0 +1,89 @@
+//! From a file to its timeline.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use nostr_sansio::mesh::Mesh;
+use nostr_sansio::nip65::Planner;
+use nostr_sansio::outbox::Outbox;
+use nostr_sansio::provider::Provider;
+use nostr_sansio::relay::{client::Client, server::Server};
+use nostr_sansio::replay::ReplayGuard;
+use nostr_sansio::router::Router;
+use nostr_sansio::trace::{self, Traceable};
+use nostr_sansio::{EventId, Excerpt, Timestamp};
+use nostr_sansio_tokio::{TRACE_PART_FORMAT, earlier_trace_part};
+use serde::Deserialize;
+
+use crate::recorded;
+use crate::timeline::Timeline;
+
+const PART_VERSION: u64 = 1;
+
+/// The header of a file that carries on a trace.
+#[derive(Deserialize)]
+struct PartHeader {
+    format: String,
+    version: u64,
+    machine: String,
+    steps_before: usize,
+}
+
+/// To debug a machine of your own, give it a line here.
+pub fn timeline(file: &Path) -> Result<Timeline> {
+    let trace = read(file)?;
+    if let Some(header) = part_header(&trace)? {
+        return newest_parts(file, &header, &trace);
+    }
+    Ok(match &*trace::machine_name(&trace)? {
+        Mesh::NAME => Timeline::replay::<Mesh>(&trace)?,
+        Provider::NAME => Timeline::replay_with::<Provider>(&trace, is_in_store)?,
+        Router::NAME => Timeline::replay::<Router>(&trace)?,
+        ReplayGuard::NAME => Timeline::replay::<ReplayGuard>(&trace)?,
+        Client::NAME => Timeline::replay::<Client>(&trace)?,
+        Server::NAME => Timeline::replay::<Server>(&trace)?,
+        Outbox::NAME => Timeline::replay::<Outbox>(&trace)?,
+        Planner::NAME => Timeline::replay::<Planner>(&trace)?,
+        other => bail!("it is a trace of `{}`, a machine that step lacks", Excerpt::new(other)),
+    })
+}
+
+fn read(file: &Path) -> Result<Vec<u8>> {
+    let mut trace = Vec::new();
+    // Windows tools put a byte-order mark before text, and may write it as UTF-16.
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.utf8_passthru(true).strip_bom(true).build(File::open(file)?).read_to_end(&mut trace)?;
+    Ok(trace)
+}
+
+/// The store in memory takes events in without an action to show for it.
+fn is_in_store(provider: &Provider, now: Timestamp, id: &EventId) -> bool {
+    provider.store().is_some_and(|store| store.get(now, id).is_some())
+}
+
+/// `None` if the file is not such a part.
+fn part_header(trace: &[u8]) -> Result<Option<PartHeader>> {
+    let header = recorded::lines(trace).next().and_then(|line| serde_json::from_slice(line).ok());
+    let header = header.filter(|header: &PartHeader| header.format == TRACE_PART_FORMAT);
+    let version = header.as_ref().map_or(PART_VERSION, |header| header.version);
+    ensure!(version == PART_VERSION, "it has format version {version}, which step does not know");
+    Ok(header)
+}
+
+/// The part before is shown too, if it is still beside the file and leads up to it.
+fn newest_parts(file: &Path, header: &PartHeader, trace: &[u8]) -> Result<Timeline> {
+    let (mut steps, damaged_line) = recorded::steps(trace);
+    let mut steps_before = header.steps_before;
+    if let Ok(earlier) = read(&earlier_trace_part(file)) {
+        let start = part_header(&earlier)?.map_or(0, |header| header.steps_before);
+        let (earlier, _) = recorded::steps(&earlier);
+        if start.checked_add(earlier.len()) == Some(steps_before) {
+            steps.splice(..0, earlier);
+            steps_before = start;
+        }
+    }
+    Ok(Timeline::as_recorded(&header.machine, steps_before, steps, damaged_line))
+}
