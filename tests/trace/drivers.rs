@@ -127,7 +127,7 @@ fn a_simulated_node_can_be_stepped_through() {
 fn the_simulators_traces_of_several_nodes_join() {
     let directory = tempfile::tempdir().unwrap();
     let mut simulate = example("simulate");
-    simulate.args(["--nodes", "4", "--degree", "3", "--events", "5", "--trace-node", "0,1,3"]);
+    simulate.args("--scenario clean --nodes 4 --degree 3 --events 5 --trace-node 0,1,3".split(' '));
     let output = simulate.arg("--trace").arg(directory.path().join("n.trace")).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let paths = [0, 1, 3].map(|node| directory.path().join(format!("n.{node}.trace")));
