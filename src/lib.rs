@@ -103,6 +103,7 @@ mod manual {
         debugging: "../docs/debugging.md",
         embedding: "../docs/embedding.md",
         fuzzing: "../docs/fuzzing.md",
+        guide_machine: "../docs/guide-machine.md",
         limits: "../docs/limits.md",
         mesh: "../docs/mesh.md",
         migrating: "../docs/migrating.md",

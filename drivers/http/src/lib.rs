@@ -32,3 +32,8 @@ pub use self::rejection::Rejection;
 #[cfg(feature = "server")]
 pub use self::server::serve;
 pub use self::store::SharedSeenSet;
+
+/// The guide's code is compiled and run with the doctests.
+#[cfg(all(doctest, feature = "axum", feature = "server"))]
+#[doc = include_str!("../../../docs/guide-nip98.md")]
+mod guide {}

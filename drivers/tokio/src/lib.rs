@@ -66,3 +66,7 @@ pub use self::traced::{TRACE_PART_FORMAT, TraceError, Traced, create_private, ea
 #[cfg(all(doctest, feature = "disk", feature = "relays"))]
 #[doc = include_str!("../../../docs/local-first.md")]
 mod local_first {}
+
+#[cfg(all(doctest, feature = "join"))]
+#[doc = include_str!("../../../docs/guide-mesh.md")]
+mod guide_mesh {}
