@@ -75,11 +75,7 @@ fn run(Options { files, html }: &Options) -> Result<ExitCode> {
     timeline.summary.iter().try_for_each(|line| writeln!(out, "{line}"))?;
     let mut understood = true;
     if let Some(page) = html {
-        let is_the_page = |file: &PathBuf| page.canonicalize().ok() == file.canonicalize().ok();
-        ensure!(
-            !page.exists() || !files.iter().any(is_the_page),
-            "--html would overwrite the trace"
-        );
+        ensure!(!load::is_trace(page), "--html would overwrite the trace");
         page::write(&timeline, page).with_context(|| format!("cannot write {page:?}"))?;
         writeln!(out, "wrote {page:?}")?;
     } else {
@@ -108,6 +104,8 @@ fn open(files: &[PathBuf]) -> Result<Timeline> {
     let stems = Vec::from_iter(files.iter().map(|file| file.file_stem()));
     let mut nodes = Vec::<(String, _)>::new();
     for file in files {
+        let earlier = nostr_sansio_tokio::earlier_trace_part(file);
+        ensure!(!files.contains(&earlier), "leave out {earlier:?}: it is read with {file:?}");
         let is_unique = stems.iter().filter(|stem| **stem == file.file_stem()).count() == 1;
         let name = file.file_stem().filter(|_| is_unique).unwrap_or(file.as_os_str());
         let name = text::word(&name.to_string_lossy());

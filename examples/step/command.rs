@@ -73,6 +73,7 @@ impl Command {
             ["show"] => Self::Show,
             ["list"] => Self::List,
             ["why", id] => Self::Why(event(id, timeline)?),
+            ["why"] => bail!("`why` needs an event's ID, or its first digits"),
             ["help" | "h" | "?"] => Self::Help,
             ["quit" | "q" | "exit"] => Self::Quit,
             _ => bail!("`{}` is not a command; `help` lists them", Excerpt::new(line)),

@@ -38,7 +38,7 @@ pub fn open(kind: &str, fields: &mut Fields) -> Option<String> {
         }
     }
     let (field, decode): (_, fn(&[u8]) -> _) = match kind {
-        _ if fields.contains_key("record") => ("record", record),
+        _ if fields.contains_key("record") && fields.contains_key("link") => ("record", record),
         "send" | "received" => ("message", nip01),
         _ => return None,
     };

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use nostr_sansio::mesh::Mesh;
 use nostr_sansio::nip65::Planner;
-use nostr_sansio::outbox::Outbox;
+use nostr_sansio::outbox::{Entry, Outbox, State};
 use nostr_sansio::provider::Provider;
 use nostr_sansio::relay::{client::Client, server::Server};
 use nostr_sansio::replay::ReplayGuard;
@@ -19,7 +19,7 @@ use nostr_sansio_tokio::{TRACE_PART_FORMAT, earlier_trace_part};
 use serde::Deserialize;
 
 use crate::recorded;
-use crate::timeline::Timeline;
+use crate::timeline::{Probe, Timeline};
 
 const PART_VERSION: u64 = 1;
 
@@ -40,7 +40,7 @@ pub fn timeline(file: &Path) -> Result<Timeline> {
     }
     Ok(match &*trace::machine_name(&trace)? {
         Mesh::NAME => Timeline::replay::<Mesh>(&trace)?,
-        Provider::NAME => Timeline::replay_with::<Provider>(&trace, is_in_store)?,
+        Provider::NAME => Timeline::replay_with::<Provider>(&trace, &Probe { is_stored, waiting })?,
         Router::NAME => Timeline::replay::<Router>(&trace)?,
         ReplayGuard::NAME => Timeline::replay::<ReplayGuard>(&trace)?,
         Client::NAME => Timeline::replay::<Client>(&trace)?,
@@ -60,8 +60,24 @@ fn read(file: &Path) -> Result<Vec<u8>> {
 }
 
 /// The store in memory takes events in without an action to show for it.
-fn is_in_store(provider: &Provider, now: Timestamp, id: &EventId) -> bool {
+fn is_stored(provider: &Provider, now: Timestamp, id: &EventId) -> bool {
     provider.store().is_some_and(|store| store.get(now, id).is_some())
+}
+
+fn waiting(provider: &Provider) -> Vec<(EventId, Vec<String>)> {
+    let owed = |entry: &Entry| {
+        let pending = entry.relays.iter().filter(|(_, delivery)| delivery.state == State::Pending);
+        (entry.event.id(), pending.map(|(url, _)| url.to_string()).collect())
+    };
+    provider.outbox().into_iter().flat_map(Outbox::entries).map(owed).collect()
+}
+
+/// Whether the file starts as a trace or a part of one does.
+pub fn is_trace(file: &Path) -> bool {
+    let is_trace = |text: Vec<u8>| {
+        trace::machine_name(&text).is_ok() || part_header(&text).is_ok_and(|it| it.is_some())
+    };
+    file.is_file() && read(file).is_ok_and(is_trace)
 }
 
 /// `None` if the file is not such a part.

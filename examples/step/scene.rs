@@ -30,10 +30,13 @@ pub enum Part {
     RefusedBy,
     Queued,
     LeftOutbox,
+    Waits,
+    Refused,
 }
 
 impl Part {
     fn of(item: &Item, is_input: bool) -> Option<Self> {
+        let is_refusal = item.fields.get("accepted").is_some_and(|it| it == false);
         let outcome = item.fields.get("outcome");
         Some(match (is_input, item.message.as_ref().unwrap_or(&item.kind).as_str()) {
             (true, "publish" | "replay" | "live") => Self::Published,
@@ -44,12 +47,12 @@ impl Part {
             (true, "events" | "unverified_events" | "heard") => Self::SentBy,
             (true, "published") if outcome.is_some_and(|it| it == "accepted") => Self::Stored,
             (true, "published") if outcome.is_some_and(|it| it != "duplicate") => Self::RefusedBy,
-            (true, "ok") if item.fields.get("accepted").is_some_and(|it| it == false) => {
-                Self::RefusedBy
-            }
+            (true, "ok") if is_refusal => Self::RefusedBy,
             (false, "publish_progress") if outcome.is_some_and(|it| it == "queued") => Self::Queued,
             (false, "save") => Self::Queued,
             (false, "done") => Self::LeftOutbox,
+            (false, "waits") => Self::Waits,
+            (false, "ok") if is_refusal => Self::Refused,
             (false, "stored") => Self::Stored,
             (false, "want") => Self::Asked,
             (false, "inv" | "inventory" | "offer") => Self::OfferedTo,
@@ -68,11 +71,11 @@ impl Part {
 
     pub fn shows_that_it_is_held(self) -> bool {
         use Part::*;
-        matches!(self, Published | Delivered | Stored | OfferedTo | SentTo)
+        matches!(self, Published | Delivered | Stored | OfferedTo | SentTo | Queued | Waits)
     }
 
     pub fn has_reason(self) -> bool {
-        matches!(self, Self::RefusedBy | Self::LeftOutbox)
+        matches!(self, Self::RefusedBy | Self::LeftOutbox | Self::Refused)
     }
 
     pub fn label(self) -> &'static str {
@@ -89,6 +92,8 @@ impl Part {
             Self::RefusedBy => "refused by",
             Self::Queued => "in the outbox",
             Self::LeftOutbox => "left the outbox",
+            Self::Waits => "still waits",
+            Self::Refused => "refused",
             Self::Claimed => "claimed in",
             Self::Admitted => "admitted",
             Self::Rejected => "rejected",
@@ -124,7 +129,7 @@ impl Scene<'_> {
 pub fn all<'a>(steps: &[&'a Step]) -> impl Iterator<Item = Scene<'a>> {
     steps.iter().flat_map(|&step| {
         let scene = move |(at, item)| Scene { step, item, part: Part::of(item, at == 0) };
-        step.items().chain(&step.stored).enumerate().map(scene)
+        step.items().chain(&step.findings).enumerate().map(scene)
     })
 }
 

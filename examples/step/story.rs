@@ -65,7 +65,7 @@ fn summarize_all(nodes: &[Node], stories: &[Vec<Scene>], id: &str) -> Vec<String
 fn happenings(story: &[Scene]) -> Vec<String> {
     let mut parts = BTreeMap::<Part, BTreeSet<_>>::new();
     for Scene { step, item, part } in story {
-        if let Some(part) = *part {
+        if let Some(part) = part.filter(|part| *part != Part::Waits) {
             let reason = item.reason().filter(|_| part.has_reason()).map(text::brief);
             parts.entry(part).or_default().insert((step.number, item.who(), reason));
         }
@@ -88,10 +88,9 @@ fn silences(node: &Node, story: &[Scene], event: Option<&VerifiedEvent>) -> Vec<
     let first = |is_it: &dyn Fn(Part) -> bool| story.iter().find(|it| it.part.is_some_and(is_it));
     if let Some(held) = first(&Part::shows_that_it_is_held) {
         let unsent = event.map(|event| node.links.unsent(story, held.step.number, event));
-        let mut parts = story.iter().filter_map(|scene| scene.part);
-        let last_in_outbox = parts.rfind(|part| matches!(part, Part::Queued | Part::LeftOutbox));
-        let waits =
-            (last_in_outbox == Some(Part::Queued)).then(|| "still waits in the outbox".into());
+        let waits = first(&|part| part == Part::Waits).map(|scene| {
+            format!("still waits in the outbox, for {}", text::json(&scene.item.fields["relays"]))
+        });
         return unsent.into_iter().flatten().chain(waits).collect();
     }
     let [offered, asked, sent, blamed] = [Part::OfferedBy, Part::Asked, Part::SentBy, Part::Blamed]
@@ -114,7 +113,13 @@ fn silences(node: &Node, story: &[Scene], event: Option<&VerifiedEvent>) -> Vec<
         }),
         _ => None,
     };
-    reason.into_iter().chain(["not delivered in this trace".into()]).collect()
+    let verdict = match sent {
+        Some(sent) if sent.step.is_as_recorded => {
+            "not delivered, but it takes a replay to see a store in memory"
+        }
+        _ => "not delivered in this trace",
+    };
+    reason.into_iter().chain([verdict.into()]).collect()
 }
 
 /// The step from `sent` on at which the mesh put the event aside.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use nostr_sansio::trace::{self, Trace, Traceable};
 use nostr_sansio::{EventId, Excerpt, Timestamp};
 use serde::Serialize;
-use serde_json::{Value, to_value};
+use serde_json::{Value, json, to_value};
 
 use crate::item::{Describer, Item};
 use crate::recorded::{self, Recorded};
@@ -60,9 +60,11 @@ pub struct Step {
     pub fault: Option<String>,
     /// The actions in the recording, if the replay has others.
     pub recorded: Option<Vec<Item>>,
-    /// Names the events that the store in memory took in.
+    /// What shows only inside the machine: the events that it stored, and at the end those that wait.
     #[serde(skip)]
-    pub stored: Option<Item>,
+    pub findings: Vec<Item>,
+    #[serde(skip)]
+    pub is_as_recorded: bool,
 }
 
 #[derive(Serialize)]
@@ -85,20 +87,20 @@ impl Step {
     fn as_recorded(describer: &mut Describer, number: usize, step: Recorded) -> Self {
         let input = describer.input(step.input);
         let actions = step.actions.into_iter().flatten().map(|action| describer.action(action));
-        Self::new(number, (step.at, step.unix), input, actions.collect())
+        let described = Self::new(number, (step.at, step.unix), input, actions.collect());
+        Self { is_as_recorded: true, ..described }
     }
 }
 
 impl Timeline {
     /// Goes on past a step that differs, and keeps the steps before a damaged line or a panic.
     pub fn replay<M: Traceable>(text: &[u8]) -> Result<Self> {
-        Self::replay_with::<M>(text, |_, _, _| false)
+        Self::replay_with::<M>(text, &Probe { is_stored: |_, _, _| false, waiting: |_| Vec::new() })
     }
 
-    /// `is_stored` looks into the machine after each step that names an event.
-    pub fn replay_with<M: Traceable>(text: &[u8], is_stored: IsStored<M>) -> Result<Self> {
+    pub fn replay_with<M: Traceable>(text: &[u8], probe: &Probe<M>) -> Result<Self> {
         let trace = Trace::<M>::open(text)?;
-        let mut player = Player::new(trace.start()?, is_stored)?;
+        let mut player = Player::new(trace.start()?, probe.is_stored)?;
         let (start, mut steps, mut damage) = (player.state.clone(), Vec::new(), None);
         let mut unchecked = 0;
         for step in trace.steps() {
@@ -115,6 +117,12 @@ impl Timeline {
             if steps.len() % STEPS_PER_PROGRESS_LINE == 0 && io::stderr().is_terminal() {
                 eprint!("{} steps…\r", steps.len());
             }
+        }
+
+        if let Some(last) = steps.last_mut().filter(|_| !player.has_panicked) {
+            let waits = |(id, relays)| json!({ "waits": { "event_id": id, "relays": relays } });
+            let waiting = (probe.waiting)(&player.machine).into_iter().map(waits);
+            last.findings.extend(waiting.map(|finding| player.describer.action(finding)));
         }
 
         let fault = steps.iter().find_map(|step| step.fault.clone());
@@ -156,10 +164,11 @@ impl Timeline {
         let damage = damaged_line.map(|line| {
             format!("line {line} of the trace is damaged; the steps before it are shown")
         });
-        let (shown, gone) = (count(steps.len(), "step"), count(steps_before, "earlier step"));
         let title =
-            format!("{machine} trace, {shown}: as recorded, with no replay and without {gone}");
-        let summary = [title].into_iter().chain(damage.clone()).collect();
+            format!("{machine} trace, {}: as recorded, with no replay", count(steps.len(), "step"));
+        let gone =
+            (steps_before > 0).then(|| format!("{} gone", count(steps_before, "earlier step")));
+        let summary = [Some(title), gone, damage.clone()].into_iter().flatten().collect();
         let health = damage.map_or(Health::Exact, Health::Damaged);
         Self { machine, summary, health, steps, ..Self::default() }
     }
@@ -175,6 +184,13 @@ impl Timeline {
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.steps.iter().flat_map(Step::items)
     }
+}
+
+/// Ways to look into a machine, for what its actions do not show.
+pub struct Probe<M> {
+    pub is_stored: IsStored<M>,
+    /// The events in its outbox, each with the relays that have yet to take it.
+    pub waiting: fn(&M) -> Vec<(EventId, Vec<String>)>,
 }
 
 type IsStored<M> = fn(&M, Timestamp, &EventId) -> bool;
@@ -212,7 +228,7 @@ impl<M: Traceable> Player<M> {
         };
         let actions = out.iter().map(|action| Ok(self.describer.action(to_value(action)?)));
         let step = Step::new(number, time, input, actions.collect::<Result<_>>()?);
-        Ok(Step { stored: self.newly_stored(&step), changes, fault, ..step })
+        Ok(Step { findings: Vec::from_iter(self.newly_stored(&step)), changes, fault, ..step })
     }
 
     fn newly_stored(&mut self, step: &Step) -> Option<Item> {

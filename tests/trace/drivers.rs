@@ -124,6 +124,24 @@ fn a_simulated_node_can_be_stepped_through() {
 }
 
 #[test]
+fn what_a_restarted_gateway_has_yet_to_send_is_seen_to_wait() {
+    let directory = tempfile::tempdir().unwrap();
+    let [db, trace] = ["db", "trace"].map(|name| directory.path().join(name));
+    let frozen = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let relay = format!("ws://{}", frozen.local_addr().unwrap());
+    let [db_path, trace_path] = [&db, &trace].map(|path| path.to_str().unwrap());
+    for _ in 0..2 {
+        let gateway = Gateway::start(&["--db", db_path, "--relay", &relay, "--trace", trace_path]);
+        let mut client = gateway.client();
+        client.publish(&note(1)).unwrap();
+        drop(gateway);
+        let story = run(&[&trace], format!("why {}", note(1).id()));
+        story.assert_shows(&[&format!(r#"still waits in the outbox, for ["{relay}"]"#)]);
+        assert!(!story.out.contains("invalid"), "{story:?}");
+    }
+}
+
+#[test]
 fn the_simulators_traces_of_several_nodes_join() {
     let directory = tempfile::tempdir().unwrap();
     let mut simulate = example("simulate");

@@ -168,7 +168,10 @@ fn an_event_for_a_relay_that_is_down_waits_in_the_outbox_until_that_refuses_it()
     app.input(provider::Input::Client(client::Input::LinkDown { link }));
     let link = (0..20).find_map(|_| dialled(app.at_deadline(provider::Input::Tick))).unwrap();
     let why = |app: &Recording<_>| step(&app.text, format!("why {}", note(1).id()));
-    assert_eq!(summary(&why(&app)).last().unwrap(), "still waits in the outbox");
+    assert_eq!(
+        summary(&why(&app)).last().unwrap(),
+        r#"still waits in the outbox, for ["ws://127.0.0.1:1"]"#
+    );
 
     app.input(provider::Input::Client(client::Input::LinkUp { link }));
     let message = format!(r#"["OK","{}",false,"invalid: too large"]"#, note(1).id()).into();

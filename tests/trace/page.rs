@@ -40,7 +40,13 @@ fn the_page_never_takes_the_place_of_the_trace() {
     let (directory, trace) = (tempfile::tempdir().unwrap(), scenes::mesh().text);
     let (run, file) = write_page(directory.path(), &trace, "./trace");
     assert_eq!((run.status, &*run.errors), (1, "error: --html would overwrite the trace\n"));
-    assert_eq!(fs::read_to_string(file).unwrap(), trace);
+    assert_eq!(fs::read_to_string(&file).unwrap(), trace);
+
+    // As when the page's name is forgotten before two traces.
+    let other = directory.path().join("other");
+    fs::write(&other, &trace).unwrap();
+    assert_eq!(crate::stepper::run(&[Path::new("--html"), &other, &file], "").status, 1);
+    assert_eq!(fs::read_to_string(other).unwrap(), trace);
 }
 
 #[test]
