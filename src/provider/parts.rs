@@ -312,7 +312,8 @@ impl Parts {
                     present(peers).on_ruling(step, ticket, event, ruling)
                 }
                 Asker::Clients => {
-                    let room = has_room(posts, &event).then_some(()).ok_or(Unfit::OutboxFull);
+                    let fits = !step.may_queue(&event) || has_room(posts, &event);
+                    let room = fits.then_some(()).ok_or(Unfit::OutboxFull);
                     present(clients).on_ruling(step, ticket, event, ruling.and(room));
                 }
                 Asker::Feeds => feeds.on_ruling(step, ticket, event, ruling),

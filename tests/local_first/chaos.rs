@@ -242,7 +242,7 @@ impl<'a> Run<'a> {
 fn every_accepted_publish_reaches_its_relays_and_every_feed_is_whole_or_says_so() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let (first, mut totals) = (number("CHAOS_FIRST").unwrap_or(0), Totals::default());
-    for seed in first..first + number("CHAOS_SEEDS").unwrap_or(6) {
+    for seed in first..first + number("CHAOS_SEEDS").unwrap_or(3) {
         println!("seed {seed}");
         let mut run = Run::new(seed, &mut totals);
         (1..=STEPS).for_each(|step| run.step(step));

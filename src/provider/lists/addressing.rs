@@ -100,7 +100,9 @@ impl Addressing {
                 self.events.remove(&id);
             }
         }
-        if self.served.is_empty() && self.lookup.is_some() || self.needs_lookup {
+        // A lookup has its time first, or a stream of events with new keys would starve it.
+        let may_restart = self.lookup.as_ref().is_none_or(|lookup| lookup.is_reported);
+        if self.served.is_empty() && self.lookup.is_some() || self.needs_lookup && may_restart {
             self.restart(step, feeds);
         }
         routes
