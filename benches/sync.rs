@@ -7,7 +7,7 @@
 #[path = "../tests/common/mod.rs"]
 mod common;
 #[path = "../tests/relay/scripted.rs"]
-#[expect(dead_code, reason = "the tests use the rest")]
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod scripted;
 #[path = "../tests/relay/world.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]

@@ -29,7 +29,7 @@
 
 use alloc::vec::Vec;
 
-use negentropy::{Id, Negentropy, NegentropyStorageBase, NegentropyStorageVector};
+use negentropy::{Bound, Id, Item, Negentropy, NegentropyStorageBase, NegentropyStorageVector};
 use nostr::event::EventId;
 use nostr::types::Timestamp;
 
@@ -87,6 +87,12 @@ impl Set {
     /// Whether it has none.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    pub(crate) fn contains(&self, date: Timestamp, id: EventId) -> bool {
+        let item = Item { timestamp: date.as_secs(), id: Id::from_byte_array(id.to_bytes()) };
+        let at = self.0.find_lower_bound(0, self.len(), &Bound::from_item(&item));
+        self.0.get_item(at).is_ok_and(|found| found == Some(item))
     }
 
     /// The opener's first query.

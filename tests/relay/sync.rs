@@ -113,3 +113,18 @@ fn a_reply_of_a_megabyte_is_read() {
     assert!(world.longest_reply > 998_000);
     assert_eq!(counts(&world, 1), (FetchOutcome::Complete, true, [0, 0, 0]));
 }
+
+#[test]
+fn a_sync_brings_the_newest_first_and_sends_none_of_our_ids() {
+    let note = |n| crate::common::event(0, 1, crate::common::EPOCH - 5_000 + n, &[], "");
+    let mut world = World::new(habits(|h| {
+        (h.sync, h.max_filters, h.states_limits) = (Sync::Speaks, Some(1), true)
+    }));
+    (world.local, world.relay.stored) =
+        ((0..20).map(note).collect(), (10..700).map(note).collect());
+    world.sync(1, "{}", Direction::Down);
+    world.wait(5_000);
+    let events = &world.requests[&1].events;
+    assert_eq!((events.len(), &events[0], &events[679]), (680, &note(699), &note(20)));
+    assert!(world.sent.iter().all(|(_, text)| !text.contains(&note(0).id().to_hex())));
+}

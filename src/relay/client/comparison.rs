@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use nostr::event::EventId;
 use nostr::filter::Filter;
 
+use super::id_lists::{emptied, listed};
 use crate::sync::Set;
 
 /// Far more than a million differences take, at the smallest message size.
@@ -15,8 +16,10 @@ const MAX_ROUNDS: usize = 65_536;
 #[derive(Clone, Debug)]
 pub(super) struct Comparison {
     pub(super) filter: Filter,
-    pub(super) only_ours: BTreeSet<EventId>,
-    pub(super) only_theirs: BTreeSet<EventId>,
+    /// `None` if nobody asks.
+    pub(super) only_ours: Option<BTreeSet<EventId>>,
+    /// As the relay has listed them, and so roughly oldest first. One may be here twice.
+    pub(super) only_theirs: Vec<EventId>,
     rounds: usize,
 }
 
@@ -28,8 +31,13 @@ pub(super) enum Reply {
 }
 
 impl Comparison {
-    pub(super) fn new(filter: Filter) -> Self {
-        Self { filter, only_ours: BTreeSet::new(), only_theirs: BTreeSet::new(), rounds: 0 }
+    pub(super) fn new(filter: Filter, wants_ours: bool) -> Self {
+        Self {
+            filter,
+            only_ours: wants_ours.then(BTreeSet::new),
+            only_theirs: Vec::new(),
+            rounds: 0,
+        }
     }
 
     pub(super) fn on_message(
@@ -40,12 +48,13 @@ impl Comparison {
         max_events: usize,
     ) -> Reply {
         let Ok(round) = ours.compare(message, max_bytes) else { return Reply::Failed };
-        self.only_ours.extend(round.only_ours);
-        self.only_theirs.extend(round.only_theirs);
+        self.only_ours.iter_mut().for_each(|ids| ids.extend(&round.only_ours));
+        let is_missing = |id: &EventId| round.only_theirs.binary_search(id).is_ok();
+        self.only_theirs.extend(listed(message).filter(is_missing));
         self.rounds += 1;
         if self.only_theirs.len() > max_events || self.rounds > MAX_ROUNDS {
             return Reply::Failed;
         }
-        round.next.map_or(Reply::Done, Reply::Send)
+        round.next.map_or(Reply::Done, |query| Reply::Send(emptied(&query)))
     }
 }

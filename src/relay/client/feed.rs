@@ -12,6 +12,7 @@ use nostr::event::{EventId, Kind};
 use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
+use super::api::Direction;
 use super::config::Config;
 use super::reading::Reading;
 use crate::event::VerifiedEvent;
@@ -142,7 +143,7 @@ impl Feed {
             .chain(self.wraps.seen.range((wraps, LOWEST_ID)..));
         let held: Vec<_> =
             held.map(|((second, id), _)| (Timestamp::from_secs(*second), *id)).collect();
-        if held.len() < WORTH_COMPARING { reading } else { reading.against(held, true) }
+        if held.len() < WORTH_COMPARING { reading } else { reading.against(held, Direction::Down) }
     }
 
     fn is_left_to_owner(&self) -> bool {

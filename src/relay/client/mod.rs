@@ -46,6 +46,7 @@ mod comparison;
 mod complaint;
 mod config;
 mod feed;
+mod id_lists;
 mod information;
 mod ledger;
 mod link;

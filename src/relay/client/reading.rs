@@ -13,9 +13,10 @@ use nostr::event::EventId;
 use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
-use super::api::{Failure, FetchOutcome};
+use super::api::{Direction, Failure, FetchOutcome};
 use super::comparison::{Comparison, Reply};
 use super::config::Config;
+use super::id_lists::emptied;
 use super::profile::{Profile, Weight};
 use super::shape::{self, REQ_BYTES};
 use super::strand::{Ending, Progress, Sheet, Strand};
@@ -39,7 +40,7 @@ pub(super) struct Reading {
     /// For each filter.
     max_events: usize,
     local: Option<Local>,
-    /// Events that were delivered, or that we held from the start.
+    /// Events that were delivered.
     known: BTreeSet<EventId>,
     pass: Pass,
 }
@@ -48,8 +49,8 @@ pub(super) struct Reading {
 #[derive(Clone, Debug)]
 struct Local {
     set: Set,
-    /// Those that the relay is not known to have.
-    only_ours: BTreeSet<EventId>,
+    /// Those that the relay is not known to have, if anybody asks.
+    only_ours: Option<BTreeSet<EventId>>,
     wants_theirs: bool,
 }
 
@@ -107,11 +108,16 @@ impl Reading {
         reading
     }
 
-    /// Compares with these events, and delivers none of them. Unless it `wants_theirs`, it reads only
+    /// Compares with these events, and delivers none of them. On the way up, it reads only
     /// what it must to find which of them the relay lacks.
-    pub(super) fn against(mut self, items: Vec<(Timestamp, EventId)>, wants_theirs: bool) -> Self {
-        self.known = items.iter().map(|(_, id)| *id).collect();
-        let (set, only_ours) = (items.into_iter().collect(), self.known.clone());
+    pub(super) fn against(
+        mut self,
+        items: Vec<(Timestamp, EventId)>,
+        direction: Direction,
+    ) -> Self {
+        let only_ours =
+            (direction != Direction::Down).then(|| items.iter().map(|(_, id)| *id).collect());
+        let (set, wants_theirs) = (items.into_iter().collect(), direction != Direction::Up);
         self.local = Some(Local { set, only_ours, wants_theirs });
         self.restart();
         self
@@ -135,7 +141,7 @@ impl Reading {
     }
 
     pub(super) fn remembered(&self) -> usize {
-        self.known.len()
+        self.known.len() + self.local.as_ref().map_or(0, |local| local.set.len())
     }
 
     pub(super) fn filters(&self) -> &[Filter] {
@@ -175,7 +181,7 @@ impl Reading {
     }
 
     pub(super) fn take_only_ours(&mut self) -> BTreeSet<EventId> {
-        self.local.take().map(|local| local.only_ours).unwrap_or_default()
+        self.local.take().and_then(|local| local.only_ours).unwrap_or_default()
     }
 
     pub(super) fn is_restricted(&self) -> bool {
@@ -194,9 +200,10 @@ impl Reading {
         let can_compare = !profile.lacks_sync() && message_bytes(room) >= Set::MIN_MESSAGE_BYTES;
         while let Some(mut filter) = self.pass.to_compare.pop() {
             if can_compare && shape::size(&filter) + OPENING_BYTES <= room {
-                let message = self.local.as_ref()?.set.open();
-                self.pass.open = Some(Open::Comparison(Comparison::new(filter.clone())));
-                return Some(Ask::Compare(filter, message));
+                let Local { set, only_ours, .. } = self.local.as_ref()?;
+                let comparison = Comparison::new(filter.clone(), only_ours.is_some());
+                self.pass.open = Some(Open::Comparison(comparison));
+                return Some(Ask::Compare(filter, emptied(&set.open())));
             }
             let may_split = can_compare && self.pass.to_compare.len() < MAX_PARTS;
             match may_split.then(|| shape::split_off(&mut filter)).flatten() {
@@ -289,8 +296,10 @@ impl Reading {
             }
         };
         self.pass.owed.remove(&event.id());
-        self.local.iter_mut().for_each(|local| _ = local.only_ours.remove(&event.id()));
-        let is_wanted = self.local.as_ref().is_none_or(|local| local.wants_theirs);
+        let is_wanted = self.local.as_mut().is_none_or(|local| {
+            local.only_ours.iter_mut().for_each(|ids| _ = ids.remove(&event.id()));
+            local.wants_theirs && !local.set.contains(event.created_at(), event.id())
+        });
         Some(is_kept && is_wanted && self.known.insert(event.id()))
     }
 
@@ -385,15 +394,17 @@ impl Reading {
             Reply::Send(message) => return Some(message),
             Reply::Failed => self.fall_back(),
             Reply::Done => {
-                local.only_ours.retain(|id| comparison.only_ours.contains(id));
-                let theirs = comparison.only_theirs.iter().filter(|_| local.wants_theirs);
-                let missing: Vec<_> =
-                    theirs.filter(|id| !self.known.contains(id)).copied().collect();
+                if let (Some(ours), Some(found)) = (&mut local.only_ours, &comparison.only_ours) {
+                    ours.retain(|id| found.contains(id));
+                }
+                // The newest come first, and those of one page lie together in a database.
+                let theirs = comparison.only_theirs.iter().rev().filter(|_| local.wants_theirs);
+                let theirs = theirs.filter(|id| !self.known.contains(id)).copied();
+                let missing: Vec<_> = theirs.filter(|&id| self.pass.owed.insert(id)).collect();
                 let strands = missing
                     .chunks(IDS_PER_STRAND)
                     .map(|ids| Strand::for_ids(ids, &comparison.filter));
                 self.pass.strands.extend(strands);
-                self.pass.owed.extend(missing);
                 self.pass.is_restricted |= may_hide;
                 self.pass.open = None;
             }

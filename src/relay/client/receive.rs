@@ -134,6 +134,7 @@ impl Relay {
                     Job::Fetch | Job::Publish(_) => true,
                 };
         if is_new {
+            self.note_progress(step, request);
             step.out.push(Action::Deliver { relay: self.config.id, request, event });
         }
         Some(())

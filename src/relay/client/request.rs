@@ -64,8 +64,7 @@ impl Job {
                     return (job, Err(Failure::TooLarge));
                 }
                 let reading = |filters| {
-                    Reading::new(filters, config.max_sync_events)
-                        .against(items, direction != Direction::Up)
+                    Reading::new(filters, config.max_sync_events).against(items, direction)
                 };
                 (job, checked([*filter].into(), config).map(reading).map(Some))
             }
