@@ -74,7 +74,7 @@ async fn main() -> anyhow::Result<()> {
         let Update::Event { event, .. } = update else {
             // The first news comes once the stored notes are through.
             publisher.take().map(|publisher| tokio::spawn(publish(node.clone(), publisher)));
-            log(&node, &update)?;
+            log(&node, &update, allow_private)?;
             continue;
         };
         if event.kind() == Kind::TextNote {
@@ -111,7 +111,7 @@ async fn publish(node: Node, publisher: Publisher) {
     stream::poll_fn(|context| lines.poll_recv(context)).for_each_concurrent(256, publish).await;
 }
 
-fn log(node: &Node, update: &Update) -> anyhow::Result<()> {
+fn log(node: &Node, update: &Update, allow_private: bool) -> anyhow::Result<()> {
     match update {
         Update::CaughtUp { report, .. } if report.is_complete() => info!("caught up"),
         Update::CaughtUp { .. } => warn!("caught up in part: notes may be missing"),
@@ -120,7 +120,9 @@ fn log(node: &Node, update: &Update) -> anyhow::Result<()> {
             info!("{}: {status:?}{reason}", name(node, *source));
         }
         Update::Uncovered { authors, .. } => {
-            info!("authors whose own relays are not known or not reached: {}", authors.len());
+            let needs_hint = !allow_private && !authors.is_empty();
+            let hint = if needs_hint { " (a private address needs --allow-private)" } else { "" };
+            info!("authors whose own relays are not known or not reached: {}{hint}", authors.len());
         }
         Update::Refused(reason) => bail!("cannot follow these authors: {reason}"),
         missing => warn!("notes may be missing: {missing:?}"),

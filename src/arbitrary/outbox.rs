@@ -69,7 +69,8 @@ impl Arbitrary<'_> for nip65::Input {
             2 => Self::Configured { relays: list(u, 2, url)? },
             3 | 4 => Self::Follow { authors: list(u, 12, author)?.into_iter().collect() },
             5..=10 => {
-                let list = RelayList { write: list(u, 4, url)?, read: list(u, 1, url)? };
+                let (write, read) = (list(u, 4, url)?, list(u, 1, url)?);
+                let list = RelayList { write, read, has_unusable: one_in(u, 4)? };
                 Self::List { author: author(u)?, list }
             }
             _ => {

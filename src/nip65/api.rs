@@ -65,9 +65,9 @@ pub enum Outcome {
 pub struct Plan {
     /// Each relay's authors. An author has two relays at most.
     pub relays: BTreeMap<RelayUrl, BTreeSet<PublicKey>>,
-    /// The authors who have no write relay that may be used.
+    /// The authors who have no list, or one without a write relay.
     pub unlisted: BTreeSet<PublicKey>,
-    /// The authors whose relays have all failed, or have found no room.
+    /// The authors whose relays have all failed, have found no room or may not be used.
     pub uncovered: BTreeSet<PublicKey>,
 }
 

@@ -25,6 +25,8 @@ pub struct RelayList {
     pub write: Vec<RelayUrl>,
     /// Where its author looks for mentions.
     pub read: Vec<RelayUrl>,
+    /// Whether it names a write relay that was left out as malformed or private.
+    pub has_unusable: bool,
 }
 
 impl RelayList {
@@ -35,10 +37,11 @@ impl RelayList {
         for tag in event.tags().filter(|tag| tag.escaped_name() == "r").take(MAX_TAGS) {
             let mut items = tag.items().skip(1);
             let url = items.next().and_then(|text| normalise(&text));
+            let marker = items.next().unwrap_or_default();
             let Some(url) = url.filter(|url| config.allow_private || may_be_public(url)) else {
+                list.has_unusable |= marker != "read";
                 continue;
             };
-            let marker = items.next().unwrap_or_default();
             for (relays, excluded_by) in [(&mut list.write, "read"), (&mut list.read, "write")] {
                 let has_room = relays.len() < config.max_relays_per_list;
                 if marker != excluded_by && has_room && !relays.contains(&url) {

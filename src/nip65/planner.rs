@@ -11,6 +11,7 @@ use nostr::types::RelayUrl;
 use super::api::{Input, Outcome, Plan, RetainedState};
 use super::config::Config;
 use super::cover::{COPIES, Candidate, cover};
+use super::list::RelayList;
 use super::standing::Standing;
 use crate::error::ConfigError;
 use crate::machine::Machine;
@@ -26,8 +27,8 @@ pub struct Planner {
     config: Config,
     clock: Clock,
     salt: Salt,
-    /// Each author's write relays.
-    authors: BTreeMap<PublicKey, Vec<RelayUrl>>,
+    /// Each author's list, without its read relays.
+    authors: BTreeMap<PublicKey, RelayList>,
     configured: BTreeSet<RelayUrl>,
     /// As of the last plan, the relays that are configured or in a list.
     relays: BTreeMap<RelayUrl, Standing>,
@@ -93,8 +94,8 @@ impl Planner {
     fn replan(&mut self, now: Instant) -> Plan {
         let mut writers: BTreeMap<&RelayUrl, Vec<usize>> =
             self.configured.iter().map(|relay| (relay, Vec::new())).collect();
-        for (author, relays) in self.authors.values().enumerate() {
-            relays.iter().for_each(|relay| writers.entry(relay).or_default().push(author));
+        for (author, list) in self.authors.values().enumerate() {
+            list.write.iter().for_each(|relay| writers.entry(relay).or_default().push(author));
         }
         self.relays.retain(|relay, _| writers.contains_key(relay));
         let (mut names, mut candidates) = (Vec::new(), Vec::new());
@@ -133,7 +134,7 @@ impl Planner {
         for ((&author, list), mut choices) in self.authors.iter().zip(choices) {
             let has = |relay| self.plan.relays.get(relay).is_some_and(|all| all.contains(&author));
             choices.sort_by_key(|&(is_suspect, relay)| (is_suspect, !has(relay)));
-            if list.is_empty() {
+            if list.write.is_empty() && !list.has_unusable {
                 plan.unlisted.insert(author);
             } else if choices.iter().all(|(is_suspect, _)| *is_suspect) {
                 plan.uncovered.insert(author);
@@ -172,8 +173,9 @@ impl Machine for Planner {
                 list.write.truncate(self.config.max_relays_per_list);
                 list.write.sort_unstable();
                 list.write.dedup();
-                let known = self.authors.get_mut(&author).filter(|known| **known != list.write);
-                known.map(|known| *known = list.write).is_some()
+                list.read = Vec::new();
+                let known = self.authors.get_mut(&author).filter(|known| **known != list);
+                known.map(|known| *known = list).is_some()
             }
             Input::Configured { relays } => {
                 self.configured = relays.into_iter().collect();

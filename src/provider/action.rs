@@ -152,6 +152,17 @@ pub enum Action {
         #[cfg_attr(feature = "serde", serde(default))]
         was_lost: bool,
     },
+    /// For the log: a relay has refused an event for now, or has not answered. The outbox will send
+    /// it again.
+    #[non_exhaustive]
+    Deferred {
+        /// The event.
+        event_id: EventId,
+        /// The relay.
+        source: SourceId,
+        /// Its answer.
+        outcome: PublishOutcome,
+    },
     /// With outbox routing, the authors of a feed that none of their own relays is serving. It
     /// replaces the last such list. They are read from the configured relays meanwhile.
     #[non_exhaustive]

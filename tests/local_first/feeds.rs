@@ -56,7 +56,7 @@ fn what_a_feed_or_a_query_has_fetched_is_there_after_a_restart_offline() {
 
 #[test]
 fn a_source_is_backfilled_each_time_that_it_comes_up() {
-    for (habits, patience) in [(syncing(), 60), (Habits::default(), 660)] {
+    for habits in [syncing(), Habits::default()] {
         let mut app = App::new(config([0]));
         app.world.add_relay(url(0), habits).stored = history(0..40);
         app.set_online(false);
@@ -76,9 +76,32 @@ fn a_source_is_backfilled_each_time_that_it_comes_up() {
         app.stock(0, history(40..45));
         app.wait(10);
         app.set_online(true);
-        app.wait(patience);
+        app.wait(60);
         assert_eq!(ids(&app.delivered()), ids(&history(0..45)));
     }
+}
+
+#[test]
+fn a_long_history_is_not_paged_through_at_each_outage_and_says_so_meanwhile() {
+    let mut app = App::new(config([0]));
+    app.world.add_relay(url(0), Habits::default()).stored = history(0..1_001);
+    app.follow(notes_of([0]));
+    app.wait(10);
+    app.stock(0, history(1_001..1_002));
+    for _ in 0..2 {
+        app.set_online(false);
+        app.set_online(true);
+        app.wait(60);
+        assert_eq!(
+            (app.delivered().len(), app.status(source(0))),
+            (1_001, Some(DeliveryStatus::Lagged))
+        );
+    }
+    app.wait(600);
+    assert_eq!(
+        (app.delivered().len(), app.status(source(0))),
+        (1_002, Some(DeliveryStatus::Active))
+    );
 }
 
 #[test]

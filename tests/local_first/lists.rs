@@ -6,7 +6,7 @@ use nostr_sansio::nip65::{self, RelayList, is_public};
 use nostr_sansio::provider::{Action, Config, Input, Provider};
 use nostr_sansio::relay::client;
 use nostr_sansio::router::{Query, Reach};
-use nostr_sansio::sim::clients::{Condition, Guard};
+use nostr_sansio::sim::clients::{Condition, Guard, Negentropy};
 use nostr_sansio::{Kind, Machine, PublicKey, RelayUrl, Seed, store};
 
 use crate::common::{EPOCH, at_ms, event, keypair, note, public_key};
@@ -117,6 +117,24 @@ fn a_dead_relay_is_tried_ever_more_seldom_and_its_authors_are_reported() {
     app.world.set_condition(&url(1), Condition::Up);
     app.wait(610);
     assert_eq!((app.delivered().len(), uncovered(&app), asked(&app, 0)), (2, vec![], keys([])));
+}
+
+#[test]
+fn an_author_whose_relays_may_not_be_used_is_uncovered_and_one_without_any_is_not() {
+    let mut app = App::new(routed([0]));
+    // Its silence makes the lookup outlast `lookup_timeout`.
+    app.world.add_relay(url(0), with_habits(|habits| habits.sync = Negentropy::Silent));
+    app.follow(notes_of([3]));
+    app.wait(8);
+    assert!(app.report().unwrap().is_complete());
+
+    let list = |author, tag: &[&str]| event(author, 10_002, EPOCH, &[tag], "");
+    app.stock(0, [list(1, &["r", "ws://10.0.0.1"]), list(2, &["r", "junk", "read"])]);
+    app.restart();
+    app.follow(notes_of(1..=3));
+    app.wait(15);
+    assert_eq!((uncovered(&app), asked(&app, 0)), (vec![public_key(1)], keys([1, 2, 3])));
+    assert!(!app.report().unwrap().is_complete());
 }
 
 #[test]

@@ -66,7 +66,8 @@ fn feed_dials_no_private_address_out_of_a_list_unless_allowed() {
     [list(1, &private), note(1, 1)].iter().for_each(|event| index.client().publish(event).unwrap());
     let feed = feed(directory.path(), &index.url(), &["--follow", &public_key(1).to_hex()]);
     assert_eq!(printed(&feed, 1), [note(1, 1)]);
-    feed.wait_for("caught up");
+    feed.wait_for("needs --allow-private");
+    feed.wait_for("caught up in part");
     assert!(listener.accept().is_err());
 }
 
@@ -84,6 +85,15 @@ fn what_feed_has_queued_is_sent_after_it_is_killed() {
     assert_eq!(printed(&first, 1), [note(1, 1)]);
     assert!(first.wait_for("published ").ends_with("queued"));
     drop(first);
+
+    let mut command = example("feed");
+    let elsewhere = Process::spawn(command.arg("--db").arg(directory.path()).args([
+        "--publish",
+        "-",
+        "--allow-private",
+    ]));
+    elsewhere.wait_for(&format!("relay {} is not configured, and 1 unsent", relay.url()));
+    drop(elsewhere);
 
     relay.process.signal("CONT");
     let mut client = relay.client();

@@ -106,6 +106,8 @@ fn a_final_refusal_ends_the_tries_and_a_passing_one_does_not() {
         assert!(matches!(outcome(&report, source(0)), PublishOutcome::Refused(_)), "{report}");
         assert_eq!(outcome(&report, source(4)), PublishOutcome::Queued);
     }
+    let is_told = |action: &Action| matches!(action, Action::Deferred { outcome, .. } if outcome.to_string().ends_with("is busy"));
+    assert!(app.news.iter().any(is_told));
     app.wait(3_600);
     assert_eq!((app.unsent(), writes(&app, 0), writes(&app, 4)), (0, 10, 170));
     assert_eq!([1, 2, 3].map(|relay| app.at(relay)), [(); 3].map(|()| ids(&notes)));

@@ -13,6 +13,9 @@ use crate::provider::step::{FeedId, Message, Pull, Step};
 use crate::relay::client::{self, Direction, SyncReport};
 use crate::router::{self, FetchOutcome, Listing, Query};
 
+/// Two pages.
+const FEW_EVENTS: usize = 1_000;
+
 #[derive(Clone, Debug)]
 pub(super) struct Backfill {
     feed: FeedId,
@@ -26,10 +29,10 @@ pub(super) struct Backfill {
     pub(super) unruled: usize,
     /// Its first flaw.
     pub(super) outcome: FetchOutcome,
-    /// Whether another would cost little, since only the differences have crossed.
-    pub(super) is_cheap: bool,
-    /// Whether the source has any event for it, as far as can be told.
-    pub(super) has_events: bool,
+    /// Whether only the differences have crossed.
+    is_reconciled: bool,
+    /// Those that were here, and those that have come: about the most that the source has.
+    pub(super) events: usize,
 }
 
 impl Backfill {
@@ -51,8 +54,8 @@ impl Backfill {
             open: Some(request),
             unruled: 0,
             outcome: FetchOutcome::Complete,
-            is_cheap: is_relay && step.config.keep && step.local_indexes().next().is_some(),
-            has_events: false,
+            is_reconciled: is_relay && step.config.keep && step.local_indexes().next().is_some(),
+            events: 0,
         };
         match backfill.filters.last() {
             Some(filter) => list(step, request, filter),
@@ -63,6 +66,11 @@ impl Backfill {
 
     pub(super) fn is_over(&self) -> bool {
         self.open.is_none() && self.unruled == 0
+    }
+
+    /// Whether another would cost little.
+    pub(super) fn is_cheap(&self) -> bool {
+        self.is_reconciled || self.events <= FEW_EVENTS
     }
 
     pub(super) fn note(&mut self, outcome: FetchOutcome) {
@@ -82,7 +90,7 @@ impl Backfill {
         match (outcome, self.filters.last()) {
             // What was not listed merely comes again.
             (router::Action::ListDone { items, .. }, Some(filter)) => {
-                self.has_events |= !items.is_empty();
+                self.events += items.len();
                 let errand = *self.open.insert(desk.open(self.feed, Errand::Sync(self.source)));
                 let (relay, request, filter) = (self.source, Pull::token(errand), filter.clone());
                 let sync = client::Input::Sync {
@@ -105,8 +113,8 @@ impl Backfill {
     }
 
     pub(super) fn on_synced(&mut self, step: &mut Step<'_>, desk: &mut Desk, report: SyncReport) {
-        self.is_cheap &= report.is_reconciled;
-        self.has_events |= report.received > 0;
+        self.is_reconciled &= report.is_reconciled;
+        self.events += report.received;
         self.note(fetched(report.outcome));
         self.filters.pop();
         self.open = self.filters.last().map(|filter| {

@@ -18,7 +18,7 @@ use crate::provider::step::{FeedId, FeedNews, Message, Step};
 use crate::router::{self, DeliveryStatus, FetchOutcome, Query, Role};
 use crate::time::Instant;
 
-/// How seldom a relay is paged through again, merely for what was backdated beyond the link's
+/// How seldom a long history is paged through again, merely for what was backdated beyond the link's
 /// look-back during an outage. It is also the longest wait after a failure.
 const REREAD: Duration = Duration::from_secs(600);
 
@@ -111,7 +111,8 @@ impl Leg {
         }
         let is_back_at_relay = was != Line::Opening && step.config.relay(self.source).is_some();
         match (self.last, &self.proof) {
-            (Some((ended, false)), Some(FetchOutcome::Complete)) if is_back_at_relay => {
+            (Some((ended, false)), Some(_)) if is_back_at_relay && self.failures == 0 => {
+                self.proof = Some(FetchOutcome::Interrupted);
                 self.set_timer(desk, Some((ended + REREAD).kept_after(step.now.monotonic)));
                 self.tell_planner(step, Outcome::Delivered);
             }
@@ -168,7 +169,8 @@ impl Leg {
     /// Ends the backfill, if it is over.
     pub(super) fn settle(&mut self, step: &mut Step<'_>, desk: &mut Desk) {
         let Some(backfill) = self.backfill.take_if(|backfill| backfill.is_over()) else { return };
-        let Backfill { outcome, is_cheap, has_events, .. } = backfill;
+        let (is_cheap, has_events) = (backfill.is_cheap(), backfill.events > 0);
+        let outcome = backfill.outcome;
         let has_failed = matches!(
             outcome,
             FetchOutcome::Failed(_) | FetchOutcome::TimedOut | FetchOutcome::Interrupted

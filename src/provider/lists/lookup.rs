@@ -23,6 +23,8 @@ pub(super) struct Lookup {
     pub(super) is_reported: bool,
     /// Whether a configured relay has answered, so that an author without a list may have none.
     pub(super) is_answered: bool,
+    /// Whether one has failed.
+    pub(super) has_failed: bool,
 }
 
 impl Lookup {
@@ -40,6 +42,7 @@ impl Lookup {
             authors: authors.into_iter().map(|author| (author, None)).collect(),
             is_reported: false,
             is_answered: false,
+            has_failed: false,
         }
     }
 
@@ -62,7 +65,9 @@ impl Lookup {
 
     pub(super) fn on_asked(&mut self, step: &Step<'_>, source: SourceId, outcome: Outcome) {
         let is_relay = step.config.route(source).is_some_and(|it| it.kind == SourceKind::Relay);
-        self.is_answered |=
-            is_relay && !step.config.is_listed(source) && outcome != Outcome::Failed;
+        if is_relay && !step.config.is_listed(source) {
+            self.is_answered |= outcome != Outcome::Failed;
+            self.has_failed |= outcome == Outcome::Failed;
+        }
     }
 }

@@ -89,7 +89,18 @@ impl Reading {
         if self.planner.plan().is_some() && core::mem::take(&mut self.needs_spread) {
             feeds.set_spread(self.spread(step, leases));
         }
-        feeds.set_planning(self.planner.plan().is_none() || !self.awaited.is_empty());
+        feeds.set_planning(self.is_planning(step));
+    }
+
+    /// A slow lookup no longer holds up the reading, but it may yet find what a report would lack.
+    fn is_planning(&self, step: &Step<'_>) -> bool {
+        let Some(plan) = self.planner.plan().filter(|_| self.awaited.is_empty()) else {
+            return true;
+        };
+        let is_slow = self.lookup.as_ref().is_some_and(|it| !it.is_answered && !it.has_failed);
+        is_slow
+            && !plan.unlisted.is_empty()
+            && step.config.configured().any(|relay| step.router.uses(relay.id, Role::Query))
     }
 
     fn follow(&mut self, step: &mut Step<'_>, feeds: &mut Feeds, authors: BTreeSet<PublicKey>) {

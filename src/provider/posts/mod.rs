@@ -232,7 +232,11 @@ impl Posts {
         self.answer(step, id, relay.clone(), answer(&outcome));
         let state = self.outbox.get(&id).and_then(|entry| entry.relays.get(&relay));
         let outcome = match (state.map(|to| &to.state), outcome) {
-            (Some(State::Pending), _) => PublishOutcome::Queued,
+            (Some(State::Pending), PublishOutcome::Failed(_)) => PublishOutcome::Queued,
+            (Some(State::Pending), outcome) => {
+                step.emit(Action::Deferred { event_id: id, source, outcome });
+                PublishOutcome::Queued
+            }
             (_, PublishOutcome::Refused(why)) if is_duplicate(&why) => PublishOutcome::Duplicate,
             (_, outcome) => outcome,
         };

@@ -4,14 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use arbitrary::{Result, Unstructured};
-use nostr_sansio::nip65::{Config, Input, Outcome, Plan, Planner};
+use nostr_sansio::nip65::{Config, Input, Outcome, Plan, Planner, RelayList};
 use nostr_sansio::{Now, PublicKey, RelayUrl};
 
 use super::rig::{Model, Rig, Step};
 
 #[derive(Default)]
 pub struct Planning {
-    lists: BTreeMap<PublicKey, Vec<RelayUrl>>,
+    lists: BTreeMap<PublicKey, RelayList>,
     configured: BTreeSet<RelayUrl>,
     /// Those that have failed, and have not answered since.
     failed: BTreeSet<RelayUrl>,
@@ -41,7 +41,7 @@ impl Model for Planning {
             }
             Input::List { author, mut list } => {
                 list.write.truncate(config.max_relays_per_list);
-                self.lists.entry(author).and_modify(|known| *known = list.write);
+                self.lists.entry(author).and_modify(|known| *known = list);
             }
             Input::Configured { relays } => self.configured = relays.into_iter().collect(),
             Input::Asked { relay, outcome: Outcome::Failed } => _ = self.failed.insert(relay),
@@ -67,13 +67,14 @@ impl Planning {
         let room = config.max_connections.saturating_sub(self.configured.len());
         assert!(dialled <= room);
         for (relay, authors) in &plan.relays {
-            assert!(authors.iter().all(|author| self.lists[author].contains(relay)));
+            assert!(authors.iter().all(|author| self.lists[author].write.contains(relay)));
         }
-        for (author, list) in &self.lists {
+        for (author, RelayList { write, has_unusable, .. }) in &self.lists {
+            let is_unlisted = write.is_empty() && !has_unusable;
             let copies = plan.relays.values().filter(|authors| authors.contains(author)).count();
-            assert!(copies <= 2 && plan.unlisted.contains(author) == list.is_empty());
-            assert!(copies > 0 || list.is_empty() || plan.uncovered.contains(author));
-            let has_a_sound_relay = list.iter().any(|relay| !self.failed.contains(relay));
+            assert!(copies <= 2 && plan.unlisted.contains(author) == is_unlisted);
+            assert!(copies > 0 || is_unlisted || plan.uncovered.contains(author));
+            let has_a_sound_relay = write.iter().any(|relay| !self.failed.contains(relay));
             assert!(!plan.uncovered.contains(author) || !has_a_sound_relay || dialled == room);
         }
     }

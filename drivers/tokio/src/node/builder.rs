@@ -5,10 +5,10 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use nostr_sansio::provider::{Bridge, Config, Input, Mode};
+use nostr_sansio::provider::{Bridge, Config, Mode};
 use nostr_sansio::relay::client::RelayConfig;
 use nostr_sansio::router::{Role, Route, SourceKind};
-use nostr_sansio::{RelayUrl, SourceId, mesh, outbox, store};
+use nostr_sansio::{RelayUrl, SourceId, mesh, store};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
@@ -240,9 +240,7 @@ impl Builder {
         };
         let (commands, inbox) = mpsc::unbounded_channel();
         let mut task = Task::new(provider, ends);
-        unsent
-            .into_iter()
-            .for_each(|records| task.handle(Input::Outbox(outbox::Input::Restore { records })));
+        unsent.into_iter().for_each(|records| task.restore(records));
         tokio::spawn(task.run(inbox));
         if let Some(peers) = &peers {
             dial_all(peers, self.peers).await;

@@ -1,5 +1,7 @@
 //! What a node tells its operator.
 
+use std::collections::BTreeMap;
+
 use nostr_sansio::outbox::{self, State};
 use nostr_sansio::provider::{Action, Config, Provider};
 use nostr_sansio::relay::client;
@@ -31,6 +33,9 @@ pub(super) fn news(config: &Config, action: &Action) {
         Action::NotPassedOn { event_id, source, outcome, .. } => {
             throttled!(warn, "{}: event {event_id}: {outcome}", name(source));
         }
+        Action::Deferred { event_id, source, outcome, .. } => {
+            throttled!(warn, "{}: event {event_id} will be sent again: {outcome}", name(source));
+        }
         Action::Upstream { source, status, reason, was_lost, .. } => {
             let news = match status {
                 DeliveryStatus::Closed => "is lost to clients' subscriptions",
@@ -57,6 +62,21 @@ pub(super) fn news(config: &Config, action: &Action) {
         }
         Action::Ignored { reason, .. } => throttled!(warn, "an input is ignored: {reason}"),
         _ => {}
+    }
+}
+
+/// Logs the events that wait for a relay which the node does not have, and so will not dial.
+pub(super) fn stranded(provider: &Provider) {
+    let (config, mut waiting) = (provider.config(), BTreeMap::<_, usize>::new());
+    let entries = provider.outbox().into_iter().flat_map(|outbox| outbox.entries());
+    for (url, to) in entries.flat_map(|entry| &entry.relays) {
+        if to.state == State::Pending && !(to.is_listed && config.nip65.is_some()) {
+            *waiting.entry(url).or_default() += 1;
+        }
+    }
+    waiting.retain(|url, _| config.client.relays.iter().all(|relay| relay.url != **url));
+    for (url, events) in waiting {
+        throttled!(warn, "relay {url} is not configured, and {events} unsent events wait for it");
     }
 }
 

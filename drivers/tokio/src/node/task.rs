@@ -185,6 +185,7 @@ impl Task {
         self.carry_out();
         if is_removal {
             self.ends.sources.remove(id);
+            log::stranded(&self.provider);
         }
         Ok(())
     }
@@ -208,7 +209,12 @@ impl Task {
         status
     }
 
-    pub(super) fn handle(&mut self, input: Input) {
+    pub(super) fn restore(&mut self, records: Vec<outbox::Record>) {
+        self.handle(Input::Outbox(outbox::Input::Restore { records }));
+        log::stranded(&self.provider);
+    }
+
+    fn handle(&mut self, input: Input) {
         self.provider.handle_input_into(self.clock.now(), input, &mut self.actions);
         self.carry_out();
     }
