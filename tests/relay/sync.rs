@@ -128,3 +128,27 @@ fn a_sync_brings_the_newest_first_and_sends_none_of_our_ids() {
     assert_eq!((events.len(), &events[0], &events[679]), (680, &note(699), &note(20)));
     assert!(world.sent.iter().all(|(_, text)| !text.contains(&note(0).id().to_hex())));
 }
+
+#[test]
+fn a_page_of_a_sync_may_take_any_time_while_its_events_keep_coming() {
+    use crate::scripted::CLIENT;
+
+    let mut world = World::new(habits(|h| h.sync = Sync::Speaks));
+    let notes = Vec::from_iter((0..8).map(crate::common::note));
+    world.relay.stored.clone_from(&notes);
+    world.sync(1, "{}", Direction::Down);
+    while world.count("REQ") == 0 {
+        world.wait(1);
+    }
+    // The relay's answer is ours to dribble.
+    let request =
+        world.sent.iter().rfind(|(_, text)| text.starts_with("[\"REQ")).unwrap().1.clone();
+    let answer = world.relay.receive(crate::common::at_ms(0).monotonic, CLIENT, &request).unwrap();
+    world.relay = crate::scripted::relay(habits(|h| h.eose = crate::scripted::Eose::Never));
+    _ = world.relay.connect(CLIENT);
+    for message in answer {
+        world.reply(vec![message]);
+        world.wait(1_900);
+    }
+    assert_eq!((world.events(1).len(), world.news(1)), (8, vec!["Complete".to_owned()]));
+}

@@ -268,7 +268,10 @@ impl Ledger {
         let is_clear = self.suspects() <= self.unclear_notices;
         let silences = self.unfinished.iter().map(|id| {
             let req = &self.reqs[id];
-            let timeout = (req.sent_at + config.request_timeout, Silence::TimedOut);
+            // On a slow link a page takes long, and its request has a deadline of its own.
+            let heard_at = req.heard_at.filter(|_| matches!(req.purpose, Purpose::Page(_)));
+            let timeout =
+                (heard_at.unwrap_or(req.sent_at) + config.request_timeout, Silence::TimedOut);
             let sooner = req.early_silence(eose, is_clear).filter(|(at, _)| *at < timeout.0);
             let (at, silence) = sooner.unwrap_or(timeout);
             (at, *id, silence)
