@@ -9,7 +9,7 @@ use crate::seed::Seed;
 use crate::time::Now;
 use crate::trace::{self, Traceable};
 
-/// Writes a [trace](crate::trace) of a node's machine, if that node is the one to be traced. The
+/// Writes a [trace] of a node's machine, if that node is the one to be traced. The
 /// text outlives the node, and so holds the input that made it panic.
 #[derive(Clone, Debug, Default)]
 pub struct Recorder(pub(super) Option<Rc<RefCell<String>>>);

@@ -138,7 +138,7 @@ fn twenty_connections_reach_nearly_all_whom_an_oracle_would() {
 }
 
 #[test]
-#[ignore = "it takes half a minute"]
+#[ignore = "it plans for 272 follow lists"]
 fn twenty_connections_reach_nearly_all_whom_an_oracle_would_on_real_follow_lists() {
     real_follow_lists().into_iter().for_each(|lists| check(1, &lists));
 }
