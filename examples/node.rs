@@ -9,6 +9,9 @@
 //! node --key node.key --join npub1…@127.0.0.1:7368
 //! ```
 
+#[path = "node/reach.rs"]
+mod reach;
+
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::num::NonZeroUsize;
@@ -27,6 +30,8 @@ use nostr_sansio_tokio::{Joined, MeshDriver, Traced, random_seed};
 use tokio::io::AsyncWriteExt;
 use tracing::info;
 
+use self::reach::Reach;
+
 /// A mesh node. Without a key it speaks plain TCP, which authenticates nobody. Delivered events go to standard output.
 #[derive(Parser)]
 struct Args {
@@ -41,7 +46,7 @@ struct Args {
     /// What the peers speak
     #[arg(long, value_enum, default_value = "array")]
     dialect: DialectName,
-    /// Fetch, print and relay only what one of these NIP-01 filters matches
+    /// Fetch, print and relay only what one of these NIP-01 filters matches. A node with a key also relays what it carries
     #[arg(long, value_name = "JSON", value_parser = parse_filter)]
     filter: Vec<Filter>,
     /// Publish the events in a JSON or JSON Lines file, or on standard input
@@ -129,7 +134,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
     // The first poll installs the handler, which has to be there before anyone knows that we run.
     let _ = futures_util::poll!(&mut interrupted);
     let peers = driver.peers().with_dialect(args.dialect());
-    let (address, joined) = match args.join.joining() {
+    let (address, joined) = match args.join.joining(!args.filter.is_empty()) {
         Some(joining) => {
             let joined = joining.start(driver.peers(), Some(&args.listen)).await?;
             (joined.address().expect("it listens"), Some(joined))
@@ -147,28 +152,38 @@ async fn run(args: Args) -> anyhow::Result<()> {
 
     let (mut stdout, mut unprinted) = (tokio::io::stdout(), BytesMut::new());
     let (mut report, mut is_paused) = (Report::default(), false);
+    let mut reach = Reach::default();
     let mut roll_call = tokio::time::interval(SUBSCRIBE_WAIT / 4);
     loop {
         let mut first = None;
         tokio::select! {
             action = driver.next() => first = Some(action),
             next = publisher.next(), if awaited.is_empty() && !is_joining => match next {
-                Some((line, event)) => driver.publish(line, event),
+                Some((line, event)) => {
+                    reach.expect(&event);
+                    driver.publish(line, event);
+                }
                 None => info!("published {} events, refused {}", publisher.published, publisher.refused),
             },
             written = stdout.write_buf(&mut unprinted), if !unprinted.is_empty() => match written {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
                 written => drop(written.context("cannot write to standard output")?),
             },
-            _ = roll_call.tick(), if !awaited.is_empty() => {
-                awaited.retain(|&peer| driver.connected_since(peer).is_none_or(|since| since.elapsed() < SUBSCRIBE_WAIT));
+            _ = roll_call.tick(), if !awaited.is_empty() || is_joining => {
+                let may_subscribe = |peer: &PeerId| driver.connected_since(*peer).is_none_or(|since| since.elapsed() < SUBSCRIBE_WAIT);
+                awaited.retain(may_subscribe);
+                is_joining &= joined.iter().all(|joined| joined.neighbours().keys().all(may_subscribe));
             }
+            () = reach.watch() => {}
             _ = &mut interrupted => break,
         }
         while let Some(action) = first.take().or_else(|| driver.try_next()) {
             publisher.observe(&action);
             report.observe(&action);
-            joined.iter().for_each(|joined| joined.observe(driver.mesh(), &action));
+            if let Some(joined) = &joined {
+                joined.observe(driver.mesh(), &action);
+                reach.observe(driver.mesh(), &action);
+            }
             match action {
                 Action::Deliver { event, .. } => {
                     unprinted.extend_from_slice(event.as_json().as_bytes());
@@ -190,5 +205,6 @@ async fn run(args: Args) -> anyhow::Result<()> {
     let last_words = async { stdout.write_all(&unprinted).await.and(stdout.flush().await) };
     let _ = tokio::time::timeout(Duration::from_secs(2), last_words).await;
     report.log_summary(&publisher, driver.traffic(), driver.mesh());
+    joined.inspect(|joined| reach.log_summary(joined));
     Ok(())
 }

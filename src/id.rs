@@ -18,7 +18,6 @@ pub(crate) use id;
 
 /// Secure links name their own peers and dials from here up, and leave the rest to the embedder.
 /// Twice this is still exact in a JavaScript number.
-#[cfg(feature = "link")]
 pub(crate) const FIRST_RESERVED: u64 = 1 << 52;
 
 id! {

@@ -78,7 +78,7 @@ pub use nostr::key::{PublicKey, SecretKey};
 pub use nostr::message::{ClientMessage, RelayMessage, SubscriptionId};
 pub use nostr::types::{RelayUrl, Timestamp};
 
-pub use self::bounded::Rate;
+pub use self::bounded::{Rate, backoff};
 pub use self::error::{ConfigError, Excerpt};
 pub use self::event::VerifiedEvent;
 pub use self::id::{LinkId, PeerId, RequestId, SourceId};

@@ -71,6 +71,9 @@ impl Args {
         if config.mesh.is_some() || !self.connect.is_empty() {
             // Unlike the builder's, the mesh's own default is to carry everything.
             let mesh = config.mesh.insert(mesh::Config::default());
+            if self.join.joining(false).is_some_and(|joining| !joining.carries_all()) {
+                mesh.filters.clear();
+            }
             if self.no_upgrade {
                 (mesh.upgrade, mesh.max_event_bytes) = (false, array::MAX_EVENT_BYTES);
             }
@@ -108,7 +111,7 @@ async fn main() -> anyhow::Result<()> {
     if let Some(address) = &args.mesh_listen {
         builder = builder.listen(address);
     }
-    if let Some(joining) = args.join.joining() {
+    if let Some(joining) = args.join.joining(false) {
         builder = builder.joining(joining);
     }
     if let Some(directory) = &args.db {

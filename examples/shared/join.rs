@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use nostr_sansio::membership::Carry;
 use nostr_sansio_tokio::{Joined, Joining};
 
 use crate::args::listen_address;
@@ -22,16 +23,42 @@ pub struct JoinFlags {
     /// Keep the address book in this file, so that a restart needs no --join
     #[arg(long, value_name = "FILE")]
     peers: Option<PathBuf>,
+    /// Whose events to pass on for others. Default: all, or shard if there is a --filter
+    #[arg(long, value_enum)]
+    carry: Option<CarryName>,
+    /// Let a `#p` filter make this node a member of that topic, which anyone can then see
+    #[arg(long)]
+    p_lanes: bool,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum CarryName {
+    /// Every author's
+    All,
+    /// A quarter of the authors', and more while the network is short of carriers
+    Shard,
+    /// Only what this node subscribes to
+    None,
 }
 
 impl JoinFlags {
     /// `None` if no flag was given.
-    pub fn joining(&self) -> Option<Joining> {
-        let Self { key, join, advertise, peers } = self;
-        if key.is_none() && join.is_empty() && advertise.is_empty() && peers.is_none() {
+    pub fn joining(&self, has_filter: bool) -> Option<Joining> {
+        let Self { key, join, advertise, peers, carry, p_lanes } = self;
+        let has_lanes = carry.is_some() || *p_lanes;
+        if key.is_none() && join.is_empty() && advertise.is_empty() && peers.is_none() && !has_lanes
+        {
             return None;
         }
-        let joining = key.iter().fold(Joining::default(), Joining::key_file);
+        let carry = match carry {
+            Some(CarryName::None) => Carry::None,
+            Some(CarryName::Shard) => Carry::Shard,
+            None if has_filter => Carry::Shard,
+            Some(CarryName::All) | None => Carry::All,
+        };
+        let joining =
+            Joining::default().carry(carry).configure(|c| c.membership.p_lanes = *p_lanes);
+        let joining = key.iter().fold(joining, Joining::key_file);
         let joining = join.iter().fold(joining, Joining::through);
         let joining = advertise.iter().fold(joining, Joining::advertise);
         Some(peers.iter().fold(joining, Joining::book_file))

@@ -7,7 +7,7 @@ mod queue_map;
 mod recent;
 mod timers;
 
-pub(crate) use self::backoff::backoff;
+pub use self::backoff::backoff;
 pub(crate) use self::budget::Budget;
 pub use self::budget::Rate;
 pub(crate) use self::queue_map::QueueMap;

@@ -8,6 +8,7 @@ use nostr::filter::Filter;
 use smallvec::SmallVec;
 
 use super::audience::Audience;
+use super::lanes::Shards;
 use super::search::Search;
 use crate::json;
 
@@ -22,6 +23,8 @@ pub struct CompiledFilter {
     pub(crate) search: Option<Search>,
     /// `None` if it sees everything.
     pub(crate) audience: Option<Box<Audience>>,
+    /// The authors that a carrier's subscription is narrowed to. NIP-01 has no word for it.
+    pub(crate) shards: Shards,
     pub(crate) since: u64,
     pub(crate) until: u64,
     pub(crate) limit: Option<usize>,
@@ -54,6 +57,7 @@ impl CompiledFilter {
             tags: tags.collect(),
             search: filter.search.as_deref().map(Search::new),
             audience: None,
+            shards: Shards::ALL,
             since: filter.since.map_or(0, |time| time.as_secs()),
             until: filter.until.map_or(u64::MAX, |time| time.as_secs()),
             limit: filter.limit,
@@ -64,6 +68,28 @@ impl CompiledFilter {
     #[must_use]
     pub fn for_audience(self, audience: &Audience) -> Self {
         Self { audience: (!audience.sees_all()).then(|| Box::new(audience.clone())), ..self }
+    }
+
+    /// Compiles a filter that matches only these authors.
+    pub(crate) fn within(filter: &Filter, shards: Shards) -> Self {
+        Self { shards, ..Self::new(filter) }
+    }
+
+    /// How many things it asks of an event.
+    pub(crate) fn conditions(&self) -> usize {
+        let asked = [
+            self.ids.is_some(),
+            self.authors.is_some(),
+            self.kinds.is_some(),
+            self.search.is_some(),
+            self.shards != Shards::ALL,
+            (self.since, self.until) != (0, u64::MAX),
+        ];
+        asked.into_iter().filter(|&is_asked| is_asked).count() + self.tags.len()
+    }
+
+    pub(crate) fn is_everything(&self) -> bool {
+        self.conditions() == 0
     }
 
     /// The same filter without its `search`, for answers from a relay, which searches in its own way.

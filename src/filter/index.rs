@@ -108,10 +108,7 @@ fn slots(
     filters: &[CompiledFilter],
 ) -> impl Iterator<Item = (&CompiledFilter, Slot)> {
     filters.iter().zip(1..).map(move |(filter, number)| {
-        let lists = [filter.ids.is_some(), filter.authors.is_some(), filter.kinds.is_some()];
-        let asks_more = lists.into_iter().filter(|&is_set| is_set).count() + filter.tags.len() > 1
-            || filter.search.is_some()
-            || (filter.since, filter.until) != (0, u64::MAX);
+        let asks_more = filter.conditions() > usize::from(Anchor::of(filter) != Anchor::Nothing);
         (filter, Slot { subscription, filter: NonZeroU32::new(number).filter(|_| asks_more) })
     })
 }

@@ -6,6 +6,7 @@ use core::cell::OnceCell;
 use smallvec::SmallVec;
 
 use super::compiled::{CompiledFilter, TagCondition};
+use super::lanes::Shards;
 use crate::event::VerifiedEvent;
 
 impl CompiledFilter {
@@ -67,6 +68,7 @@ impl<'a> Probe<'a> {
         let event = self.event;
         (filter.since..=filter.until).contains(&event.created_at().as_secs())
             && allows(filter.kinds.as_deref(), &event.kind().as_u16())
+            && (filter.shards == Shards::ALL || filter.shards.meets(Shards::of(&event.author())))
             && (met == Anchor::Authors
                 || allows(filter.authors.as_deref(), event.author().as_bytes()))
             && (met == Anchor::Ids || allows(filter.ids.as_deref(), event.id().as_bytes()))

@@ -11,7 +11,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::index::Index;
-use super::{CompiledFilter, Interest, Probe, write_filter};
+use super::{CompiledFilter, Interest, Probe, Shards, write_filter};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
 use crate::id::PeerId;
@@ -175,7 +175,18 @@ impl SubscriptionStore {
         id: SubscriptionId,
         filters: &[Filter],
     ) -> Result<(), SubscribeError> {
-        let subscription = self.admit(peer, id, filters)?;
+        self.subscribe_within(peer, id, filters, Shards::ALL)
+    }
+
+    /// The same, for events by these authors only.
+    pub(crate) fn subscribe_within(
+        &mut self,
+        peer: PeerId,
+        id: SubscriptionId,
+        filters: &[Filter],
+        shards: Shards,
+    ) -> Result<(), SubscribeError> {
+        let subscription = self.admit(peer, id, filters, shards)?;
         self.unsubscribe(peer, &subscription.id);
         let (Ok(position) | Err(position)) = self.position(peer, subscription.id.as_str());
         let key = self.subscriptions.vacant_key() as u32;
@@ -326,6 +337,7 @@ impl SubscriptionStore {
         peer: PeerId,
         id: SubscriptionId,
         filters: &[Filter],
+        shards: Shards,
     ) -> Result<Subscription, SubscribeError> {
         let limits = &self.limits;
         let others = || self.of_peer(peer).filter(|other| other.id != id);
@@ -338,7 +350,8 @@ impl SubscriptionStore {
         } else if others().count() >= limits.max_subscriptions_per_peer {
             return Err(SubscribeError::TooManySubscriptions);
         }
-        let compiled: Box<[_]> = filters.iter().map(CompiledFilter::new).collect();
+        let compiled: Box<[_]> =
+            filters.iter().map(|f| CompiledFilter::within(f, shards)).collect();
         let cost = compiled.iter().map(CompiledFilter::cost).sum();
         if others().map(|other| other.cost).sum::<usize>() + cost > limits.max_cost_per_peer {
             return Err(SubscribeError::TooCostly);

@@ -22,16 +22,20 @@ pub(super) const VERSION: u8 = 1;
 /// prologue that differs only fails to decrypt, and this lets both ends say why.
 pub(super) type Greeting = [u8; 13];
 
-/// The two steps that make a handshake dear. The simulator puts quicker ones in their place.
+/// The steps that make a link dear. The simulator puts quicker ones in their place.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Primitives {
     pub(crate) curve: fn() -> Box<dyn Dh>,
+    pub(crate) cipher: fn() -> Box<dyn Cipher>,
     pub(crate) verify: fn(&Proof, &[u8]) -> Option<PublicKey>,
 }
 
 impl Primitives {
     pub(crate) const REAL: Self = Self {
         curve: || DefaultResolver.resolve_dh(&DHChoice::Curve25519).expect("its feature is on"),
+        cipher: || {
+            DefaultResolver.resolve_cipher(&CipherChoice::ChaChaPoly).expect("its feature is on")
+        },
         verify: identity::verify,
     };
 }
@@ -76,7 +80,7 @@ impl Credentials {
     pub(super) fn start(&mut self, is_dialler: bool) -> Box<HandshakeState> {
         let ephemeral = Ephemeral(Some(self.ratchet.secret("key")));
         self.ratchet = self.ratchet.derive("next");
-        let resolver = Box::new(Resolver { ephemeral, curve: self.primitives.curve });
+        let resolver = Box::new(Resolver { ephemeral, primitives: self.primitives });
         let build = if is_dialler { Builder::build_initiator } else { Builder::build_responder };
         let state = PROTOCOL.parse().and_then(|protocol| {
             let builder = Builder::with_resolver(protocol, resolver);
@@ -106,7 +110,7 @@ impl Random for Ephemeral {
 
 struct Resolver {
     ephemeral: Ephemeral,
-    curve: fn() -> Box<dyn Dh>,
+    primitives: Primitives,
 }
 
 impl CryptoResolver for Resolver {
@@ -115,14 +119,14 @@ impl CryptoResolver for Resolver {
     }
 
     fn resolve_dh(&self, _: &DHChoice) -> Option<Box<dyn Dh>> {
-        Some((self.curve)())
+        Some((self.primitives.curve)())
     }
 
     fn resolve_hash(&self, choice: &HashChoice) -> Option<Box<dyn Hash>> {
         DefaultResolver.resolve_hash(choice)
     }
 
-    fn resolve_cipher(&self, choice: &CipherChoice) -> Option<Box<dyn Cipher>> {
-        DefaultResolver.resolve_cipher(choice)
+    fn resolve_cipher(&self, _: &CipherChoice) -> Option<Box<dyn Cipher>> {
+        Some((self.primitives.cipher)())
     }
 }

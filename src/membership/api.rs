@@ -11,6 +11,7 @@ use super::address::{Contact, Scope};
 use super::advert::{AdvertError, MAX_ADDRESSES};
 use super::snapshot::Snapshot;
 use crate::error::ConfigError;
+use crate::filter::{LanePlan, Lanes, Shards};
 use crate::id::LinkId;
 
 /// The settings of a [`Membership`](super::Membership). Start from the default and set what you need.
@@ -24,9 +25,11 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// Up to 4 addresses to advertise in its place. Default: none.
     pub advertise: Vec<SocketAddr>,
-    /// How many links this node dials and keeps, each into another address group. Default: 8.
+    /// How many links this node dials and keeps, each into another address group. It keeps more if
+    /// its lanes need them. Default: 8.
     pub outbound: usize,
-    /// How many links that others dialled it keeps. Default: 64.
+    /// How many links that others dialled it keeps. A carrier of a shard keeps four times as many, up
+    /// to 768, since each takes a part of the events only. Default: 64.
     pub max_inbound: usize,
     /// How long a dial and its handshake may take, and then the first replies. Default: 5 s.
     pub dial_timeout: Duration,
@@ -34,6 +37,28 @@ pub struct Config {
     pub probe_interval: Duration,
     /// How long a hostile peer's key is refused. Default: 10 min.
     pub ban_time: Duration,
+    /// What it passes on for others, beside what it subscribes to. Default: everything.
+    pub carry: Carry,
+    /// How many bits of an author's key name a shard, up to 6. Give every node the same. Default: 2.
+    pub shard_bits: u8,
+    /// Whether a `#p` or `#P` filter makes it a member of a topic, which shows anyone whose mentions
+    /// and messages are read at its address. Default: no.
+    pub p_lanes: bool,
+}
+
+/// Which authors' events a node fetches and passes on, whether or not it wants them itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Carry {
+    /// Everyone's: it is a full node.
+    #[default]
+    All,
+    /// The shard that its own key is in, and any other for which it finds fewer than 3 carriers.
+    Shard,
+    /// Nobody's: it is a leaf.
+    None,
 }
 
 impl Default for Config {
@@ -47,6 +72,9 @@ impl Default for Config {
             dial_timeout: Duration::from_secs(5),
             probe_interval: Duration::from_secs(300),
             ban_time: Duration::from_secs(600),
+            carry: Carry::All,
+            shard_bits: 2,
+            p_lanes: false,
         }
     }
 }
@@ -57,6 +85,13 @@ impl Config {
         match self.advertise[..] {
             [] => self.listen.into_iter().filter(|listen| Scope::of(*listen).is_some()).collect(),
             _ => self.advertise.clone(),
+        }
+    }
+
+    pub(super) fn inbound_places(&self) -> usize {
+        match self.carry {
+            Carry::Shard => (4 * self.max_inbound).min(768).max(self.max_inbound),
+            Carry::All | Carry::None => self.max_inbound,
         }
     }
 
@@ -71,6 +106,7 @@ impl Config {
         let require = ConfigError::require;
         require(self.outbound <= 256, "outbound", "must be at most 256")?;
         require(self.max_inbound <= 1_024, "max_inbound", "must be at most 1,024")?;
+        require(self.shard_bits <= Shards::MAX_BITS, "shard_bits", "must be at most 6")?;
         require(self.join.len() <= 64, "join", "must hold at most 64 contacts")?;
         require(self.join.iter().all(|contact| is_diallable(&contact.address)), "join", DIALLABLE)?;
         require(self.advertise.len() <= MAX_ADDRESSES, "advertise", "must hold at most 4")?;
@@ -120,6 +156,17 @@ pub enum Input {
     },
     /// Adds what an earlier run knew to the book.
     Restore(Snapshot),
+    /// The node's subscriptions now need these shards, and make it a member of these topics.
+    Wanted(Lanes),
+    /// The node has published into these lanes.
+    Published(Lanes),
+    /// What the mesh has got since the last audit.
+    Audit {
+        /// The lanes of each new event.
+        events: Vec<Lanes>,
+        /// The neighbours that had a part in bringing events.
+        heard: Vec<PublicKey>,
+    },
 }
 
 /// An action of the [`Membership`](super::Membership).
@@ -168,6 +215,12 @@ pub enum Action {
         /// What was wrong with the first of them.
         error: AdvertError,
     },
+    /// What the mesh is to carry, and what the links cover. It follows the first input, and each change.
+    #[non_exhaustive]
+    Lanes {
+        /// For [`mesh::Input::Lanes`](crate::mesh::Input::Lanes).
+        plan: LanePlan,
+    },
 }
 
 /// Why the membership gave up a link.
@@ -200,4 +253,7 @@ pub enum Reason {
     /// It sent an advert that no honest node would.
     #[error("the other end sent a bad advert: {0}")]
     BadAdvert(AdvertError),
+    /// It offered nothing while events of its lanes came by other links, and has been replaced.
+    #[error("the other end did not pass on the events of its lanes")]
+    Silent,
 }

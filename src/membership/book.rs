@@ -10,14 +10,17 @@ use core::time::Duration;
 
 use nostr::key::PublicKey;
 use nostr::types::Timestamp;
+use smallvec::SmallVec;
 
 use super::address::{Contact, Group};
 use super::advert::Advert;
 use super::dice::Dice;
+use super::lane::{Lane, Load};
 use super::message::MAX_ADVERTS;
 use super::snapshot::{Answer, Snapshot};
 use super::tried::{MAX_TRIED, Origin, Tried};
 use crate::bounded::{Recent, backoff};
+use crate::filter::{Lanes, Shards};
 use crate::seed::{Salt, Seed};
 use crate::time::{Instant, earliest};
 
@@ -27,19 +30,40 @@ pub(super) const MAX_SOURCES: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(3_600);
 const MAX_FAILING_GROUPS: usize = 4_096;
+/// A draw looks at no more groups than this. If there are others, the next is after a pause.
+const GROUPS_IN_A_DRAW: usize = 64;
+const DRAW_PAUSE: Duration = Duration::from_secs(1);
+/// How long a node that was given up as silent is left alone.
+const AFTER_SILENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
 pub(super) struct Book {
     salt: Salt,
     dice: Dice,
     tried: Tried,
-    /// By the contact's group, and then by the group of the source that named it.
-    heard: BTreeMap<(Group, Group), Contact>,
+    shard_bits: u8,
     /// Oldest first, and one for each group.
     sources: VecDeque<Source>,
     /// Every group that has an entry of either kind.
-    groups: BTreeSet<Group>,
+    groups: BTreeMap<Group, Page>,
+    /// The groups that have an entry in each lane.
+    lanes: BTreeSet<(Lane, Group)>,
     failing: Recent<Group, Failing>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Page {
+    /// One at most from each source.
+    heard: Vec<Heard>,
+    /// The lanes under which the group is filed, in order.
+    headings: SmallVec<[Lane; 1]>,
+}
+
+#[derive(Clone, Debug)]
+struct Heard {
+    source: Group,
+    contact: Contact,
+    load: Load,
 }
 
 #[derive(Clone, Debug)]
@@ -65,25 +89,29 @@ pub(super) enum Outcome {
     /// It had served for a good while when it broke.
     Lost,
     Failed,
+    /// It did not carry what it had said.
+    Silent,
 }
 
 /// What a draw gave.
 pub(super) enum Draw {
-    Dial(Contact),
+    /// With what it is said to carry.
+    Dial(Contact, Load),
     /// Nobody can be dialled before this time, if ever.
     Wait(Option<Instant>),
 }
 
 impl Book {
-    pub(super) fn new(seed: Seed) -> Self {
+    pub(super) fn new(seed: Seed, shard_bits: u8) -> Self {
         let salt = seed.salt("address groups");
         Self {
             salt,
             dice: Dice::new(seed.salt("book draws")),
             tried: Tried::default(),
-            heard: BTreeMap::new(),
+            shard_bits,
             sources: VecDeque::new(),
-            groups: BTreeSet::new(),
+            groups: BTreeMap::new(),
+            lanes: BTreeSet::new(),
             failing: Recent::new(MAX_FAILING_GROUPS, LONGEST_RETRY * 2, salt),
         }
     }
@@ -103,10 +131,8 @@ impl Book {
     /// Files a contact as tried.
     pub(super) fn insert(&mut self, now: Instant, contact: Contact, origin: Origin) {
         let group = self.group(contact.address);
-        self.groups.insert(group);
-        if let Some(evicted) = self.tried.insert(now, group, contact, origin) {
-            self.drop_if_empty(evicted);
-        }
+        let evicted = self.tried.insert(now, group, contact, origin);
+        evicted.into_iter().chain([group]).for_each(|group| self.refile(group));
     }
 
     /// A dial has got through, and the node has greeted us.
@@ -116,6 +142,7 @@ impl Book {
         contact: Contact,
         origin: Origin,
         advert: Option<Advert>,
+        load: &Load,
     ) {
         let group = self.group(contact.address);
         if self.tried.get(group, &contact).is_none() && self.failing.contains(&group) {
@@ -124,6 +151,19 @@ impl Book {
         self.insert(now, contact, origin);
         if let Some(entry) = self.tried.get_mut(group, &contact) {
             entry.vouch(advert);
+        }
+        self.set_load(contact, load);
+    }
+
+    /// A node's own word on its lanes outweighs what was heard of them.
+    fn set_load(&mut self, contact: Contact, load: &Load) {
+        let group = self.group(contact.address);
+        let heard = self.groups.get_mut(&group).into_iter().flat_map(|page| &mut page.heard);
+        let heard = heard.filter(|heard| heard.contact == contact).map(|heard| &mut heard.load);
+        let tried = self.tried.get_mut(group, &contact).map(|entry| &mut entry.load);
+        let outdated = heard.chain(tried).filter(|old| *old != load);
+        if outdated.map(|old| old.clone_from(load)).count() > 0 {
+            self.refile(group);
         }
     }
 
@@ -136,7 +176,7 @@ impl Book {
             entry.is_some_and(|entry| entry.is_vouched_for())
         });
         let Some(contact) = vouched_for else { return false };
-        self.reached(now, contact, Origin::Introduced, Some(advert.clone()));
+        self.reached(now, contact, Origin::Introduced, Some(advert.clone()), advert.load());
         true
     }
 
@@ -154,8 +194,10 @@ impl Book {
         if matches!(outcome, Outcome::Lost | Outcome::Failed) {
             entry.vouch(None);
         }
-        if outcome != Outcome::Fine {
-            entry.postpone(now, &mut self.dice);
+        match outcome {
+            Outcome::Fine => {}
+            Outcome::Silent => entry.due = now + AFTER_SILENCE,
+            _ => entry.postpone(now, &mut self.dice),
         }
     }
 
@@ -175,94 +217,185 @@ impl Book {
         }
     }
 
-    /// Files an answer in place of the last from that source's group, and counts the new groups.
-    pub(super) fn hear(&mut self, address: SocketAddr, contacts: &[Contact]) -> usize {
+    /// Files an answer in place of the last from that source's group, and returns its contacts in
+    /// groups that are new.
+    /// One that `adds` keeps as much of the last as there is room for.
+    pub(super) fn hear(
+        &mut self,
+        address: SocketAddr,
+        contacts: Vec<(Contact, Load)>,
+        adds: bool,
+    ) -> Vec<Contact> {
         if contacts.is_empty() {
-            return 0;
+            return Vec::new();
         }
         let source = self.group(address);
-        let contacts = contacts.iter().take(MAX_ADVERTS);
-        let named: BTreeMap<_, _> = contacts.map(|c| (self.group(c.address), *c)).collect();
-        let news = named.keys().filter(|group| !self.groups.contains(group)).count();
+        let contacts = contacts.into_iter().take(MAX_ADVERTS);
+        let new: BTreeMap<_, _> =
+            contacts.map(|(c, load)| (self.group(c.address), (c, load))).collect();
+        let news = new.iter().filter(|(group, _)| !self.groups.contains_key(group));
+        let news = news.map(|(_, (contact, _))| *contact).collect();
+        let mut named = Vec::from_iter(new.keys().copied());
         let same = self.sources.iter().position(|old| old.group == source);
         let outdated = same.or((self.sources.len() == MAX_SOURCES).then_some(0));
         if let Some(old) = outdated.and_then(|index| self.sources.remove(index)) {
             for group in old.named {
-                self.heard.remove(&(group, old.group));
-                self.drop_if_empty(group);
+                if adds && same.is_some() && named.len() < MAX_ADVERTS && !new.contains_key(&group)
+                {
+                    named.push(group);
+                    continue;
+                }
+                let page = self.groups.get_mut(&group).expect("it holds what the source named");
+                page.heard.retain(|heard| heard.source != old.group);
+                self.refile(group);
             }
         }
-        self.groups.extend(named.keys());
-        self.heard.extend(named.iter().map(|(group, contact)| ((*group, source), *contact)));
-        self.sources.push_back(Source {
-            address,
-            group: source,
-            named: named.into_keys().collect(),
-        });
+        for (group, (contact, load)) in new {
+            let page = self.groups.entry(group).or_default();
+            let is_filed = page.heard.iter().any(|heard| heard.load == load);
+            page.heard.reserve_exact(1);
+            page.heard.push(Heard { source, contact, load });
+            if !is_filed {
+                self.refile(group);
+            }
+        }
+        self.sources.push_back(Source { address, group: source, named });
         news
     }
 
-    fn heard_in(&self, group: Group) -> impl Iterator<Item = &Contact> {
-        self.heard.range((group, Group(0))..=(group, Group(u64::MAX))).map(|(_, contact)| contact)
+    /// A group's entries of both kinds.
+    fn entries(&self, group: Group) -> impl Iterator<Item = (&Contact, &Load)> {
+        let tried = self.tried.in_group(group).iter().map(|entry| (&entry.contact, &entry.load));
+        let heard = self.groups.get(&group).into_iter().flat_map(|page| &page.heard);
+        tried.chain(heard.map(|heard| (&heard.contact, &heard.load)))
     }
 
-    fn drop_if_empty(&mut self, group: Group) {
-        if self.tried.in_group(group).is_empty() && self.heard_in(group).next().is_none() {
-            self.groups.remove(&group);
+    /// `None` if the group has no entry.
+    fn headings(&self, group: Group) -> Option<SmallVec<[Lane; 1]>> {
+        let (mut headings, mut last) = (SmallVec::new(), None);
+        for (_, load) in self.entries(group) {
+            if last.replace(load) != Some(load) {
+                headings.extend(load.headings(self.shard_bits));
+            }
+        }
+        headings.sort_unstable();
+        headings.dedup();
+        last.map(|_| headings)
+    }
+
+    /// Brings the indexes up to date with a group's entries.
+    fn refile(&mut self, group: Group) {
+        let new = self.headings(group);
+        let old = match &new {
+            Some(new) => {
+                core::mem::replace(&mut self.groups.entry(group).or_default().headings, new.clone())
+            }
+            None => self.groups.remove(&group).unwrap_or_default().headings,
+        };
+        let new = new.unwrap_or_default();
+        if old != new {
+            old.iter().for_each(|lane| _ = self.lanes.remove(&(*lane, group)));
+            self.lanes.extend(new.iter().map(|lane| (*lane, group)));
         }
     }
 
-    /// Draws a group, and then a contact in it that `is_free` and not backed off.
+    /// The groups that a draw looks at: those that follow `start`, all the way round.
+    fn following(&self, start: Group, lane: Option<Lane>) -> impl Iterator<Item = Group> {
+        let all = self.groups.range(start..).chain(self.groups.range(..start));
+        let all = all.map(|(group, _)| *group).take(if lane.is_none() { usize::MAX } else { 0 });
+        let [mut own, mut full] = [lane, lane.map(|_| Lane::ALL)].map(|lane| {
+            let ranges = lane.map(|lane| {
+                let after = self.lanes.range((lane, start)..=(lane, Group(u64::MAX)));
+                after.chain(self.lanes.range((lane, Group(0))..(lane, start)))
+            });
+            ranges.into_iter().flatten().map(|(_, group)| *group).peekable()
+        });
+        let in_lane = core::iter::from_fn(move || {
+            let heads = own.peek().into_iter().chain(full.peek());
+            let next = *heads.min_by_key(|group| group.0.wrapping_sub(start.0))?;
+            own.next_if_eq(&next);
+            full.next_if_eq(&next);
+            Some(next)
+        });
+        all.chain(in_lane)
+    }
+
+    /// Draws a group, from one lane if that is given, and then a contact in it that `is_fit` and not
+    /// backed off.
     pub(super) fn draw(
         &mut self,
         now: Instant,
-        is_free: impl Fn(Group, &PublicKey) -> bool,
+        lane: Option<Lane>,
+        is_fit: impl Fn(Group, &PublicKey, &Load) -> bool,
     ) -> Draw {
         let (start, dice) = (Group(self.dice.roll()), self.dice.roll());
-        let mut first_due = None;
-        for &group in self.groups.range(start..).chain(self.groups.range(..start)) {
-            let tried = self.tried.in_group(group).iter().map(|entry| &entry.contact);
-            let mut ready: Vec<Contact> = Vec::new();
-            for contact in tried.chain(self.heard_in(group)).filter(|c| is_free(group, &c.key)) {
-                match self.due(contact) {
-                    due if due > now => first_due = earliest([first_due, Some(due)]),
-                    _ => ready.push(*contact),
+        let (mut groups, mut first_due) = (self.following(start, lane), None);
+        for group in groups.by_ref().take(GROUPS_IN_A_DRAW) {
+            let (mut ready, mut passed_over) = (Vec::new(), None);
+            for entry @ (contact, load) in self.entries(group) {
+                // Many sources name the same node.
+                if passed_over == Some(entry) {
+                    continue;
+                }
+                match is_fit(group, &contact.key, load).then(|| self.due(contact)) {
+                    Some(due) if due <= now => ready.push(entry),
+                    due => (first_due, passed_over) = (earliest([first_due, due]), Some(entry)),
                 }
             }
             if let Some(index) = dice.checked_rem(ready.len() as u64) {
-                return Draw::Dial(ready[index as usize]);
+                let (contact, load) = ready[index as usize];
+                return Draw::Dial(*contact, load.clone());
             }
         }
-        Draw::Wait(first_due)
+        Draw::Wait(earliest([first_due, groups.next().map(|_| now + DRAW_PAUSE)]))
+    }
+
+    /// What a contact that has been tried said that it carries.
+    pub(super) fn load(&self, contact: &Contact) -> Load {
+        let entry = self.tried.get(self.group(contact.address), contact);
+        entry.map(|entry| entry.load.clone()).unwrap_or_default()
     }
 
     pub(super) fn answer(&mut self, now: Timestamp, asker: Contact) -> Vec<&Advert> {
         self.tried.answer(now, asker, &mut self.dice)
     }
 
+    pub(super) fn find(&mut self, now: Timestamp, asker: Contact, lanes: &Lanes) -> Vec<&Advert> {
+        self.tried.find(now, asker, Lane::each(lanes, self.shard_bits).collect(), &mut self.dice)
+    }
+
     pub(super) fn export(&self) -> Snapshot {
-        let answer = |source: &Source| Answer {
-            source: source.address,
-            contacts: source
-                .named
-                .iter()
-                .map(|group| self.heard[&(*group, source.group)])
-                .collect(),
+        let answer = |source: &Source| {
+            let heard = source.named.iter().flat_map(|group| &self.groups[group].heard);
+            let own = heard.filter(|heard| heard.source == source.group);
+            Answer { source: source.address, contacts: own.map(|heard| heard.contact).collect() }
         };
         let mut tried: Vec<_> = self.tried.iter().map(|entry| entry.contact).collect();
         let mut answers: Vec<_> = self.sources.iter().map(answer).collect();
         // The book's own order would show how this node ranks groups.
         tried.sort();
         answers.iter_mut().for_each(|answer| answer.contacts.sort());
-        Snapshot { tried, answers }
+        let mut shards = BTreeMap::new();
+        for (contact, load) in self.groups.keys().flat_map(|group| self.entries(*group)) {
+            if load.firm_shards() != Shards::NONE {
+                shards.entry(contact.key).or_insert(load.firm_shards());
+            }
+        }
+        Snapshot { tried, answers, shards }
     }
 
     pub(super) fn restore(&mut self, now: Instant, snapshot: &Snapshot) {
+        let load = |contact: &Contact| {
+            let shards = snapshot.shards.get(&contact.key).copied().unwrap_or_default();
+            Load::new(Lanes::new(shards, Vec::new()))
+        };
         for contact in snapshot.tried.iter().take(MAX_TRIED) {
             self.insert(now, *contact, Origin::Introduced);
+            self.set_load(*contact, &load(contact));
         }
         for answer in snapshot.answers.iter().take(MAX_SOURCES) {
-            self.hear(answer.source, &answer.contacts);
+            let contacts = answer.contacts.iter().take(MAX_ADVERTS).map(|c| (*c, load(c)));
+            self.hear(answer.source, contacts.collect(), false);
         }
     }
 
@@ -270,9 +403,13 @@ impl Book {
         assert!(self.tried.len() <= MAX_TRIED && self.sources.len() <= MAX_SOURCES);
         assert_eq!(self.tried.len(), self.tried.iter().count());
         assert!(self.sources.iter().all(|source| source.named.len() <= MAX_ADVERTS));
-        assert_eq!(self.heard.len(), self.sources.iter().map(|s| s.named.len()).sum::<usize>());
-        let snapshot = self.export();
-        let groups: BTreeSet<_> = snapshot.contacts().map(|c| self.group(c.address)).collect();
-        assert_eq!(self.groups, groups);
+        let heard: usize = self.groups.values().map(|page| page.heard.len()).sum();
+        assert_eq!(heard, self.sources.iter().map(|s| s.named.len()).sum::<usize>());
+        let tried = self.tried.iter().map(|entry| self.group(entry.contact.address));
+        let named = self.sources.iter().flat_map(|source| source.named.iter().copied());
+        let groups: BTreeSet<_> = tried.chain(named).collect();
+        assert!(self.groups.keys().eq(&groups));
+        let filed = |&group| self.headings(group).into_iter().flatten().map(move |l| (l, group));
+        assert_eq!(self.lanes, groups.iter().flat_map(filed).collect());
     }
 }

@@ -9,6 +9,8 @@ use nostr::key::PublicKey;
 use super::address::{Contact, Group};
 use super::api::Config;
 use super::book::{Book, Draw};
+use super::lane::{Lane, Load};
+use super::needs::{Need, Needs};
 use super::table::{Link, Purpose, State, Table};
 use crate::bounded::{Budget, Rate, Recent};
 use crate::time::{Instant, earliest};
@@ -33,6 +35,15 @@ pub(super) struct Dialler {
     checks: Budget,
     /// When a dial that has to wait may be possible.
     wake_at: Option<Instant>,
+    /// The lanes that lack links, and have nobody left to dial or to wait for.
+    scarce: Vec<Lane>,
+}
+
+pub(super) struct Dial {
+    pub(super) contact: Contact,
+    /// What it is said to carry.
+    pub(super) load: Load,
+    pub(super) purpose: Purpose,
 }
 
 /// What a choice depends on.
@@ -40,12 +51,20 @@ pub(super) struct View<'a> {
     pub(super) now: Instant,
     pub(super) config: &'a Config,
     pub(super) table: &'a Table,
+    pub(super) needs: &'a Needs,
     pub(super) banned: &'a Recent<PublicKey>,
 }
 
 impl View<'_> {
     pub(super) fn is_free(&self, group: Group, key: &PublicKey) -> bool {
         self.table.is_free(group, key) && !self.banned.contains(key)
+    }
+
+    /// Draws a node that is free, and that would count for the need if there is one.
+    pub(super) fn draw(&self, book: &mut Book, need: Option<&Need>) -> Draw {
+        book.draw(self.now, need.map(|need| need.lane), |group, key, load| {
+            need.is_none_or(|need| need.is_met_by(load)) && self.is_free(group, key)
+        })
     }
 }
 
@@ -57,6 +76,7 @@ impl Dialler {
             fills: Budget::default(),
             checks: Budget::default(),
             wake_at: Some(Instant::ZERO),
+            scarce: Vec::new(),
         }
     }
 
@@ -72,48 +92,80 @@ impl Dialler {
         self.unchecked.push_back(contact);
     }
 
-    /// The next dial to start. Once there is none, [`Self::wake_at`] is up to date.
-    pub(super) fn next(&mut self, view: &View<'_>, book: &mut Book) -> Option<(Contact, Purpose)> {
+    pub(super) fn scarce(&self) -> &[Lane] {
+        &self.scarce
+    }
+
+    /// The next dial to start. Once there is none, [`Self::wake_at`] and [`Self::scarce`] are up to date.
+    pub(super) fn next(&mut self, view: &View<'_>, book: &mut Book) -> Option<Dial> {
         self.wake_at = None;
+        self.scarce.clear();
         while let Some(contact) = self.unvisited.pop() {
             if view.is_free(book.group(contact.address), &contact.key) {
-                return Some((contact, Purpose::Explore { asks: true, replaces: true }));
+                let purpose = Purpose::Explore { asks: true, replaces: true };
+                return Some(Dial { contact, load: book.load(&contact), purpose });
             }
         }
-        let fill = self.next_fill(view, book).map(|contact| (contact, Purpose::Fill));
-        fill.or_else(|| Some((self.next_check(view, book)?, Purpose::Check)))
+        if let Some((contact, load)) = self.next_fill(view, book) {
+            return Some(Dial { contact, load, purpose: Purpose::Fill });
+        }
+        let contact = self.next_check(view, book)?;
+        Some(Dial { contact, load: Load::default(), purpose: Purpose::Check })
     }
 
     fn wake(&mut self, at: Option<Instant>) {
         self.wake_at = earliest([self.wake_at, at]);
     }
 
-    fn next_fill(&mut self, view: &View<'_>, book: &mut Book) -> Option<Contact> {
-        let View { now, config, table, .. } = *view;
-        let held = table.count(Link::holds_place);
-        let missing = config.outbound.checked_sub(held).filter(|missing| *missing > 0)?;
+    /// The lanes come first, since their links also count among the `outbound`.
+    fn next_fill(&mut self, view: &View<'_>, book: &mut Book) -> Option<(Contact, Load)> {
+        let View { now, config, table, needs, .. } = *view;
         let is_filling = |l: &Link| l.state == State::Dialling && l.purpose == Some(Purpose::Fill);
-        let stall_times =
-            || table.iter().filter(|(_, l)| is_filling(l)).map(|(_, l)| l.since + STALL);
-        let (filling, stalled) =
-            (table.count(is_filling), stall_times().filter(|at| *at <= now).count());
-        // Each stalled dial is replaced by two, so the search widens fast when most hosts are dead.
-        if filling >= MAX_FILLING.min(missing + 2 * stalled) {
-            self.wake(stall_times().filter(|at| *at > now).min());
-            return None;
-        }
+        let links = table.iter().map(|(_, link)| link);
+        let (held, filling): (Vec<_>, Vec<_>) =
+            links.filter(|l| l.holds_place() || is_filling(l)).partition(|l| l.holds_place());
         // With no link at all, the config's contacts are a better bet than a book that may be stale.
-        let given = config.join.iter().filter(|_| held == 0).find(|contact| {
+        let given = config.join.iter().filter(|_| held.is_empty()).find(|contact| {
             book.due(contact) <= now && view.is_free(book.group(contact.address), &contact.key)
         });
-        let draw = match given {
-            Some(contact) => Draw::Dial(*contact),
-            None => book.draw(now, |group, key| view.is_free(group, key)),
-        };
-        match draw {
-            Draw::Dial(contact) if self.fills.try_spend(now, FILL_RATE, 1) => return Some(contact),
-            Draw::Dial(_) => self.wake(Some(now + BUDGET_PAUSE)),
-            Draw::Wait(due) => self.wake(earliest([due, view.banned.next_expiry()])),
+        let lanes = needs.list().iter().filter(|_| given.is_none());
+        for need in lanes.map(Some).chain([None]) {
+            let missing = match need {
+                Some(need) => {
+                    need.links.saturating_sub(held.iter().filter(|l| need.counts(l)).count())
+                }
+                None => config.outbound.saturating_sub(held.len()),
+            };
+            if missing == 0 {
+                continue;
+            }
+            let is_for_it = |link: &&&Link| need.is_none_or(|need| need.is_met_by(&link.load));
+            let stall_times = || filling.iter().filter(is_for_it).map(|link| link.since + STALL);
+            let (dials, stalled) =
+                (stall_times().count(), stall_times().filter(|at| *at <= now).count());
+            self.wake(stall_times().filter(|at| *at > now).min());
+            // Each stalled dial is replaced by two, so the search widens fast when most hosts are dead.
+            if dials >= missing + 2 * stalled || filling.len() >= MAX_FILLING {
+                continue;
+            }
+            let draw = match given {
+                Some(contact) => Draw::Dial(*contact, book.load(contact)),
+                None => view.draw(book, need),
+            };
+            match draw {
+                Draw::Dial(contact, load) if self.fills.try_spend(now, FILL_RATE, 1) => {
+                    return Some((contact, load));
+                }
+                Draw::Dial(..) => self.wake(Some(now + BUDGET_PAUSE)),
+                Draw::Wait(due) => {
+                    self.wake(earliest([due, view.banned.next_expiry()]));
+                    let is_joining =
+                        |need: &Need| held.iter().any(|l| !l.is_outbound() && need.counts(l));
+                    let scarce =
+                        need.filter(|n| dials == stalled && !is_joining(n) && n.is_thin(table));
+                    self.scarce.extend(scarce.map(|need| need.lane));
+                }
+            }
         }
         None
     }

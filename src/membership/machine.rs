@@ -9,18 +9,22 @@ use nostr::key::{PublicKey, SecretKey};
 
 use super::address::Contact;
 use super::advert::{Advert, AdvertError};
-use super::api::{Action, Config, Input, Reason};
+use super::api::{Action, Carry, Config, Input, Reason};
 use super::book::{Book, Draw, MAX_SOURCES, Outcome};
-use super::dialler::{Dialler, View};
+use super::dialler::{Dial, Dialler, View};
 use super::dice::Dice;
+use super::lane::{Lane, Load};
 use super::message::{Message, Type};
+use super::needs::{Need, Needs};
 use super::own::{Own, RENEWAL_SECS};
 use super::pace::Pace;
+use super::search::Search;
 use super::snapshot::Snapshot;
-use super::table::{Link, Purpose, State, Table};
+use super::table::{Link, Purpose, Question, State, Table};
 use super::tried::Origin;
-use crate::bounded::{Rate, Recent};
+use crate::bounded::{Rate, Recent, backoff};
 use crate::error::ConfigError;
+use crate::filter::{LanePlan, Lanes};
 use crate::id::{FIRST_RESERVED, LinkId};
 use crate::machine::Machine;
 use crate::seed::Seed;
@@ -36,6 +40,11 @@ const ANSWER_COST: usize = 10;
 const STEADY: Duration = Duration::from_secs(60);
 /// An answer with this many new groups, or with half of its own, is worth following up.
 const NEWS: usize = 4;
+/// The neighbours hear of a change of lanes no more often than this.
+const GREETING_PAUSE: Duration = Duration::from_secs(2);
+/// At most this long after the last, a new link into some lane brings what the old ones left out.
+const ROAM_INTERVAL: Duration = Duration::from_secs(160);
+const NEIGHBOURS_IN_A_SEARCH: usize = 2;
 
 /// One node's view of who is in the network. See the [module](super).
 ///
@@ -51,7 +60,14 @@ pub struct Membership {
     dialler: Dialler,
     pace: Pace,
     banned: Recent<PublicKey>,
-    renew_at: Option<Instant>,
+    needs: Needs,
+    search: Search,
+    /// What the mesh was last told.
+    plan: Option<LanePlan>,
+    /// When the neighbours were last greeted, and when they next will be.
+    greeted_at: Instant,
+    greet_at: Option<Instant>,
+    roam_at: Option<Instant>,
     dials: u64,
     /// [`Advert::from_json`], but for the simulator, whose nodes share what they have verified.
     pub(crate) read_advert: fn(&[u8]) -> Result<Advert, AdvertError>,
@@ -75,6 +91,8 @@ pub struct Neighbour {
 struct Step<'a> {
     now: Now,
     out: &'a mut Vec<Action>,
+    /// Whether the input has no bearing on whom to dial, as with most of a visitor's.
+    is_idle: bool,
 }
 
 impl Step<'_> {
@@ -85,6 +103,14 @@ impl Step<'_> {
         adverts: impl IntoIterator<Item = &'a Advert>,
     ) {
         self.out.push(Action::Send { link, bytes: kind.encode(adverts) });
+    }
+
+    /// Says what we carry, and then sends a hello or a join.
+    fn greet(&mut self, own: &mut Own, link: LinkId, kind: Type, peer: SocketAddr) {
+        if *own.load() != Load::ALL {
+            self.out.push(Action::Send { link, bytes: Type::Lanes.encode_lanes(own.load()) });
+        }
+        self.send(link, kind, own.advert_for(self.now.unix, peer));
     }
 }
 
@@ -97,7 +123,9 @@ impl Membership {
     /// If a setting is out of range. The error names the field.
     pub fn new(mut config: Config, key: &SecretKey, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
-        let (own, mut book) = (Own::new(&config, key), Book::new(seed));
+        let (mut own, mut book) = (Own::new(&config, key), Book::new(seed, config.shard_bits));
+        let needs = Needs::new(&config, &own.key());
+        own.set_load(needs.load());
         config.join.retain(|contact| contact.key != own.key());
         config.join.iter().for_each(|contact| book.insert(Instant::ZERO, *contact, Origin::Given));
         Ok(Self {
@@ -109,7 +137,12 @@ impl Membership {
             dialler: Dialler::new(&config),
             pace: Pace::new(config.probe_interval),
             banned: Recent::new(MAX_BANNED, config.ban_time, seed.salt("banned")),
-            renew_at: None,
+            needs,
+            search: Search::default(),
+            plan: None,
+            greeted_at: Instant::ZERO,
+            greet_at: None,
+            roam_at: None,
             dials: 0,
             read_advert: Advert::from_json,
             config,
@@ -149,8 +182,10 @@ impl Membership {
     #[doc(hidden)]
     pub fn check_invariants(&self) {
         self.book.check_invariants();
-        assert!(self.table.count(Link::is_outbound) <= self.config.outbound);
-        assert!(self.table.count(|link| link.state == State::Inbound) <= self.config.max_inbound);
+        assert!(self.table.count(Link::is_outbound) <= self.needs.most_links(&self.config));
+        assert!(
+            self.table.count(|link| link.state == State::Inbound) <= self.config.inbound_places()
+        );
         assert!(self.table.count(Link::is_visitor) <= MAX_VISITORS);
         for (id, link) in self.table.iter().filter(|(_, l)| l.is_neighbour() || l.holds_place()) {
             assert_eq!(self.table.mesh_link(&link.contact.key).map(|(id, _)| id), Some(id));
@@ -165,7 +200,8 @@ impl Membership {
             return;
         };
         let (contact, wanted) = (link.contact, self.config.outbound);
-        let has_place = self.table.count(Link::holds_place) < wanted;
+        let has_place = self.table.count(Link::holds_place) < wanted
+            || self.needs.lacks(&self.table, &link.load);
         let (asks, joins) = match link.purpose.expect("we dialled it") {
             Purpose::Fill => (self.book.source_count() < wanted, has_place),
             Purpose::Explore { asks, replaces } => (asks, has_place || replaces),
@@ -178,12 +214,12 @@ impl Membership {
             self.ask(step, id);
         }
         if joins {
-            step.send(id, Type::Join, self.own.advert_for(step.now.unix, contact.address));
+            step.greet(&mut self.own, id, Type::Join, contact.address);
         }
     }
 
     fn ask(&mut self, step: &mut Step<'_>, id: LinkId) {
-        self.table.link(id).awaits_answer = true;
+        self.table.link(id).asked = Some(Question::Ask);
         step.send(id, Type::Ask, []);
     }
 
@@ -197,7 +233,8 @@ impl Membership {
         if self.banned.contains(&contact.key) {
             return self.close(step, id, Reason::Hostile);
         }
-        step.send(id, Type::Hello, self.own.advert_for(step.now.unix, contact.address));
+        step.greet(&mut self.own, id, Type::Hello, contact.address);
+        step.is_idle = true;
         self.limit_visitors(step);
     }
 
@@ -215,14 +252,18 @@ impl Membership {
         {
             return Err(Reason::Violation);
         }
-        let Some(Message { kind, adverts }) = Message::decode(bytes).or(Err(Reason::Violation))?
+        let Some(Message { kind, adverts, load }) =
+            Message::decode(bytes).or(Err(Reason::Violation))?
         else {
             return Ok(());
         };
+        step.is_idle = matches!(kind, Type::Ask | Type::Find | Type::Lanes);
         match (kind, link.state) {
             (Type::Hello, _) => self.on_hello(step, id, &adverts)?,
-            (Type::Ask, _) => self.on_ask(step, id),
-            (Type::Answer, _) if link.awaits_answer => self.on_answer(step, id, &adverts)?,
+            (Type::Ask, _) => self.on_ask(step, id, None),
+            (Type::Find, _) => self.on_ask(step, id, Some(&load.lanes)),
+            (Type::Lanes, _) => link.declared = Some(load),
+            (Type::Answer, _) if link.asked.is_some() => self.on_answer(step, id, &adverts)?,
             (Type::Join, State::Visiting) => {
                 self.on_hello(step, id, &adverts)?;
                 self.on_join(step, id);
@@ -232,7 +273,7 @@ impl Membership {
             (Type::Decline, State::Joining) if link.is_greeted => return Err(Reason::Declined),
             _ => return Err(Reason::Violation),
         }
-        let is_done = |l: &Link| l.state == State::Probing && l.is_greeted && !l.awaits_answer;
+        let is_done = |l: &Link| l.state == State::Probing && l.is_greeted && l.asked.is_none();
         if self.table.get(id).is_some_and(is_done) { Err(Reason::Done) } else { Ok(()) }
     }
 
@@ -276,10 +317,12 @@ impl Membership {
         let advertised = self.read_adverts(step, id, adverts, Some(contact.key))?.pop();
         let link = self.table.link(id);
         link.is_greeted = true;
+        link.load = link.declared.take().unwrap_or(Load::ALL);
         if let Some(purpose) = link.purpose {
             let origin =
                 if purpose == Purpose::Check { Origin::Introduced } else { Origin::Chosen };
-            self.book.reached(now, contact, origin, advertised.map(|(advert, _)| advert));
+            let advert = advertised.map(|(advert, _)| advert);
+            self.book.reached(now, contact, origin, advert, &link.load);
         } else if let Some((advert, listener)) = advertised
             && !self.book.renew(now, &advert)
         {
@@ -288,12 +331,13 @@ impl Membership {
         Ok(())
     }
 
-    fn on_ask(&mut self, step: &mut Step<'_>, id: LinkId) {
+    fn on_ask(&mut self, step: &mut Step<'_>, id: LinkId, lanes: Option<&Lanes>) {
         let link = self.table.link(id);
-        let adverts = if link.answers.try_spend(step.now.monotonic, ANSWER_RATE, ANSWER_COST) {
-            self.book.answer(step.now.unix, link.contact)
-        } else {
-            Vec::new()
+        let may_ask = link.answers.try_spend(step.now.monotonic, ANSWER_RATE, ANSWER_COST);
+        let adverts = match lanes {
+            _ if !may_ask => Vec::new(),
+            Some(lanes) => self.book.find(step.now.unix, link.contact, lanes),
+            None => self.book.answer(step.now.unix, link.contact),
         };
         step.send(id, Type::Answer, adverts);
     }
@@ -305,14 +349,32 @@ impl Membership {
         adverts: &[Bytes],
     ) -> Result<(), Reason> {
         let found = self.read_adverts(step, id, adverts, None)?;
-        let contacts: Vec<_> = found.into_iter().map(|(_, contact)| contact).collect();
+        let enough = NEWS.min(found.len() / 2 + 1);
+        let contacts = found.into_iter().map(|(advert, contact)| (contact, advert.load().clone()));
         let link = self.table.link(id);
-        link.awaits_answer = false;
-        let news = self.book.hear(link.contact.address, &contacts);
-        if news >= NEWS.min(contacts.len() / 2 + 1) && self.book.source_count() < MAX_SOURCES {
-            self.pace.quicken(step.now.monotonic, &mut self.dice);
+        let adds = link.asked.take() == Some(Question::Find);
+        let news = self.book.hear(link.contact.address, contacts.collect(), adds);
+        if self.book.source_count() == MAX_SOURCES {
+            return Ok(());
+        }
+        if news.len() >= enough {
+            self.pace.quicken(step.now.monotonic, &news, &mut self.dice);
+        } else if !adds {
+            self.follow_lead(step);
         }
         Ok(())
+    }
+
+    fn follow_lead(&mut self, step: &mut Step<'_>) {
+        let Self { config, table, needs, banned, book, .. } = self;
+        let view = View { now: step.now.monotonic, config, table, needs, banned };
+        let is_fit = |lead: &Contact| {
+            book.due(lead) <= view.now && view.is_free(book.group(lead.address), &lead.key)
+        };
+        if let Some(contact) = self.pace.next_lead(is_fit) {
+            let purpose = Purpose::Explore { asks: true, replaces: false };
+            self.dial(step, Dial { contact, load: Load::default(), purpose });
+        }
     }
 
     fn on_join(&mut self, step: &mut Step<'_>, id: LinkId) {
@@ -321,15 +383,14 @@ impl Membership {
             // When both ends have dialled, both keep the link that the smaller key opened.
             if link.holds_place() && self.own.key() < key {
                 // If the peer has restarted instead, writing to the old link shows that it is dead.
-                let advert = self.own.advert_for(step.now.unix, link.contact.address);
-                step.send(other, Type::Hello, advert);
+                step.greet(&mut self.own, other, Type::Hello, link.contact.address);
                 return self.decline(step, id);
             }
             self.close(step, other, Reason::Duplicate);
         }
         self.table.link(id).state = State::Inbound;
         let is_inbound = |link: &Link| link.state == State::Inbound;
-        if self.table.count(is_inbound) > self.config.max_inbound {
+        if self.table.count(is_inbound) > self.config.inbound_places() {
             match self.table.most_dispensable(is_inbound).expect("there are too many") {
                 surplus if surplus == id => return self.decline(step, id),
                 surplus => self.close(step, surplus, Reason::Replaced),
@@ -346,14 +407,20 @@ impl Membership {
     }
 
     fn on_welcome(&mut self, step: &mut Step<'_>, id: LinkId) {
-        let drawn_from = self.book.group_count();
-        if self.table.count(Link::is_outbound) >= self.config.outbound {
-            let surplus = self.table.hastily_drawn(drawn_from).or(self.table.newest_outbound());
-            self.close(step, surplus.expect("every place is taken"), Reason::Replaced);
-        }
-        self.table.link(id).state = State::Outbound { drawn_from };
+        self.table.link(id).state = State::Outbound { drawn_from: self.book.group_count() };
         self.table.set_deadline(id, None);
+        self.trim(step, Some(id));
         step.out.push(Action::Joined { link: id });
+    }
+
+    /// Gives up the outbound links past the `outbound` that no lane needs.
+    fn trim(&mut self, step: &mut Step<'_>, keep: Option<LinkId>) {
+        while self.table.count(Link::is_outbound) > self.config.outbound
+            && let Some(id) = self.needs.spare(&self.table, self.book.group_count(), None, keep)
+        {
+            let is_silent = self.table.link(id).is_silent();
+            self.close(step, id, if is_silent { Reason::Silent } else { Reason::Replaced });
+        }
     }
 
     fn ban(&mut self, step: &mut Step<'_>, key: PublicKey) {
@@ -367,8 +434,10 @@ impl Membership {
         let outcome = match reason {
             Reason::Done | Reason::Duplicate | Reason::Replaced => Outcome::Fine,
             Reason::Declined => Outcome::Full,
+            Reason::Silent => Outcome::Silent,
             _ => Outcome::Failed,
         };
+        step.is_idle = false;
         let is_offence = matches!(reason, Reason::Violation | Reason::BadAdvert(_));
         let key = self.table.link(id).contact.key;
         self.forget(step.now.monotonic, id, outcome);
@@ -405,52 +474,127 @@ impl Membership {
         while let Some(id) = self.table.pop_overdue(now) {
             self.close(step, id, Reason::TimedOut);
         }
-        if self.renew_at.is_none_or(|at| at <= now) {
-            self.renew_at = Some(now + Duration::from_secs(RENEWAL_SECS));
+        self.roam(step);
+        self.fill(step);
+        if self.needs.review(now, &self.table, self.dialler.scarce()) {
+            self.fill(step);
+        }
+        self.declare(step);
+        self.explore(step);
+        self.seek(step);
+    }
+
+    fn fill(&mut self, step: &mut Step<'_>) {
+        loop {
+            let Self { config, table, needs, banned, .. } = self;
+            let view = View { now: step.now.monotonic, config, table, needs, banned };
+            let Some(dial) = self.dialler.next(&view, &mut self.book) else { break };
+            self.dial(step, dial);
+        }
+    }
+
+    fn draw(&mut self, now: Instant, need: Option<&Need>) -> Draw {
+        let Self { config, table, needs, banned, book, .. } = self;
+        View { now, config, table, needs, banned }.draw(book, need)
+    }
+
+    /// Tells the neighbours and the mesh what has changed, and renews the advert in time.
+    fn declare(&mut self, step: &mut Step<'_>) {
+        let now = step.now.monotonic;
+        if self.own.set_load(self.needs.load()) {
+            self.greet_at = earliest([self.greet_at, Some(self.greeted_at + GREETING_PAUSE)]);
+        }
+        if self.greet_at.is_none_or(|at| at <= now) {
+            (self.greeted_at, self.greet_at) = (now, Some(now + Duration::from_secs(RENEWAL_SECS)));
             self.own.renew();
-            for (id, link) in self.table.iter().filter(|(_, link)| link.is_neighbour()) {
-                step.send(
-                    id,
-                    Type::Hello,
-                    self.own.advert_for(step.now.unix, link.contact.address),
-                );
+            // A link that is about to join has been told of our old lanes.
+            for (id, link) in self.table.iter().filter(|(_, l)| l.state != State::Dialling) {
+                step.greet(&mut self.own, id, Type::Hello, link.contact.address);
             }
         }
-        loop {
-            let view = View { now, config: &self.config, table: &self.table, banned: &self.banned };
-            let Some((contact, purpose)) = self.dialler.next(&view, &mut self.book) else { break };
-            self.dial(step, contact, purpose);
+        let plan = self.needs.plan(&self.table);
+        if self.plan.as_ref() != Some(&plan) {
+            step.out.push(Action::Lanes { plan: plan.clone() });
+            self.plan = Some(plan);
         }
-        self.explore(step);
     }
 
     /// Probes a random node, or asks a neighbour if the book has nobody else.
     fn explore(&mut self, step: &mut Step<'_>) {
-        let now = step.now.monotonic;
+        let (now, groups) = (step.now.monotonic, self.book.group_count());
         let is_short = self.table.count(Link::holds_place) < self.config.outbound;
         let Some(beat) = self.pace.beat(now, is_short, &mut self.dice) else { return };
-        let view = View { now, config: &self.config, table: &self.table, banned: &self.banned };
-        if let Draw::Dial(contact) = self.book.draw(now, |group, key| view.is_free(group, key)) {
-            let is_hasty = self.table.hastily_drawn(self.book.group_count()).is_some();
-            let replaces = beat.is_settled || is_hasty;
-            self.dial(step, contact, Purpose::Explore { asks: beat.asks, replaces });
+        if let Draw::Dial(contact, load) = self.draw(now, None) {
+            let spare = self.needs.spare(&self.table, groups, Some(&load), None);
+            let replaces = spare.and_then(|id| self.table.get(id)).is_some_and(|link| {
+                beat.is_settled || link.is_silent() || link.hastily_drawn(groups).is_some()
+            });
+            let purpose = Purpose::Explore { asks: beat.asks, replaces };
+            self.dial(step, Dial { contact, load, purpose });
         }
         if beat.asks && (is_short || self.table.count(|link| link.state == State::Dialling) == 0) {
-            // Anyone can become an inbound peer, so those are asked only if there are no others.
-            let has_outbound = self.table.count(Link::is_outbound) > 0;
-            let sources = self.table.ids(|link| {
-                link.is_neighbour() && link.is_outbound() == has_outbound && !link.awaits_answer
-            });
-            if let Some(id) = self.dice.choose(&sources) {
-                self.ask(step, id);
-            }
+            self.informant().into_iter().for_each(|id| self.ask(step, id));
         }
     }
 
-    fn dial(&mut self, step: &mut Step<'_>, contact: Contact, purpose: Purpose) {
+    /// A random neighbour to ask. Anyone can become an inbound peer, so those are asked only if
+    /// there are no others.
+    fn informant(&mut self) -> Option<LinkId> {
+        let has_outbound = self.table.count(Link::is_outbound) > 0;
+        self.dice.choose(&self.table.ids(|link| {
+            link.is_neighbour() && link.is_outbound() == has_outbound && link.asked.is_none()
+        }))
+    }
+
+    /// Asks for members of the lanes that the book cannot fill.
+    fn seek(&mut self, step: &mut Step<'_>) {
+        let (table, needs, dialler) = (&self.table, &self.needs, &self.dialler);
+        let has_company = table.iter().any(|(_, link)| link.is_neighbour());
+        let scarce = if has_company { dialler.scarce() } else { &[] };
+        let is_thin =
+            |lane| needs.list().iter().any(|need| need.lane == lane && need.is_thin(table));
+        if !self.search.beat(step.now.monotonic, scarce, is_thin, &mut self.dice) {
+            return;
+        }
+        let mut sought = Load::default();
+        for lane in scarce {
+            match *lane {
+                Lane::Shard(shard) => sought.lanes.shards |= shard,
+                Lane::Topic(topic) => sought.lanes.topics.push(topic),
+            }
+        }
+        for _ in 0..NEIGHBOURS_IN_A_SEARCH {
+            let Some(link) = self.informant() else { break };
+            self.table.link(link).asked = Some(Question::Find);
+            step.out.push(Action::Send { link, bytes: Type::Find.encode_lanes(&sought) });
+        }
+    }
+
+    /// Now and then, gives up what is no longer needed, and moves one link within a random lane. A
+    /// full node's probes do that already.
+    fn roam(&mut self, step: &mut Step<'_>) {
+        let now = step.now.monotonic;
+        if self.config.carry == Carry::All || self.roam_at.is_some_and(|at| now < at) {
+            return;
+        }
+        let pause = backoff(ROAM_INTERVAL, ROAM_INTERVAL, 0, self.dice.roll());
+        if self.roam_at.replace(now + pause).is_none() {
+            return;
+        }
+        self.needs.expire(now);
+        self.trim(step, None);
+        let need = self.dice.choose(self.needs.list());
+        if let Draw::Dial(contact, load) = self.draw(now, need.as_ref()) {
+            let purpose = Purpose::Explore { asks: false, replaces: true };
+            self.dial(step, Dial { contact, load, purpose });
+        }
+    }
+
+    fn dial(&mut self, step: &mut Step<'_>, Dial { contact, load, purpose }: Dial) {
         let (now, id) = (step.now.monotonic, LinkId(FIRST_RESERVED + self.dials));
         self.dials += 1;
-        let link = Link::new(now, contact, self.book.group(contact.address), Some(purpose));
+        let mut link = Link::new(now, contact, self.book.group(contact.address), Some(purpose));
+        link.load = load;
         self.table.insert(id, link, now + self.config.dial_timeout);
         step.out.push(Action::Dial { link: id, contact });
     }
@@ -461,7 +605,7 @@ impl Machine for Membership {
     type Action = Action;
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
-        let step = &mut Step { now: self.clock.advance(now), out };
+        let step = &mut Step { now: self.clock.advance(now), out, is_idle: false };
         let now = step.now.monotonic;
         self.banned.expire(now);
         match input {
@@ -475,11 +619,24 @@ impl Machine for Membership {
                 self.on_message(step, link, bytes)
                     .unwrap_or_else(|why| self.close(step, link, why));
             }
-            Input::Closed { link } => self.on_closed(now, link),
+            Input::Closed { link } => {
+                step.is_idle = self.table.get(link).is_none_or(Link::is_visitor);
+                self.on_closed(now, link);
+            }
             Input::Hostile { key } => self.ban(step, key),
             Input::Restore(snapshot) => self.restore(now, snapshot),
+            Input::Wanted(lanes) => self.needs.want(lanes),
+            Input::Published(lanes) => self.needs.note_published(now, lanes),
+            Input::Audit { events, heard } => {
+                for id in self.table.ids(Link::is_outbound) {
+                    let link = self.table.link(id);
+                    link.audit(&events, heard.contains(&link.contact.key));
+                }
+            }
         }
-        self.upkeep(step);
+        if !step.is_idle || step.now.until(self.next_deadline()).is_zero() {
+            self.upkeep(step);
+        }
     }
 
     fn next_deadline(&self) -> Option<Instant> {
@@ -487,7 +644,10 @@ impl Machine for Membership {
             self.table.next_deadline(),
             self.dialler.wake_at(),
             self.pace.due(),
-            self.renew_at,
+            self.search.due(),
+            self.needs.next_deadline(),
+            self.greet_at,
+            self.roam_at,
         ])
     }
 }

@@ -1,5 +1,5 @@
 //! The membership's messages: a byte for the type, and then adverts, each behind its length in two
-//! big-endian bytes.
+//! big-endian bytes, or else lanes.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -7,6 +7,9 @@ use alloc::vec::Vec;
 use bytes::{Buf, Bytes};
 
 use super::advert::Advert;
+use super::lane::Load;
+use super::needs::MAX_HAND_OFFS;
+use crate::filter::MAX_TOPICS;
 
 /// The most adverts in an answer.
 pub(crate) const MAX_ADVERTS: usize = 32;
@@ -15,13 +18,17 @@ pub(crate) const MAX_ADVERTS: usize = 32;
 pub(crate) enum Type {
     /// The sender's own advert, if it has one. It greets a dialler, and renews an advert.
     Hello = 0,
-    /// Asks for adverts. Whatever follows is for later releases, which may name a lane there.
+    /// Asks for adverts. Whatever follows is for later releases.
     Ask = 1,
     Answer = 2,
     /// The dialler wants this link to carry the mesh. Its own advert follows, if it has one.
     Join = 3,
     Welcome = 4,
     Decline = 5,
+    /// What the sender carries. It comes before each hello and join, except a full node's.
+    Lanes = 6,
+    /// Asks for the adverts of nodes that carry these lanes.
+    Find = 7,
 }
 
 /// A message whose adverts have yet to be verified.
@@ -29,6 +36,7 @@ pub(crate) enum Type {
 pub(crate) struct Message {
     pub(crate) kind: Type,
     pub(crate) adverts: Vec<Bytes>,
+    pub(super) load: Load,
 }
 
 #[derive(Debug)]
@@ -36,11 +44,19 @@ pub(crate) struct Malformed;
 
 impl Type {
     pub(crate) fn encode<'a>(self, adverts: impl IntoIterator<Item = &'a Advert>) -> Bytes {
-        let mut out = vec![self as u8];
-        for json in adverts.into_iter().map(|advert| advert.event().as_json()) {
+        let adverts = Vec::from_iter(adverts.into_iter().map(|advert| advert.event().as_json()));
+        let mut out = Vec::with_capacity(adverts.iter().fold(1, |sum, json| sum + 2 + json.len()));
+        out.push(self as u8);
+        for json in adverts {
             out.extend(u16::try_from(json.len()).expect("an advert is short").to_be_bytes());
             out.extend(json.as_bytes());
         }
+        out.into()
+    }
+
+    pub(super) fn encode_lanes(self, load: &Load) -> Bytes {
+        let mut out = vec![self as u8];
+        load.write(&mut out);
         out.into()
     }
 }
@@ -55,6 +71,8 @@ impl Message {
             3 => (Type::Join, 1),
             4 => (Type::Welcome, 0),
             5 => (Type::Decline, 0),
+            6 => return Self::of_lanes(Type::Lanes, bytes, MAX_TOPICS),
+            7 => return Self::of_lanes(Type::Find, bytes, MAX_TOPICS + MAX_HAND_OFFS),
             _ => return Ok(None),
         };
         let mut adverts = Vec::new();
@@ -65,6 +83,11 @@ impl Message {
             }
             adverts.push(bytes.split_to(length));
         }
-        Ok(Some(Self { kind, adverts }))
+        Ok(Some(Self { kind, adverts, load: Load::default() }))
+    }
+
+    fn of_lanes(kind: Type, bytes: Bytes, max_topics: usize) -> Result<Option<Self>, Malformed> {
+        let load = Load::read(bytes, max_topics).ok_or(Malformed)?;
+        Ok(Some(Self { kind, adverts: Vec::new(), load }))
     }
 }

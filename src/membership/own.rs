@@ -13,6 +13,7 @@ use super::address::{Contact, Scope};
 use super::advert::{Advert, AdvertError, LIFETIME_SECS};
 use super::api::Config;
 use super::dice::Dice;
+use super::lane::Load;
 
 /// An advert is signed anew at half its life.
 pub(super) const RENEWAL_SECS: u64 = LIFETIME_SECS / 2;
@@ -22,6 +23,7 @@ pub(super) struct Own {
     secret: SecretKey,
     key: PublicKey,
     addresses: Vec<SocketAddr>,
+    load: Load,
     advert: Option<Advert>,
     /// The scopes that it listens in or has joined through.
     scopes: BTreeSet<Scope>,
@@ -34,6 +36,7 @@ impl Own {
             secret: secret.clone(),
             key: PublicKey::from_byte_array(key),
             addresses: config.advertised(),
+            load: Load::ALL,
             advert: None,
             scopes: BTreeSet::from([Scope::Public]),
         };
@@ -49,6 +52,19 @@ impl Own {
     /// Allows dials into the scopes of these addresses.
     pub(super) fn belong(&mut self, addresses: impl Iterator<Item = SocketAddr>) {
         self.scopes.extend(addresses.filter_map(Scope::of));
+    }
+
+    pub(super) fn load(&self) -> &Load {
+        &self.load
+    }
+
+    /// Returns whether that is a change.
+    pub(super) fn set_load(&mut self, load: Load) -> bool {
+        let has_changed = self.load != load;
+        if has_changed {
+            (self.load, self.advert) = (load, None);
+        }
+        has_changed
     }
 
     /// Has the next advert signed anew.
@@ -67,7 +83,8 @@ impl Own {
             let age = now.as_secs().checked_sub(advert.event().created_at().as_secs());
             age.is_none_or(|age| age > RENEWAL_SECS)
         });
-        Some(self.advert.get_or_insert_with(|| Advert::sign(&self.secret, &self.addresses, now)))
+        let sign = || Advert::sign_with(&self.secret, &self.addresses, self.load.clone(), now);
+        Some(self.advert.get_or_insert_with(sign))
     }
 
     /// One of an advert's addresses that we may dial on the word of a peer at `source`.

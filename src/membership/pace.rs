@@ -1,7 +1,9 @@
 //! When to probe the book: often while that teaches us much, and seldom once it does not.
 
+use alloc::collections::VecDeque;
 use core::time::Duration;
 
+use super::address::Contact;
 use super::dice::Dice;
 use crate::bounded::backoff;
 use crate::time::Instant;
@@ -11,6 +13,8 @@ const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE_WHILE_SHORT: Duration = Duration::from_secs(120);
 /// Answers are most of a quiet node's traffic, so at the slowest pace only some probes ask.
 const PROBES_FOR_AN_ASK: u32 = 3;
+const LEADS_FROM_AN_ANSWER: usize = 4;
+const MAX_LEADS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(super) struct Pace {
@@ -18,6 +22,8 @@ pub(super) struct Pace {
     /// Probes since the last answer that held news.
     dull_probes: u32,
     due: Option<Instant>,
+    /// Nodes in groups that were new when they were named, oldest first.
+    leads: VecDeque<Contact>,
 }
 
 /// What is to be done at one probe.
@@ -29,7 +35,7 @@ pub(super) struct Beat {
 
 impl Pace {
     pub(super) fn new(longest: Duration) -> Self {
-        Self { longest, dull_probes: 0, due: None }
+        Self { longest, dull_probes: 0, due: None, leads: VecDeque::new() }
     }
 
     pub(super) fn due(&self) -> Option<Instant> {
@@ -37,9 +43,17 @@ impl Pace {
     }
 
     /// There is more to learn.
-    pub(super) fn quicken(&mut self, now: Instant, dice: &mut Dice) {
+    pub(super) fn quicken(&mut self, now: Instant, news: &[Contact], dice: &mut Dice) {
+        let room = LEADS_FROM_AN_ANSWER.min(MAX_LEADS - self.leads.len());
+        self.leads.extend(news.iter().take(room));
         self.dull_probes = 0;
         self.bring_forward(now, self.longest, dice);
+    }
+
+    /// Whom to ask after a dull answer. Sybils that name only each other would otherwise make a
+    /// newcomer believe that it knows everyone.
+    pub(super) fn next_lead(&mut self, is_fit: impl Fn(&Contact) -> bool) -> Option<Contact> {
+        core::iter::from_fn(|| self.leads.pop_front()).find(is_fit)
     }
 
     /// Says whether a probe is due, and plans the next.

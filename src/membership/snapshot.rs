@@ -1,13 +1,16 @@
 //! The address book as a file.
 
+use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use nostr::key::PublicKey;
 use serde::{Deserialize, Serialize};
 
 use super::address::Contact;
 use crate::error::Excerpt;
+use crate::filter::Shards;
 
 const FORMAT: &str = "nostr-sansio-peers";
 const VERSION: u32 = 1;
@@ -19,6 +22,9 @@ pub struct Snapshot {
     pub(super) tried: Vec<Contact>,
     /// What it was told, oldest first.
     pub(super) answers: Vec<Answer>,
+    /// What the carriers among them carry.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) shards: BTreeMap<PublicKey, Shards>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +55,7 @@ struct Header {
 }
 
 impl Snapshot {
-    /// The longest JSON that is read. A full book is under half of it.
+    /// The longest JSON that is read. A full book is about half of it.
     pub const MAX_BYTES: usize = 1 << 20;
 
     /// The book as JSON, with the format's name and version.

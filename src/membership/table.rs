@@ -6,9 +6,14 @@ use alloc::vec::Vec;
 use nostr::key::PublicKey;
 
 use super::address::{Contact, Group};
+use super::lane::Load;
 use crate::bounded::{Budget, Timers};
+use crate::filter::Lanes;
 use crate::id::LinkId;
 use crate::time::Instant;
+
+/// A link is silent once this many events of its lanes have come since it last offered any.
+const SILENCE: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct Link {
@@ -20,10 +25,22 @@ pub(super) struct Link {
     pub(super) purpose: Option<Purpose>,
     pub(super) since: Instant,
     pub(super) is_greeted: bool,
-    pub(super) awaits_answer: bool,
+    pub(super) asked: Option<Question>,
+    /// What it has said that it carries. Until it has greeted us, what the book says.
+    pub(super) load: Load,
+    /// What it has declared for its next greeting.
+    pub(super) declared: Option<Load>,
+    /// The events that have come since it last offered any. `None` before its first audit.
+    unoffered: Option<usize>,
     pub(super) messages: Budget,
     pub(super) answers: Budget,
     deadline: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Question {
+    Ask,
+    Find,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +85,10 @@ impl Link {
             purpose,
             since: now,
             is_greeted: false,
-            awaits_answer: false,
+            asked: None,
+            load: Load::default(),
+            declared: None,
+            unoffered: None,
             messages: Budget::default(),
             answers: Budget::default(),
             deadline: None,
@@ -88,6 +108,24 @@ impl Link {
         self.is_outbound() || self.state == State::Joining
     }
 
+    pub(super) fn is_silent(&self) -> bool {
+        self.unoffered.is_some_and(|events| events >= SILENCE)
+    }
+
+    /// Its first audit counts nothing, since it was not up for the whole of it.
+    pub(super) fn audit(&mut self, events: &[Lanes], was_heard: bool) {
+        let due = || events.iter().filter(|event| self.load.lanes.meets(event)).count();
+        let unoffered = self.unoffered.filter(|_| !was_heard);
+        self.unoffered = Some(unoffered.map_or(0, |before| before.saturating_add(due())));
+    }
+
+    /// The size of the book that it was drawn from, if that was half of these `groups` or fewer. A
+    /// new node's first links come from one or two answers, which is too few to be fair.
+    pub(super) fn hastily_drawn(&self, groups: usize) -> Option<usize> {
+        let State::Outbound { drawn_from } = self.state else { return None };
+        (drawn_from * 2 <= groups).then_some(drawn_from)
+    }
+
     pub(super) fn is_visitor(&self) -> bool {
         matches!(self.state, State::Visiting | State::Declined)
     }
@@ -95,18 +133,24 @@ impl Link {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Table {
-    links: BTreeMap<LinkId, Link>,
+    /// In the order of their IDs. Most questions are about all of them, so they are kept side by side.
+    links: Vec<(LinkId, Link)>,
     deadlines: Timers<LinkId>,
 }
 
 impl Table {
     pub(super) fn get(&self, id: LinkId) -> Option<&Link> {
-        self.links.get(&id)
+        Some(&self.links[self.position(id).ok()?].1)
+    }
+
+    fn position(&self, id: LinkId) -> Result<usize, usize> {
+        self.links.binary_search_by_key(&id, |(id, _)| *id)
     }
 
     /// A link that the caller knows to exist.
     pub(super) fn link(&mut self, id: LinkId) -> &mut Link {
-        self.links.get_mut(&id).expect("the link was looked up before")
+        let at = self.position(id).expect("the link was looked up before");
+        &mut self.links[at].1
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (LinkId, &Link)> {
@@ -118,23 +162,23 @@ impl Table {
     }
 
     pub(super) fn count(&self, matches: impl Fn(&Link) -> bool) -> usize {
-        self.links.values().filter(|link| matches(link)).count()
+        self.iter().filter(|(_, link)| matches(link)).count()
     }
 
     pub(super) fn insert(&mut self, id: LinkId, link: Link, deadline: Instant) {
-        self.links.insert(id, link);
+        self.links.insert(self.position(id).expect_err("an ID is used once"), (id, link));
         self.set_deadline(id, Some(deadline));
     }
 
     pub(super) fn remove(&mut self, id: LinkId) -> Option<Link> {
-        let mut link = self.links.remove(&id)?;
+        let (_, mut link) = self.links.remove(self.position(id).ok()?);
         self.deadlines.reset(&mut link.deadline, None, id);
         Some(link)
     }
 
     pub(super) fn set_deadline(&mut self, id: LinkId, deadline: Option<Instant>) {
-        let link = self.links.get_mut(&id).expect("the link was looked up before");
-        self.deadlines.reset(&mut link.deadline, deadline, id);
+        let at = self.position(id).expect("the link was looked up before");
+        self.deadlines.reset(&mut self.links[at].1.deadline, deadline, id);
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -154,7 +198,7 @@ impl Table {
 
     /// Whether a dial would neither double a link nor be a second into its group.
     pub(super) fn is_free(&self, group: Group, key: &PublicKey) -> bool {
-        self.links.values().all(|link| match link.purpose {
+        self.iter().all(|(_, link)| match link.purpose {
             Some(_) => link.group != group && link.contact.key != *key,
             None => link.state != State::Inbound || link.contact.key != *key,
         })
@@ -168,20 +212,5 @@ impl Table {
         candidates().for_each(|(_, link)| *sizes.entry(link.group).or_default() += 1);
         let worst = candidates().max_by_key(|(_, l)| (sizes[&l.group], l.group, l.since));
         worst.map(|(id, _)| id)
-    }
-
-    /// An outbound link that was drawn from half of these `groups` or fewer. A new node's first
-    /// links come from one or two answers, which is too few to be fair.
-    pub(super) fn hastily_drawn(&self, groups: usize) -> Option<LinkId> {
-        let drawn = self.iter().filter_map(|(id, link)| match link.state {
-            State::Outbound { drawn_from } => Some((drawn_from, id)),
-            _ => None,
-        });
-        drawn.min().filter(|(drawn_from, _)| drawn_from * 2 <= groups).map(|(_, id)| id)
-    }
-
-    /// The outbound link that was dialled last. Only that place roams, and the others stay put.
-    pub(super) fn newest_outbound(&self) -> Option<LinkId> {
-        self.iter().filter(|(_, link)| link.is_outbound()).map(|(id, _)| id).max()
     }
 }

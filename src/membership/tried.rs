@@ -10,14 +10,16 @@ use nostr::types::Timestamp;
 use super::address::{Contact, Group, Scope};
 use super::advert::Advert;
 use super::dice::Dice;
+use super::lane::{Lane, Load};
 use super::message::MAX_ADVERTS;
 use crate::bounded::backoff;
 use crate::time::Instant;
 
 pub(super) const MAX_TRIED: usize = 256;
 const MAX_IN_A_GROUP: usize = 4;
-/// Anyone can dial us, so those who did fill no more of an answer than this while others can.
-const MAX_INTRODUCED_IN_AN_ANSWER: usize = MAX_ADVERTS / 4;
+/// Anyone can dial us, so those who did fill one in so many places of an answer while others can.
+const PLACES_FOR_EACH_INTRODUCED: usize = 4;
+const MAX_FOUND_IN_A_LANE: usize = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// The longest wait is this, or a sixteenth of the time for which a node has been away.
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -39,6 +41,8 @@ pub(super) struct Entry {
     pub(super) origin: Origin,
     /// When it may be dialled again.
     pub(super) due: Instant,
+    /// What it carries. Nothing, until it has said.
+    pub(super) load: Load,
     /// Kept only while we can vouch for it.
     advert: Option<Advert>,
     failures: u32,
@@ -92,6 +96,7 @@ impl Tried {
             contact,
             origin,
             due: now,
+            load: Load::default(),
             advert: None,
             failures: 0,
             reached_at: now,
@@ -128,23 +133,63 @@ impl Tried {
 
     /// A random answer for a peer at `asker`, with one advert at most from each group.
     pub(super) fn answer(&self, now: Timestamp, asker: Contact, dice: &mut Dice) -> Vec<&Advert> {
+        distinct(self.sample(now, asker, |_| true, MAX_ADVERTS, dice))
+    }
+
+    /// The same, with a few for each of these lanes and no others.
+    pub(super) fn find(
+        &self,
+        now: Timestamp,
+        asker: Contact,
+        mut lanes: Vec<Lane>,
+        dice: &mut Dice,
+    ) -> Vec<&Advert> {
+        // There may be more lanes than fit.
+        lanes.sort_by_cached_key(|_| dice.roll());
+        let found = lanes.into_iter().flat_map(|lane| {
+            self.sample(now, asker, |load| load.covers(lane), MAX_FOUND_IN_A_LANE, dice)
+        });
+        distinct(found)
+    }
+
+    fn sample(
+        &self,
+        now: Timestamp,
+        asker: Contact,
+        is_wanted: impl Fn(&Load) -> bool,
+        count: usize,
+        dice: &mut Dice,
+    ) -> Vec<&Entry> {
         let is_of_use = |entry: &&Entry| {
-            entry.contact.key != asker.key
+            is_wanted(&entry.load)
+                && entry.contact.key != asker.key
                 && entry.advert.as_ref().is_some_and(|advert| advert.check_time(now).is_ok())
                 && is_shared(entry.contact.address, asker.address)
         };
-        let mut entries: Vec<&Entry> = (self.groups.values())
-            .filter_map(|entries| entries.iter().filter(is_of_use).min_by_key(|_| dice.roll()))
-            .collect();
-        entries.sort_by_cached_key(|_| dice.roll());
-        let (mut introduced, mut keys) = (0, BTreeSet::new());
-        let (first, spare): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| {
+        let mut groups =
+            Vec::from_iter(self.groups.values().filter(|g| g.iter().any(|e| is_wanted(&e.load))));
+        let (mut first, mut spare, mut introduced) = (Vec::new(), Vec::new(), 0);
+        while first.len() < count && !groups.is_empty() {
+            let entries = groups.swap_remove((dice.roll() % groups.len() as u64) as usize);
+            let Some(entry) = entries.iter().filter(is_of_use).min_by_key(|_| dice.roll()) else {
+                continue;
+            };
             introduced += usize::from(entry.origin == Origin::Introduced);
-            entry.origin != Origin::Introduced || introduced <= MAX_INTRODUCED_IN_AN_ANSWER
-        });
-        let entries = first.into_iter().chain(spare).filter(|entry| keys.insert(entry.contact.key));
-        entries.filter_map(|entry| entry.advert.as_ref()).take(MAX_ADVERTS).collect()
+            match entry.origin {
+                Origin::Introduced if introduced > count / PLACES_FOR_EACH_INTRODUCED => {
+                    spare.push(entry)
+                }
+                _ => first.push(entry),
+            }
+        }
+        first.into_iter().chain(spare).take(count).collect()
     }
+}
+
+fn distinct<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<&'a Advert> {
+    let mut keys = BTreeSet::new();
+    let entries = entries.into_iter().filter(|entry| keys.insert(entry.contact.key));
+    entries.filter_map(|entry| entry.advert.as_ref()).take(MAX_ADVERTS).collect()
 }
 
 fn is_shared(address: SocketAddr, peer: SocketAddr) -> bool {

@@ -9,7 +9,7 @@ use nostr::key::PublicKey;
 use nostr::message::SubscriptionId;
 
 use crate::event::VerifiedEvent;
-use crate::filter::SubscribeError;
+use crate::filter::{LaneNews, SubscribeError};
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::wire::WireError;
 
@@ -176,6 +176,21 @@ pub enum Action {
         /// The message.
         #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
         body: Bytes,
+    },
+    /// For the membership that has given this mesh an [`Input::Lanes`](super::Input::Lanes).
+    #[non_exhaustive]
+    Lanes {
+        /// What it needs to choose links.
+        news: LaneNews,
+    },
+    /// The links have ceased to bring every lane that a subscription or query needs, or do so again.
+    /// One that is not covered gets only what its neighbours happen to have.
+    #[non_exhaustive]
+    Coverage {
+        /// `None` for [`Config::filters`](super::Config).
+        request: Option<RequestId>,
+        /// It counts as covered until this says otherwise.
+        is_covered: bool,
     },
 }
 

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use nostr::event::EventId;
 
 use crate::event::UnverifiedEvent;
-use crate::filter::CompiledFilter;
+use crate::filter::{CompiledFilter, Shards};
 use crate::wire::compact::author_hint;
 
 /// What an offer shows of why it was made, beyond the event's ID and kind.
@@ -32,7 +32,12 @@ impl Clue {
             Basis::Author(hint) => authors.binary_search_by(|key| key[..4].cmp(&hint)).is_ok(),
             _ => true,
         };
-        filter.kinds.as_ref().is_none_or(|kinds| kinds.binary_search(&self.kind).is_ok())
+        let is_in_shards = match self.basis {
+            Basis::Author(hint) => filter.shards.meets(Shards::of_start(hint[0])),
+            _ => true,
+        };
+        is_in_shards
+            && filter.kinds.as_ref().is_none_or(|kinds| kinds.binary_search(&self.kind).is_ok())
             && filter.ids.as_ref().is_none_or(|ids| ids.binary_search(self.id.as_bytes()).is_ok())
             && filter.authors.as_deref().is_none_or(has_author)
     }

@@ -107,8 +107,11 @@ impl<'a> Exchange<'a> {
             Input::Verdict { request, verdict } => self.on_verdict(request, verdict),
             Input::Publish { request, event } => {
                 let result = self
-                    .take_in(event, self.step.config.max_hops)
+                    .take_in(event.clone(), self.step.config.max_hops)
                     .map(|seq| self.spread.tell(&mut self.step, seq, Origin::Here));
+                if result.is_ok() {
+                    self.interests.note_published(&mut self.step, &event);
+                }
                 self.step.out.emit(Action::Published { request, result });
             }
             Input::Replay { request, peer, event } => {
@@ -140,6 +143,7 @@ impl<'a> Exchange<'a> {
                     self.step.say(peer, |link, out| link.aside(out, &body));
                 }
             }
+            Input::Lanes(plan) => self.interests.set_plan(&mut self.step, plan),
             Input::PauseFetching => self.set_paused(true),
             Input::ResumeFetching => self.set_paused(false),
         }
@@ -207,12 +211,17 @@ impl<'a> Exchange<'a> {
 
     /// The peer offers none of the events that we show it, so the queries get those from our cache.
     fn reconcile(&mut self, peer: Peer) {
-        let mut shown = Vec::new();
+        let (mut shown, mut carried) = (Vec::new(), Vec::new());
         self.spread.reconcile(&mut self.step, peer, |name, event| {
             let matches = self.interests.matches(name, event);
             shown.extend((matches && self.interests.has_queries()).then(|| event.clone()));
+            carried
+                .extend((matches && self.interests.may_deliver_carried()).then(|| event.clone()));
             matches
         });
+        carried
+            .iter()
+            .for_each(|event| self.interests.deliver_carried(&mut self.step, peer, event));
         let id = self.step.peers.id(peer);
         shown.iter().for_each(|event| _ = self.interests.answer(&mut self.step, id, event));
     }
@@ -305,6 +314,7 @@ impl Exchange<'_> {
         self.interests.disconnect(peer);
         self.absence.disconnect(&self.step, peer);
         self.spread.disconnect(&mut self.step, peer);
+        self.review_subscriber(peer);
         self.track(|tracker, host| tracker.disconnect(host, peer));
     }
 
@@ -319,7 +329,12 @@ impl Exchange<'_> {
         self.spread.set_policy(peer, &policy);
         if !self.link(peer).takes_subscriptions() {
             self.spread.subscribe(&mut self.step, peer, "", policy.filters);
+            self.review_subscriber(peer);
         }
+    }
+
+    fn review_subscriber(&mut self, peer: Peer) {
+        self.interests.review_peer(&mut self.step, peer, self.spread.subscriptions());
     }
 
     fn on_record(&mut self, peer: Peer, record: &[u8]) -> Result<(), Offence> {
@@ -332,6 +347,9 @@ impl Exchange<'_> {
             Message::Offer { .. } | Message::Want(_) | Message::Subscribe(..) | Message::Nothing
         ) {
             self.step.peers.book_turn(peer);
+        }
+        if matches!(message, Message::Offer { .. } | Message::Offers(_) | Message::Event(_)) {
+            self.interests.note_heard(peer);
         }
         match message {
             Message::Offer { inventory, basis, fits: true } => {
@@ -358,9 +376,13 @@ impl Exchange<'_> {
             }
             Message::Unreadable(_, error) => return Err(WireError::from(error).into()),
             Message::Subscribe(name, filters) => {
-                self.spread.subscribe(&mut self.step, peer, &name, filters)
+                self.spread.subscribe(&mut self.step, peer, &name, filters);
+                self.review_subscriber(peer);
             }
-            Message::Unsubscribe(name) => self.spread.unsubscribe(&mut self.step, peer, &name),
+            Message::Unsubscribe(name) => {
+                self.spread.unsubscribe(&mut self.step, peer, &name);
+                self.review_subscriber(peer);
+            }
             Message::Upgraded => self.on_upgrade(peer),
             Message::Credit { unsettled } => self.spread.on_credit(&self.step, peer, unsettled),
             Message::Lost(offers) => self.step.gap(peer, offers, GapCause::OfferLost),
@@ -435,6 +457,11 @@ impl Exchange<'_> {
     /// The peer has shown that it has an event that is cached here.
     fn on_duplicate(&mut self, peer: Peer, seq: Seq) {
         self.spread.note_has(&mut self.step, peer, seq);
+        if self.interests.may_deliver_carried()
+            && let Some(event) = self.spread.event(seq)
+        {
+            self.interests.deliver_carried(&mut self.step, peer, event);
+        }
         if self.interests.has_queries()
             && let Some(event) = self.spread.event(seq)
         {
@@ -560,9 +587,10 @@ impl Exchange<'_> {
         is_of_use: bool,
     ) {
         let (Arrival { peer, id, hops, was_asked }, now) = (arrival, self.step.now);
-        let is_news =
-            is_of_use && self.interests.is_news(&event) && !event.is_expired(self.step.unix);
-        if is_news {
+        let is_fresh = is_of_use && !event.is_expired(self.step.unix);
+        let is_wanted = is_fresh && self.interests.is_news(&event);
+        let is_news = is_wanted || is_fresh && self.interests.carries(&event);
+        if is_wanted {
             self.step.out.emit(Action::Deliver { peer, event: event.clone() });
         }
         let is_answer = is_of_use && self.interests.answer(&mut self.step, peer, &event);
@@ -575,7 +603,12 @@ impl Exchange<'_> {
         if is_news {
             from.into_iter().for_each(|peer| self.absence.on_news(&mut self.step, peer, &event));
             self.review_lease(&event, from, !was_asked);
+            let is_reliable = |peer| self.tracker.is_reliable(now, peer);
+            self.interests.note_new(&mut self.step, &event, is_reliable);
             let seq = self.keep(event, hops - 1);
+            if !is_wanted {
+                self.interests.note_only_carried(now, id);
+            }
             from.into_iter().for_each(|peer| self.spread.note_has(&mut self.step, peer, seq));
             return self.spread.tell(&mut self.step, seq, Origin::Peer);
         }
@@ -584,6 +617,7 @@ impl Exchange<'_> {
             self.interests.dismiss(now, id, Sketch::of(event.as_unverified()));
             let is_excused = was_asked
                 || self.interests.was_delivered(&id)
+                || self.interests.carries_shards()
                 || self.interests.has_narrowed(now, self.step.config);
             if !is_excused && !self.interests.matches("", &event) {
                 self.step.charge(peer, Some(id), Offence::OutsideSubscriptions);

@@ -11,6 +11,7 @@ use nostr::message::SubscriptionId;
 use super::link::Dialect;
 use super::snapshot::Snapshot;
 use crate::event::{EventError, VerifiedEvent};
+use crate::filter::LanePlan;
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::wire::WireError;
 
@@ -170,6 +171,10 @@ pub enum Input {
         #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
         body: Bytes,
     },
+    /// What the membership has decided: see `docs/lanes.md`. Give the first before any link is up. Only
+    /// from then on does the mesh emit [`Action::Lanes`](super::Action::Lanes) and
+    /// [`Action::Coverage`](super::Action::Coverage).
+    Lanes(LanePlan),
 }
 
 /// The embedder's view of one link.

@@ -5,9 +5,10 @@ use core::net::SocketAddr;
 use bytes::Bytes;
 use nostr::key::PublicKey;
 
+use crate::filter::{LaneNews, LanePlan};
 use crate::id::{LinkId, PeerId};
 use crate::membership::{AdvertError, Snapshot};
-use crate::mesh::PeerBehaviorObservation;
+use crate::mesh::{self, Mesh, PeerBehaviorObservation};
 use crate::{link, membership};
 
 /// The settings of an [`Overlay`](super::Overlay). Start from the default and set what you need.
@@ -17,7 +18,7 @@ use crate::{link, membership};
 pub struct Config {
     /// The network's name, and who may link.
     pub link: link::Config,
-    /// Whom to join through, and where this node listens.
+    /// Whom to join through, where this node listens, and what it carries.
     pub membership: membership::Config,
 }
 
@@ -71,6 +72,21 @@ pub enum Input {
     },
     /// Adds what an earlier run knew to the book.
     Restore(Snapshot),
+    /// What the mesh has said in an [`Action::Lanes`](mesh::Action::Lanes).
+    Lanes(LaneNews),
+}
+
+impl Input {
+    /// What the overlay has to hear of an action of its mesh, if anything.
+    pub fn from_mesh(mesh: &Mesh, action: &mesh::Action) -> Option<Self> {
+        match *action {
+            mesh::Action::Misbehaved { peer, .. } => {
+                Some(Self::Misbehaved { peer, observation: mesh.observation(peer)? })
+            }
+            mesh::Action::Lanes { ref news } => Some(Self::Lanes(news.clone())),
+            _ => None,
+        }
+    }
 }
 
 /// An action of an [`Overlay`](super::Overlay).
@@ -139,6 +155,12 @@ pub enum Action {
         address: SocketAddr,
         /// What was wrong with the first of them.
         error: AdvertError,
+    },
+    /// Give the mesh an [`Input::Lanes`](mesh::Input::Lanes).
+    #[non_exhaustive]
+    Lanes {
+        /// What it is to carry, and what its links cover.
+        plan: LanePlan,
     },
 }
 

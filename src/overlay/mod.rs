@@ -15,6 +15,7 @@ use nostr::key::{PublicKey, SecretKey};
 
 pub use self::api::{Action, Config, Input, Reason};
 use crate::error::ConfigError;
+use crate::filter::LaneNews;
 use crate::id::{FIRST_RESERVED, LinkId, PeerId};
 use crate::link::{self, Channel, Links};
 use crate::machine::Machine;
@@ -144,6 +145,7 @@ impl Overlay {
                 membership::Action::Close { link, reason } => {
                     self.close(now, link, reason.into(), out)
                 }
+                membership::Action::Lanes { plan } => out.push(Action::Lanes { plan }),
                 membership::Action::Refused { link, error } => {
                     let address = self.connections.get(&link).map(|connection| connection.address);
                     out.extend(address.map(|address| Action::Refused { address, error }));
@@ -232,6 +234,17 @@ impl Machine for Overlay {
                 if let Some(&key) = self.keys.get(&peer).filter(|_| is_hostile(&observation)) {
                     self.tell_membership(now, membership::Input::Hostile { key }, out);
                 }
+            }
+            Input::Lanes(news) => {
+                let input = match news {
+                    LaneNews::Wanted(lanes) => membership::Input::Wanted(lanes),
+                    LaneNews::Published(lanes) => membership::Input::Published(lanes),
+                    LaneNews::Audit { events, heard } => {
+                        let heard = heard.iter().filter_map(|peer| self.keys.get(peer).copied());
+                        membership::Input::Audit { events, heard: heard.collect() }
+                    }
+                };
+                self.tell_membership(now, input, out);
             }
             Input::Restore(snapshot) => {
                 self.tell_membership(now, membership::Input::Restore(snapshot), out);

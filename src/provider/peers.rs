@@ -7,6 +7,7 @@
 //! not leave the node.
 
 mod catch_up;
+mod coverage;
 mod mirror;
 mod sharing;
 
@@ -19,6 +20,7 @@ use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
 use self::catch_up::CatchUp;
+use self::coverage::Coverage;
 use self::mirror::Mirror;
 use self::sharing::Sharing;
 use super::admission::Unfit;
@@ -53,6 +55,7 @@ pub(super) struct Peers {
     catch_up: CatchUp,
     /// They cannot be asked again for what they have offered once.
     envelope_links: BTreeSet<LinkId>,
+    coverage: Coverage,
     hears_all: bool,
     /// What peers may have.
     public: Audience,
@@ -107,6 +110,7 @@ impl Peers {
             catch_up: CatchUp::new(config),
             envelope_links: BTreeSet::new(),
             public: config.public(),
+            coverage: Coverage::default(),
             hears_all: config.mesh_hears_all(),
             embedder_judges,
             window: config.mesh_window,
@@ -222,6 +226,10 @@ impl Peers {
                 self.tell(step, input);
                 self.on_link_down(step, link);
             }
+            Input::Lanes(_) => {
+                self.coverage.has_plan = true;
+                self.tell(step, input);
+            }
             input => self.tell(step, input),
         }
     }
@@ -291,7 +299,8 @@ impl Peers {
                     OpenQuery { filters: filters.clone(), until, first_arrival, gaps },
                 );
                 self.windows.set(until, attempt);
-                if self.mesh.retained_state().links > 0 {
+                if self.mesh.retained_state().links > 0 || self.coverage.has_plan && !self.hears_all
+                {
                     self.tell(step, Input::Query { request: RequestId(attempt.0), filters });
                 } else {
                     self.end_query(step, attempt, FetchOutcome::Complete);
@@ -300,6 +309,9 @@ impl Peers {
             router::Action::Subscribe { attempt, .. } if self.hears_all => {
                 self.live.insert(attempt, Vec::new());
                 step.answer(router::Input::Subscribed { attempt });
+                if !self.coverage.is_covered(None) {
+                    coverage::suspend(step, attempt);
+                }
             }
             router::Action::Subscribe { attempt, mut filters, .. } => {
                 // With only its limit of 0, a link that comes up later would not offer what we missed.
@@ -392,6 +404,23 @@ impl Peers {
             (A::PeerSubscribed { peer, subscription, filters, result: Ok(()) }, Some(sharing)) => {
                 sharing.look_up(step, &self.mesh, (*peer, subscription.clone()), filters.clone());
             }
+            (&A::Coverage { request, is_covered }, _) => {
+                let attempt = request.map(|request| AttemptId(request.0));
+                let is_open = |a| self.live.contains_key(&a) || self.queries.contains_key(&a);
+                let served = self
+                    .live
+                    .keys()
+                    .copied()
+                    .filter(|live| attempt.map_or(self.hears_all, |a| a == *live));
+                if attempt.is_none_or(is_open) {
+                    self.coverage.set(
+                        step,
+                        (request, is_covered),
+                        served,
+                        self.mesh.config().cache_ttl,
+                    );
+                }
+            }
             (A::Disconnect { link, .. }, _) => self.on_link_down(step, *link),
             _ => {}
         }
@@ -441,16 +470,19 @@ impl Peers {
     fn unsubscribe(&mut self, step: &mut Step<'_>, attempt: AttemptId) -> Option<OpenQuery> {
         self.tell(step, Input::Cancel { request: RequestId(attempt.0) });
         self.live.remove(&attempt);
+        self.coverage.forget(RequestId(attempt.0));
         let query = self.queries.remove(&attempt)?;
         self.windows.cancel(query.until, attempt);
         Some(query)
     }
 
     fn end_query(&mut self, step: &mut Step<'_>, attempt: AttemptId, outcome: FetchOutcome) {
+        let is_covered = self.coverage.is_covered(Some(RequestId(attempt.0)));
         if let Some(OpenQuery { filters, first_arrival, gaps, .. }) =
             self.unsubscribe(step, attempt)
         {
-            let is_whole = self.mirror.is_whole_from(first_arrival) && self.gaps == gaps;
+            let is_whole =
+                is_covered && self.mirror.is_whole_from(first_arrival) && self.gaps == gaps;
             let outcome = if is_whole { outcome } else { FetchOutcome::CutShort };
             let answer = self.index().query(step.now.unix, &filters, None);
             step.answer_fetch(attempt, answer, outcome);

@@ -249,3 +249,20 @@ fn a_contact_reads_as_it_is_written() {
         assert_eq!(text.parse::<Contact>(), Err(error));
     }
 }
+
+#[test]
+fn a_dull_answer_is_followed_by_a_question_to_a_node_that_was_news() {
+    let mut node = Node::new(0, |config| (config.join, config.outbound) = (vec![contact(1)], 4));
+    let (first, _) = node.dials.remove(0);
+    node.open(first, &[]);
+    node.hear(first, ANSWER, &node.adverts(2..30));
+    node.hear(first, WELCOME, &[]);
+    let (link, _) = node.dials.remove(0);
+    node.open(link, &[]);
+    let dials = node.dials.len();
+    node.hear(link, ANSWER, &node.adverts([2, 3]));
+    assert_eq!(node.dials.len(), dials + 1);
+    let (lead, _) = node.dials[dials];
+    node.open(lead, &[]);
+    assert!(node.has_sent(lead, ASK));
+}

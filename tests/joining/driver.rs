@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use nostr_sansio::membership::Carry;
 use nostr_sansio::mesh::{Config, Input, Mesh};
+use nostr_sansio::provider::Provider;
+use nostr_sansio::router::{DeliveryStatus, Reach};
 use nostr_sansio::{Bytes, Filter, Kind, Machine, Now, SecretKey, Timestamp, VerifiedEvent, mesh};
-use nostr_sansio_tokio::{Joining, MeshDriver, Node, Update, random_seed};
+use nostr_sansio_tokio::{Joining, MeshDriver, Node, Subscription, Update, random_seed};
 use tokio::time::{sleep, timeout};
 
 use crate::common::process::PATIENCE;
+use crate::common::{event, public_key};
 use crate::secret;
 
 #[tokio::test]
@@ -84,4 +88,44 @@ async fn a_node_drops_a_peer_that_its_mesh_finds_hostile() {
     };
     timeout(PATIENCE, dropped).await.unwrap();
     assert_eq!(joined.contact().unwrap().address, node.mesh_address().unwrap());
+}
+
+async fn mesh_status(subscription: &mut Subscription, wanted: DeliveryStatus) -> Option<String> {
+    loop {
+        if let Update::Status { source: Provider::MESH, status, reason, .. } =
+            timeout(PATIENCE, subscription.next()).await.unwrap().unwrap()
+            && status == wanted
+        {
+            return reason.map(|reason| reason.to_string());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_leafs_subscription_says_whether_it_is_covered_and_a_carrier_keeps_nothing() {
+    let leaf = Node::builder().carry(Carry::None).listen("127.0.0.1:0").start().await.unwrap();
+    let contact = leaf.joined().unwrap().contact().unwrap();
+    let mut posts = leaf.subscribe([Filter::new().author(public_key(1))]);
+    let reason = mesh_status(&mut posts, DeliveryStatus::Closed).await;
+    assert!(reason.unwrap().starts_with("not covered"));
+    assert!(!leaf.query([Filter::new()]).await.unwrap().is_complete());
+    assert_eq!(
+        leaf.publish(event(2, 1, Timestamp::now().as_secs(), &[], "")).await.unwrap().reach(),
+        Reach::Here
+    );
+
+    let carrier = Node::builder().carry(Carry::Shard).join(contact).listen("127.0.0.1:0");
+    let carrier = carrier.start().await.unwrap();
+    mesh_status(&mut posts, DeliveryStatus::Active).await;
+
+    let contact = carrier.joined().unwrap().contact().unwrap();
+    let author = Node::builder().carry(Carry::None).join(contact).start().await.unwrap();
+    let post = event(1, 1, Timestamp::now().as_secs(), &[], "");
+    author.publish(post.clone()).await.unwrap();
+    let is_post = |update| matches!(update, Update::Event { event, .. } if event == post);
+    while !is_post(timeout(PATIENCE, posts.next()).await.unwrap().unwrap()) {}
+    assert_eq!(carrier.status().await.unwrap().retained.store.unwrap().events, 0);
+
+    carrier.shutdown().await;
+    mesh_status(&mut posts, DeliveryStatus::Closed).await;
 }

@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
+use nostr_sansio::filter::LanePlan;
 use nostr_sansio::membership::{
-    Action, Advert, AdvertError, Config, Contact, Input, Membership, Reason,
+    Action, Advert, AdvertError, Carry, Config, Contact, Input, Membership, Reason,
 };
 use nostr_sansio::{Bytes, LinkId, Machine, Seed};
 
@@ -16,6 +17,8 @@ pub const ANSWER: u8 = 2;
 pub const JOIN: u8 = 3;
 pub const WELCOME: u8 = 4;
 pub const DECLINE: u8 = 5;
+pub const LANES: u8 = 6;
+pub const FIND: u8 = 7;
 
 /// Node `n`, in a group of its own. No socket is ever opened to it.
 pub fn contact(n: u64) -> Contact {
@@ -39,6 +42,7 @@ pub struct Node {
     pub sent: Vec<(LinkId, Bytes)>,
     pub closed: Vec<(LinkId, Reason)>,
     pub refused: Vec<AdvertError>,
+    pub plan: LanePlan,
     accepted: u64,
 }
 
@@ -47,8 +51,8 @@ impl Node {
         let mut config = Config::default();
         change(&mut config);
         let membership = Membership::new(config, &secret(key), Seed::insecure(key)).unwrap();
-        let (dials, sent, closed, refused) = Default::default();
-        let mut node = Self { membership, ms: 0, dials, sent, closed, refused, accepted: 0 };
+        let (dials, sent, closed, refused, plan) = Default::default();
+        let mut node = Self { membership, ms: 0, dials, sent, closed, refused, plan, accepted: 0 };
         node.tell(Input::Tick);
         node
     }
@@ -63,7 +67,9 @@ impl Node {
         (node, link)
     }
 
+    /// A full node's searches for carriers find nobody.
     pub fn tell(&mut self, input: Input) {
+        let (first_sent, is_full) = (self.sent.len(), self.membership.config().carry == Carry::All);
         for action in self.membership.handle_input(at_ms(self.ms), input) {
             match action {
                 Action::Dial { link, contact, .. } => self.dials.push((link, contact)),
@@ -73,10 +79,15 @@ impl Node {
                     self.closed.push((link, reason));
                 }
                 Action::Refused { error, .. } => self.refused.push(error),
+                Action::Lanes { plan, .. } => self.plan = plan,
                 _ => {}
             }
         }
         self.membership.check_invariants();
+        let finds = self.sent[first_sent..].iter().filter(|(_, bytes)| is_full && bytes[0] == FIND);
+        for link in Vec::from_iter(finds.map(|(link, _)| *link)) {
+            self.hear(link, ANSWER, &[]);
+        }
     }
 
     pub fn hear(&mut self, link: LinkId, kind: u8, adverts: &[String]) {
@@ -146,6 +157,10 @@ impl Node {
     pub fn answer(&mut self, asker: Contact) -> Vec<Advert> {
         let link = self.accept(asker);
         self.hear(link, ASK, &[]);
+        self.answer_on(link)
+    }
+
+    pub fn answer_on(&self, link: LinkId) -> Vec<Advert> {
         let (_, bytes) =
             self.sent.iter().rfind(|(to, bytes)| *to == link && bytes[0] == ANSWER).unwrap();
         let (mut rest, mut adverts) = (&bytes[1..], Vec::new());

@@ -30,6 +30,7 @@ impl Pair {
         for action in self.overlay.handle_input(at_ms(0), input) {
             match action {
                 Action::Write { bytes, .. } => self.peer.read(bytes),
+                Action::Lanes { .. } => {}
                 news => self.news.push(news),
             }
         }
@@ -87,7 +88,8 @@ fn a_key_that_is_not_allowed_is_not_even_dialled() {
     config.link.allowed_keys = Some([public_key(2)].into());
     config.membership.join = vec![contact(1), contact(2)];
     let mut overlay = Overlay::new(config, &secret(0), Seed::insecure(0)).unwrap();
-    let actions = overlay.handle_input(at_ms(0), Input::Tick);
+    let mut actions = overlay.handle_input(at_ms(0), Input::Tick);
+    actions.retain(|action| !matches!(action, Action::Lanes { .. }));
     let [Action::Dial { address, .. }, Action::Close { reason, .. }] = &actions[..] else {
         panic!("{actions:?}");
     };

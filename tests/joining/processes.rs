@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use nostr_sansio::membership::{Contact, Snapshot};
 
 use crate::common::process::{PATIENCE, Process, example};
-use crate::common::{note, public_key};
+use crate::common::{EPOCH, event, note, public_key};
 use crate::secret;
 
 /// A node that publishes its standard input, and what it says to join with.
@@ -151,4 +151,57 @@ fn a_wrong_file_or_contact_is_named_and_nothing_is_overwritten_or_shown() {
         assert!(said.contains(expected) && !said.contains(&text), "{flags:?}: {said}");
     }
     assert_eq!(fs::read_to_string(Path::new(&file)).unwrap(), text);
+}
+
+/// A node that carries nothing, and wants one topic.
+fn member(topic: &str, join: Option<Contact>) -> (Process, Contact) {
+    let (filter, join) =
+        (format!(r##"{{"#t":["{topic}"]}}"##), join.map(|at| format!("--join={at}")));
+    node(&Vec::from_iter(
+        ["--carry", "none", "--filter", &filter].into_iter().chain(join.as_deref()),
+    ))
+}
+
+#[test]
+fn forty_leaves_get_their_own_topics_and_read_under_twice_what_they_want() {
+    let (first, contact) = member("0", None);
+    let others = (1..40).map(|n| member(&(n % 10).to_string(), Some(contact)).0);
+    let mut nodes = Vec::from_iter([first].into_iter().chain(others));
+    let mut inputs = Vec::from_iter(nodes.iter_mut().map(Process::stdin));
+    // Each writes to its own topic and to the next, of which it is no member. The events have to
+    // outweigh the adverts that a node reads as it joins, which are counted too. They go one at a
+    // time, or requests would time out on a machine with far fewer cores than nodes.
+    let (content, mut wanted) = ("long text ".repeat(6_000), [0; 40]);
+    for (round, from) in (0..8).flat_map(|round| (0..40).map(move |from| (round, from))) {
+        let topic = (from + round % 2) % 10;
+        let event =
+            event(from as u64, 1, EPOCH + round as u64, &[&["t", &topic.to_string()]], &content);
+        writeln!(inputs[from], "{}", event.as_json()).unwrap();
+        for to in (topic..40).step_by(10).filter(|to| *to != from) {
+            assert!(nodes[to].line() == event.as_json(), "from {from} to {to}");
+            wanted[to] += event.size();
+        }
+    }
+    nodes.iter().for_each(|node| node.signal("INT"));
+    for (node, wanted) in nodes.iter().zip(wanted) {
+        let read: usize =
+            node.wait_for("sockets").split_whitespace().next().unwrap().parse().unwrap();
+        println!("read {read} bytes for {wanted}");
+        assert!((wanted / 2..=2 * wanted).contains(&read), "read {read} bytes for {wanted}");
+        assert!(node.stdout.recv().is_err(), "it printed more than it wanted");
+    }
+}
+
+#[test]
+fn a_node_says_that_it_is_not_covered_and_reached_nobody_until_a_carrier_comes() {
+    let (mut first, contact) = member("a", None);
+    let (second, _) = member("b", Some(contact));
+    publish(&mut first, 1);
+    second.wait_for("not covered");
+    first.wait_for(&format!("event {} has reached nobody", note(1).id()));
+
+    // With a filter it carries a shard, and here stands in for the other three.
+    let (third, _) = node(&["--join", &contact.to_string(), "--filter", r#"{"kinds":[1]}"#]);
+    assert_eq!(third.line(), note(1).as_json());
+    second.wait_for("covered: the links bring all");
 }

@@ -1,6 +1,6 @@
-//! The cases of `docs/joining.md`, on networks that are small enough for every test run.
+//! The cases of `docs/joining.md` and `docs/lanes.md`, on networks that are small enough for every test run.
 
-use nostr_sansio::sim::joining::{Case, Trial};
+use nostr_sansio::sim::joining::{Case, LaneTrial, Scenario, Trial};
 
 fn meets_its_goals(case: Case, nodes: usize) {
     let figures = Trial::new(case, nodes, 1).run().unwrap();
@@ -48,4 +48,27 @@ fn the_shortcuts_change_no_figure() {
         trial.real_crypto = true;
         assert_eq!(trial.run(), quick);
     }
+}
+
+fn lane_figure(scenario: Scenario, nodes: usize) -> impl Fn(&str) -> f64 {
+    let mut trial = LaneTrial::new(scenario, nodes, 1);
+    trial.seconds = 40;
+    let figures = trial.run().unwrap();
+    move |name| figures.iter().find(|figure| figure.name.starts_with(name)).unwrap().value
+}
+
+#[test]
+fn leaves_get_their_topics_and_nothing_else() {
+    let figure = lane_figure(Scenario::Topics, 40);
+    assert_eq!(figure("reach"), 100.0);
+    // In so small a network an offer often overtakes a push, which costs a second copy.
+    assert!(figure("of the leaves") <= 1.2, "a flood costs about 3");
+    assert!(figure("slowest") <= 5.0);
+}
+
+#[test]
+fn followers_get_their_authors_past_hostile_carriers_for_less_than_a_flood() {
+    let figure = lane_figure(Scenario::Follows { hostile_percent: 20 }, 30);
+    assert_eq!(figure("and two minutes later"), 100.0);
+    assert!((2.0..7.0).contains(&figure("payloads")), "a flood costs 10");
 }

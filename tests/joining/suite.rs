@@ -7,7 +7,9 @@ mod common;
 mod runner;
 
 mod book;
+mod carrying;
 mod driver;
+mod lanes;
 mod link;
 mod membership;
 mod node;

@@ -41,7 +41,11 @@ impl Clock {
 
 /// A secret seed from the operating system's generator.
 pub fn random_seed() -> Seed {
-    let mut secret = [0; 32];
+    Seed::new(random_bytes())
+}
+
+pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut secret = [0; N];
     getrandom::fill(&mut secret).expect("the operating system has a random number generator");
-    Seed::new(secret)
+    secret
 }

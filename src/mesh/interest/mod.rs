@@ -2,21 +2,25 @@
 //!
 //! An event that matches a *subscription* is news: it is delivered once, cached and passed on. One
 //! that matches a *query* is shown to that asker, even if it was delivered long ago, and goes no further.
+//! One that matches only a *lane* that we carry is cached and passed on, and is not delivered.
 //!
 //! An event that we have *looked* at without keeping it is not fetched again for the REQs that were
 //! open then. A later REQ gets it if it may match, which is decided when it is next offered, so that
 //! opening one costs nothing for each such event.
 
 mod catch_up;
+mod lanes;
 mod reqs;
 mod split;
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use nostr::event::EventId;
 use nostr::filter::Filter;
 
 use self::catch_up::CatchUp;
+use self::lanes::Member;
 pub(crate) use self::reqs::Purpose;
 use self::reqs::{Req, Reqs};
 use super::action::Action;
@@ -28,8 +32,8 @@ use super::step::Step;
 use crate::bounded::Recent;
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
-use crate::filter::Probe;
-use crate::id::{PeerId, RequestId};
+use crate::filter::{LanePlan, Probe, Shards, SubscriptionStore};
+use crate::id::{FIRST_RESERVED, PeerId, RequestId};
 use crate::seed::{QuickSalt, Salt};
 use crate::time::{Instant, earliest};
 
@@ -37,13 +41,23 @@ use crate::time::{Instant, earliest};
 pub(crate) struct Interests {
     reqs: Reqs,
     catch_up: CatchUp,
-    /// Events that were delivered or published here. Only a verified copy puts an ID in.
-    delivered: Recent<EventId, (), QuickSalt>,
+    /// Once there is a plan.
+    member: Option<Box<Member>>,
+    /// What the REQs for [`Purpose::Topics`] hold.
+    carried_topics: Vec<Filter>,
+    /// Events that were delivered, published or carried here. Only a verified copy puts an ID in.
+    delivered: Recent<EventId, Use, QuickSalt>,
     /// Events that the policy refused, or that nothing matched.
     dismissed: Recent<EventId, Look>,
     /// Events that the queries have been shown. They are kept apart, so that a large answer pushes
     /// out no dismissal.
     answered: Recent<EventId, Look>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Use {
+    Delivered,
+    Carried,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +81,8 @@ impl Interests {
         Ok(Self {
             reqs,
             catch_up: CatchUp::default(),
+            member: None,
+            carried_topics: Vec::new(),
             delivered: Recent::new(config.max_delivered_ids, config.delivered_ttl, salt.quick()),
             dismissed: Recent::new(config.max_cached_events, config.cache_ttl, salt),
             answered: Recent::new(config.max_cached_events, config.route_ttl, salt),
@@ -88,7 +104,7 @@ impl Interests {
     pub(crate) fn open(&mut self, step: &mut Step<'_>, purpose: Purpose, filters: Vec<Filter>) {
         let request = purpose.request().expect("the standing subscription opens with the node");
         let result = self.reqs.prepare(purpose, filters).map(|reqs| {
-            self.cancel(step, request);
+            self.close(step, purpose);
             let links = Vec::from_iter(step.peers.linked());
             for (req, &peer) in
                 reqs.iter().flat_map(|req| links.iter().map(move |peer| (req, peer)))
@@ -106,14 +122,28 @@ impl Interests {
             self.reqs.add(reqs);
         });
         step.out.emit(Action::Subscribed { request, result });
+        self.review_wants(step);
+        if let Some(member) = &mut self.member {
+            let mut requests = self.reqs.open().chunk_by(|a, b| a.purpose == b.purpose);
+            let reqs = requests.find(|reqs| reqs[0].purpose == purpose);
+            member.report_coverage(step, reqs.unwrap_or_default());
+        }
         if result.is_ok() && !self.catch_up.is_awaited(request) {
             step.out.emit(Action::CaughtUp { request });
         }
     }
 
     pub(crate) fn cancel(&mut self, step: &mut Step<'_>, request: RequestId) {
-        for name in self.reqs.close(step.now, request) {
-            self.catch_up.cancel(request, step.peers.linked());
+        self.close(step, Purpose::Subscription(request));
+        self.review_wants(step);
+    }
+
+    fn close(&mut self, step: &mut Step<'_>, purpose: Purpose) {
+        for name in self.reqs.close(step.now, purpose) {
+            if let Some(request) = purpose.request() {
+                self.catch_up.cancel(request, step.peers.linked());
+                self.member.iter_mut().for_each(|member| member.forget(request));
+            }
             for link in step.peers.linked().filter_map(|peer| step.peers.link(peer)) {
                 link.unsubscribe(&mut step.out, &name);
             }
@@ -152,6 +182,119 @@ impl Interests {
     /// The number of the open REQ of this name, as a [`Basis`] holds it.
     pub(crate) fn number_of(&self, name: &str) -> Option<u32> {
         self.reqs.named(name).map(|req| req.number as u32)
+    }
+}
+
+/// Lanes. Without a plan these do nothing.
+impl Interests {
+    pub(crate) fn set_plan(&mut self, step: &mut Step<'_>, plan: LanePlan) {
+        let member = self.member.get_or_insert_default();
+        if core::mem::replace(&mut member.plan, plan).carried != member.plan.carried {
+            let req = member.shard_req(self.reqs.open());
+            let (purpose, filters) = req.unwrap_or((Purpose::Shards(Shards::NONE), Vec::new()));
+            if !self.carry(step, purpose, filters) {
+                // The next plan tries again.
+                self.member.iter_mut().for_each(|member| member.plan.carried = Shards::NONE);
+            }
+        }
+        self.review_wants(step);
+        self.member.iter_mut().for_each(|member| member.report_coverage(step, self.reqs.open()));
+    }
+
+    fn review_wants(&mut self, step: &mut Step<'_>) {
+        // If there is no room for the REQs that carry our topics whole, we are a member of none.
+        for may_join in [true, false] {
+            let Some(member) = &self.member else { return };
+            let wants = member.wants(self.reqs.open(), may_join);
+            if wants.to_carry == self.carried_topics
+                || self.carry(step, Purpose::Topics, wants.to_carry.clone())
+            {
+                self.carried_topics = wants.to_carry;
+                let member = self.member.as_mut().expect("it was there above");
+                return member.report_wants(step, wants.lanes);
+            }
+        }
+    }
+
+    /// Replaces the REQs of a purpose that no request stands behind. Returns whether there was room.
+    fn carry(&mut self, step: &mut Step<'_>, purpose: Purpose, filters: Vec<Filter>) -> bool {
+        let Ok(reqs) = self.reqs.prepare(purpose, filters) else { return false };
+        self.close(step, purpose);
+        for link in step.peers.linked().filter_map(|peer| step.peers.link(peer)) {
+            reqs.iter().for_each(|req| link.subscribe(&mut step.out, &req.request));
+        }
+        self.reqs.add(reqs);
+        true
+    }
+
+    /// A peer's subscriptions have changed. One from outside the overlay declares no lanes, and is a
+    /// full node if it subscribes to everything.
+    pub(crate) fn review_peer(&mut self, step: &mut Step<'_>, peer: Peer, of: &SubscriptionStore) {
+        let id = step.peers.id(peer);
+        let Some(member) = self.member.as_mut().filter(|_| id.0 < FIRST_RESERVED) else { return };
+        let is_full = of.subscriptions(id).flat_map(|(_, all)| all).any(|f| f.is_everything());
+        if member.set_full(id, is_full) {
+            member.report_coverage(step, self.reqs.open());
+        }
+    }
+
+    /// Whether an event that we have not had is in a lane that we carry.
+    pub(crate) fn carries(&self, event: &VerifiedEvent) -> bool {
+        let probe = Probe::new(event);
+        let mut lanes = self.reqs.open().iter().filter(|req| req.purpose.only_carries());
+        lanes.any(|req| probe.matches_any(&req.filters)) && !self.was_delivered(&event.id())
+    }
+
+    /// Whether a peer that knows nothing of shards takes us to have subscribed to everything.
+    pub(crate) fn carries_shards(&self) -> bool {
+        self.reqs.open().iter().any(|req| matches!(req.purpose, Purpose::Shards(_)))
+    }
+
+    /// To be called once the event is cached, which marks it as delivered.
+    pub(crate) fn note_only_carried(&mut self, now: Instant, id: EventId) {
+        self.delivered.insert(now, id, Use::Carried);
+    }
+
+    /// Whether a subscription may have opened after a cached event came as merely carried.
+    pub(crate) fn may_deliver_carried(&self) -> bool {
+        let is_later = |req: &Req| matches!(req.purpose, Purpose::Subscription(_));
+        self.member.is_some() && self.reqs.open().iter().any(is_later)
+    }
+
+    /// Delivers a cached event that a peer has shown, if it was merely carried and is now wanted.
+    pub(crate) fn deliver_carried(
+        &mut self,
+        step: &mut Step<'_>,
+        peer: Peer,
+        event: &VerifiedEvent,
+    ) {
+        if self.delivered.get(&event.id()) == Some(&Use::Carried)
+            && self.is_subscribed_to(event)
+            && !event.is_expired(step.unix)
+        {
+            self.note_delivered(step.now, event.id());
+            step.out.emit(Action::Deliver { peer: step.peers.id(peer), event: event.clone() });
+        }
+    }
+
+    pub(crate) fn note_published(&mut self, step: &mut Step<'_>, event: &VerifiedEvent) {
+        self.member.iter_mut().for_each(|member| member.note_published(step, event));
+    }
+
+    /// The peer has offered or sent something.
+    pub(crate) fn note_heard(&mut self, peer: Peer) {
+        self.member.iter_mut().for_each(|member| member.note_heard(peer));
+    }
+
+    pub(crate) fn note_new(
+        &mut self,
+        step: &mut Step<'_>,
+        event: &VerifiedEvent,
+        is_reliable: impl Fn(Peer) -> bool,
+    ) {
+        if let Some(member) = &mut self.member {
+            member.note_new(step, event, is_reliable);
+        }
     }
 }
 
@@ -208,7 +351,7 @@ impl Interests {
     }
 
     pub(crate) fn has_subscriptions(&self) -> bool {
-        self.reqs.open().iter().any(|req| !req.purpose.is_query())
+        self.reqs.open().iter().any(|req| req.purpose.delivers())
     }
 
     pub(crate) fn has_queries(&self) -> bool {
@@ -224,9 +367,13 @@ impl Interests {
 
     /// Whether a subscription matches, and the event has not been delivered.
     pub(crate) fn is_news(&self, event: &VerifiedEvent) -> bool {
+        self.is_subscribed_to(event) && !self.was_delivered(&event.id())
+    }
+
+    fn is_subscribed_to(&self, event: &VerifiedEvent) -> bool {
         let probe = Probe::new(event);
-        let mut subscriptions = self.reqs.open().iter().filter(|req| !req.purpose.is_query());
-        subscriptions.any(|req| probe.matches_any(&req.filters)) && !self.was_delivered(&event.id())
+        let mut subscriptions = self.reqs.open().iter().filter(|req| req.purpose.delivers());
+        subscriptions.any(|req| probe.matches_any(&req.filters))
     }
 
     /// Shows an event to each query that it matches and that has not seen it. Returns whether there was one.
@@ -265,12 +412,13 @@ impl Interests {
         self.reqs.last_closed_at().is_some_and(|at| now < at + config.route_ttl)
     }
 
+    /// Or published, or carried.
     pub(crate) fn was_delivered(&self, id: &EventId) -> bool {
         self.delivered.contains(id)
     }
 
     pub(crate) fn note_delivered(&mut self, now: Instant, id: EventId) {
-        self.delivered.insert(now, id, ());
+        self.delivered.insert(now, id, Use::Delivered);
     }
 
     pub(crate) fn dismiss(&mut self, now: Instant, id: EventId, sketch: Sketch) {
@@ -279,7 +427,7 @@ impl Interests {
 
     /// Oldest first.
     pub(crate) fn delivered(&self) -> impl Iterator<Item = EventId> {
-        self.delivered.iter().map(|(id, ..)| *id)
+        self.delivered.iter().filter(|(.., how)| **how == Use::Delivered).map(|(id, ..)| *id)
     }
 
     pub(crate) fn expire(&mut self, now: Instant) {

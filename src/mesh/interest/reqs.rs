@@ -9,7 +9,7 @@ use core::slice;
 use nostr::filter::Filter;
 
 use super::split::split;
-use crate::filter::{CompiledFilter, SubscribeError};
+use crate::filter::{CompiledFilter, Shards, SubscribeError};
 use crate::id::RequestId;
 use crate::mesh::link::Request;
 use crate::time::Instant;
@@ -28,18 +28,37 @@ pub(crate) enum Purpose {
     Subscription(RequestId),
     /// For this asker only.
     Query(RequestId),
+    /// Only to carry it for others: the events of these authors.
+    Shards(Shards),
+    /// Only to carry it for others: what our own filters leave out of our topics.
+    Topics,
 }
 
 impl Purpose {
     pub(super) fn request(self) -> Option<RequestId> {
         match self {
-            Self::Standing => None,
+            Self::Standing | Self::Shards(_) | Self::Topics => None,
             Self::Subscription(request) | Self::Query(request) => Some(request),
         }
     }
 
     pub(super) fn is_query(self) -> bool {
         matches!(self, Self::Query(_))
+    }
+
+    pub(super) fn delivers(self) -> bool {
+        matches!(self, Self::Standing | Self::Subscription(_))
+    }
+
+    pub(super) fn only_carries(self) -> bool {
+        matches!(self, Self::Shards(_) | Self::Topics)
+    }
+
+    /// Whether opening for this purpose closes what is open for the `other`.
+    pub(super) fn replaces(self, other: Self) -> bool {
+        self == other
+            || self.request().is_some() && self.request() == other.request()
+            || matches!((self, other), (Self::Shards(_), Self::Shards(_)))
     }
 }
 
@@ -112,20 +131,23 @@ impl Reqs {
                 return Err(SubscribeError::TooManySubscriptions);
             }
         }
-        let others =
-            self.open.iter().filter(|req| req.purpose.request() != purpose.request()).count();
+        let others = self.open.iter().filter(|req| !purpose.replaces(req.purpose)).count();
         let (mut reqs, mut rest) = (Vec::new(), pieces.as_slice());
         while !rest.is_empty() {
             if others + reqs.len() == MAX_REQS {
                 return Err(SubscribeError::TooManySubscriptions);
             }
-            let (number, name) = (self.next_number, self.next_number.to_string());
+            let number = self.next_number;
+            let (name, shards) = match purpose {
+                Purpose::Shards(shards) => (shards.name_subscription(&number.to_string()), shards),
+                _ => (number.to_string(), Shards::ALL),
+            };
             self.next_number += 1;
             let (count, request) = (1..=rest.len().min(FILTERS_PER_REQ))
                 .rev()
                 .find_map(|count| Some((count, Request::new(&name, &rest[..count])?)))
                 .expect("every piece fits by itself");
-            let filters = rest[..count].iter().map(CompiledFilter::new).collect();
+            let filters = rest[..count].iter().map(|f| CompiledFilter::within(f, shards)).collect();
             reqs.push(Req { purpose, number, name, filters, request });
             rest = &rest[count..];
         }
@@ -136,10 +158,10 @@ impl Reqs {
         self.open.extend(reqs);
     }
 
-    /// Closes a request's REQs, and returns their names.
-    pub(super) fn close(&mut self, now: Instant, request: RequestId) -> Vec<String> {
+    /// Closes the REQs that this purpose replaces, and returns their names.
+    pub(super) fn close(&mut self, now: Instant, purpose: Purpose) -> Vec<String> {
         let mut names = Vec::new();
-        for req in self.open.extract_if(.., |req| req.purpose.request() == Some(request)) {
+        for req in self.open.extract_if(.., |req| purpose.replaces(req.purpose)) {
             if self.closed.len() == MAX_REQS {
                 self.forgotten_at = self.closed.pop_front().map(|closed| closed.at);
             }

@@ -45,7 +45,7 @@ use super::state::RetainedState;
 use super::step::Step;
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
-use crate::filter::{CompiledFilter, SubscribeError, SubscriptionStore};
+use crate::filter::{CompiledFilter, Shards, SubscribeError, SubscriptionStore};
 use crate::id::PeerId;
 use crate::seed::{Salt, Seed};
 use crate::time::{Instant, earliest};
@@ -219,16 +219,20 @@ impl Spread {
         name: &str,
         filters: Vec<Filter>,
     ) {
-        let id = step.peers.id(peer);
+        let (id, shards) = (step.peers.id(peer), Shards::of_subscription(name));
         // Deployed clients may send the same REQ twice on one stream.
         let is_same = |open: &[CompiledFilter]| {
             open.len() == filters.len()
-                && open.iter().zip(&filters).all(|(open, new)| *open == CompiledFilter::new(new))
+                && open
+                    .iter()
+                    .zip(&filters)
+                    .all(|(open, new)| *open == CompiledFilter::within(new, shards))
         };
         if self.subscriptions.get(id, name).is_some_and(is_same) {
             return;
         }
-        let result = self.subscriptions.subscribe(id, SubscriptionId::new(name), &filters);
+        let result =
+            self.subscriptions.subscribe_within(id, SubscriptionId::new(name), &filters, shards);
         let is_nameless = result == Err(SubscribeError::IdTooLong);
         let subscription = SubscriptionId::new(if is_nameless { "" } else { name });
         step.out.emit(Action::PeerSubscribed { peer: id, subscription, filters, result });

@@ -3,9 +3,9 @@
 use alloc::collections::BTreeSet;
 use alloc::vec;
 use alloc::vec::Vec;
-use core::ops::RangeInclusive;
 use core::time::Duration;
 
+use super::figure::Figure;
 use super::network::{MAX_GROUPS, Network, outbound};
 use crate::error::ConfigError;
 
@@ -45,40 +45,9 @@ pub struct Trial {
     pub nodes: usize,
     /// The same seed gives the same run.
     pub seed: u64,
-    /// Computes every key agreement and checks every signature anew, which takes far longer and
+    /// Computes every key agreement and cipher, and checks every signature anew, which takes far longer and
     /// changes no figure. Default: no.
     pub real_crypto: bool,
-}
-
-/// Something that a [`Trial`] measured.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Figure {
-    /// What it is, with its unit.
-    pub name: &'static str,
-    /// Infinite for the time until something that did not happen.
-    pub value: f64,
-    /// What it should be at 1,000 nodes, if there is a goal.
-    pub goal: Option<RangeInclusive<f64>>,
-}
-
-impl Figure {
-    /// Whether it is within its goal, or has none.
-    pub fn is_met(&self) -> bool {
-        self.goal.as_ref().is_none_or(|goal| goal.contains(&self.value))
-    }
-
-    fn new(name: &'static str, value: f64, most: Option<f64>) -> Self {
-        Self { name, value, goal: most.map(|most| 0.0..=most) }
-    }
-
-    fn time(name: &'static str, time: Option<Duration>, most_secs: f64) -> Self {
-        Self::new(name, time.map_or(f64::INFINITY, |time| time.as_secs_f64()), Some(most_secs))
-    }
-
-    fn reach(network: &Network) -> Self {
-        Self { name: "reach, %", value: 100.0 * network.reach(), goal: Some(100.0..=100.0) }
-    }
 }
 
 const START_INTERVAL: Duration = Duration::from_millis(100);
@@ -118,7 +87,7 @@ impl Trial {
             Case::Undiallable => vec![spread(network)],
             Case::Partition => partition(network),
             Case::Sybils { groups } => sybils(network, groups),
-            Case::Idle => idle(network),
+            Case::Idle => network.idle(15 * MINUTE, 30 * MINUTE, 100.0),
         })
     }
 }
@@ -129,7 +98,7 @@ fn spread(network: &mut Network) -> Figure {
         network.publish(host);
     }
     network.internet.run_for(MINUTE / 2);
-    Figure::reach(network)
+    reach(network)
 }
 
 fn join(network: &mut Network) -> Vec<Figure> {
@@ -149,7 +118,7 @@ fn join(network: &mut Network) -> Vec<Figure> {
         Some(at.duration_since(started))
     });
     let slowest = waits.collect::<Option<Vec<_>>>().and_then(|waits| waits.into_iter().max());
-    vec![Figure::time("slowest to receive a new event, s", slowest, 3.0), Figure::reach(network)]
+    vec![Figure::time("slowest to receive a new event, s", slowest, 3.0), reach(network)]
 }
 
 fn crash(network: &mut Network, count: usize) -> Vec<Figure> {
@@ -166,7 +135,7 @@ fn crash(network: &mut Network, count: usize) -> Vec<Figure> {
     vec![
         Figure::time("connected after, s", connected, 10.0),
         Figure::time("at full degree after, s", connected.zip(full).map(|(a, b)| a + b), 30.0),
-        Figure::reach(network),
+        reach(network),
     ]
 }
 
@@ -227,19 +196,6 @@ fn sybils(network: &mut Network, groups: usize) -> Vec<Figure> {
     ]
 }
 
-fn idle(network: &mut Network) -> Vec<Figure> {
-    const SPAN: Duration = Duration::from_secs(30 * 60);
-    network.internet.run_for(15 * MINUTE);
-    network.internet.hosts.iter_mut().for_each(|host| host.bytes_sent = 0);
-    network.internet.run_for(SPAN);
-    let hosts = &network.internet.hosts;
-    let rates = || hosts.iter().map(|host| host.bytes_sent as f64 / SPAN.as_secs_f64());
-    vec![
-        Figure::new(
-            "sent by the mean node, B/s",
-            rates().sum::<f64>() / hosts.len() as f64,
-            Some(100.0),
-        ),
-        Figure::new("sent by the busiest, B/s", rates().fold(0.0, f64::max), None),
-    ]
+fn reach(network: &Network) -> Figure {
+    Figure::percent("reach, %", network.reach(), Some(100.0))
 }

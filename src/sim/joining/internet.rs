@@ -23,7 +23,7 @@ use crate::time::{Instant, Now};
 const EPOCH_SECS: u64 = 1_790_000_000;
 
 pub(super) enum Process {
-    Honest(Box<Node>),
+    Node(Box<Node>),
     Sybil(Box<Sybil>),
 }
 
@@ -34,6 +34,7 @@ pub(super) struct Host {
     pub(super) side: u8,
     pub(super) process: Option<Process>,
     pub(super) bytes_sent: u64,
+    pub(super) bytes_received: u64,
     /// By link: the connection, and which end of it this is.
     sockets: BTreeMap<LinkId, (usize, usize)>,
     wake_at: Option<Instant>,
@@ -95,6 +96,7 @@ impl Internet {
             side: 0,
             process: None,
             bytes_sent: 0,
+            bytes_received: 0,
             sockets: BTreeMap::new(),
             wake_at: None,
         });
@@ -161,7 +163,7 @@ impl Internet {
 
     pub(super) fn tell(&mut self, host: usize, input: Input) {
         self.act(host, |process, now, out| match process {
-            Process::Honest(node) => node.handle(now, input, out),
+            Process::Node(node) => node.handle(now, input, out),
             Process::Sybil(sybil) => sybil.handle(now, input, out),
         });
     }
@@ -173,7 +175,7 @@ impl Internet {
 
     fn plan_wake(&mut self, host: usize) {
         let deadline = match &self.hosts[host].process {
-            Some(Process::Honest(node)) => node.next_deadline(),
+            Some(Process::Node(node)) => node.next_deadline(),
             Some(Process::Sybil(sybil)) => sybil.next_deadline(),
             None => None,
         };
@@ -223,7 +225,10 @@ impl Internet {
                 Input::Accepted { link, from: self.hosts[ends[0].0].address }
             }
             (Packet::SynAck, Some(link)) => Input::Connected { link },
-            (Packet::Data(bytes), Some(link)) => Input::Read { link, bytes },
+            (Packet::Data(bytes), Some(link)) => {
+                self.hosts[host].bytes_received += bytes.len() as u64;
+                Input::Read { link, bytes }
+            }
             (Packet::Reset, Some(link)) => {
                 self.connections[connection].ends[end].1 = None;
                 self.hosts[host].sockets.remove(&link);

@@ -2,7 +2,8 @@
 //! mesh, and starts from the first node's address.
 //!
 //! Ten nodes start each second, each in an address group of its own, and the network then has five
-//! minutes to itself before the [`Case`] begins. `docs/joining.md` has the results.
+//! minutes to itself before the [`Case`] begins. `docs/joining.md` has the results. A
+//! [`LaneTrial`] has selective subscribers instead, as in `docs/lanes.md`.
 //!
 //! ```
 //! use nostr_sansio::sim::joining::{Case, Trial};
@@ -12,11 +13,17 @@
 //! # Ok::<(), nostr_sansio::ConfigError>(())
 //! ```
 
+mod audience;
 mod cases;
+mod figure;
 mod internet;
+mod lanes;
 mod network;
 mod node;
 mod shortcuts;
 mod sybil;
 
-pub use self::cases::{Case, Figure, Trial};
+pub use self::audience::Scenario;
+pub use self::cases::{Case, Trial};
+pub use self::figure::Figure;
+pub use self::lanes::LaneTrial;

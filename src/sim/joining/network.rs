@@ -8,16 +8,19 @@ use alloc::{format, vec};
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use nostr::event::{EventId, Kind};
+use nostr::event::{EventId, Kind, Tag};
 use nostr::key::{PublicKey, SecretKey};
 
+use super::figure::Figure;
 use super::internet::{Internet, Process};
-use super::node::{Node, Published};
+use super::node::{Counts, Node, Published, Role};
 use super::shortcuts;
 use super::sybil::Sybil;
 use crate::event::VerifiedEvent;
+use crate::id::RequestId;
 use crate::link::{self, Links, Primitives};
 use crate::membership::{self, Advert, Contact, Membership, Neighbour, Snapshot};
+use crate::mesh;
 use crate::overlay::{Input, Overlay};
 use crate::seed::Seed;
 
@@ -30,8 +33,10 @@ pub(super) struct Network {
     pub(super) internet: Internet,
     seed: Seed,
     has_real_crypto: bool,
-    /// The honest hosts that have ever been started.
+    /// The nodes that have ever been started, without the Sybils.
     contacts: BTreeMap<usize, Contact>,
+    /// How each is set up, and the book that it has saved while it is down.
+    disks: BTreeMap<usize, (Role, Snapshot)>,
     published: Published,
     groups: usize,
     starts: u64,
@@ -45,13 +50,14 @@ impl Network {
             seed,
             has_real_crypto,
             contacts: BTreeMap::new(),
+            disks: BTreeMap::new(),
             published: Published::default(),
             groups: 0,
             starts: 0,
         }
     }
 
-    /// The honest nodes that are up, in a random order that depends on `purpose`.
+    /// The nodes that are up, in a random order that depends on `purpose`.
     pub(super) fn shuffled(&self, purpose: &str) -> Vec<usize> {
         let salt = self.seed.salt(purpose);
         let mut hosts: Vec<_> = self.nodes().map(|(host, _)| host).collect();
@@ -75,32 +81,47 @@ impl Network {
 
     /// Starts a node in a group of its own. It knows only the first node's address.
     pub(super) fn add_node(&mut self, is_diallable: bool) -> usize {
+        self.add_node_as(Role::default(), is_diallable)
+    }
+
+    pub(super) fn add_node_as(&mut self, role: Role, is_diallable: bool) -> usize {
         let host = self.internet.add_host(address(self.groups, 0));
         self.groups += 1;
         self.internet.hosts[host].is_diallable = is_diallable;
-        self.start(host, Snapshot::default());
+        self.disks.insert(host, (role, Snapshot::default()));
+        self.start(host);
         host
     }
 
-    fn start(&mut self, host: usize, book: Snapshot) {
+    pub(super) fn start(&mut self, host: usize) {
+        let (role, book) = self.disks.get_mut(&host).expect("it has been added");
+        let (role, book) = (role.clone(), core::mem::take(book));
         let (address, (links, seed)) = (self.internet.hosts[host].address, self.links(host));
         self.contacts.insert(host, Contact { key: links.key(), address });
         let (join, listen) = (vec![self.contacts[&0]], Some(address));
-        let config = membership::Config { join, listen, ..membership::Config::default() };
+        let config = membership::Config { join, listen, carry: role.carry, ..Default::default() };
         let mut membership = Membership::new(config, &self.key(host), seed).expect("it is valid");
         if !self.has_real_crypto {
             membership.read_advert = shortcuts::read_advert;
         }
-        let node = Node::new(Overlay::from_parts(links, membership), seed, self.published.clone());
-        self.internet.start(host, Process::Honest(Box::new(node)));
+        let (overlay, now) = (Overlay::from_parts(links, membership), self.internet.now());
+        let node = Node::new(overlay, role, seed, self.published.clone(), now.monotonic);
+        self.internet.start(host, Process::Node(Box::new(node)));
         self.internet.tell(host, Input::Restore(book));
     }
 
     /// Restarts a node with its book, so that it draws all of its links anew.
     pub(super) fn restart(&mut self, host: usize) {
-        if let Some(Process::Honest(node)) = self.internet.kill(host) {
-            self.start(host, node.overlay.membership().export());
+        if self.stop(host).is_some() {
+            self.start(host);
         }
+    }
+
+    /// Stops a node, which keeps its book and nothing else.
+    pub(super) fn stop(&mut self, host: usize) -> Option<Box<Node>> {
+        let Process::Node(node) = self.internet.kill(host)? else { return None };
+        self.disks.get_mut(&host)?.1 = node.overlay.membership().export();
+        Some(node)
     }
 
     /// Starts Sybils, spread evenly over new groups, and returns their hosts.
@@ -133,22 +154,56 @@ impl Network {
     }
 
     pub(super) fn publish(&mut self, host: usize) -> EventId {
-        let (key, content) = (self.key(host), format!("{:>158}", self.published.borrow().len()));
-        let event =
-            VerifiedEvent::sign(&key, self.internet.now().unix, Kind::TextNote, [], content);
-        let event = event.expect("it has no tags");
-        self.internet.act(host, |process, now, out| {
-            if let Process::Honest(node) = process {
-                node.publish(now, event.clone(), out);
-            }
-        });
-        event.id()
+        self.publish_as(host, &self.key(host), Vec::new())
     }
 
-    /// The honest nodes that are up.
+    /// The event has about 500 bytes.
+    pub(super) fn publish_as(&mut self, host: usize, key: &SecretKey, tags: Vec<Tag>) -> EventId {
+        let content = format!("{:>158}", self.published.borrow().len());
+        let event =
+            VerifiedEvent::sign(key, self.internet.now().unix, Kind::TextNote, tags, content);
+        let event = event.expect("no tag is empty");
+        let id = event.id();
+        self.order(host, mesh::Input::Publish { request: RequestId(0), event });
+        id
+    }
+
+    /// Plays a node's application.
+    pub(super) fn order(&mut self, host: usize, input: mesh::Input) {
+        self.internet.act(host, |process, now, out| {
+            if let Process::Node(node) = process {
+                node.obey(now, input, out);
+            }
+        });
+    }
+
+    pub(super) fn start_counting(&mut self) {
+        for host in &mut self.internet.hosts {
+            (host.bytes_sent, host.bytes_received) = (0, 0);
+            if let Some(Process::Node(node)) = &mut host.process {
+                node.counts = Counts::default();
+            }
+        }
+    }
+
+    /// Lets the network settle, and then measures what it sends while nothing happens.
+    pub(super) fn idle(&mut self, settling: Duration, span: Duration, goal: f64) -> Vec<Figure> {
+        self.internet.run_for(settling);
+        self.start_counting();
+        self.internet.run_for(span);
+        let hosts = &self.internet.hosts;
+        let rates = || hosts.iter().map(|host| host.bytes_sent as f64 / span.as_secs_f64());
+        let mean = rates().sum::<f64>() / hosts.len() as f64;
+        vec![
+            Figure::new("sent by the mean node, B/s", mean, Some(goal)),
+            Figure::new("sent by the busiest, B/s", rates().fold(0.0, f64::max), None),
+        ]
+    }
+
+    /// The nodes that are up.
     pub(super) fn nodes(&self) -> impl Iterator<Item = (usize, &Node)> {
         self.contacts.keys().filter_map(|&host| match &self.internet.hosts[host].process {
-            Some(Process::Honest(node)) => Some((host, &**node)),
+            Some(Process::Node(node)) => Some((host, &**node)),
             _ => None,
         })
     }
@@ -195,7 +250,11 @@ impl Network {
     }
 
     /// Runs until something holds, and says how long that took. `None` if `limit` came first.
-    pub(super) fn wait(&mut self, limit: Duration, holds: fn(&Self) -> bool) -> Option<Duration> {
+    pub(super) fn wait(
+        &mut self,
+        limit: Duration,
+        holds: impl Fn(&Self) -> bool,
+    ) -> Option<Duration> {
         let mut waited = Duration::ZERO;
         while !holds(self) {
             if waited >= limit {

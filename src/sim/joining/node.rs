@@ -1,38 +1,102 @@
-//! An honest node: an overlay under a mesh, put together as a driver does.
+//! A node: an overlay under a mesh, put together as a driver does.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
 use nostr::event::EventId;
+use nostr::filter::Filter;
+use nostr::key::PublicKey;
 
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::machine::Machine;
-use crate::mesh::{self, Admission, Dialect, LinkPolicy, Mesh, StreamAction, Streams};
+use crate::membership::Carry;
+use crate::mesh::{self, Admission, Dialect, LinkPolicy, Mesh, StreamAction, Streams, Verdict};
 use crate::overlay::{Action, Input, Overlay};
 use crate::seed::Seed;
 use crate::time::{Instant, Now, earliest};
+use crate::wire::compact::{self, Parsed};
+
+/// A record's length, and a Noise message's length, type and tag, as if no two records shared one.
+const FRAMING_BYTES: usize = 4 + 2 + 1 + 16;
 
 /// Every event of the run. A copy with the very same bytes needs no second signature check.
 pub(super) type Published = Rc<RefCell<BTreeMap<EventId, VerifiedEvent>>>;
+
+/// How a host's node is set up at every start.
+#[derive(Clone)]
+pub(super) struct Role {
+    pub(super) carry: Carry,
+    pub(super) filters: Vec<Filter>,
+    pub(super) vice: Option<Vice>,
+}
+
+impl Default for Role {
+    fn default() -> Self {
+        Self { carry: Carry::All, filters: vec![Filter::new()], vice: None }
+    }
+}
+
+/// A hostile node keeps its links and declares its lanes as any other does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Vice {
+    /// It fetches every event, and passes none on.
+    Drop,
+    /// It offers every event, and serves none.
+    Withhold,
+    /// It drops the events of a quarter of the authors, the same for every censor.
+    Censor,
+}
+
+impl Vice {
+    fn drops(self, author: &PublicKey) -> bool {
+        self == Self::Drop || self == Self::Censor && author.as_bytes()[31].is_multiple_of(4)
+    }
+}
+
+/// What a node has received and sent. The bytes are those of compact records, which move events.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub(super) payloads: usize,
+    pub(super) delivered: usize,
+    pub(super) delivered_bytes: usize,
+    pub(super) bytes_in: usize,
+    pub(super) bytes_out: usize,
+}
 
 pub(super) struct Node {
     pub(super) overlay: Overlay,
     mesh: Mesh,
     streams: Streams,
     published: Published,
+    vice: Option<Vice>,
+    pub(super) started: Instant,
     /// What it has published or been delivered, and when.
     pub(super) events: Vec<(Instant, EventId)>,
+    pub(super) uncovered: BTreeSet<Option<RequestId>>,
+    pub(super) counts: Counts,
 }
 
 impl Node {
-    pub(super) fn new(overlay: Overlay, seed: Seed, published: Published) -> Self {
-        let config = mesh::Config { admission: Admission::Delegated, ..mesh::Config::default() };
+    pub(super) fn new(
+        overlay: Overlay,
+        role: Role,
+        seed: Seed,
+        published: Published,
+        started: Instant,
+    ) -> Self {
+        let Role { filters, vice, .. } = role;
+        let mut config = mesh::Config { admission: Admission::Delegated, ..Default::default() };
+        if vice == Some(Vice::Withhold) {
+            config.max_leases = 0;
+        }
         let streams = Streams::new(&config);
-        let mesh = Mesh::new(config, seed).expect("the defaults are valid");
-        Self { overlay, mesh, streams, published, events: Vec::new() }
+        let mesh = Mesh::new(mesh::Config { filters, ..config }, seed).expect("it is valid");
+        let (events, uncovered, counts) = Default::default();
+        Self { overlay, mesh, streams, published, vice, started, events, uncovered, counts }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -48,16 +112,23 @@ impl Node {
         self.settle(now, out);
     }
 
-    pub(super) fn publish(&mut self, now: Now, event: VerifiedEvent, out: &mut Vec<Action>) {
-        self.published.borrow_mut().insert(event.id(), event.clone());
-        self.events.push((now.monotonic, event.id()));
-        self.tell_mesh(now, mesh::Input::Publish { request: RequestId(0), event }, out);
+    /// Does what its application asks.
+    pub(super) fn obey(&mut self, now: Now, input: mesh::Input, out: &mut Vec<Action>) {
+        if let mesh::Input::Publish { event, .. } = &input {
+            self.published.borrow_mut().insert(event.id(), event.clone());
+            self.events.push((now.monotonic, event.id()));
+        }
+        self.tell_mesh(now, input, out);
         self.settle(now, out);
     }
 
     fn settle(&mut self, now: Now, out: &mut Vec<Action>) {
         loop {
             while let Some(input) = self.streams.next_input() {
+                if let mesh::Input::Record { record, .. } = &input {
+                    self.counts.payloads += usize::from(is_payload(record));
+                    self.counts.bytes_in += event_bytes(record);
+                }
                 self.tell_mesh(now, input, out);
             }
             let input = match self.streams.next_action() {
@@ -70,38 +141,72 @@ impl Node {
     }
 
     fn tell_overlay(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
-        for action in self.overlay.handle_input(now, input) {
-            match action {
+        let (first, mut plan) = (out.len(), None);
+        self.overlay.handle_input_into(now, input, out);
+        for action in &out[first..] {
+            match *action {
                 Action::Up { link, peer, .. } => {
                     self.streams.opened(link, peer, Dialect::Array, LinkPolicy::default());
                 }
                 Action::Received { link, ref bytes } => self.streams.received(link, bytes.clone()),
                 Action::Write { link, mesh_bytes, .. } => self.streams.written(link, mesh_bytes),
                 Action::Close { link, .. } => self.streams.close(link),
+                Action::Lanes { plan: ref newest } => plan = Some(newest.clone()),
                 Action::Dial { .. } | Action::Refused { .. } => {}
             }
-            out.push(action);
+        }
+        if let Some(plan) = plan {
+            self.tell_mesh(now, mesh::Input::Lanes(plan), out);
         }
     }
 
     fn tell_mesh(&mut self, now: Now, input: mesh::Input, out: &mut Vec<Action>) {
+        let (mut verdicts, mut news) = (Vec::new(), Vec::new());
         for action in self.mesh.handle_input(now, input) {
+            if let mesh::Action::Send { record, .. } = &action {
+                if self.vice == Some(Vice::Withhold) && is_payload(record) {
+                    continue;
+                }
+                self.counts.bytes_out += event_bytes(record);
+            }
             match self.streams.carry_out(action) {
                 Some(mesh::Action::Deliver { event, .. }) => {
                     self.events.push((now.monotonic, event.id()));
+                    self.counts.delivered += 1;
+                    self.counts.delivered_bytes += event.size();
                 }
-                Some(mesh::Action::Admit { request, event_id, json, .. }) => {
+                Some(mesh::Action::Admit { request, event_id, author, json, .. }) => {
                     let known = self.published.borrow().get(&event_id).cloned();
-                    let known = known.filter(|event| event.as_json().as_bytes() == json);
-                    let verdict = known.map_or_else(|| VerifiedEvent::from_json(json), Ok).into();
-                    self.tell_mesh(now, mesh::Input::Verdict { request, verdict }, out);
+                    let verdict = match known.filter(|event| event.as_json().as_bytes() == json) {
+                        _ if self.vice.is_some_and(|vice| vice.drops(&author)) => {
+                            Verdict::Dismissed
+                        }
+                        Some(event) => Verdict::Verified(event),
+                        None => VerifiedEvent::from_json(json).into(),
+                    };
+                    verdicts.push(mesh::Input::Verdict { request, verdict });
                 }
-                Some(mesh::Action::Misbehaved { peer, .. }) => {
-                    let observation = self.mesh.observation(peer).unwrap_or_default();
-                    self.tell_overlay(now, Input::Misbehaved { peer, observation }, out);
+                Some(mesh::Action::Coverage { request, is_covered: true }) => {
+                    self.uncovered.remove(&request);
                 }
-                _ => {}
+                Some(mesh::Action::Coverage { request, .. }) => _ = self.uncovered.insert(request),
+                Some(other) => news.extend(Input::from_mesh(&self.mesh, &other)),
+                None => {}
             }
         }
+        verdicts.into_iter().for_each(|verdict| self.tell_mesh(now, verdict, out));
+        news.into_iter().for_each(|input| self.tell_overlay(now, input, out));
     }
+}
+
+fn is_payload(record: &[u8]) -> bool {
+    let codec = compact::Codec::for_events_up_to(1 << 20);
+    match compact::is_compact(record) {
+        true => matches!(codec.parse(record), Ok(Parsed::Event(..) | Parsed::Push(..))),
+        false => record.starts_with(br#"["EVENT""#),
+    }
+}
+
+fn event_bytes(record: &[u8]) -> usize {
+    if compact::is_compact(record) { record.len() + FRAMING_BYTES } else { 0 }
 }

@@ -1,4 +1,4 @@
-//! Spares a run the public-key arithmetic of hundreds of thousands of handshakes. No decision
+//! Spares a run the cryptography of hundreds of thousands of links. No decision
 //! changes, and no message's length.
 
 use alloc::boxed::Box;
@@ -7,7 +7,7 @@ use core::cell::RefCell;
 
 use hashbrown::HashMap;
 use nostr::key::PublicKey;
-use snow::types::{Dh, Random};
+use snow::types::{Cipher, Dh, Random};
 
 use crate::link::Primitives;
 use crate::membership::{Advert, AdvertError};
@@ -20,9 +20,11 @@ std::thread_local! {
     static ADVERTS: Memo<Result<Advert, AdvertError>> = Memo::default();
 }
 
-/// Each signature is checked once for the whole network, and X25519 gives way to [`Xor`].
+/// Each signature is checked once for the whole network. X25519 gives way to [`Xor`], and
+/// ChaCha20-Poly1305 to [`Plain`].
 pub(super) const PRIMITIVES: Primitives = Primitives {
     curve: || Box::new(Xor([0; 32])),
+    cipher: || Box::new(Plain([0; 8])),
     verify: |proof, static_key| {
         let verify = || (Primitives::REAL.verify)(proof, static_key);
         PROOFS.with(|memo| recall(memo, &[proof, static_key].concat(), verify))
@@ -77,5 +79,44 @@ impl Dh for Xor {
     fn dh(&self, theirs: &[u8], out: &mut [u8]) -> Result<(), snow::Error> {
         out.iter_mut().zip(self.0.iter().zip(theirs)).for_each(|(out, (a, b))| *out = a ^ b);
         Ok(())
+    }
+}
+
+/// A cipher that hides nothing. Its tag is the start of the key and the nonce, so a message that is
+/// out of order or on the wrong link still fails.
+struct Plain([u8; 8]);
+
+impl Plain {
+    fn tag(&self, nonce: u64) -> [u8; 16] {
+        (u128::from(u64::from_le_bytes(self.0)) << 64 | u128::from(nonce)).to_le_bytes()
+    }
+}
+
+impl Cipher for Plain {
+    fn name(&self) -> &'static str {
+        "ChaChaPoly"
+    }
+
+    fn set(&mut self, key: &[u8; 32]) {
+        self.0.copy_from_slice(&key[..8]);
+    }
+
+    fn encrypt(&self, nonce: u64, _: &[u8], plain: &[u8], out: &mut [u8]) -> usize {
+        let tag = self.tag(nonce);
+        out[..plain.len()].copy_from_slice(plain);
+        out[plain.len()..][..tag.len()].copy_from_slice(&tag);
+        plain.len() + tag.len()
+    }
+
+    fn decrypt(
+        &self,
+        nonce: u64,
+        _: &[u8],
+        sealed: &[u8],
+        out: &mut [u8],
+    ) -> Result<usize, snow::Error> {
+        let plain = sealed.strip_suffix(&self.tag(nonce)).ok_or(snow::Error::Decrypt)?;
+        out[..plain.len()].copy_from_slice(plain);
+        Ok(plain.len())
     }
 }

@@ -85,7 +85,7 @@ impl Sybil {
     fn reply(&mut self, message: Bytes) -> Bytes {
         match Message::decode(message).ok().flatten().map(|message| message.kind) {
             Some(Type::Join) => Type::Welcome.encode([]),
-            Some(Type::Ask) => {
+            Some(Type::Ask | Type::Find) => {
                 self.next_named += MAX_ADVERTS;
                 let named = (self.next_named..).map(|at| &self.adverts[at % self.adverts.len()]);
                 Type::Answer.encode(named.take(MAX_ADVERTS))

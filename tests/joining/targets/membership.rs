@@ -5,7 +5,10 @@ use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use arbitrary::{Result, Unstructured};
-use nostr_sansio::membership::{Action, Advert, Config, Contact, Input, Membership, Snapshot};
+use nostr_sansio::filter::{Lanes, Shards};
+use nostr_sansio::membership::{
+    Action, Advert, Carry, Config, Contact, Input, Membership, Snapshot,
+};
 use nostr_sansio::{LinkId, Machine, Now, Seed, Timestamp, VerifiedEvent};
 use serde_json::Value;
 
@@ -70,6 +73,7 @@ struct Rig {
     now: Now,
     /// Each live link's node, and whether it has joined.
     live: BTreeMap<LinkId, (usize, bool)>,
+    may_carry: bool,
 }
 
 impl Rig {
@@ -86,6 +90,9 @@ impl Rig {
                     assert!(!std::mem::replace(&mut self.live.get_mut(&link).unwrap().1, true));
                 }
                 Action::Close { link, .. } => assert!(self.live.remove(&link).is_some()),
+                Action::Lanes { plan, .. } => {
+                    assert_eq!(plan.carried != Shards::NONE, self.may_carry)
+                }
                 _ => {}
             }
         }
@@ -113,13 +120,16 @@ pub fn membership(script: &mut Unstructured<'_>) -> Result<()> {
         (script.int_in_range(1..=3)?, script.int_in_range(0..=2)?);
     (config.join, config.listen) = (vec![contact(1)], Some(contact(0).address));
     config.ban_time = config.dial_timeout;
+    config.carry = *script.choose(&[Carry::All, Carry::Shard, Carry::None])?;
+    config.shard_bits = *script.choose(&[2, 0, 3])?;
+    let may_carry = config.carry != Carry::None;
     let machine = Membership::new(config, &secret(0), Seed::insecure(0)).unwrap();
-    let mut rig = Rig { machine, now: at_ms(0), live: BTreeMap::new() };
+    let mut rig = Rig { machine, now: at_ms(0), live: BTreeMap::new(), may_carry };
     let mut accepted = (0..).map(LinkId);
     while !script.is_empty() {
         let live: Vec<_> = rig.live.iter().map(|(link, (n, _))| (*link, *n)).collect();
         let (link, n) = script.choose(&live).copied().unwrap_or((LinkId(u64::MAX), 1));
-        let (step, byte) = (script.int_in_range(0..=15)?, script.arbitrary::<u8>()?);
+        let (step, byte) = (script.int_in_range(0..=19)?, script.arbitrary::<u8>()?);
         let (other, some) = (usize::from(byte) % 7 + 1, (0..8).filter(|n| byte >> n & 1 == 1));
         match step {
             0..=3 => {
@@ -152,6 +162,21 @@ pub fn membership(script: &mut Unstructured<'_>) -> Result<()> {
             13 => {
                 rig.now.unix =
                     Timestamp::from_secs(*script.choose(&[EPOCH, EPOCH, EPOCH, 0, u64::MAX])?)
+            }
+            14 => {
+                let words = (0..2 + byte % 3)
+                    .map(|n| u64::MAX.unbounded_shl(u32::from(byte >> n) % 5 * 16));
+                let bytes = [6 + byte % 2].into_iter().chain(words.flat_map(u64::to_be_bytes));
+                rig.tell(Input::Message { link, bytes: bytes.collect() });
+            }
+            15 | 16 => {
+                let lanes =
+                    Lanes::of(&event(other as u64, 1, EPOCH, &[&["t", &byte.to_string()]], ""));
+                rig.tell(if step == 15 { Input::Wanted(lanes) } else { Input::Published(lanes) });
+            }
+            17 => {
+                let heard = some.map(|n| public_key(n as u64)).collect();
+                rig.tell(Input::Audit { events: vec![Lanes::ALL; 4], heard });
             }
             _ => {
                 rig.now.monotonic =

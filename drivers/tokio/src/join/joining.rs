@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use nostr_sansio::membership::Contact;
+use nostr_sansio::membership::{Carry, Contact};
 use nostr_sansio::mesh::{Action, Mesh};
 use nostr_sansio::overlay::{Config, Input, Overlay};
 use nostr_sansio::{Excerpt, PeerId, PublicKey, SecretKey};
@@ -15,9 +17,9 @@ use tokio::sync::{mpsc, watch};
 use super::book::BookFile;
 use super::error::JoinError;
 use super::key;
-use super::task::{Event, Task, accept};
+use super::task::{Event, Meter, Task, accept};
 use crate::clock::random_seed;
-use crate::mesh::Peers;
+use crate::mesh::{Peers, Traffic};
 
 /// How many of a host name's addresses are used.
 const MAX_ADDRESSES_OF_A_NAME: usize = 2;
@@ -73,6 +75,16 @@ impl Joining {
         Self { book: Some(path.into()), ..self }
     }
 
+    /// What the node passes on for others, beside what it subscribes to. The default is everything.
+    pub fn carry(self, carry: Carry) -> Self {
+        self.configure(|config| config.membership.carry = carry)
+    }
+
+    /// Whether the node is to be a full one.
+    pub fn carries_all(&self) -> bool {
+        self.config.membership.carry == Carry::All
+    }
+
     /// Changes any other setting, such as the allow-list that makes a mesh private.
     pub fn configure(mut self, change: impl FnOnce(&mut Config)) -> Self {
         change(&mut self.config);
@@ -118,11 +130,12 @@ impl Joining {
         let key = overlay.key();
         let mut task = Task::new(overlay, peers.clone(), events.clone(), linked, file);
         task.handle(Input::Restore(book));
-        peers.spawner().spawn(task.run(inbox));
+        let (meter, (news, news_inbox)) = (task.meter.clone(), mpsc::unbounded_channel());
+        peers.spawner().spawn(task.run(inbox, news_inbox));
         if let Some(listener) = listener {
             peers.spawner().spawn(accept(listener, events.clone()));
         }
-        Ok(Joined { key, address, advertised, knows_others, neighbours, events })
+        Ok(Joined { key, address, advertised, knows_others, neighbours, events, news, meter })
     }
 }
 
@@ -152,6 +165,8 @@ pub struct Joined {
     knows_others: bool,
     neighbours: watch::Receiver<BTreeMap<PeerId, PublicKey>>,
     events: mpsc::Sender<Event>,
+    news: mpsc::UnboundedSender<Input>,
+    meter: Arc<Meter>,
 }
 
 impl Joined {
@@ -180,14 +195,21 @@ impl Joined {
         _ = self.neighbours.clone().wait_for(|links| links.len() >= count).await;
     }
 
-    /// Drops the peers that the mesh finds hostile. Under a [`MeshDriver`](crate::MeshDriver), show
-    /// it each action. A [`Node`](crate::Node) does that itself.
+    /// The bytes that have crossed its secure sockets, with handshakes, adverts and all.
+    pub fn traffic(&self) -> Traffic {
+        let [bytes_read, bytes_written] =
+            [&self.meter.read, &self.meter.written].map(|bytes| bytes.load(Ordering::Relaxed));
+        Traffic { bytes_read, bytes_written }
+    }
+
+    /// Has the links follow the mesh's subscriptions, and drops the peers that it finds hostile. Under
+    /// a [`MeshDriver`](crate::MeshDriver), show it each action. A [`Node`](crate::Node) does that itself.
     pub fn observe(&self, mesh: &Mesh, action: &Action) {
-        if let Action::Misbehaved { peer, .. } = *action
-            && let Some(observation) = mesh.observation(peer)
-        {
+        match Input::from_mesh(mesh, action) {
             // If there is no room, the peer's next offence brings its score again.
-            _ = self.events.try_send(Event::Input(Input::Misbehaved { peer, observation }));
+            Some(input @ Input::Misbehaved { .. }) => _ = self.events.try_send(Event::Input(input)),
+            Some(input) => _ = self.news.send(input),
+            None => {}
         }
     }
 }

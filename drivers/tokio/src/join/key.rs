@@ -8,13 +8,12 @@ use nostr_sansio::SecretKey;
 use nostr_sansio::nostr::nips::nip19::ToBech32;
 
 use super::text::read_text;
+use crate::clock::random_bytes;
 
 const MAX_FILE_BYTES: usize = 1_024;
 
 pub(super) fn generate() -> SecretKey {
-    let mut secret = [0; 32];
-    getrandom::fill(&mut secret).expect("the operating system has a random number generator");
-    SecretKey::from_slice(&secret).expect("all but one in 2¹²⁷ are keys")
+    SecretKey::from_slice(&random_bytes::<32>()).expect("all but one in 2¹²⁷ are keys")
 }
 
 pub(super) fn read_or_create(path: &Path) -> io::Result<SecretKey> {

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use nostr_sansio::membership::{self, AdvertError};
 use nostr_sansio::nostr::nips::nip19::ToBech32;
 use nostr_sansio::overlay::{Action, Input, Overlay, Reason};
-use nostr_sansio::{LinkId, Machine, PeerId, PublicKey, link};
+use nostr_sansio::{LinkId, Machine, PeerId, PublicKey, link, mesh};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinHandle};
@@ -29,7 +31,15 @@ pub(super) enum Event {
     Input(Input),
 }
 
+/// The bytes that have crossed the sockets.
+#[derive(Debug, Default)]
+pub(super) struct Meter {
+    pub(super) read: AtomicU64,
+    pub(super) written: AtomicU64,
+}
+
 pub(super) struct Task {
+    pub(super) meter: Arc<Meter>,
     overlay: Overlay,
     peers: Peers,
     clock: Clock,
@@ -54,6 +64,7 @@ impl Task {
         book: Option<BookFile>,
     ) -> Self {
         Self {
+            meter: Arc::default(),
             overlay,
             peers,
             clock: Clock::start(),
@@ -69,7 +80,11 @@ impl Task {
         }
     }
 
-    pub(super) async fn run(mut self, mut events: mpsc::Receiver<Event>) {
+    pub(super) async fn run(
+        mut self,
+        mut events: mpsc::Receiver<Event>,
+        mut news: mpsc::UnboundedReceiver<Input>,
+    ) {
         let (mut pace, mut saves) = (Pace::new(), interval(SAVE_INTERVAL));
         saves.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // So that what one read of the mesh's pipe gives is one Noise message.
@@ -82,6 +97,7 @@ impl Task {
                     inputs.into_iter().flatten().flatten().for_each(|input| self.handle(input));
                 }
                 Some(event) = events.recv() => self.on_event(event),
+                Some(input) = news.recv() => self.handle(input),
                 () = self.clock.until(self.overlay.next_deadline()) => self.handle(Input::Tick),
                 _ = saves.tick(), if self.is_book_stale => self.save_book(),
             }
@@ -112,10 +128,17 @@ impl Task {
     }
 
     pub(super) fn handle(&mut self, input: Input) {
+        if let Input::Read { bytes, .. } = &input {
+            self.meter.read.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        }
         for action in self.overlay.handle_input(self.clock.now(), input) {
             match action {
                 Action::Dial { link, address, .. } => self.dial(link, address),
-                Action::Write { link, bytes, .. } => self.connection(link).write_to_socket(bytes),
+                Action::Write { link, bytes, .. } => {
+                    self.meter.written.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+                    self.connection(link).write_to_socket(bytes);
+                }
+                Action::Lanes { plan, .. } => self.peers.tell_mesh(mesh::Input::Lanes(plan)),
                 Action::Received { link, bytes, .. } => self.connection(link).write_to_mesh(bytes),
                 Action::Up { link, peer, key, address, .. } => {
                     let pipe = self.connection(link).open_pipe(peer);

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Interval;
 
-use super::peers::{Arrival, Peers};
+use super::peers::{Arrival, Handover, Peers};
 use crate::net::{Io, Tasks, Turn, Turns, Unfinished, sweeps};
 
 const READ_BYTES: usize = 64 << 10;
@@ -32,7 +32,9 @@ pub(crate) struct Links {
     open: HashMap<LinkId, Link>,
     last_link: u64,
     peers: Peers,
-    arrivals: mpsc::UnboundedReceiver<Arrival>,
+    arrivals: mpsc::UnboundedReceiver<Handover>,
+    /// Inputs that were handed over. They go ahead of the streams'.
+    told: VecDeque<Input>,
     turns: Turns,
     unfinished: Unfinished,
     sweeps: Interval,
@@ -62,6 +64,7 @@ impl Links {
             last_link: 0,
             peers: Peers::new(sender, tasks.spawner()),
             arrivals,
+            told: VecDeque::new(),
             turns: Turns::new(),
             unfinished: Unfinished::default(),
             sweeps: sweeps(),
@@ -99,16 +102,16 @@ impl Links {
 
     /// An input that needs no waiting.
     pub(crate) fn try_next(&mut self) -> Option<Input> {
-        while let Ok(arrival) = self.arrivals.try_recv() {
-            self.admit(arrival);
+        while let Ok(handover) = self.arrivals.try_recv() {
+            self.take_over(handover);
         }
-        self.streams.next_input()
+        self.told.pop_front().or_else(|| self.streams.next_input())
     }
 
     /// The next input. It writes out the queues before it waits, and is safe to cancel.
     pub(crate) async fn next(&mut self) -> Input {
         loop {
-            if let Some(input) = self.streams.next_input() {
+            if let Some(input) = self.told.pop_front().or_else(|| self.streams.next_input()) {
                 return input;
             }
             self.flush();
@@ -117,7 +120,7 @@ impl Links {
             }
             tokio::select! {
                 id = self.turns.next() => self.take_turn(id),
-                Some(arrival) = self.arrivals.recv() => self.admit(arrival),
+                Some(handover) = self.arrivals.recv() => self.take_over(handover),
                 _ = self.sweeps.tick(), if !self.open.is_empty() => {
                     for id in self.unfinished.overdue() {
                         self.expel(id, "a record has not arrived in time");
@@ -147,6 +150,13 @@ impl Links {
     /// Returns once the listeners are closed.
     pub(crate) async fn shut_down(self) {
         self.tasks.stop().await;
+    }
+
+    fn take_over(&mut self, handover: Handover) {
+        match handover {
+            Handover::Link(arrival) => self.admit(arrival),
+            Handover::Input(input) => self.told.push_back(input),
+        }
     }
 
     fn admit(&mut self, Arrival { peer, dialect, policy, stream, alive }: Arrival) {

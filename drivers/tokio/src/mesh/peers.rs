@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use nostr_sansio::PeerId;
-use nostr_sansio::mesh::{Dialect, LinkPolicy};
+use nostr_sansio::mesh::{Dialect, Input, LinkPolicy};
+use nostr_sansio::{PeerId, backoff};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::clock::random_bytes;
 use crate::net::{Io, Spawner, tcp};
 
 const FIRST_REDIAL: Duration = Duration::from_millis(100);
@@ -28,8 +29,15 @@ pub struct Peers {
     dialect: Dialect,
     policy: LinkPolicy,
     last_peer: Arc<AtomicU64>,
-    arrivals: mpsc::UnboundedSender<Arrival>,
+    arrivals: mpsc::UnboundedSender<Handover>,
     tasks: Spawner,
+}
+
+/// What other tasks give the mesh.
+pub(super) enum Handover {
+    Link(Arrival),
+    #[cfg_attr(not(feature = "join"), expect(dead_code, reason = "only an overlay has any"))]
+    Input(Input),
 }
 
 /// A connection that is to become a link.
@@ -43,7 +51,7 @@ pub(super) struct Arrival {
 }
 
 impl Peers {
-    pub(super) fn new(arrivals: mpsc::UnboundedSender<Arrival>, tasks: Spawner) -> Self {
+    pub(super) fn new(arrivals: mpsc::UnboundedSender<Handover>, tasks: Spawner) -> Self {
         let (dialect, policy, last_peer) = Default::default();
         Self { dialect, policy, last_peer, arrivals, tasks }
     }
@@ -106,8 +114,13 @@ impl Peers {
     fn open(&self, peer: PeerId, stream: Box<dyn Io>) -> oneshot::Receiver<()> {
         let (alive, ended) = oneshot::channel();
         let (dialect, policy) = (self.dialect, self.policy.clone());
-        _ = self.arrivals.send(Arrival { peer, dialect, policy, stream, alive });
+        _ = self.arrivals.send(Handover::Link(Arrival { peer, dialect, policy, stream, alive }));
         ended
+    }
+
+    #[cfg(feature = "join")]
+    pub(crate) fn tell_mesh(&self, input: Input) {
+        _ = self.arrivals.send(Handover::Input(input));
     }
 
     /// Its tasks end with the mesh's driver.
@@ -130,7 +143,7 @@ impl Peers {
     }
 
     async fn redial(self, peer: PeerId, address: String, trying: oneshot::Sender<()>) {
-        let (mut pause, mut trying) = (FIRST_REDIAL, Some(trying));
+        let (mut failures, mut trying) = (0_u32, Some(trying));
         loop {
             let link = self.connect(peer, &address).await;
             drop(trying.take());
@@ -139,12 +152,12 @@ impl Peers {
                 _ = ended.await;
                 throttled!(warn, "peer {peer}: connection to {address} lost");
                 if connected_at.elapsed() > LAST_REDIAL {
-                    pause = FIRST_REDIAL;
+                    failures = 0;
                 }
             }
-            let jitter = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
-            sleep(pause.mul_f64(0.5 + jitter / 2.0)).await;
-            pause = LAST_REDIAL.min(pause * 2);
+            let dice = u64::from_ne_bytes(random_bytes());
+            sleep(backoff(FIRST_REDIAL, LAST_REDIAL, failures, dice)).await;
+            failures = failures.saturating_add(1);
         }
     }
 

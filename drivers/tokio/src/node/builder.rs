@@ -103,8 +103,15 @@ impl Builder {
         self.joining(joining.through(contact))
     }
 
-    /// Joins a mesh over secure links, in place of what `key_file` and `join` have said. Its
-    /// neighbours are drawn at random and rely on it, so such a node carries every event.
+    /// Makes the node one that joins, and says what it passes on for others: see [`Joining::carry`].
+    /// Unless that is everything, it keeps only what is subscribed to.
+    #[cfg(feature = "join")]
+    pub fn carry(mut self, carry: nostr_sansio::membership::Carry) -> Self {
+        let joining = self.joining.take().unwrap_or_default();
+        self.joining(joining.carry(carry))
+    }
+
+    /// Joins a mesh over secure links, in place of what `key_file`, `join` and `carry` have said.
     #[cfg(feature = "join")]
     pub fn joining(self, joining: Joining) -> Self {
         Self { joining: Some(joining), ..self.mesh() }
@@ -285,7 +292,7 @@ impl Builder {
             config.mesh.insert(mesh::Config::default()).filters.clear();
         }
         #[cfg(feature = "join")]
-        if self.joining.is_some() {
+        if self.joining.as_ref().is_some_and(Joining::carries_all) {
             config.mesh = Some(mesh::Config::default());
         }
         if self.server_address.is_some() {

@@ -154,6 +154,7 @@ fn kind(rust: &syn::Type, wanted: &mut Vec<String>) -> anyhow::Result<Kind> {
         ("String" | "Excerpt" | "EventId" | "PublicKey" | "SubscriptionId", []) => {
             Kind::Leaf("string")
         }
+        ("Shards" | "Topic", []) => Kind::Leaf("string"),
         ("Duration", []) => Kind::Leaf("duration"),
         ("Bytes", []) => Kind::Leaf("bytes"),
         ("VerifiedEvent", []) => Kind::Leaf("event"),
