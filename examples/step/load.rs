@@ -19,7 +19,7 @@ use nostr_sansio_tokio::{TRACE_PART_FORMAT, earlier_trace_part};
 use serde::Deserialize;
 
 use crate::recorded;
-use crate::timeline::{Probe, Timeline};
+use crate::timeline::{Probe, Timeline, Waiting};
 
 const PART_VERSION: u64 = 1;
 
@@ -64,7 +64,7 @@ fn is_stored(provider: &Provider, now: Timestamp, id: &EventId) -> bool {
     provider.store().is_some_and(|store| store.get(now, id).is_some())
 }
 
-fn waiting(provider: &Provider) -> Vec<(EventId, Vec<String>)> {
+fn waiting(provider: &Provider) -> Vec<Waiting> {
     let owed = |entry: &Entry| {
         let pending = entry.relays.iter().filter(|(_, delivery)| delivery.state == State::Pending);
         (entry.event.id(), pending.map(|(url, _)| url.to_string()).collect())

@@ -189,9 +189,11 @@ impl Timeline {
 /// Ways to look into a machine, for what its actions do not show.
 pub struct Probe<M> {
     pub is_stored: IsStored<M>,
-    /// The events in its outbox, each with the relays that have yet to take it.
-    pub waiting: fn(&M) -> Vec<(EventId, Vec<String>)>,
+    pub waiting: fn(&M) -> Vec<Waiting>,
 }
+
+/// An event in an outbox, with the relays that have yet to take it.
+pub type Waiting = (EventId, Vec<String>);
 
 type IsStored<M> = fn(&M, Timestamp, &EventId) -> bool;
 
