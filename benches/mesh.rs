@@ -2,6 +2,8 @@
 
 #[path = "../tests/common/mod.rs"]
 mod common;
+#[path = "mesh/known.rs"]
+mod known;
 #[path = "mesh/rig.rs"]
 mod rig;
 
@@ -53,17 +55,24 @@ fn time(batch: &[Traffic], operation: impl FnMut(&Traffic)) -> Duration {
     start.elapsed()
 }
 
+fn print_ratio(name: &str, mut ratios: Vec<f64>) {
+    ratios.sort_by(f64::total_cmp);
+    let [low, median, high] = [25, 50, 75].map(|rank| ratios[rank]);
+    println!(
+        "{name}: new event / bare signature: {median:.3} (quartiles {low:.3} and {high:.3})\n"
+    );
+}
+
 fn mesh(criterion: &mut Criterion) {
+    known::measure();
     for wire in [Wire::Array, Wire::Envelope, Wire::Compact] {
         let mut load =
             Load { wire, rig: Rig::new(wire, Config::default(), 8, 8).filled(), next: 0 };
         // The two take turns in short batches, so that a busy machine slows both alike.
         let rounds = (0..101).map(|_| load.round());
-        let mut ratios = Vec::from_iter(rounds.map(|[bare, new, ..]| new.div_duration_f64(bare)));
-        ratios.sort_by(f64::total_cmp);
-        let [low, median, high] = [25, 50, 75].map(|rank| ratios[rank]);
-        println!(
-            "{wire:?}: new event / bare signature: {median:.3} (quartiles {low:.3} and {high:.3})\n"
+        print_ratio(
+            &format!("{wire:?}"),
+            rounds.map(|[bare, new, ..]| new.div_duration_f64(bare)).collect(),
         );
 
         let mut group = criterion.benchmark_group(format!("{wire:?}").to_lowercase());

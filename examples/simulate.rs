@@ -12,6 +12,8 @@ mod batch;
 mod goals;
 #[path = "simulate/plot.rs"]
 mod plot;
+#[path = "simulate/script.rs"]
+mod script;
 #[path = "simulate/svg.rs"]
 mod svg;
 
@@ -21,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{ArgGroup, Parser, ValueEnum};
 use nostr_sansio::mesh;
 use nostr_sansio::sim::{Error, Report, Scenario, Simulation, Workload};
@@ -64,13 +66,14 @@ struct Args {
     verify_inline: bool,
 
     /// How many notes to publish after the warm-up
-    #[arg(long, value_name = "N", conflicts_with_all = ["goals", "workload"])]
+    #[arg(long, value_name = "N", conflicts_with = "goals")]
     events: Option<usize>,
     /// The time between events
     #[arg(long, value_name = "MS", conflicts_with = "goals")]
     interval_ms: Option<u64>,
-    /// Publish the events of this JSON Lines file instead, by default 100 ms apart
-    #[arg(long, value_name = "FILE", conflicts_with = "goals")]
+    /// Publish the events of this JSON Lines file instead, by default 100 ms apart. A real-*
+    /// scenario takes as many as it would have made, at its own pace
+    #[arg(long, value_name = "FILE")]
     workload: Option<PathBuf>,
     /// Print the report as JSON
     #[arg(long, conflicts_with = "goals")]
@@ -120,25 +123,19 @@ impl Args {
         scenario.seed = self.seed;
         scenario.share_signature_checks = !self.verify_inline;
         self.dialect.unwrap_or(Dialect::Compact).apply(&mut scenario);
+        self.set_workload(&mut scenario)?;
         Ok(scenario)
     }
 
     fn set_workload(&self, scenario: &mut Scenario) -> Result<()> {
         let interval = self.interval_ms.map(Duration::from_millis);
-        if let Some(path) = &self.workload {
-            let text = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
-            let interval = interval.unwrap_or(Duration::from_millis(100));
-            let (workload, errors) = Workload::from_json_lines(&text, interval);
-            errors.iter().for_each(|error| eprintln!("simulate: skipped {error}"));
-            if matches!(&workload, Workload::Script(script) if script.is_empty()) {
-                bail!("{path:?} holds no valid event");
-            }
-            scenario.workload = workload;
-        } else if let Workload::Notes(notes) = &mut scenario.workload {
+        if let Workload::Notes(notes) = &mut scenario.workload {
             notes.count = self.events.map_or(notes.count, |n| n.saturating_add(scenario.warm_up));
             notes.interval = interval.unwrap_or(notes.interval);
         }
-        Ok(())
+        let Some(path) = &self.workload else { return Ok(()) };
+        let count = self.events.map(|n| n.saturating_add(scenario.warm_up));
+        script::load(path, scenario, count, interval)
     }
 }
 
@@ -164,8 +161,7 @@ fn run(args: &Args, out: &mut impl Write) -> Result<()> {
         return Ok(Scenario::catalogue()
             .try_for_each(|(name, about)| writeln!(out, "{name:24}{about}"))?);
     };
-    let mut scenario = args.scenario(name)?;
-    args.set_workload(&mut scenario)?;
+    let scenario = args.scenario(name)?;
     let report = match &args.trace {
         Some(path) => match *args.trace_node {
             [node] => run_traced(&scenario, node, path)?,
@@ -240,6 +236,9 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "reach     {} ({reached} of {subscribers})", batch::percent(report.reach))?;
     let Report { delivered, expected, events_refused, wire_bytes, .. } = report;
     writeln!(out, "delivery  {} ({delivered} of {expected})", batch::percent(report.delivery))?;
+    if let Some(share) = report.background_delivery {
+        writeln!(out, "others    {} of the background's deliveries", batch::percent(share))?;
+    }
     if *events_refused > 0 {
         writeln!(out, "refused   {events_refused} events, by their publishers")?;
     }

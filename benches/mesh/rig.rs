@@ -98,20 +98,47 @@ pub fn old_ids(count: usize) -> Snapshot {
     Snapshot::decode(text.as_bytes()).unwrap().0
 }
 
-pub struct Rig {
-    pub mesh: Mesh,
+/// What a rig drives: a mesh, or a machine that holds one.
+pub trait Subject: Machine {
+    fn wrap(input: Input) -> Self::Input;
+    fn unwrap(action: Self::Action) -> Option<Action>;
+}
+
+impl Subject for Mesh {
+    fn wrap(input: Input) -> Input {
+        input
+    }
+
+    fn unwrap(action: Action) -> Option<Action> {
+        Some(action)
+    }
+}
+
+pub struct Rig<M: Subject = Mesh> {
+    pub mesh: M,
     /// Records sent, and events delivered or published.
     pub sent: u64,
     pub accepted: u64,
     ms: u64,
     now: Now,
-    actions: Vec<Action>,
+    actions: Vec<M::Action>,
 }
 
 impl Rig {
     /// The first `subscribed` peers want everything, and the others follow some other author.
     pub fn new(wire: Wire, config: Config, peers: u64, subscribed: u64) -> Self {
-        let mesh = Mesh::new(config, Seed::insecure(1)).unwrap();
+        Self::around(Mesh::new(config, Seed::insecure(1)).unwrap(), wire, peers, subscribed)
+    }
+
+    /// Fills the cache and the delivered IDs, so that every new event evicts an old one.
+    pub fn filled(self) -> Self {
+        let ids = self.mesh.config().max_delivered_ids;
+        self.filled_to(ids)
+    }
+}
+
+impl<M: Subject> Rig<M> {
+    pub fn around(mesh: M, wire: Wire, peers: u64, subscribed: u64) -> Self {
         let mut rig = Self {
             mesh,
             sent: 0,
@@ -128,9 +155,8 @@ impl Rig {
         rig
     }
 
-    /// Fills the cache and the delivered IDs, so that every new event evicts an old one.
-    pub fn filled(mut self) -> Self {
-        self.input(Input::Restore(old_ids(self.mesh.config().max_delivered_ids)));
+    pub fn filled_to(mut self, delivered_ids: usize) -> Self {
+        self.input(Input::Restore(old_ids(delivered_ids)));
         self.input(Input::Restore(old_notes().collect()));
         self
     }
@@ -142,7 +168,8 @@ impl Rig {
         self.input(Input::LinkUp { link: LinkId(peer), peer: PeerId(peer), dialect, policy });
         let json = |message| array::Codec::default().encode(&message).unwrap();
         if wire == Wire::Compact {
-            let marker = SubscriptionId::new(compact::Marker::new(1 << 20).to_string());
+            let marker =
+                SubscriptionId::new(compact::Marker::new(1 << 20).with_version_2().to_string());
             self.record(peer, &json(array::Message::Close(marker)));
             let credit = compact::Message::Credit { settled: 0, limit: u64::MAX };
             self.record(peer, &compact::Codec::default().encode(&credit).unwrap());
@@ -154,8 +181,8 @@ impl Rig {
     }
 
     pub fn input(&mut self, input: Input) {
-        self.mesh.handle_input_into(self.now, input, &mut self.actions);
-        for action in self.actions.drain(..) {
+        self.mesh.handle_input_into(self.now, M::wrap(input), &mut self.actions);
+        for action in self.actions.drain(..).filter_map(M::unwrap) {
             match black_box(action) {
                 Action::Send { .. } => self.sent += 1,
                 Action::Deliver { .. } | Action::Published { result: Ok(()), .. } => {
@@ -176,6 +203,13 @@ impl Rig {
         self.now = at_ms(self.ms);
         if self.mesh.next_deadline().is_some_and(|deadline| deadline <= self.now.monotonic) {
             self.input(Input::Tick);
+        }
+    }
+
+    /// Three peers ask for each event and four show that they have it, so that no offer is left open.
+    pub fn settle(&mut self, batch: &[Traffic]) {
+        for (peer, traffic) in (1..8).flat_map(|peer| batch.iter().map(move |t| (peer, t))) {
+            self.record(peer, if peer < 4 { &traffic.want } else { &traffic.offer });
         }
     }
 

@@ -27,17 +27,36 @@ const SCENARIOS: [&str; 10] = [
 /// These have goals in the compact dialect at degree 8 only.
 const LEASE_SCENARIOS: [&str; 3] = ["repeating-authors", "new-authors", "repeating-hostile"];
 
+/// These have goals in the compact dialect, at their own size and degree.
+fn real_scenarios() -> impl Iterator<Item = &'static str> {
+    Scenario::catalogue().map(|(name, _)| name).filter(|name| name.starts_with("real-"))
+}
+
 /// The least delivery and the most of everything else. `None` is only reported.
+#[derive(Clone, Copy)]
 struct Goal {
     delivery: f64,
     copies: Option<f64>,
     wire: Option<f64>,
     latency: Option<f64>,
+    tail: Option<Tail>,
+    /// Whether the background traffic has to arrive too.
+    delivers_background: bool,
+}
+
+/// The most that the 99th percentile of the delay may be.
+#[derive(Clone, Copy)]
+enum Tail {
+    Floods(f64),
+    Seconds(f64),
 }
 
 impl Goal {
     fn of(scenario: &Scenario) -> Self {
-        let usual = Self { delivery: 1.0, copies: Some(1.10), wire: None, latency: None };
+        let (copies, wire, latency, tail) = (None, None, None, None);
+        let delivers =
+            Self { delivery: 1.0, copies, wire, latency, tail, delivers_background: false };
+        let usual = Self { copies: Some(1.10), ..delivers };
         let all = |copies, wire, latency| Self {
             copies: Some(copies),
             wire,
@@ -58,6 +77,15 @@ impl Goal {
             "repeating-authors" => return all(1.05, Some(1.3), 1.25),
             "new-authors" => return all(1.05, Some(1.4), 2.9),
             "repeating-hostile" => return all(1.3, None, 2.0),
+            "real-authors" => return Self { wire: Some(1.0), latency: Some(1.25), ..delivers },
+            "real-degree-32" => return Self { wire: Some(1.2), ..delivers },
+            "real-late" | "real-late-defect" => {
+                return Self { copies: Some(1.3), tail: Some(Tail::Floods(5.0)), ..delivers };
+            }
+            "real-spam" | "real-spam-keys" => Self { tail: Some(Tail::Seconds(5.0)), ..delivers },
+            "real-slow-uplinks" => {
+                Self { tail: Some(Tail::Seconds(3.0)), delivers_background: true, ..delivers }
+            }
             _ => usual,
         };
         // Pushing trades copies for time, so elsewhere the compact dialect is held to delivery.
@@ -73,8 +101,10 @@ impl Goal {
         let figures = |key| reports.iter().map(move |report| figure(report, key));
         // A figure that could not be measured is NaN, which sorts last and meets no goal.
         let worst = |key| figures(key).max_by(f64::total_cmp);
-        let lowest = figures("delivery").fold(1.0, f64::min);
-        let mut is_met = figures("delivery").all(|delivery| delivery >= self.delivery);
+        let background = figures("background_delivery").filter(|_| self.delivers_background);
+        let mut deliveries = figures("delivery").chain(background);
+        let lowest = deliveries.clone().fold(1.0, f64::min);
+        let mut is_met = deliveries.all(|delivery| delivery >= self.delivery);
         let mut cells =
             cell(percent(lowest), is_met, Some(format!("≥ {}", percent(self.delivery))));
         for (figure, limit, digits) in [
@@ -86,6 +116,25 @@ impl Goal {
             let holds = limit.is_none_or(|limit| figure <= limit);
             cells += &cell(format!("{figure:.digits$}"), holds, limit.map(|l| format!("≤ {l}")));
             is_met &= holds;
+        }
+        if let Some(tail) = self.tail {
+            let seconds =
+                |report: &Value| report["delay_ms"][99].as_f64().unwrap_or(f64::NAN) / 1e3;
+            let (figure, limit, unit) = match tail {
+                Tail::Floods(limit) => (worst("latency_ratio_p99"), limit, ""),
+                Tail::Seconds(limit) => {
+                    (reports.iter().map(seconds).max_by(f64::total_cmp), limit, " s")
+                }
+            };
+            let figure = figure.unwrap_or(f64::NAN);
+            // It shares the median's cell.
+            cells.replace_range(cells.len() - " |".len().., ";");
+            cells += &cell(
+                format!("p99 {figure:.2}{unit}"),
+                figure <= limit,
+                Some(format!("≤ {limit}")),
+            );
+            is_met &= figure <= limit;
         }
         (cells, is_met)
     }
@@ -111,7 +160,8 @@ fn rows(args: &Args, filter: &str) -> Result<Vec<(Dialect, Scenario)>> {
     let mut rows = Vec::new();
     for dialect in dialects {
         if dialect == Dialect::Compact && degrees.contains(&8) {
-            for name in LEASE_SCENARIOS.into_iter().filter(|name| name.contains(filter)) {
+            let names = LEASE_SCENARIOS.into_iter().chain(real_scenarios());
+            for name in names.filter(|name| name.contains(filter)) {
                 rows.push((dialect, args.scenario(name)?));
             }
         }

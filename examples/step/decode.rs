@@ -69,10 +69,11 @@ fn abridged(value: &Value) -> Option<Message> {
     } else {
         let record = BASE64_STANDARD.decode(start).ok()?;
         let (name, id_at) = match record.first()? {
-            0x81 => ("offer", Some(1)),
+            0x81 | 0x8B => ("offer", Some(1)),
             0x82 => ("want", Some(1)),
             &EVENT => ("event", Some(1)),
             0x84 => ("push", Some(2)),
+            0x8C => ("push", Some(5)),
             _ => ("abridged", None),
         };
         (name, id_at.and_then(|at| record.get(at..at + 32)).map(const_hex::encode))
@@ -147,13 +148,18 @@ fn envelope_record(record: &[u8]) -> Result<Message, WireError> {
 fn compact_record(record: &[u8]) -> Result<Message, WireError> {
     use compact::Message::*;
     Ok(match compact::Codec::for_events_up_to(usize::MAX).decode(record)? {
-        Offer(offers) => match &*offers {
-            [only] => message("offer", offer(&only.inventory)),
-            _ => {
-                let offers = Vec::from_iter(offers.iter().map(|it| offer(&it.inventory)));
-                message("offer", json!({ "offers": offers }))
-            }
-        },
+        Offer(entries) => offers(entries.iter().map(|entry| offer(&entry.inventory)).collect()),
+        TreeOffer(entries) => offers(
+            entries.iter().map(|(entry, tree)| on_tree(offer(&entry.inventory), *tree)).collect(),
+        ),
+        TreePush { hops, tree, event } => {
+            message("push", on_tree(json!({ "hops": hops, "event": event }), tree))
+        }
+        TreeLease { tree, seconds } => {
+            message("lease", on_tree(json!({ "seconds": seconds }), tree))
+        }
+        Have(ids) => message("have", short_ids(&ids)),
+        Lack(ids) => message("lack", short_ids(&ids)),
         Want(ids) => message("want", event_ids(&ids)),
         DontHave(ids) => message("dont_have", event_ids(&ids)),
         Event(event) => message("event", json!({ "event": event })),
@@ -202,6 +208,23 @@ fn caught_up_events(mut rest: &[u8]) -> Option<Vec<Value>> {
 fn varint(rest: &mut &[u8]) -> Option<u64> {
     let bytes = rest.split_off(..=rest.iter().position(|byte| *byte < 0x80)?)?;
     Some(bytes.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+}
+
+fn offers(mut entries: Vec<Value>) -> Message {
+    message(
+        "offer",
+        if entries.len() == 1 { entries.remove(0) } else { json!({ "offers": entries }) },
+    )
+}
+
+fn on_tree(mut fields: Value, compact::Tree { trunk, branch }: compact::Tree) -> Value {
+    fields["tree"] = format!("{:04x}.{branch}", u16::from_be_bytes(trunk)).into();
+    fields
+}
+
+fn short_ids(ids: &[compact::ShortId]) -> Value {
+    let starts = ids.iter().map(|id| format!("{:016x}", u64::from_be_bytes(*id)));
+    json!({ "id_starts": Vec::from_iter(starts) })
 }
 
 fn event_ids(ids: &[EventId]) -> Value {

@@ -9,11 +9,22 @@ use bytes::Bytes;
 use super::universe::{event_id, events, subscription};
 use super::{damaged, list, one_in};
 use crate::wire::Inventory;
-use crate::wire::compact::{Codec, Message, Offer, author_hint};
+use crate::wire::compact::{Codec, Message, Offer, ShortId, Tree, author_hint, short_id};
 
 pub(super) fn record(u: &mut Unstructured<'_>) -> Result<Bytes> {
     let number = |u: &mut Unstructured<'_>| u.choose(&[1, 0, 2, 3, 300, u64::MAX]).copied();
     let message = match u.int_in_range(0..=19)? {
+        0..=4 if one_in(u, 3)? => Message::TreeOffer(batch(u, |u| Ok((offer(u)?, tree(u)?)))?),
+        8 | 9 if one_in(u, 2)? => Message::TreePush {
+            hops: *u.choose(&[16, 2, 1])?,
+            tree: tree(u)?,
+            event: u.arbitrary()?,
+        },
+        10 if one_in(u, 2)? => Message::Lack(batch(u, short)?),
+        12 if one_in(u, 2)? => Message::Have(batch(u, short)?),
+        13 if one_in(u, 2)? => {
+            Message::TreeLease { tree: tree(u)?, seconds: *u.choose(&[600, 0])? }
+        }
         0..=4 => Message::Offer(batch(u, offer)?),
         5 | 6 => Message::Want(batch(u, event_id)?),
         7 => Message::Event(u.arbitrary()?),
@@ -46,6 +57,14 @@ fn batch<'a, T>(
     let mut batch = list(u, 3, draw)?;
     batch.push(draw(u)?);
     Ok(batch)
+}
+
+fn tree(u: &mut Unstructured<'_>) -> Result<Tree> {
+    Ok(Tree { trunk: [0, u.int_in_range(0..=1)?], branch: u.int_in_range(0..=1)? })
+}
+
+fn short(u: &mut Unstructured<'_>) -> Result<ShortId> {
+    Ok(short_id(&event_id(u)?))
 }
 
 fn offer(u: &mut Unstructured<'_>) -> Result<Offer> {

@@ -29,6 +29,13 @@ impl Arbitrary<'_> for Input {
             3 => Self::LinkDown { link },
             4 => Self::Congested { link },
             5 | 6 => Self::Drained { link },
+            7 if one_in(u, 3)? => {
+                let authors = list(u, 2, VerifiedEvent::arbitrary)?
+                    .iter()
+                    .map(VerifiedEvent::author)
+                    .collect();
+                Self::Favour { authors }
+            }
             7 => Self::SetPolicy { link, policy: u.arbitrary()? },
             8 => Self::BadRecord { link, error: WireError::WrongLength },
             9 if one_in(u, 4)? => Self::Dismiss { event: u.arbitrary()? },
@@ -92,7 +99,8 @@ fn dialect(link: LinkId) -> Dialect {
 }
 
 fn marker(u: &mut Unstructured<'_>, dialect: Dialect) -> Result<Bytes> {
-    let marker = Marker::new(*u.choose(&[1 << 20, 1_000, 0, u32::MAX])?);
+    let mut marker = Marker::new(*u.choose(&[1 << 20, 1_000, 0, u32::MAX])?);
+    marker.has_version_2 = !one_in(u, 3)?;
     let record = match dialect {
         Dialect::Envelope => envelope::Codec::default().encode(&envelope::Message::Upgrade(marker)),
         Dialect::Array => array::Codec::default()

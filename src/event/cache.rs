@@ -42,7 +42,7 @@ impl VerificationCache {
         let signature = event.signature();
         if self.signatures.get(&event.id) != Some(&signature) {
             self.signature_checks += 1;
-            event.check_signature()?;
+            event.check_signature(None)?;
             if self.capacity > 0 {
                 self.signatures.push_within(self.capacity, event.id, signature);
             }

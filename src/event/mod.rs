@@ -6,6 +6,7 @@
 //! public.
 
 mod cache;
+mod keys;
 mod raw;
 mod sign;
 mod tags;
@@ -15,6 +16,7 @@ mod verified;
 use core::fmt;
 
 pub use self::cache::VerificationCache;
+pub(crate) use self::keys::Keys;
 pub(crate) use self::raw::{EventJson, RawEvent};
 pub use self::tags::TagRef;
 #[cfg(feature = "link")]

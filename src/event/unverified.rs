@@ -9,6 +9,7 @@ use once_cell::race::OnceBox;
 use secp256k1::{Secp256k1, VerifyOnly, XOnlyPublicKey, schnorr};
 use sha2::{Digest, Sha256};
 
+use super::keys::Keys;
 use super::tags::{self, TagRef};
 use super::{EventError, Field};
 use crate::json::{self, WriteJson};
@@ -150,20 +151,23 @@ impl UnverifiedEvent {
         if computed == *self.id.as_bytes() { Ok(()) } else { Err(EventError::WrongId) }
     }
 
-    pub(super) fn check_signature(&self) -> Result<(), EventError> {
-        if schnorr_holds(&self.author, self.id.as_bytes(), self.signature()) {
-            Ok(())
-        } else {
-            Err(EventError::BadSignature)
-        }
+    pub(super) fn check_signature(&self, keys: Option<&mut Keys>) -> Result<(), EventError> {
+        let (id, signature) = (self.id.as_bytes(), self.signature());
+        let holds = match keys {
+            Some(keys) => keys.parse(&self.author).is_some_and(|key| signs(key, id, signature)),
+            None => schnorr_holds(&self.author, id, signature),
+        };
+        if holds { Ok(()) } else { Err(EventError::BadSignature) }
     }
 }
 
 pub(crate) fn schnorr_holds(author: &[u8; 32], message: &[u8], signature: [u8; 64]) -> bool {
+    XOnlyPublicKey::from_byte_array(author).is_ok_and(|key| signs(&key, message, signature))
+}
+
+fn signs(key: &XOnlyPublicKey, message: &[u8], signature: [u8; 64]) -> bool {
     // Immutable once built, and `OnceBox` takes no lock.
     static CONTEXT: OnceBox<Secp256k1<VerifyOnly>> = OnceBox::new();
     let context = CONTEXT.get_or_init(|| Box::new(Secp256k1::verification_only()));
-    let signature = schnorr::Signature::from_byte_array(signature);
-    XOnlyPublicKey::from_byte_array(author)
-        .is_ok_and(|key| context.verify_schnorr(&signature, message, &key).is_ok())
+    context.verify_schnorr(&schnorr::Signature::from_byte_array(signature), message, key).is_ok()
 }

@@ -11,7 +11,7 @@ use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use super::tags::{self, TagRef};
-use super::{EventError, Field, RawEvent, UnverifiedEvent};
+use super::{EventError, Field, Keys, RawEvent, UnverifiedEvent};
 
 use crate::json;
 
@@ -37,8 +37,13 @@ struct Shared {
 impl UnverifiedEvent {
     /// Checks the ID and then the signature.
     pub(crate) fn verify(self) -> Result<VerifiedEvent, EventError> {
+        self.verify_with(None)
+    }
+
+    /// The same, for a caller that keeps the keys of recent authors.
+    pub(crate) fn verify_with(self, keys: Option<&mut Keys>) -> Result<VerifiedEvent, EventError> {
         self.check_id()?;
-        self.check_signature()?;
+        self.check_signature(keys)?;
         Ok(VerifiedEvent::checked(self))
     }
 }

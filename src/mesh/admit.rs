@@ -8,17 +8,18 @@ use super::action::{Action, Offence, PublishError};
 use super::clue::Sketch;
 use super::config::{Admission, Config};
 use super::input::Verdict;
-use super::link::Body;
+use super::link::{Body, Tree};
 use super::out::Out;
 use crate::bounded::QueueMap;
-use crate::event::{EventError, UnverifiedEvent, VerifiedEvent};
+use crate::event::{EventError, Keys, UnverifiedEvent, VerifiedEvent};
 use crate::id::{PeerId, RequestId};
 use crate::seed::Salt;
 use crate::time::Instant;
 use crate::wire::WireError;
 
 /// Checks an event's ID and signature.
-pub(crate) type Verifier<'a> = &'a dyn Fn(UnverifiedEvent) -> Result<VerifiedEvent, EventError>;
+pub(crate) type Verifier<'a> =
+    &'a dyn Fn(UnverifiedEvent, Option<&mut Keys>) -> Result<VerifiedEvent, EventError>;
 
 /// How an event came.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,7 @@ pub(crate) struct Arrival {
     pub(crate) peer: PeerId,
     pub(crate) id: EventId,
     pub(crate) hops: u8,
+    pub(crate) tree: Option<Tree>,
     pub(crate) was_asked: bool,
 }
 
@@ -41,6 +43,7 @@ pub(crate) enum Prior<'a> {
 pub(crate) struct Admit {
     pending: QueueMap<RequestId, Pending>,
     next_request: u64,
+    keys: Keys,
 }
 
 #[derive(Clone, Debug)]
@@ -81,7 +84,7 @@ pub(crate) fn check_publishable(
 
 impl Admit {
     pub(crate) fn new(salt: Salt) -> Self {
-        Self { pending: QueueMap::new(salt), next_request: 0 }
+        Self { pending: QueueMap::new(salt), next_request: 0, keys: Keys::default() }
     }
 
     pub(crate) fn pending(&self) -> usize {
@@ -121,12 +124,12 @@ impl Admit {
             (Body::Unverified(event), Prior::Nothing)
                 if out.config.admission == Admission::Reviewed =>
             {
-                let event = verifier(event)?;
+                let event = verifier(event, Some(&mut self.keys))?;
                 let request = self.await_verdict(out, arrival, event.as_unverified());
                 out.emit(Action::Review { request, peer: arrival.peer, event });
                 return Ok(None);
             }
-            (Body::Unverified(event), _) => verifier(event)?,
+            (Body::Unverified(event), _) => verifier(event, Some(&mut self.keys))?,
         }))
     }
 
@@ -183,12 +186,13 @@ mod tests {
         prior: Prior<'_>,
     ) -> (Outcome, Vec<Action>) {
         let event = RawEvent::parse(json).unwrap().canonicalize().unwrap();
-        let arrival = Arrival { peer: PeerId(1), id: event.id(), hops: 1, was_asked: true };
+        let arrival =
+            Arrival { peer: PeerId(1), id: event.id(), hops: 1, tree: None, was_asked: true };
         let mut outcome = Ok(None);
         let actions = Bench::new(Config { admission, ..Config::default() }).step(|step| {
             outcome = admit.check(
                 &mut step.out,
-                &UnverifiedEvent::verify,
+                &UnverifiedEvent::verify_with,
                 arrival,
                 Body::Unverified(event),
                 prior,

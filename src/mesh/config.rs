@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use nostr::event::Kind;
 use nostr::filter::Filter;
+use nostr::key::PublicKey;
 
 use crate::bounded::Rate;
 use crate::error::ConfigError;
@@ -68,8 +69,16 @@ pub struct Config {
     /// Bytes that one peer may have us send a second time. Default: 2 MiB, and 64 KiB a second.
     pub repeat_budget: Rate,
 
-    /// Authors whose events we ask to have pushed, and that one peer may ask that of us for. Zero
-    /// turns leases off. Default: 1,024.
+    /// Authors whose events go before all others', and are shed last, when links or the cache cannot
+    /// take everything. Default: none.
+    pub favoured_authors: BTreeSet<PublicKey>,
+
+    /// Whether what we publish names a tree of this node's, on which it is pushed whoever its author
+    /// is. That lets anyone tell which events entered here, so a node that relays nothing never does.
+    /// Default: yes.
+    pub own_tree: bool,
+    /// Authors and trees whose events we ask to have pushed, and that one peer may ask that of us for.
+    /// Zero turns leases off. Default: 1,024.
     pub max_leases: usize,
     /// How long a lease lasts unless it is renewed. Default: 10 min.
     pub lease_ttl: Duration,
@@ -157,6 +166,8 @@ impl Default for Config {
             offer_pool: 131_072,
             push_budget: Rate { burst: MIB, per_second: 256 * KIB },
             repeat_budget: Rate { burst: 2 * MIB, per_second: 64 * KIB },
+            favoured_authors: BTreeSet::new(),
+            own_tree: true,
             max_leases: 1_024,
             lease_ttl: Duration::from_secs(600),
             lease_patience: Duration::from_millis(100),

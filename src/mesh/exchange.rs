@@ -11,12 +11,13 @@ use super::admit::{self, Admit, Arrival, Prior, Verifier};
 use super::clue::{Basis, Clue, Sketch};
 use super::input::{Input, LinkPolicy, Verdict};
 use super::interest::{Interests, Purpose};
-use super::link::{Body, Dialect, Frame, Link, Message};
+use super::link::{Body, Dialect, Frame, Link, Message, ShortId, Source, Tree, author_hint};
+use super::shares::{Class, Shares};
 use super::slot::Peer;
 use super::snapshot::Snapshot;
-use super::spread::{Delivery, Leases, Origin, Seq, Spread};
+use super::spread::{Delivery, Leases, Origin, Path, Seq, Spread};
 use super::step::Step;
-use super::tracker::{Claim, Host, News, Reply, Terms, Tracker};
+use super::tracker::{Claim, Host, News, Reply, Terms, Tracker, lateness};
 use crate::event::VerifiedEvent;
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::time::{Instant, earliest};
@@ -31,12 +32,22 @@ pub(super) struct Exchange<'a> {
     pub(super) spread: &'a mut Spread,
     pub(super) leases: &'a mut Leases,
     pub(super) absence: &'a mut Absence,
+    pub(super) shares: &'a mut Shares,
 }
 
 /// Carries out what the tracker decides.
 struct Asking<'a, 's> {
     step: &'a mut Step<'s>,
     interests: &'a Interests,
+    shares: &'a Shares,
+}
+
+/// What an offer says beside its inventory.
+#[derive(Clone, Copy)]
+struct Label {
+    basis: Basis,
+    tree: Option<Tree>,
+    number: u32,
 }
 
 impl Host for Asking<'_, '_> {
@@ -46,6 +57,11 @@ impl Host for Asking<'_, '_> {
 
     fn book_turn(&mut self, peer: Peer) {
         self.step.peers.book_turn(peer);
+    }
+
+    fn class_of(&self, peer: Peer, terms: &Terms) -> Class {
+        let Basis::Author(hint) = terms.basis else { return Class::Heavy };
+        self.shares.of_offer(self.step.now, peer, hint, terms.claim.bytes as usize)
     }
 
     fn still_wants(&self, id: EventId, terms: &Terms) -> bool {
@@ -106,16 +122,15 @@ impl<'a> Exchange<'a> {
             }
             Input::Verdict { request, verdict } => self.on_verdict(request, verdict),
             Input::Publish { request, event } => {
-                let result = self
-                    .take_in(event.clone(), self.step.config.max_hops)
-                    .map(|seq| self.spread.tell(&mut self.step, seq, Origin::Here));
+                let result = self.publish(event.clone());
                 if result.is_ok() {
                     self.interests.note_published(&mut self.step, &event);
                 }
                 self.step.out.emit(Action::Published { request, result });
             }
             Input::Replay { request, peer, event } => {
-                let result = self.take_in(event, 0).map(|seq| {
+                let result = self.check_room(&event, Class::Heavy).map(|()| {
+                    let seq = self.keep(event, 0, None, Class::Heavy);
                     if let Some(peer) = self.step.peers.find(peer) {
                         self.spread.tell_again(&mut self.step, peer, seq);
                     }
@@ -144,6 +159,7 @@ impl<'a> Exchange<'a> {
                 }
             }
             Input::Lanes(plan) => self.interests.set_plan(&mut self.step, plan),
+            Input::Favour { authors } => self.shares.favour(authors),
             Input::PauseFetching => self.set_paused(true),
             Input::ResumeFetching => self.set_paused(false),
         }
@@ -197,16 +213,18 @@ impl<'a> Exchange<'a> {
     /// The order matters: an end of replay has to follow that replay's offers, and credit releases
     /// the pins of offers that were not wanted. Returns when the link next needs a turn.
     fn finish_upgraded_turn(&mut self, peer: Peer) -> Option<Instant> {
-        let (waiting, since) = self.tracker.waiting(peer);
-        self.step.say(peer, Link::flush);
+        let waiting = self.tracker.waiting(peer);
+        self.step.say(peer, |link, out| link.flush(out, waiting));
         self.spread.end_replays(&mut self.step, peer);
-        self.step.say(peer, |link, out| link.renew_credit(out, waiting, since));
+        self.step.say(peer, |link, out| link.renew_credit(out, waiting));
         self.step.say(peer, Link::chase_credit);
-        self.reconcile(peer);
+        if self.spread.is_asked_to_reconcile(peer) {
+            self.reconcile(peer);
+        }
         if self.tracker.is_done_with(peer) {
             self.interests.report_caught_up(&mut self.step, peer);
         }
-        self.step.peers.link(peer)?.next_deadline(self.step.config, since)
+        self.step.peers.link(peer)?.next_deadline(self.step.config, waiting)
     }
 
     /// The peer offers none of the events that we show it, so the queries get those from our cache.
@@ -228,9 +246,9 @@ impl<'a> Exchange<'a> {
 
     fn pass_on_pressure(&mut self) {
         let offers_wait = self.tracker.has_waiting_offers();
-        if let Some(is_on) = self.spread.update_pressure(&mut self.step, offers_wait) {
-            self.tracker.set_pressure(self.step.now, is_on);
-            if !is_on {
+        if let Some(held_back) = self.spread.update_pressure(&mut self.step, offers_wait) {
+            self.tracker.set_pressure(self.step.now, held_back);
+            if held_back != Some(Class::Favoured) {
                 self.step.peers.book_all_links();
             }
         }
@@ -243,7 +261,10 @@ impl<'a> Exchange<'a> {
     }
 
     fn track<T>(&mut self, call: impl FnOnce(&mut Tracker, &mut Asking<'_, 'a>) -> T) -> T {
-        call(self.tracker, &mut Asking { step: &mut self.step, interests: self.interests })
+        call(
+            self.tracker,
+            &mut Asking { step: &mut self.step, interests: self.interests, shares: self.shares },
+        )
     }
 
     /// An input that names an unknown link is ignored.
@@ -344,22 +365,41 @@ impl Exchange<'_> {
         // These are mostly duplicates that change nothing. They book a turn if they do.
         if !matches!(
             message,
-            Message::Offer { .. } | Message::Want(_) | Message::Subscribe(..) | Message::Nothing
+            Message::Offer { .. }
+                | Message::Offers { .. }
+                | Message::Have(_)
+                | Message::Want(_)
+                | Message::Subscribe(..)
+                | Message::Nothing
         ) {
             self.step.peers.book_turn(peer);
         }
-        if matches!(message, Message::Offer { .. } | Message::Offers(_) | Message::Event(_)) {
+        if matches!(
+            message,
+            Message::Offer { .. } | Message::Offers { .. } | Message::Have(_) | Message::Event(_)
+        ) {
             self.interests.note_heard(peer);
         }
         match message {
             Message::Offer { inventory, basis, fits: true } => {
-                self.on_offer(peer, inventory, basis)
+                self.on_offer(peer, inventory, Label { basis, tree: None, number: 0 })
             }
             Message::Offer { inventory, basis, fits: false } => {
                 self.on_oversized_offer(peer, inventory, basis)
             }
-            Message::Offers(offers) => {
-                offers.for_each(|o| self.on_offer(peer, o.inventory, Basis::Author(o.author_hint)))
+            Message::Offers { first, offers } => {
+                if self.link(peer).may_owe_credit(config) {
+                    self.step.peers.book_turn(peer);
+                }
+                for ((offer, tree), position) in offers.zip(0..) {
+                    let (basis, number) =
+                        (Basis::Author(offer.author_hint), first.wrapping_add(position));
+                    self.on_offer(peer, offer.inventory, Label { basis, tree, number });
+                }
+            }
+            Message::Have(ids) => ids.iter().for_each(|&id| self.on_have(peer, id)),
+            Message::Lack(ids) => {
+                ids.iter().for_each(|&id| self.spread.on_lack(&mut self.step, peer, id))
             }
             Message::Want(id) => self.on_want(peer, id),
             Message::Wants(ids) => ids.iter().for_each(|id| self.on_want(peer, id)),
@@ -386,8 +426,8 @@ impl Exchange<'_> {
             Message::Upgraded => self.on_upgrade(peer),
             Message::Credit { unsettled } => self.spread.on_credit(&self.step, peer, unsettled),
             Message::Lost(offers) => self.step.gap(peer, offers, GapCause::OfferLost),
-            Message::Lease { author, seconds } => {
-                self.spread.on_lease(&self.step, peer, author, seconds)
+            Message::Lease { source, seconds } => {
+                self.spread.on_lease(&self.step, peer, source, seconds)
             }
             Message::Sync(query) => self.spread.on_sync(peer, &query)?,
             Message::SyncReply { session, payload } => {
@@ -408,7 +448,8 @@ impl Exchange<'_> {
 
     fn on_upgrade(&mut self, peer: Peer) {
         self.step.peers.note_upgrade();
-        self.tracker.let_window_grow(peer);
+        let takes_any_order = self.link(peer).has_trees();
+        self.tracker.upgrade(peer, takes_any_order);
         self.spread.upgrade(&self.step, peer);
         self.step.out.emit(Action::Upgraded { peer: self.step.peers.id(peer) });
         if self.tracker.is_reliable(self.step.now, peer) {
@@ -419,11 +460,11 @@ impl Exchange<'_> {
 
 /// An event's way: offered, asked for, judged, kept and spread.
 impl Exchange<'_> {
-    fn on_offer(&mut self, peer: Peer, offer: Inventory, basis: Basis) {
+    fn on_offer(&mut self, peer: Peer, offer: Inventory, Label { basis, tree, number }: Label) {
         let Inventory { event_id: id, kind, payload_bytes, hops } = offer;
         let (now, config) = (self.step.now, self.step.config);
         let (claim, hops) = (Claim::new(kind, payload_bytes as usize), hops.min(config.max_hops));
-        let terms = Terms { claim, hops, basis, made_at: now };
+        let terms = Terms { claim, hops, basis, tree, number, made_at: now };
         if let Err(offence) = admit::check_bounds(config, kind, payload_bytes as usize) {
             self.charge(peer, Some(id), offence);
         } else if hops == 0 {
@@ -434,7 +475,7 @@ impl Exchange<'_> {
         } else if self.interests.wants(&terms.clue(id)) {
             let is_reliable = |peer| self.tracker.is_reliable(now, peer);
             let lessor = match basis {
-                Basis::Author(hint) => self.leases.lessor(&self.step, &hint, is_reliable),
+                Basis::Author(hint) => self.leases.lessor(&self.step, tree, hint, is_reliable),
                 _ => None,
             };
             self.track(|tracker, host| tracker.offer(host, peer, id, terms, lessor));
@@ -450,8 +491,16 @@ impl Exchange<'_> {
         {
             self.step.gap(peer, 1, GapCause::TooLargeToFetch);
         } else {
-            self.on_offer(peer, offer, basis);
+            self.on_offer(peer, offer, Label { basis, tree: None, number: 0 });
         }
+    }
+
+    fn on_have(&mut self, peer: Peer, id: ShortId) {
+        if let Some(seq) = self.spread.find_short(id) {
+            return self.on_duplicate(peer, seq);
+        }
+        self.step.peers.book_turn(peer);
+        self.link(peer).lack(id);
     }
 
     /// The peer has shown that it has an event that is cached here.
@@ -489,14 +538,19 @@ impl Exchange<'_> {
         self.step.peers.book_turn(peer);
         let reply =
             if frame.may_answer { self.tracker.reply(now, peer, &id) } else { Reply::Unasked };
-        let (hops, announced) = match (reply, frame.push_hops) {
+        let (hops, tree, announced) = match (reply, frame.push_hops) {
             (Reply::Repeat, _) => return,
-            (Reply::Answer(terms), _) => (terms.hops, Some(terms.claim)),
-            (Reply::Unasked, Some(hops)) => (hops.min(self.step.config.max_hops), None),
+            (Reply::Answer(terms), _) => (terms.hops, terms.tree, Some(terms.claim)),
+            (Reply::Unasked, Some(hops)) => (hops.min(self.step.config.max_hops), frame.tree, None),
             (Reply::Unasked, None) => return self.charge(peer, Some(id), Offence::Unsolicited),
         };
-        let arrival =
-            Arrival { peer: self.step.peers.id(peer), id, hops, was_asked: announced.is_some() };
+        let arrival = Arrival {
+            peer: self.step.peers.id(peer),
+            id,
+            hops,
+            tree,
+            was_asked: announced.is_some(),
+        };
         let outcome = match announced {
             Some(claim) => self.on_answer(peer, arrival, claim, frame),
             None => self.on_push(peer, arrival, frame),
@@ -525,14 +579,15 @@ impl Exchange<'_> {
         let (now, config, id) = (self.step.now, self.step.config, arrival.id);
         if let Some(seq) = self.spread.find(&id) {
             self.on_duplicate(peer, seq);
+            self.on_needless_push(peer, seq, arrival.tree);
             return Ok(());
         } else if self.interests.is_done_with(&id) {
             return Ok(());
         }
-        let body = frame.read()?;
-        let (kind, bytes) = body.kind_and_size();
+        let (number, body) = (frame.number, frame.read()?);
+        let ((kind, bytes), hint) = (body.kind_and_size(), author_hint(&body.author()));
         admit::check_bounds(config, kind, bytes)?;
-        if self.tracker.has_room_for_push(peer, &id)
+        if self.tracker.has_room_for_push(peer, &id, self.shares.of_offer(now, peer, hint, bytes))
             && self.link(peer).take_push(now, config, bytes)
         {
             return self.judge(peer, arrival, body);
@@ -540,8 +595,26 @@ impl Exchange<'_> {
         // The sender cannot know our budget, so the event is not lost: it is fetched in its turn.
         let offer =
             Inventory { event_id: id, kind, payload_bytes: bytes as u32, hops: arrival.hops };
-        self.on_offer(peer, offer, Basis::Unknown);
+        self.on_offer(
+            peer,
+            offer,
+            Label { basis: Basis::Author(hint), tree: arrival.tree, number },
+        );
         Ok(())
+    }
+
+    fn on_needless_push(&mut self, peer: Peer, seq: Seq, tree: Option<Tree>) {
+        let Some((arrived, path)) = self.spread.arrival(seq) else { return };
+        let now = self.step.now;
+        if now > arrived + lateness(self.step.config.request_timeout)
+            && self.leases.has_missed(now, peer)
+        {
+            self.tracker.note_late(now, peer);
+        }
+        // The quickest way leads through peers that know no trees, so no delivery will move this lease.
+        if let (Some(tree), None) = (tree, path) {
+            self.leases.end(&mut self.step, Source::Tree(tree));
+        }
     }
 
     fn judge(&mut self, peer: Peer, arrival: Arrival, body: Body) -> Result<(), Offence> {
@@ -586,7 +659,7 @@ impl Exchange<'_> {
         event: VerifiedEvent,
         is_of_use: bool,
     ) {
-        let (Arrival { peer, id, hops, was_asked }, now) = (arrival, self.step.now);
+        let (Arrival { peer, id, hops, tree, was_asked }, now) = (arrival, self.step.now);
         let is_fresh = is_of_use && !event.is_expired(self.step.unix);
         let is_wanted = is_fresh && self.interests.is_news(&event);
         let is_news = is_wanted || is_fresh && self.interests.carries(&event);
@@ -602,15 +675,24 @@ impl Exchange<'_> {
         }
         if is_news {
             from.into_iter().for_each(|peer| self.absence.on_news(&mut self.step, peer, &event));
-            self.review_lease(&event, from, !was_asked);
+            let path = tree.map(|tree| self.leases.path(tree));
+            let rootward = path
+                .filter(|_| !was_asked)
+                .and_then(|path| self.leases.towards_root(&self.step, path));
+            self.review_lease(&event, from, arrival);
             let is_reliable = |peer| self.tracker.is_reliable(now, peer);
             self.interests.note_new(&mut self.step, &event, is_reliable);
-            let seq = self.keep(event, hops - 1);
+            let class = self.shares.count(now, from, &event);
+            let seq = self.keep(event, hops - 1, path, class);
             if !is_wanted {
                 self.interests.note_only_carried(now, id);
             }
             from.into_iter().for_each(|peer| self.spread.note_has(&mut self.step, peer, seq));
-            return self.spread.tell(&mut self.step, seq, Origin::Peer);
+            if let Some(peer) = rootward {
+                self.spread.tell_one(&mut self.step, peer, seq, Origin::Here);
+            }
+            let origin = if was_asked { Origin::Peer } else { Origin::Push };
+            return self.spread.tell(&mut self.step, seq, origin);
         }
         self.track(|tracker, host| tracker.cancel(host, id));
         if is_of_use && !is_answer {
@@ -626,14 +708,19 @@ impl Exchange<'_> {
     }
 
     /// To be called while the event's fetch is open.
-    fn review_lease(&mut self, event: &VerifiedEvent, from: Option<Peer>, was_pushed: bool) {
-        if self.step.peers.upgraded() > 0 && self.step.config.max_leases > 0 {
-            let (now, id, tracker) = (self.step.now, event.id(), &*self.tracker);
-            let delivery = Delivery { from, was_pushed, offers: tracker.unasked_offers(&id) };
-            self.leases.review(&mut self.step, event.author(), delivery, |peer| {
-                tracker.is_reliable(now, peer)
-            });
+    fn review_lease(&mut self, event: &VerifiedEvent, from: Option<Peer>, arrival: Arrival) {
+        if self.step.peers.upgraded() == 0 || self.step.config.max_leases == 0 {
+            return;
         }
+        let (now, tracker, spread) = (self.step.now, &*self.tracker, &*self.spread);
+        let Arrival { peer, id, hops, tree, was_asked } = arrival;
+        let tree = tree.filter(|_| spread.carries_all(peer));
+        let offers =
+            tracker.unasked_offers(&id).filter(|(_, terms)| tree.is_none() || terms.tree == tree);
+        let offers = offers.map(|(peer, terms)| (peer, terms.made_at));
+        let delivery =
+            Delivery { author: event.author(), tree, hops, from, was_pushed: !was_asked, offers };
+        self.leases.review(&mut self.step, delivery, |peer| tracker.is_reliable(now, peer));
     }
 
     fn reject(&mut self, Arrival { peer, id, was_asked, .. }: Arrival, offence: Offence) {
@@ -649,20 +736,33 @@ impl Exchange<'_> {
         self.track(|tracker, host| tracker.cancel(host, id));
     }
 
-    /// Caches an event that the embedder gives us.
-    fn take_in(&mut self, event: VerifiedEvent, hops: u8) -> Result<Seq, PublishError> {
-        admit::check_publishable(self.step.config, self.step.unix, &event)?;
-        if !self.spread.admits(&self.step, &event) {
-            return Err(PublishError::Busy);
-        }
-        Ok(self.keep(event, hops))
+    fn publish(&mut self, event: VerifiedEvent) -> Result<(), PublishError> {
+        let now = self.step.now;
+        self.check_room(&event, self.shares.of_event(now, None, &event))?;
+        let (path, class) = match self.spread.find(&event.id()) {
+            // It keeps those that it has.
+            Some(_) => (None, Class::Heavy),
+            None => (
+                self.leases.own_path(&self.step, self.spread.relayed_at()),
+                self.shares.count(now, None, &event),
+            ),
+        };
+        let seq = self.keep(event, self.step.config.max_hops, path, class);
+        self.spread.tell(&mut self.step, seq, Origin::Here);
+        Ok(())
+    }
+
+    /// Whether we can cache an event that the embedder gives us.
+    fn check_room(&mut self, event: &VerifiedEvent, class: Class) -> Result<(), PublishError> {
+        admit::check_publishable(self.step.config, self.step.unix, event)?;
+        if self.spread.admits(&self.step, event, class) { Ok(()) } else { Err(PublishError::Busy) }
     }
 
     /// Caches an event from any source, and ends the attempt to fetch it if there is one.
-    fn keep(&mut self, event: VerifiedEvent, hops: u8) -> Seq {
+    fn keep(&mut self, event: VerifiedEvent, hops: u8, path: Option<Path>, class: Class) -> Seq {
         let (now, id, truth) = (self.step.now, event.id(), claim_of(&event));
         let settled = self.track(|tracker, host| tracker.settle(host, id, truth));
-        let seq = self.spread.keep(now, event, hops.max(settled.onward_hops));
+        let seq = self.spread.keep(now, event, hops.max(settled.onward_hops), path, class);
         self.interests.note_delivered(now, id);
         settled.providers.iter().for_each(|&peer| self.spread.note_has(&mut self.step, peer, seq));
         settled.askers.iter().for_each(|&peer| self.spread.serve(&mut self.step, peer, seq));
@@ -677,7 +777,7 @@ impl Exchange<'_> {
         }
         for (event, hops) in snapshot.events {
             if admit::check_publishable(config, self.step.unix, &event).is_ok() {
-                self.keep(event, hops.min(config.max_hops));
+                self.keep(event, hops.min(config.max_hops), None, Class::Heavy);
             }
         }
     }

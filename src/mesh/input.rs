@@ -1,11 +1,13 @@
 //! What can happen to the mesh.
 
+use alloc::collections::BTreeSet;
 use alloc::vec;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
 use nostr::event::EventId;
 use nostr::filter::Filter;
+use nostr::key::PublicKey;
 use nostr::message::SubscriptionId;
 
 use super::link::Dialect;
@@ -175,6 +177,11 @@ pub enum Input {
     /// from then on does the mesh emit [`Action::Lanes`](super::Action::Lanes) and
     /// [`Action::Coverage`](super::Action::Coverage).
     Lanes(LanePlan),
+    /// Replaces [`Config::favoured_authors`](super::Config), for events that come from now on.
+    Favour {
+        /// Whose events go first.
+        authors: BTreeSet<PublicKey>,
+    },
 }
 
 /// The embedder's view of one link.

@@ -13,6 +13,7 @@ use super::input::Input;
 use super::interest::Interests;
 use super::out::Out;
 use super::peers::Peers;
+use super::shares::Shares;
 use super::snapshot::Snapshot;
 use super::spread::{Leases, Spread};
 use super::state::RetainedState;
@@ -41,6 +42,7 @@ pub struct Mesh {
     spread: Spread,
     leases: Leases,
     absence: Absence,
+    shares: Shares,
 }
 
 impl Mesh {
@@ -59,7 +61,8 @@ impl Mesh {
             interests: Interests::new(&config, tables)?,
             tracker: Tracker::new(&config, tables, ties),
             admit: Admit::new(tables),
-            leases: Leases::new(&config, tables),
+            leases: Leases::new(&config, tables, seed.salt("mesh trees")),
+            shares: Shares::new(&config.favoured_authors, ties),
             absence: Absence::default(),
             config,
         })
@@ -132,11 +135,21 @@ impl Mesh {
         input: Input,
         out: &mut Vec<Action>,
     ) {
-        let Self { config, clock, peers, interests, tracker, admit, spread, leases, absence } =
-            self;
+        let Self {
+            config,
+            clock,
+            peers,
+            interests,
+            tracker,
+            admit,
+            spread,
+            leases,
+            absence,
+            shares,
+        } = self;
         let Now { monotonic: now, unix } = clock.advance(now);
         let step = Step { now, unix, config, peers, out: Out::new(now, config, out) };
-        Exchange { step, verifier, interests, tracker, admit, spread, leases, absence }
+        Exchange { step, verifier, interests, tracker, admit, spread, leases, absence, shares }
             .handle(input);
     }
 }
@@ -146,7 +159,7 @@ impl Machine for Mesh {
     type Action = Action;
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
-        self.handle_with(&UnverifiedEvent::verify, now, input, out);
+        self.handle_with(&UnverifiedEvent::verify_with, now, input, out);
     }
 
     fn next_deadline(&self) -> Option<Instant> {

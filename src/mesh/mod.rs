@@ -45,6 +45,7 @@
 mod absence;
 mod action;
 mod admit;
+mod budget;
 mod clue;
 mod config;
 mod evidence;
@@ -56,6 +57,7 @@ mod machine;
 mod out;
 mod peers;
 mod publish_queue;
+mod shares;
 mod slot;
 mod snapshot;
 mod spread;

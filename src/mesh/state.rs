@@ -48,7 +48,7 @@ pub struct RetainedState {
     pub replays: usize,
     /// Reconciliations that hold a copy of the cache's IDs.
     pub reconciliations: usize,
-    /// Authors whose events we have asked to have pushed.
+    /// Authors and trees whose events we have asked to have pushed.
     pub leases_held: usize,
     /// Such requests of peers to us.
     pub leases_granted: usize,

@@ -23,7 +23,10 @@ pub(super) enum Happening {
         link: LinkId,
         node: usize,
     },
-    Publish(usize),
+    /// A packet has left a node's shared uplink.
+    PacketSent(usize),
+    /// A publication, at one of its nodes.
+    Publish(usize, usize),
     /// A glance begins.
     Subscribe(usize),
     Cancel(usize),

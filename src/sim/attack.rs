@@ -28,6 +28,10 @@ pub enum Attack {
     SubscriptionFlood(u32),
     /// Whatever the node that you [build](super::Simulation::with_nodes) for it does.
     Custom,
+    /// Offers on time, and sends each event two seconds late, whether asked for or pushed.
+    ServeLate,
+    /// Behaves until the scenario's warm-up ends, and so earns push leases. Then it serves late.
+    DefectToLate,
 }
 
 /// Some nodes, picked at random, that share an attack.
@@ -60,6 +64,10 @@ impl Attack {
             self,
             NeverServe | NeverServeForewarned | WrongSize | BadSignature | LowHops | Defect
         )
+    }
+
+    pub(super) fn behaves_at_first(self) -> bool {
+        matches!(self, Self::Defect | Self::DefectToLate)
     }
 
     pub(super) fn flood_rate(self) -> Option<u32> {

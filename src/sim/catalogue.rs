@@ -4,16 +4,17 @@ use alloc::vec;
 use core::time::Duration;
 
 use super::Attack::{
-    BadSignature, Defect, InventoryFlood, LowHops, NeverServe, NeverServeForewarned, Silent,
-    SubscriptionFlood, WantFlood, WithholdPushes, WrongSize,
+    BadSignature, Defect, DefectToLate, InventoryFlood, LowHops, NeverServe, NeverServeForewarned,
+    ServeLate, Silent, SubscriptionFlood, WantFlood, WithholdPushes, WrongSize,
 };
 use super::{
-    Attack, Authors, Hostile, Notes, Partition, Scenario, Subscriptions, Topology, Workload,
+    Attack, Authors, Background, Entry, Hostile, Notes, Partition, Scenario, Subscriptions,
+    Topology, Uplinks, Workload,
 };
 
-type Entry = (&'static str, &'static str, fn(&mut Scenario));
+type Named = (&'static str, &'static str, fn(&mut Scenario));
 
-const CATALOGUE: &[Entry] = &[
+const CATALOGUE: &[Named] = &[
     ("clean", "90 notes of 500 bytes, 3 s apart, on a random graph", |_| {}),
     ("churn", "5% of links break each second, and 1% of nodes restart per event", churn),
     ("churn-seeded", "the same, with nodes keeping their cache across a restart", |s| {
@@ -105,6 +106,41 @@ const CATALOGUE: &[Entry] = &[
         (s.nodes, s.degree, s.links.silent_loss) = (10, 6, 0.05);
         stream(s, 50_000, 20);
     }),
+    ("real-authors", "100 nodes, and events like real ones, each author's at one node", real),
+    ("real-anywhere", "the same, each entering at a random node", |s| {
+        real(s);
+        s.entry = Entry::Random(1);
+    }),
+    ("real-thrice", "the same, each entering at three nodes at once", |s| {
+        real(s);
+        s.entry = Entry::Random(3);
+    }),
+    ("real-degree-32", "real-authors with 32 links a node", |s| {
+        real(s);
+        s.degree = 32;
+    }),
+    ("real-late", "real-authors, and 20% of nodes serve 2 s late", |s| {
+        real(s);
+        hostile(s, 0.2, ServeLate);
+    }),
+    ("real-late-defect", "the same, once they have behaved for 300 events", |s| {
+        real(s);
+        hostile(s, 0.2, DefectToLate);
+        s.warm_up = 300;
+    }),
+    ("real-spam", "one author adds 200 kB/s for two minutes, on uplinks of 125 kB/s", spam),
+    ("real-spam-keys", "the same with a new key for each, and the honest authors favoured", |s| {
+        spam(s);
+        s.favours_workload = true;
+        s.background = Some(Background { authors: Authors::AlwaysNew, ..Background::default() });
+    }),
+    ("real-slow-uplinks", "10% of nodes have 64 kB/s in all, and 5% of events are 200 KB", |s| {
+        real(s);
+        s.links.uplinks = Some(Uplinks { share: 0.1, bytes_per_second: 64_000 });
+        let (bytes, interval) = (200_000, Duration::from_millis(9_500));
+        let authors = Authors::AlwaysNew;
+        s.background = Some(Background { bytes, interval, authors, ..Background::default() });
+    }),
 ];
 
 impl Scenario {
@@ -120,6 +156,27 @@ impl Scenario {
         shape(&mut scenario);
         Some(scenario)
     }
+}
+
+fn real(scenario: &mut Scenario) {
+    scenario.nodes = 100;
+    scenario.links.max_latency = Duration::from_millis(150);
+    scenario.links.bytes_per_second = Some(1_250_000);
+    real_notes(scenario, 754);
+}
+
+fn real_notes(scenario: &mut Scenario, count: usize) {
+    let (interval, authors) = (Duration::from_millis(500), Authors::Real);
+    let notes = Notes { count, interval, authors, real_sizes: true, ..Notes::default() };
+    scenario.workload = Workload::Notes(notes);
+}
+
+/// It lasts long enough to turn over every cache.
+fn spam(scenario: &mut Scenario) {
+    real(scenario);
+    real_notes(scenario, 240);
+    scenario.links.uplinks = Some(Uplinks { share: 1.0, bytes_per_second: 125_000 });
+    scenario.background = Some(Background::default());
 }
 
 fn churn(scenario: &mut Scenario) {

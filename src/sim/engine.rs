@@ -17,13 +17,13 @@ use super::node::Build;
 use super::plan::Plan;
 use super::preverified::Preverified;
 use super::tally::Tally;
+use super::uplink::{Uplink, framed_bytes};
 use super::workload::EPOCH;
-use super::{Attack, Effect, Error, Failure, Gauge, Node, Report, Scenario, Violation};
+use super::{Attack, Effect, Error, Failure, Gauge, Links, Node, Report, Scenario, Violation};
 use crate::error::Excerpt;
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::mesh::{Input, Offence, Snapshot};
 use crate::time::{Instant, Now};
-use crate::wire::length_prefix;
 
 const HAPPENINGS_PER_PROGRESS_CALL: u64 = 8_192;
 
@@ -54,11 +54,18 @@ pub(super) struct Host {
     /// The publications that have come due while it was away.
     pub(super) overdue: Vec<usize>,
     wake_at: Option<Instant>,
+    uplink: Option<Uplink>,
 }
 
 impl<'a, 'b> Engine<'a, 'b> {
     pub(super) fn new(scenario: &'a Scenario, plan: &'a Plan, build: &'a mut Build<'b>) -> Self {
         let shared = plan.publications.iter().filter(|_| scenario.share_signature_checks);
+        let mut hosts = Vec::from_iter((0..scenario.nodes).map(|_| Host::default()));
+        let Links { uplinks, send_queue_bytes, .. } = scenario.links;
+        for &node in &plan.uplinks {
+            hosts[node].uplink =
+                uplinks.map(|up| Uplink::new(up.bytes_per_second, send_queue_bytes));
+        }
         Self {
             scenario,
             plan,
@@ -68,7 +75,7 @@ impl<'a, 'b> Engine<'a, 'b> {
             ),
             agenda: Agenda::default(),
             connections: Connections::new(&plan.graph, &scenario.links),
-            hosts: (0..scenario.nodes).map(|_| Host::default()).collect(),
+            hosts,
             tally: Tally::new(scenario, plan),
             current: 0,
             churn: scenario.rng("churn"),
@@ -88,7 +95,9 @@ impl<'a, 'b> Engine<'a, 'b> {
     fn play(&mut self, progress: &mut dyn FnMut(f64)) -> Result<(), Error> {
         self.schedule_network();
         for (number, entry) in self.plan.publications.iter().enumerate() {
-            self.agenda.add(Instant::ZERO + entry.at, Happening::Publish(number));
+            for &node in &entry.nodes {
+                self.agenda.add(Instant::ZERO + entry.at, Happening::Publish(number, node));
+            }
         }
         let end = Instant::ZERO + self.plan.calm_from + self.scenario.settle;
         let mut count = 0_u64;
@@ -112,7 +121,8 @@ impl<'a, 'b> Engine<'a, 'b> {
             Happening::Arrive { .. } => self.tally.lost(),
             Happening::Wake(node) => return self.wake(node),
             Happening::Drain { link, node } => return self.drain(link, node),
-            Happening::Publish(number) => return self.publish(number),
+            Happening::PacketSent(node) => return self.finish_packet(node),
+            Happening::Publish(number, node) => return self.publish(number, node),
             Happening::Subscribe(number) => {
                 let (request, filters) = (glance_id(number), self.scenario.glances.filters.clone());
                 let node = self.plan.glances[number].node;
@@ -132,18 +142,18 @@ impl<'a, 'b> Engine<'a, 'b> {
         Ok(())
     }
 
-    pub(super) fn publish(&mut self, number: usize) -> Result<(), Error> {
+    pub(super) fn publish(&mut self, number: usize, publisher: usize) -> Result<(), Error> {
         let plan = self.plan;
         let entry = &plan.publications[number];
-        if self.hosts[entry.node].node.is_none() {
-            self.hosts[entry.node].overdue.push(number);
+        if self.hosts[publisher].node.is_none() {
+            self.hosts[publisher].overdue.push(number);
             return Ok(());
         }
         let input =
             Input::Publish { request: RequestId(number as u64), event: entry.event.clone() };
-        self.tally.published(self.elapsed(), number);
+        self.tally.published(self.elapsed(), number, publisher);
         for (node, attack) in plan.attacks.iter().enumerate() {
-            if node == entry.node || *attack == Some(Attack::NeverServeForewarned) {
+            if node == publisher || *attack == Some(Attack::NeverServeForewarned) {
                 self.step(node, input.clone())?;
             }
         }
@@ -171,7 +181,9 @@ impl<'a, 'b> Engine<'a, 'b> {
         }
         self.set_alarm(node);
         for link in congested {
-            self.agenda.add(now.monotonic, Happening::Drain { link, node });
+            if self.hosts[node].uplink.is_none() {
+                self.agenda.add(now.monotonic, Happening::Drain { link, node });
+            }
             self.step(node, Input::Congested { link })?;
         }
         Ok(())
@@ -219,8 +231,37 @@ impl<'a, 'b> Engine<'a, 'b> {
 
     /// Returns the link if this record congests it.
     fn send(&mut self, node: usize, link: LinkId, record: Bytes) -> Option<LinkId> {
-        let bytes = (length_prefix(&record).len() + record.len()) as u64;
-        self.tally.sent(self.elapsed(), node, bytes);
+        self.tally.sent(self.elapsed(), node, framed_bytes(&record));
+        let Some(uplink) = &mut self.hosts[node].uplink else {
+            return self.transmit(node, link, record);
+        };
+        let congests = uplink.queue(link, record);
+        self.start_packet(node);
+        congests.then_some(link)
+    }
+
+    fn start_packet(&mut self, node: usize) {
+        if let Some(takes) = self.hosts[node].uplink.as_mut().and_then(Uplink::start_packet) {
+            self.agenda.add(self.agenda.now() + takes, Happening::PacketSent(node));
+        }
+    }
+
+    fn finish_packet(&mut self, node: usize) -> Result<(), Error> {
+        let uplink = self.hosts[node].uplink.as_mut().expect("it has sent a packet");
+        let sent = uplink.finish_packet(|link| self.connections.edge(link).is_some());
+        for record in sent.records {
+            self.transmit(node, sent.link, record);
+        }
+        self.start_packet(node);
+        if sent.ends_congestion {
+            self.step(node, Input::Drained { link: sent.link })?;
+        }
+        Ok(())
+    }
+
+    /// Puts a record on its link, and returns the link if that congests it.
+    fn transmit(&mut self, node: usize, link: LinkId, record: Bytes) -> Option<LinkId> {
+        let bytes = framed_bytes(&record);
         let transit = self.connections.transmit(self.agenda.now(), link, node, bytes);
         let vanishes = self.loss.random_bool(self.scenario.links.silent_loss);
         match &transit {

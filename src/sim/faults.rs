@@ -11,7 +11,7 @@ use super::engine::Engine;
 use super::workload::MAX_TIME;
 use super::{Error, Partition, Setup};
 use crate::id::PeerId;
-use crate::mesh::{Config, Input, LinkPolicy};
+use crate::mesh::{Input, LinkPolicy};
 use crate::time::Instant;
 
 impl Engine<'_, '_> {
@@ -32,6 +32,12 @@ impl Engine<'_, '_> {
     }
 
     pub(super) fn start(&mut self, node: usize) -> Result<(), Error> {
+        let mut config = self.scenario.config.clone();
+        config.filters = self.plan.filters[node].clone();
+        if self.scenario.favours_workload {
+            let workload = &self.plan.publications[..self.plan.workload_events];
+            config.favoured_authors.extend(workload.iter().map(|entry| entry.event.author()));
+        }
         let host = &mut self.hosts[node];
         self.current = node;
         host.starts += 1;
@@ -39,10 +45,7 @@ impl Engine<'_, '_> {
             node,
             degree: self.plan.graph.incident[node].len(),
             attack: self.plan.attacks[node],
-            config: Config {
-                filters: self.plan.filters[node].clone(),
-                ..self.scenario.config.clone()
-            },
+            config,
             seed: self.scenario.rng(&format!("node {node} start {}", host.starts)).random(),
             preverified: self.preverified.clone(),
             journal: None,
@@ -55,7 +58,7 @@ impl Engine<'_, '_> {
             self.step(node, Input::Restore(snapshot))?;
         }
         let overdue = core::mem::take(&mut self.hosts[node].overdue);
-        overdue.into_iter().try_for_each(|number| self.publish(number))
+        overdue.into_iter().try_for_each(|number| self.publish(number, node))
     }
 
     pub(super) fn stop(&mut self, node: usize) {

@@ -54,11 +54,12 @@ impl Graph {
         Self { edges, incident }
     }
 
-    /// How long a flood from `source` takes to reach each node, through those that `relay`.
-    pub(super) fn flood(&self, source: usize, relay: &[bool]) -> Vec<Option<Duration>> {
+    /// How long a flood from `sources` takes to reach each node, through those that `relay`.
+    pub(super) fn flood(&self, sources: &[usize], relay: &[bool]) -> Vec<Option<Duration>> {
         let mut times = vec![None; self.incident.len()];
-        times[source] = Some(Duration::ZERO);
-        let mut front = BinaryHeap::from([Reverse((Duration::ZERO, source))]);
+        sources.iter().for_each(|&source| times[source] = Some(Duration::ZERO));
+        let mut front =
+            BinaryHeap::from_iter(sources.iter().map(|&s| Reverse((Duration::ZERO, s))));
         while let Some(Reverse((time, node))) = front.pop() {
             if times[node] != Some(time) {
                 continue;

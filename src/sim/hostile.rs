@@ -3,7 +3,7 @@
 //! A liar passes an offer on the moment it hears one, without fetching the event first. Its offer
 //! therefore tends to be the first that its neighbours see, which is the worst case for them.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -20,10 +20,11 @@ use super::records::{self, Format, Part};
 use super::{Attack, Effect, Node, Setup};
 use crate::id::{LinkId, PeerId};
 use crate::mesh::Input;
-use crate::time::{Instant, Now};
+use crate::time::{Instant, Now, earliest};
 use crate::wire::Inventory;
 use crate::wire::compact::Offer;
 
+const LATENESS: Duration = Duration::from_secs(2);
 const FLOOD_INTERVAL: Duration = Duration::from_millis(10);
 /// A subscription flood uses more names than a peer will keep, and so both replaces and overflows.
 const FLOOD_SUBSCRIPTIONS: u64 = 100;
@@ -35,6 +36,8 @@ pub(super) struct HostileNode {
     starts_at: Instant,
     links: BTreeMap<LinkId, Victim>,
     announced: BTreeSet<EventId>,
+    /// Payloads that are being held back, and until when.
+    late: VecDeque<(Instant, Effect)>,
     rng: ChaCha8Rng,
     next_flood: Instant,
     flood_until: Instant,
@@ -54,9 +57,10 @@ impl HostileNode {
         Self {
             inner,
             attack,
-            starts_at: if attack == Attack::Defect { setup.measure_from } else { Instant::ZERO },
+            starts_at: if attack.behaves_at_first() { setup.measure_from } else { Instant::ZERO },
             links: BTreeMap::new(),
             announced: BTreeSet::new(),
+            late: VecDeque::new(),
             rng: ChaCha8Rng::seed_from_u64(setup.seed),
             next_flood: Instant::ZERO,
             flood_until: setup.calm_from,
@@ -94,7 +98,13 @@ impl HostileNode {
     }
 
     /// What goes out in place of a record that the mesh wrote.
-    fn tamper(&mut self, link: LinkId, record: Bytes, out: &mut Vec<Effect>) -> Option<Bytes> {
+    fn tamper(
+        &mut self,
+        now: Instant,
+        link: LinkId,
+        record: Bytes,
+        out: &mut Vec<Effect>,
+    ) -> Option<Bytes> {
         let parts = records::parts(self.inner.mesh().config(), &record);
         match (self.attack, parts.first()) {
             (_, None) => Some(record),
@@ -110,6 +120,10 @@ impl HostileNode {
             }
             (attack, Some(Part::Payload(id))) => match attack {
                 Attack::NeverServe | Attack::NeverServeForewarned | Attack::Defect => None,
+                Attack::ServeLate | Attack::DefectToLate => {
+                    self.late.push_back((now + LATENESS, Effect::Send(link, record)));
+                    None
+                }
                 Attack::BadSignature => Some(records::with_bad_signature(&record)),
                 Attack::WithholdPushes => self.links.get_mut(&link)?.wants.take(id).map(|_| record),
                 _ => Some(record),
@@ -178,6 +192,8 @@ impl Node for HostileNode {
             }
             _ => {}
         }
+        let due = self.late.partition_point(|(at, _)| *at <= now.monotonic);
+        out.extend(self.late.drain(..due).map(|(_, effect)| effect));
         let mut honest = Vec::new();
         self.inner.handle(now, input, &mut honest);
         for effect in honest {
@@ -187,12 +203,20 @@ impl Node for HostileNode {
             {
                 victim.format = Format::Compact;
             }
-            let record = if is_attacking { self.tamper(link, record, out) } else { Some(record) };
+            let record = if is_attacking {
+                self.tamper(now.monotonic, link, record, out)
+            } else {
+                Some(record)
+            };
             out.extend(record.map(|record| Effect::Send(link, record)));
         }
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.inner.next_deadline().into_iter().chain(self.flood_deadline()).min()
+        earliest([
+            self.inner.next_deadline(),
+            self.flood_deadline(),
+            self.late.front().map(|(at, _)| *at),
+        ])
     }
 }

@@ -8,7 +8,7 @@ use super::{Effect, Gauge, Node, Recorder, Setup};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
 use crate::machine::Machine;
-use crate::mesh::{Action, Input, Mesh, Offence, PublishQueue, Snapshot};
+use crate::mesh::{Action, Input, Mesh, Offence, PublishError, PublishQueue, Snapshot};
 use crate::seed::Seed;
 use crate::time::{Instant, Now};
 
@@ -17,6 +17,8 @@ pub(super) struct MeshNode {
     mesh: Mesh,
     preverified: Preverified,
     unpublished: PublishQueue,
+    /// An event that is tried ahead of those, since the mesh can be busy for one author and not another.
+    passing: Option<VerifiedEvent>,
     recorder: Recorder,
     delegates: bool,
     inputs: VecDeque<Input>,
@@ -31,6 +33,7 @@ impl MeshNode {
             mesh: Mesh::new(config, seed)?,
             preverified: setup.preverified.clone(),
             unpublished: PublishQueue::default(),
+            passing: None,
             recorder: setup.recorder(),
             delegates: false,
             inputs: VecDeque::new(),
@@ -69,6 +72,10 @@ impl MeshNode {
                 let verdict = VerifiedEvent::from_json(json).into();
                 self.inputs.push_back(Input::Verdict { request, verdict });
             }
+            Action::Published { request, result: Err(PublishError::Busy) } => {
+                self.unpublished
+                    .push(request, self.passing.take().expect("the queue sifts its own"));
+            }
             Action::Published { request, result: Err(_) } => out.push(Effect::Refuse(request)),
             _ => {}
         }
@@ -78,7 +85,13 @@ impl MeshNode {
 impl Node for MeshNode {
     fn handle(&mut self, now: Now, input: Input, out: &mut Vec<Effect>) {
         match input {
-            Input::Publish { request, event } => self.unpublished.push(request, event),
+            Input::Publish { request, event } if self.unpublished.is_empty() => {
+                self.unpublished.push(request, event);
+            }
+            Input::Publish { request, event } => {
+                self.passing = Some(event.clone());
+                self.inputs.push_back(Input::Publish { request, event });
+            }
             input => self.inputs.push_back(input),
         }
         let mut actions = core::mem::take(&mut self.actions);
@@ -86,7 +99,8 @@ impl Node for MeshNode {
             if self.recorder.0.is_some() {
                 self.recorder.handle(&mut self.mesh, now, input, &mut actions);
             } else {
-                let verifier = |event| preverified::verify(&self.preverified, event);
+                let verifier =
+                    |event, _: Option<&mut _>| preverified::verify(&self.preverified, event);
                 self.mesh.handle_with(&verifier, now, input, &mut actions);
             }
             actions.drain(..).for_each(|action| self.carry_out(action, out));

@@ -45,6 +45,7 @@ mod scenario;
 mod stock;
 mod tally;
 mod topology;
+mod uplink;
 mod workload;
 
 use alloc::boxed::Box;
@@ -59,9 +60,9 @@ pub use self::node::{Effect, Gauge, Node, Setup};
 use self::plan::Plan;
 pub use self::recorder::Recorder;
 pub use self::report::Report;
-pub use self::scenario::{Glances, Links, Partition, Restarts, Scenario, Subscriptions};
+pub use self::scenario::{Glances, Links, Partition, Restarts, Scenario, Subscriptions, Uplinks};
 pub use self::topology::Topology;
-pub use self::workload::{Authors, LineError, Notes, Publication, Workload};
+pub use self::workload::{Authors, Background, Entry, LineError, Notes, Publication, Workload};
 use crate::error::ConfigError;
 
 /// One run of a [`Scenario`].

@@ -92,9 +92,10 @@ pub struct Setup {
     pub config: Config,
     /// For its own random choices. It differs after each restart.
     pub seed: u64,
+    /// When the scenario's warm-up ends.
+    pub measure_from: Instant,
     pub(super) preverified: Preverified,
     pub(super) journal: Option<Journal>,
-    pub(super) measure_from: Instant,
     pub(super) calm_from: Instant,
 }
 

@@ -11,6 +11,7 @@ use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom, index};
 use rand_chacha::ChaCha8Rng;
 
+use super::attack::portion;
 use super::graph::Graph;
 use super::workload::Scheduled;
 use super::{Attack, Scenario, Subscriptions};
@@ -26,7 +27,11 @@ pub(super) struct Plan {
     pub(super) attacks: Vec<Option<Attack>>,
     /// For each node, what it wants.
     pub(super) filters: Vec<Vec<Filter>>,
+    /// The workload's, and then the background's.
     pub(super) publications: Vec<Scheduled>,
+    pub(super) workload_events: usize,
+    /// The nodes whose links share an uplink.
+    pub(super) uplinks: Vec<usize>,
     pub(super) restarts: Vec<(Duration, usize)>,
     pub(super) glances: Vec<Glance>,
     /// When the warm-up ends.
@@ -48,8 +53,15 @@ impl Plan {
         let attacks = draw_attacks(scenario)?;
         let honest: Vec<_> = (0..scenario.nodes).filter(|&node| attacks[node].is_none()).collect();
         let topics = draw_topics(scenario);
-        let publications =
-            scenario.workload.schedule(&honest, &topics, &mut scenario.rng("workload"));
+        let rng = &mut scenario.rng("workload");
+        let publications = scenario.workload.schedule(&honest, &topics, scenario.entry, rng);
+        let mut background = Vec::new();
+        if let (Some(settings), Some(last)) = (&scenario.background, publications.last()) {
+            let workload = settings.until(last.at)?;
+            workload.validate(scenario.nodes, 0).map_err(|error| error.within("background"))?;
+            background = workload.schedule(&honest, &topics, settings.entry, rng);
+        }
+        let uplinks = scenario.links.uplinks.map_or(0, |up| portion(up.share, scenario.nodes));
         let filters_of = |node: usize| match &scenario.subscriptions {
             _ if attacks[node].is_some() => vec![Filter::new()],
             Subscriptions::Same => scenario.config.filters.clone(),
@@ -68,7 +80,10 @@ impl Plan {
             },
             calm_from,
             attacks,
-            publications,
+            uplinks: index::sample(&mut scenario.rng("uplinks"), scenario.nodes, uplinks)
+                .into_vec(),
+            workload_events: publications.len(),
+            publications: [publications, background].concat(),
         })
     }
 
@@ -105,7 +120,7 @@ fn draw_restarts(
     calm_from: Duration,
 ) -> Vec<(Duration, usize)> {
     let spared = publications.iter().filter(|_| !scenario.restarts.publishers);
-    let candidates = all_but(scenario.nodes, spared.map(|entry| entry.node));
+    let candidates = all_but(scenario.nodes, spared.flat_map(|entry| entry.nodes.iter().copied()));
     let per_event = scenario.restarts.per_event * scenario.nodes as f64;
     scatter(&mut scenario.rng("restarts"), &candidates, per_event, publications, calm_from)
 }

@@ -86,10 +86,10 @@ fn without_hint(inventory: Inventory) -> Part {
 
 fn compact_parts(config: &Config, record: &[u8]) -> Option<Parts> {
     Some(match compact::Codec::for_events_up_to(config.max_event_bytes).parse(record).ok()? {
-        compact::Parsed::Offer(offers) => offers.map(Part::Offer).collect(),
+        compact::Parsed::Offer(offers) => offers.map(|(offer, _)| Part::Offer(offer)).collect(),
         compact::Parsed::Want(ids) => compact::event_ids(ids).map(Part::Want).collect(),
         compact::Parsed::DontHave(_) => smallvec![Part::Apology],
-        compact::Parsed::Event(event) | compact::Parsed::Push(_, event) => {
+        compact::Parsed::Event(event) | compact::Parsed::Push(.., event) => {
             smallvec![Part::Payload(event.claimed_id())]
         }
         _ => return None,

@@ -44,6 +44,10 @@ pub struct Report {
     pub expected: u64,
     /// Those of them in which the node delivered the event.
     pub delivered: u64,
+    /// The same share for the scenario's background traffic, if it has any. That counts in
+    /// `wire_bytes` and `wire_ratio` too, and in no other figure of this group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub background_delivery: Option<f64>,
     /// Payloads received per delivery, at honest nodes that stayed up. Bad ones count too.
     pub copies: f64,
     /// Bytes sent by honest nodes, length prefixes included.
@@ -101,12 +105,12 @@ impl Report {
             nodes: scenario.nodes,
             hostile_nodes: plan.attacks.iter().flatten().count(),
             links: plan.graph.edges.len(),
-            events: plan.publications.len(),
+            events: plan.workload_events,
             ..Self::default()
         }
     }
 
-    pub(super) fn conclude(self, outcomes: Outcomes) -> Self {
+    pub(super) fn conclude(self, outcomes: Outcomes, background: &Outcomes) -> Self {
         let delays = || outcomes.delays.iter();
         let ratios = percentiles(delays().map(|&(delay, flood)| ratio(delay, flood)));
         Self {
@@ -116,6 +120,8 @@ impl Report {
             delivery: ratio(outcomes.delivered, outcomes.expected),
             expected: outcomes.expected,
             delivered: outcomes.delivered,
+            background_delivery: (background.expected > 0)
+                .then(|| ratio(background.delivered, background.expected)),
             copies: ratio(outcomes.payloads, outcomes.deliveries),
             wire_ratio: ratio(self.wire_bytes, outcomes.delivered_bytes),
             latency_ratio: ratios.get(50).copied().unwrap_or(f64::NAN),

@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
 use super::workload::MAX_TIME;
-use super::{Hostile, Notes, Topology, Workload};
+use super::{Background, Entry, Hostile, Notes, Topology, Workload};
 use crate::error::ConfigError;
 use crate::mesh::{Config, Dialect};
 
@@ -38,6 +38,12 @@ pub struct Scenario {
     pub hostile: Vec<Hostile>,
     /// What is published. Default: 90 notes of 500 bytes, 3 s apart.
     pub workload: Workload,
+    /// Where its events enter the network. Default: where the workload has them.
+    pub entry: Entry,
+    /// Other traffic, which competes with the workload and is reported apart. Default: none.
+    pub background: Option<Background>,
+    /// Whether every node [favours](Config::favoured_authors) the workload's authors. Default: no.
+    pub favours_workload: bool,
     /// How many of the first events count towards delivery but not towards its costs. Default: 0.
     pub warm_up: usize,
     /// What each honest node wants. Default: `config.filters`.
@@ -72,6 +78,8 @@ pub struct Links {
     pub max_latency: Duration,
     /// The bandwidth of each direction. Default: `None`, unlimited.
     pub bytes_per_second: Option<u64>,
+    /// Nodes whose links all share one uplink, ahead of that. Default: none.
+    pub uplinks: Option<Uplinks>,
     /// A sender is told of congestion once this many bytes wait, and of room at half of it.
     /// Default: 256 KiB.
     pub send_queue_bytes: u64,
@@ -82,6 +90,15 @@ pub struct Links {
     /// The share of records that vanish with neither end noticing. The marker that opens an
     /// upgrade never does. Default: 0.
     pub silent_loss: f64,
+}
+
+/// Some nodes, picked at random, each of whose links take turns on one uplink, 1,500 bytes at a time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Uplinks {
+    /// Their share of all nodes.
+    pub share: f64,
+    /// The bandwidth of each.
+    pub bytes_per_second: u64,
 }
 
 /// A time during which no link joins the lowest-numbered nodes to the rest.
@@ -154,6 +171,9 @@ impl Default for Scenario {
             restarts: Restarts::default(),
             hostile: Vec::new(),
             workload: Workload::Notes(Notes::default()),
+            entry: Entry::Home,
+            background: None,
+            favours_workload: false,
             warm_up: 0,
             subscriptions: Subscriptions::Same,
             glances: Glances::default(),
@@ -173,6 +193,7 @@ impl Default for Links {
             min_latency: Duration::from_millis(10),
             max_latency: Duration::from_millis(100),
             bytes_per_second: None,
+            uplinks: None,
             send_queue_bytes: 256 << 10,
             breaks_per_second: 0.0,
             redial: Duration::from_millis(500),
@@ -216,6 +237,8 @@ impl Scenario {
         ConfigError::refuse_zeros(&[
             ("links.min_latency", links.min_latency.is_zero()),
             ("links.bytes_per_second", links.bytes_per_second == Some(0)),
+            ("links.uplinks", links.uplinks.is_some_and(|uplinks| uplinks.bytes_per_second == 0)),
+            ("entry", self.entry == Entry::Random(0)),
             ("links.send_queue_bytes", links.send_queue_bytes == 0),
             ("links.redial", links.redial.is_zero()),
         ])?;
@@ -229,6 +252,7 @@ impl Scenario {
             ("glances.per_event", self.glances.per_event),
         ]);
         shares.extend(self.partitions.iter().map(|cut| ("partitions.share", cut.share)));
+        shares.extend(links.uplinks.map(|uplinks| ("links.uplinks", uplinks.share)));
         shares.extend(self.hostile.iter().map(|group| ("hostile.share", group.share)));
         for (field, share) in shares {
             require((0.0..=1.0).contains(&share), field, "must be from 0 to 1")?;

@@ -68,11 +68,11 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub(super) fn published(&mut self, now: Duration, number: usize) {
+    pub(super) fn published(&mut self, now: Duration, number: usize, publisher: usize) {
         for (fate, up_since) in self.fates[number].iter_mut().zip(&self.up_since) {
             fate.was_up = *up_since <= now;
         }
-        self.fates[number][self.plan.publications[number].node].is_known = true;
+        self.fates[number][publisher].is_known = true;
     }
 
     pub(super) fn refused(&mut self, request: RequestId) {
@@ -182,15 +182,20 @@ impl<'a> Tally<'a> {
         let filters: Vec<Vec<_>> = self.plan.filters.iter().map(compile).collect();
         let mut outcomes =
             Outcomes { delivered_bytes: self.delivered_bytes, ..Outcomes::default() };
+        let mut background = Outcomes::default();
         for number in 0..self.fates.len() {
             if self.refused.contains(&(number as u64)) {
                 self.report.events_refused += 1;
-            } else if !self.dropped.contains(&self.plan.publications[number].event.id()) {
+            } else if self.dropped.contains(&self.plan.publications[number].event.id()) {
+                continue;
+            } else if number < self.plan.workload_events {
                 self.count(number, &filters, &mut outcomes);
+            } else {
+                self.count(number, &filters, &mut background);
             }
         }
         self.report.peak_state = self.peaks.iter().map(|peak| (peak.name, peak.size)).collect();
-        self.report.conclude(outcomes)
+        self.report.conclude(outcomes, &background)
     }
 
     /// Adds one event's fate at each honest node.
@@ -198,10 +203,10 @@ impl<'a> Tally<'a> {
         let (plan, entry) = (self.plan, &self.plan.publications[number]);
         let wants = |node: usize| filters[node].iter().any(|filter| filter.matches(&entry.event));
         let relays: Vec<_> = (0..filters.len()).map(|n| plan.is_honest(n) && wants(n)).collect();
-        let flood = plan.graph.flood(entry.node, &relays);
+        let flood = plan.graph.flood(&entry.nodes, &relays);
         let is_measured = number >= self.scenario.warm_up;
         for (node, fate) in self.fates[number].iter().enumerate() {
-            if relays[node] && fate.was_up && node != entry.node {
+            if relays[node] && fate.was_up && !entry.nodes.contains(&node) {
                 outcomes.subscribers += 1;
                 outcomes.reached += u64::from(fate.delay_micros.is_some());
             }
@@ -212,7 +217,9 @@ impl<'a> Tally<'a> {
                 outcomes.payloads += u64::from(fate.payloads);
                 outcomes.deliveries += u64::from(fate.delay_micros.is_some());
             }
-            let Some(flood) = flood[node].filter(|_| node != entry.node) else { continue };
+            let Some(flood) = flood[node].filter(|_| !entry.nodes.contains(&node)) else {
+                continue;
+            };
             outcomes.expected += 1;
             outcomes.delivered += u64::from(fate.delay_micros.is_some());
             if let Some(delay) = fate.delay_micros.filter(|_| is_measured) {

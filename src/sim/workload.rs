@@ -2,6 +2,7 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::{String, ToString};
+use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -47,6 +48,55 @@ pub struct Notes {
     pub interval: Duration,
     /// Who signs them. Default: the node that publishes.
     pub authors: Authors,
+    /// Gives them the sizes of real events in place of `bytes`: 640 at the median and 1,160 on
+    /// average, with as much hex in their tags. Default: no.
+    pub real_sizes: bool,
+}
+
+/// Where events enter the network.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Entry {
+    /// Each at its author's node, or the one that its script names.
+    #[default]
+    Home,
+    /// Each at this many random honest nodes at once.
+    Random(usize),
+}
+
+/// Notes that are published at a steady pace for as long as the workload runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Background {
+    /// The size of each one's canonical JSON. Default: 5,000.
+    pub bytes: usize,
+    /// The time between two. Default: 25 ms, which makes 200 kB a second.
+    pub interval: Duration,
+    /// Who signs them. Default: one author.
+    pub authors: Authors,
+    /// Where they enter. Default: each at a random node.
+    pub entry: Entry,
+}
+
+impl Default for Background {
+    fn default() -> Self {
+        let (interval, authors) = (Duration::from_millis(25), Authors::Repeating(1));
+        Self { bytes: 5_000, interval, authors, entry: Entry::Random(1) }
+    }
+}
+
+impl Background {
+    /// The workload that lasts until `end`.
+    pub(super) fn until(&self, end: Duration) -> Result<Workload, ConfigError> {
+        let Self { bytes, interval, authors, entry } = *self;
+        ConfigError::refuse_zeros(&[
+            ("background.interval", interval.is_zero()),
+            ("background.entry", entry == Entry::Random(0)),
+        ])?;
+        let turns = end.saturating_sub(LEAD_IN).as_nanos() / interval.as_nanos();
+        let count = usize::try_from(turns + 1).unwrap_or(usize::MAX);
+        Ok(Workload::Notes(Notes { count, bytes, interval, authors, ..Notes::default() }))
+    }
 }
 
 /// Who signs generated notes.
@@ -59,6 +109,9 @@ pub enum Authors {
     AlwaysNew,
     /// This many authors, each at a node of its own choice, publish in rounds of random order.
     Repeating(usize),
+    /// As among real events: six notes in ten are an author's first, and one author writes one in
+    /// seven. Each has a node of its own choice.
+    Real,
 }
 
 /// One event of a [`Workload::Script`].
@@ -86,15 +139,16 @@ pub struct LineError {
 impl Default for Notes {
     fn default() -> Self {
         let interval = Duration::from_secs(3);
-        Self { count: 90, bytes: 500, burst: 1, interval, authors: Authors::OnePerNode }
+        let authors = Authors::OnePerNode;
+        Self { count: 90, bytes: 500, burst: 1, interval, authors, real_sizes: false }
     }
 }
 
-/// A publication whose node is settled.
+/// A publication whose nodes are settled.
 #[derive(Clone, Debug)]
 pub(super) struct Scheduled {
     pub(super) at: Duration,
-    pub(super) node: usize,
+    pub(super) nodes: Vec<usize>,
     pub(super) event: VerifiedEvent,
 }
 
@@ -118,7 +172,7 @@ impl Workload {
     pub(super) fn validate(&self, nodes: usize, warm_up: usize) -> Result<(), ConfigError> {
         let require = ConfigError::require;
         let (count, length) = match self {
-            Self::Notes(Notes { count, bytes, burst, interval, authors }) => {
+            Self::Notes(Notes { count, bytes, burst, interval, authors, .. }) => {
                 require(*burst > 0, "workload.burst", "must not be zero")?;
                 let fits = (400..=16 << 20).contains(bytes);
                 require(fits, "workload.bytes", "must be from 400 to 16 MiB")?;
@@ -148,9 +202,10 @@ impl Workload {
         &self,
         honest: &[usize],
         topics: &[Vec<String>],
+        entry: Entry,
         rng: &mut ChaCha8Rng,
     ) -> Vec<Scheduled> {
-        match self {
+        let mut schedule = match self {
             Self::Notes(notes) => notes.schedule(honest, topics, rng),
             Self::Script(script) => {
                 let mut script: Vec<_> = script.iter().collect();
@@ -159,11 +214,17 @@ impl Workload {
                 script.retain(|entry| seen.insert(entry.event.id()));
                 let settle = |Publication { at, node, event }: &Publication| {
                     let home = *homes.entry(event.author()).or_insert_with(|| pick(honest, rng));
-                    Scheduled { at: *at, node: node.unwrap_or(home), event: event.clone() }
+                    Scheduled { at: *at, nodes: vec![node.unwrap_or(home)], event: event.clone() }
                 };
                 script.into_iter().map(settle).collect()
             }
+        };
+        if let Entry::Random(count) = entry {
+            for publication in &mut schedule {
+                publication.nodes = honest.sample(rng, count).copied().collect();
+            }
         }
+        schedule
     }
 }
 
@@ -198,18 +259,55 @@ impl Notes {
                         }
                         round[turn % count]
                     }
+                    Authors::Real => match rng.random_range(0..100) {
+                        ..14 if turn > 0 => round[0],
+                        ..38 if turn > 0 => round[rng.random_range(0..round.len())],
+                        _ => {
+                            round.push((turn, node));
+                            (turn, node)
+                        }
+                    },
                 };
             }
             let at = LEAD_IN + self.interval * turn as u32;
             let topic = topics.get(node).and_then(|topics| topics.choose(rng));
-            let sign = |content: &str| signer.note(author, at, topic, content);
+            let sign = |mentions, content: &str| signer.note(author, at, topic, mentions, content);
             let label = number.to_string();
-            let empty = *empty_sizes.entry(topic).or_insert_with(|| sign("").size());
-            let padding = ".".repeat(self.bytes.saturating_sub(empty + label.len()));
-            schedule.push(Scheduled { at, node, event: sign(&(label + &padding)) });
+            let empty = *empty_sizes.entry(topic).or_insert_with(|| sign(0, "").size());
+            let bytes = if self.real_sizes { real_size(number) } else { self.bytes };
+            let room = bytes.saturating_sub(empty + label.len());
+            let mentions = if self.real_sizes { room * 7 / 10 / MENTION_BYTES } else { 0 };
+            let padding = ".".repeat(room - mentions * MENTION_BYTES);
+            let event = sign(mentions, &(label + &padding));
+            schedule.push(Scheduled { at, nodes: vec![node], event });
         }
         schedule
     }
+}
+
+/// Sizes of real events, each with how many in 1,000 are smaller.
+const REAL_SIZES: [(usize, usize); 11] = [
+    (0, 342),
+    (100, 488),
+    (250, 501),
+    (500, 637),
+    (750, 870),
+    (900, 1_222),
+    (950, 2_660),
+    (980, 4_794),
+    (990, 8_916),
+    (997, 30_000),
+    (1_000, 76_563),
+];
+/// A `p` tag and its comma.
+const MENTION_BYTES: usize = 73;
+
+/// Steps of the golden ratio cover the sizes evenly, so that a short run has the same mean.
+fn real_size(number: usize) -> usize {
+    let rank = number % 1_000 * 617 % 1_000;
+    let next = REAL_SIZES.partition_point(|(below, _)| *below <= rank);
+    let ((from, smaller), (to, larger)) = (REAL_SIZES[next - 1], REAL_SIZES[next]);
+    smaller + (larger - smaller) * (rank - from) / (to - from)
 }
 
 struct Signer {
@@ -222,11 +320,13 @@ impl Signer {
         author: usize,
         at: Duration,
         topic: Option<&String>,
+        mentions: usize,
         content: &str,
     ) -> VerifiedEvent {
         let secret = Sha256::digest([self.salt, author as u64].map(u64::to_le_bytes).concat());
         let key = SecretKey::from_slice(&secret).expect("a hash is a key");
-        let tags = topic.map(|topic| Tag::custom("t", [topic]));
+        let mentioned = (0..mentions).map(|n| Tag::custom("p", [alloc::format!("{n:064x}")]));
+        let tags = topic.map(|topic| Tag::custom("t", [topic])).into_iter().chain(mentioned);
         let date = Timestamp::from_secs((EPOCH + at).as_secs());
         VerifiedEvent::sign(&key, date, Kind::TextNote, tags, content).expect("no tag is empty")
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use nostr_sansio::mesh::{Action, Config, Dialect, Input, LinkPolicy, Mesh, RetainedState};
-use nostr_sansio::wire::compact::{self, Marker, Offer};
+use nostr_sansio::wire::compact::{self, Marker, Offer, Tree};
 use nostr_sansio::wire::{Inventory, array, envelope};
 use nostr_sansio::{
     Bytes, EventId, Filter, Kind, LinkId, Machine, PeerId, PublicKey, Seed, SubscriptionId,
@@ -14,28 +14,30 @@ use nostr_sansio::{
 use crate::common::{EPOCH, at_ms, event, note};
 use crate::flood::{Victim, assert_level, fake, flood};
 
-/// The formula of `docs/limits.md`.
-fn bound(c: &Config) -> usize {
-    let requests = 16 * c.max_wants_in_flight;
-    let shared = c.max_cached_bytes
-        + 4_096 * c.max_cached_events
-        + 128 * c.max_delivered_ids
-        + 768
-            * c.offer_pool
-            * (2 + (c.max_peers * c.max_offers_per_peer).div_ceil(c.offer_pool).ilog2() as usize)
-        + (1_024 + 768 * c.max_wants_in_flight) * c.max_departed_peers
-        + 512 * c.max_leases
-        + 16 * c.max_event_bytes.max(1 << 16);
-    let per_peer = 4_096
-        + 96 * c.subscriptions.max_cost_per_peer
-        + 1_024 * c.subscriptions.max_subscriptions_per_peer
-        + 896 * requests
-        + 128 * c.max_leases
-        + 64 * c.max_backlog
-        + 128 * c.max_cached_events
-        + 96 * (c.subscriptions.max_filters_per_subscription * c.max_cached_events).min(4_096)
-        + c.max_event_bytes.max(1 << 16);
-    shared + per_peer * c.max_peers
+fn bound(config: &Config) -> usize {
+    config.max_heap_bytes() as usize
+}
+
+/// One more attacker serves valid events until the cache is full, and a tenth more.
+fn flood_within(name: &str, budget: usize, peers: u64) {
+    let config = Config::for_budget(budget, peers as usize).unwrap();
+    let Config { max_cached_events, max_delivered_ids, max_event_bytes, .. } = config;
+    println!(
+        "{name}: {max_cached_events} events of up to {max_event_bytes} B, {max_delivered_ids} IDs"
+    );
+    let [_, kept] = flood(name, budget, |_| Node::new(config, peers - 3).with_spammer());
+    assert!(kept > budget / 4, "{kept} bytes leave most of the budget unused");
+}
+
+#[test]
+fn a_phone_uses_its_budget_and_no_more() {
+    flood_within("mesh, 16 MiB for 8 peers", 16 << 20, 8);
+}
+
+#[test]
+#[ignore = "it signs and verifies 170 MB"]
+fn a_server_uses_its_budget_and_no_more() {
+    flood_within("mesh, 512 MiB for 100 peers", 512 << 20, 100);
 }
 
 #[test]
@@ -73,6 +75,8 @@ struct Node {
     undelivered: BTreeSet<EventId>,
     honest_events: u64,
     latest: VerifiedEvent,
+    /// Its link, and how many bytes it has yet to serve.
+    spammer: Option<(LinkId, usize)>,
 }
 
 impl Node {
@@ -88,6 +92,7 @@ impl Node {
             undelivered,
             honest_events: 0,
             latest: note(0),
+            spammer: None,
         };
         assert_eq!([node.connect(0), node.connect(0)], [PUBLISHER, SUBSCRIBER]);
         let filters = vec![Filter::new().author(crate::common::public_key(HONEST_AUTHOR))];
@@ -99,6 +104,23 @@ impl Node {
         node
     }
 
+    fn with_spammer(mut self) -> Self {
+        self.spammer = Some((self.connect(2), self.mesh.config().max_cached_bytes / 10 * 11));
+        self
+    }
+
+    fn spam(&mut self, n: u64) {
+        let Some((link, left)) = self.spammer.filter(|(_, left)| *left > 0) else { return };
+        let event = event(8 + n % 64, 1, EPOCH, &[], &format!("{n} {}", ".".repeat(60_000)));
+        // The other attackers copy the latest event, which would take long if it were this one.
+        let small = self.latest.clone();
+        self.say(link, binary(compact::Message::Offer(vec![Offer::of(&event, 3)])));
+        self.say(link, binary(compact::Message::Event(event.clone())));
+        if std::mem::replace(&mut self.latest, small) == event {
+            self.spammer = Some((link, left.saturating_sub(event.size())));
+        }
+    }
+
     /// Every connection is a new identity.
     fn connect(&mut self, place: u64) -> LinkId {
         let (link, peer) = (LinkId(self.next_link), PeerId(self.next_link));
@@ -106,7 +128,9 @@ impl Node {
         let dialect = if place % 3 == 1 { Dialect::Envelope } else { Dialect::Array };
         self.input(Input::LinkUp { link, peer, dialect, policy: LinkPolicy::default() });
         if place % 3 == 2 {
-            let marker = SubscriptionId::new(Marker::new(1 << 20).to_string());
+            let mut marker = Marker::new(1 << 20);
+            marker.has_version_2 = place % 6 == 2;
+            let marker = SubscriptionId::new(marker.to_string());
             self.say(link, json(array::Message::Close(marker)));
         }
         link
@@ -188,6 +212,18 @@ impl Node {
         let name = || SubscriptionId::new((round / 20 % 80).to_string());
         let is_compact = place % 3 == 2;
         match round % 20 {
+            1 if place % 6 == 2 => {
+                let tree = |k| Tree { trunk: (n as u16).to_le_bytes(), branch: k as u8 };
+                let offer = |k| (Offer { inventory: made_up(k), author_hint: [0; 4] }, tree(k));
+                binary(match round / 20 % 4 {
+                    0 => compact::Message::TreeOffer((0..8).map(offer).collect()),
+                    1 => compact::Message::TreeLease { tree: tree(1), seconds: u32::MAX },
+                    2 => compact::Message::Have(vec![n.to_le_bytes()]),
+                    _ => compact::Message::Lack(vec![
+                        *self.latest.id().as_bytes().first_chunk().unwrap(),
+                    ]),
+                })
+            }
             0 | 1 if is_compact => {
                 let offers = (0..8).map(|k| Offer { inventory: made_up(k), author_hint: [0; 4] });
                 binary(compact::Message::Offer(offers.collect()))
@@ -262,6 +298,9 @@ impl Victim for Node {
                 self.publish_honestly();
             }
         }
+        if n.is_multiple_of(8) {
+            self.spam(n);
+        }
         let link = self.attackers[place as usize];
         match (round + place) % 200 {
             0 if place.is_multiple_of(2) => {
@@ -284,7 +323,8 @@ impl Victim for Node {
             "of {}",
             self.honest_events
         );
-        for link in self.attackers.clone().into_iter().chain([PUBLISHER, SUBSCRIBER]) {
+        let others = [PUBLISHER, SUBSCRIBER].into_iter().chain(self.spammer.map(|(link, _)| link));
+        for link in self.attackers.clone().into_iter().chain(others) {
             self.input(Input::LinkDown { link });
         }
         self.wait(2 * 3_600_000);

@@ -81,7 +81,8 @@ fn a_cancel_stops_the_asking_and_excuses_a_peer_that_then_falls_silent() {
         net.gate = |_, _, record| !record.starts_with(b"[\"EVENT") && record[0] != 0x83;
         net.input(0, subscribe(topic("a")));
         net.run(60);
-        assert_eq!(net.nodes[0].retained_state().open_requests, 64);
+        // A compact link starts with 8 KiB in flight.
+        assert_eq!(net.nodes[0].retained_state().open_requests, if upgrade { 24 } else { 64 });
         net.input(0, Input::Cancel { request: ASKER });
         net.clear();
         net.run(300_000);

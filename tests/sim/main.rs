@@ -6,6 +6,7 @@ mod command;
 mod common;
 mod metrics;
 mod policy;
+mod real;
 mod scenarios;
 
 use std::time::Duration;

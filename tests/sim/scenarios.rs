@@ -1,4 +1,4 @@
-//! A small version of every built-in scenario, in every dialect.
+//! A small version of every built-in scenario, in every dialect. `real.rs` has the realistic ones.
 
 use std::time::Duration;
 
@@ -72,7 +72,8 @@ fn was_felt(report: &Report, clean: &Report) -> bool {
         "clustered" => report.flood_delay_ms[10] < clean.flood_delay_ms[10],
         "concurrent" | "burst" => peak("routes") > 3,
         "topics" => report.expected < clean.expected * 2 / 3,
-        "new-authors" => peak("leases_held") == 0,
+        // Only the entry points' trees are leased.
+        "new-authors" => (peak("leases_held") > 0) == is_compact,
         "repeating-authors" => !is_compact || report.latency_ratio <= 1.25,
         "sparse-topics" => report.reach < 0.5,
         "subscribe-cancel" => {
@@ -104,7 +105,7 @@ fn is_thrifty(report: &Report) -> bool {
 fn every_scenario_delivers(dialect: (Dialect, bool)) {
     let clean = run(&small("clean", dialect));
     let mut failed = Vec::new();
-    for (name, _) in Scenario::catalogue() {
+    for (name, _) in Scenario::catalogue().filter(|(name, _)| !name.starts_with("real-")) {
         let report = run(&small(name, dialect));
         // What a publisher takes with it in a crash is gone, and the reports say so.
         let delivers = report.delivery == 1.0 || name == "publisher-crashes";

@@ -1,6 +1,6 @@
 //! The compact dialect's codec and marker, and the vectors of its specification.
 
-use nostr_sansio::wire::compact::{Codec, MAX_BATCH, Marker, Message, Offer};
+use nostr_sansio::wire::compact::{Codec, MAX_BATCH, Marker, Message, Offer, Tree};
 use nostr_sansio::wire::{Inventory, WireError, envelope};
 use nostr_sansio::{Bytes, EventId, Kind, PublicKey, SubscriptionId, VerifiedEvent};
 use proptest::prelude::*;
@@ -30,6 +30,13 @@ fn message(case: &Value, event: VerifiedEvent) -> Message {
             hops: number(&offer["hops"]) as u8,
         },
     };
+    let tree = || Tree {
+        trunk: hex(&case["trunk"])[..].try_into().unwrap(),
+        branch: number(&case["branch"]) as u8,
+    };
+    let short_ids = || {
+        case["ids"].as_array().unwrap().iter().map(|id| hex(id)[..].try_into().unwrap()).collect()
+    };
     match case["type"].as_str().unwrap() {
         "offer" => Message::Offer(case["offers"].as_array().unwrap().iter().map(offer).collect()),
         "want" => Message::Want(ids()),
@@ -56,6 +63,13 @@ fn message(case: &Value, event: VerifiedEvent) -> Message {
             subscription: SubscriptionId::new(subscription()),
             refused: case["refused"] == true,
         },
+        "tree_offer" => Message::TreeOffer(vec![(offer(&case["offers"][0]), tree())]),
+        "tree_push" => Message::TreePush { hops: number(&case["hops"]) as u8, tree: tree(), event },
+        "tree_lease" => {
+            Message::TreeLease { tree: tree(), seconds: number(&case["seconds"]) as u32 }
+        }
+        "have" => Message::Have(short_ids()),
+        "lack" => Message::Lack(short_ids()),
         "ignorable" => Message::Ignorable {
             record_type: number(&case["record_type"]) as u8,
             body: hex(&case["body"]),
@@ -68,7 +82,7 @@ fn message(case: &Value, event: VerifiedEvent) -> Message {
 fn the_valid_vectors_match_byte_for_byte() {
     let vectors = vectors();
     let event = VerifiedEvent::from_json(vectors["event"].to_string()).unwrap();
-    assert_eq!(vectors["valid"].as_array().unwrap().len(), 11);
+    assert_eq!(vectors["valid"].as_array().unwrap().len(), 16);
     for case in vectors["valid"].as_array().unwrap() {
         let (message, record) = (message(case, event.clone()), hex(&case["hex"]));
         assert_eq!(Codec::default().decode(&record).as_ref(), Ok(&message));
@@ -114,6 +128,9 @@ fn limits_hold_at_their_edges() {
 fn markers_leave_room_for_later_versions() {
     assert_eq!(Marker::new(1 << 20).to_string(), "nostr-sansio compact=1 max=1048576");
     assert_eq!(Marker::parse("nostr-sansio zip max=7 x=y compact=3,1"), Some(Marker::new(7)));
+    let both = Marker::new(7).with_version_2();
+    assert_eq!(both.to_string(), "nostr-sansio compact=1,2 max=7");
+    assert_eq!(Marker::parse(&both.to_string()), Some(both));
     for other in ["nostr-sansio compact=2,11 max=7", "nostr-sansio compact=1", "fips-1", ""] {
         assert_eq!(Marker::parse(other), None);
     }

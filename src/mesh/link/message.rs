@@ -12,7 +12,7 @@ use crate::event::{EventError, EventJson, RawEvent, UnverifiedEvent, VerifiedEve
 use crate::json::{self, Raw, Stop};
 use crate::mesh::clue::Basis;
 use crate::mesh::config::Config;
-use crate::wire::compact::{Marker, Offers, PackedEvent};
+use crate::wire::compact::{Marker, Offers, PackedEvent, ShortId, Tree};
 use crate::wire::{Inventory, WireError, array, envelope};
 
 pub(crate) enum Message<'a> {
@@ -22,7 +22,15 @@ pub(crate) enum Message<'a> {
         basis: Basis,
         fits: bool,
     },
-    Offers(Offers<'a>),
+    /// `first` numbers the first of them among the link's announcements.
+    Offers {
+        first: u32,
+        offers: Offers<'a>,
+    },
+    /// The peer has these, and takes it that we do too.
+    Have(&'a [ShortId]),
+    /// It does not have these, of which we took it that it did.
+    Lack(&'a [ShortId]),
     Want(EventId),
     Wants(Ids<'a>),
     DontHave(Ids<'a>),
@@ -40,7 +48,7 @@ pub(crate) enum Message<'a> {
     /// So many of its announcements never arrived.
     Lost(usize),
     Lease {
-        author: PublicKey,
+        source: Source,
         seconds: u32,
     },
     Sync(SyncQuery<'a>),
@@ -54,6 +62,13 @@ pub(crate) enum Message<'a> {
     },
     Aside(&'a [u8]),
     Nothing,
+}
+
+/// What a lease is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    Author(PublicKey),
+    Tree(Tree),
 }
 
 pub(crate) struct Ids<'a>(pub(super) &'a [[u8; 32]]);
@@ -80,6 +95,9 @@ pub(crate) struct Frame<'a> {
     pub(crate) may_answer: bool,
     /// Its hop budget, if it can be a push.
     pub(crate) push_hops: Option<u8>,
+    pub(crate) tree: Option<Tree>,
+    /// As a push, its number among the link's announcements.
+    pub(crate) number: u32,
     pub(super) payload: Payload<'a>,
 }
 
@@ -99,6 +117,13 @@ pub(crate) enum Body {
 }
 
 impl Body {
+    pub(crate) fn author(&self) -> PublicKey {
+        match self {
+            Self::Unverified(event) => event.author(),
+            Self::Verified(event) => event.author(),
+        }
+    }
+
     pub(crate) fn kind_and_size(&self) -> (Kind, usize) {
         match self {
             Self::Unverified(event) => (event.kind().into(), event.json().len()),
@@ -110,12 +135,23 @@ impl Body {
 impl<'a> Frame<'a> {
     /// The JSON dialects do not say whether an event is an answer or a push.
     pub(super) fn json(dialect: Dialect, id: EventId, payload: Payload<'a>) -> Self {
-        Self { id, may_answer: true, push_hops: dialect.hops_of_push(), payload }
+        Self {
+            id,
+            may_answer: true,
+            push_hops: dialect.hops_of_push(),
+            tree: None,
+            number: 0,
+            payload,
+        }
     }
 
-    pub(super) fn packed(event: PackedEvent<'a>, push_hops: Option<u8>) -> Self {
-        let (id, may_answer) = (event.claimed_id(), push_hops.is_none());
-        Self { id, may_answer, push_hops, payload: Payload::Packed(event) }
+    pub(super) fn answer(event: PackedEvent<'a>) -> Self {
+        let (id, payload) = (event.claimed_id(), Payload::Packed(event));
+        Self { id, may_answer: true, push_hops: None, tree: None, number: 0, payload }
+    }
+
+    pub(super) fn push(event: PackedEvent<'a>, hops: u8, tree: Option<Tree>, number: u32) -> Self {
+        Self { may_answer: false, push_hops: Some(hops), tree, number, ..Self::answer(event) }
     }
 
     pub(crate) fn read(self) -> Result<Body, WireError> {

@@ -2,38 +2,43 @@
 //!
 //! This is the only part that knows the dialects. The others ask a link what it can do. Every link
 //! can offer, ask and answer. An *upgraded* one, whose ends both speak the compact dialect, also has
-//! words for credit, "don't have it", leases, reconciliation and the end of a replay.
+//! words for credit, "don't have it", leases, reconciliation and the end of a replay. From version
+//! 2 it *has trees*, and with them short notices of events and requests in any order.
 
 mod credit;
 mod dialect;
 mod message;
+mod pushes;
 mod window;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
+use core::ops::Deref;
 use core::time::Duration;
 
 use bytes::Bytes;
 use nostr::event::EventId;
 use nostr::filter::Filter;
-use nostr::key::PublicKey;
 use smallvec::SmallVec;
 
-use self::credit::Credit;
+pub(crate) use self::credit::Waiting;
+use self::credit::{Credit, PUSH_WINDOW_BYTES};
 pub use self::dialect::Dialect;
-pub(crate) use self::message::{Body, Frame, Message, SyncQuery};
+pub(crate) use self::message::{Body, Frame, Message, Source, SyncQuery};
 use self::message::{Ids, Json, Payload};
+use self::pushes::Pushes;
 pub(crate) use self::window::Window;
 use super::action::Offence;
 use super::config::Config;
 use super::out::Out;
+use super::shares::Class;
 use crate::bounded::{Budget, Rate};
 use crate::event::{EventError, VerifiedEvent};
 use crate::filter::CompiledFilter;
 use crate::id::LinkId;
 use crate::time::{Instant, earliest};
-pub(crate) use crate::wire::compact::author_hint;
 use crate::wire::compact::{self, MAX_BATCH, Marker, Parsed};
+pub(crate) use crate::wire::compact::{ShortId, Tree, author_hint, short_id};
 use crate::wire::{Inventory, array};
 
 /// The wait before we repeat our count doubles up to this many times.
@@ -54,9 +59,12 @@ pub(crate) struct Link {
 #[derive(Clone, Debug)]
 struct Session {
     /// The largest event that the peer takes.
-    max_event_bytes: usize,
+    max_event_bytes: u32,
     batches: Option<Box<Batches>>,
     pushes_sent: Budget,
+    has_trees: bool,
+    /// On a link that has trees, from its first push.
+    pushes: Option<Box<Pushes>>,
     credit: Credit,
     /// While the peer owes us credit: when to tell it our count, and how often we have in vain.
     count_due: Option<Instant>,
@@ -69,6 +77,17 @@ struct Batches {
     offers: SmallVec<[compact::Offer; 1]>,
     wants: SmallVec<[EventId; 1]>,
     missing: Vec<EventId>,
+    tree_offers: SmallVec<[(compact::Offer, Tree); 1]>,
+    have: SmallVec<[ShortId; 2]>,
+    lack: SmallVec<[ShortId; 2]>,
+}
+
+/// An event as we pass it on.
+#[derive(Clone, Copy)]
+pub(crate) struct Notice<'a> {
+    pub(crate) event: &'a VerifiedEvent,
+    pub(crate) hops: u8,
+    pub(crate) tree: Option<Tree>,
 }
 
 /// One of our subscriptions, written once for all links.
@@ -95,6 +114,10 @@ impl Link {
 
     pub(crate) fn is_upgraded(&self) -> bool {
         self.session.is_some()
+    }
+
+    pub(crate) fn has_trees(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.has_trees)
     }
 
     /// Otherwise each side has one subscription with an empty name, which the other's embedder sets.
@@ -134,7 +157,7 @@ impl Link {
     /// Whether an event of this size can be served under this subscription.
     pub(crate) fn fits(&self, config: &Config, subscription: &str, event_bytes: usize) -> bool {
         match &self.session {
-            Some(session) => event_bytes <= session.max_event_bytes,
+            Some(session) => event_bytes <= session.max_event_bytes as usize,
             None => self.dialect.fits(config, subscription, event_bytes),
         }
     }
@@ -182,9 +205,11 @@ impl Link {
         }
         self.window = Window::granted();
         self.session = Some(Box::new(Session {
-            max_event_bytes: marker.max_event_bytes as usize,
+            max_event_bytes: marker.max_event_bytes,
             batches: None,
             pushes_sent: Budget::default(),
+            has_trees: marker.has_version_2,
+            pushes: None,
             credit: Credit::default(),
             count_due: None,
             counts_sent: 0,
@@ -197,27 +222,35 @@ impl Link {
         config: &Config,
         record: &'a [u8],
     ) -> Result<Message<'a>, Offence> {
-        let Session { credit, count_due, counts_sent, .. } =
+        let Session { credit, count_due, counts_sent, has_trees, pushes, .. } =
             self.session.as_deref_mut().ok_or(Offence::OutOfTurn)?;
+        if !*has_trees && compact::is_of_version_2(record) {
+            return Err(Offence::OutOfTurn);
+        }
         Ok(match compact::Codec::for_events_up_to(config.max_event_bytes).parse(record)? {
-            Parsed::Offer(offers) => {
-                credit.spend(offers.len())?;
-                Message::Offers(offers)
+            Parsed::Offer(offers) => Message::Offers { first: credit.spend(offers.len())?, offers },
+            Parsed::Push(hops, tree, event) => {
+                if *has_trees {
+                    credit.note_push(record.len());
+                }
+                Message::Event(Frame::push(event, hops, tree, credit.spend(1)?))
             }
-            Parsed::Push(hops, event) => {
-                credit.spend(1)?;
-                Message::Event(Frame::packed(event, Some(hops)))
-            }
-            Parsed::Event(event) => Message::Event(Frame::packed(event, None)),
+            Parsed::Event(event) => Message::Event(Frame::answer(event)),
+            Parsed::Have(ids) => Message::Have(ids),
+            Parsed::Lack(ids) => Message::Lack(ids),
             Parsed::Want(ids) => Message::Wants(Ids(ids)),
             Parsed::DontHave(ids) => Message::DontHave(Ids(ids)),
             Parsed::Credit { settled, limit } => {
                 let unsettled = self.window.grant(settled, limit).ok_or(Offence::OutOfTurn)?;
                 (*count_due, *counts_sent) = (None, 0);
+                pushes.iter_mut().for_each(|pushes| pushes.settle(settled));
                 Message::Credit { unsettled }
             }
             Parsed::Count(announced) => Message::Lost(credit.correct(announced)),
-            Parsed::Lease(author, seconds) => Message::Lease { author, seconds },
+            Parsed::Lease(key, seconds) => Message::Lease { source: Source::Author(key), seconds },
+            Parsed::TreeLease(tree, seconds) => {
+                Message::Lease { source: Source::Tree(tree), seconds }
+            }
             Parsed::Sync { session, events, subscription, payload } => {
                 Message::Sync(SyncQuery { session, events, subscription, payload })
             }
@@ -263,16 +296,29 @@ impl Link {
         }
     }
 
+    /// Names an event in short, on a link that has trees.
+    pub(crate) fn have(&mut self, id: &EventId) {
+        self.batches().into_iter().for_each(|batches| batches.have.push(short_id(id)));
+    }
+
+    pub(crate) fn lack(&mut self, id: ShortId) {
+        self.batches().into_iter().for_each(|batches| batches.lack.push(id));
+    }
+
     /// Returns false if the subscriptions' names alone overflow a record.
     pub(crate) fn offer<'n>(
         &mut self,
         out: &mut Out<'_>,
         subscriptions: impl Iterator<Item = &'n str> + Clone,
-        event: &VerifiedEvent,
-        hops: u8,
+        Notice { event, hops, tree }: Notice<'_>,
     ) -> bool {
+        let tree = tree.filter(|_| self.has_trees());
         if let Some(batches) = self.batches() {
-            batches.offers.push(compact::Offer::of(event, hops));
+            let offer = compact::Offer::of(event, hops);
+            match tree {
+                Some(tree) => batches.tree_offers.push((offer, tree)),
+                None => batches.offers.push(offer),
+            }
             self.window.note_announced();
             return true;
         }
@@ -290,16 +336,26 @@ impl Link {
 
     /// Sends an event unasked. Returns false where that is not allowed, would stretch the hop
     /// budget, or would exceed the peer's budget for pushes.
-    pub(crate) fn push(&mut self, out: &mut Out<'_>, event: &VerifiedEvent, hops: u8) -> bool {
+    pub(crate) fn push(&mut self, out: &mut Out<'_>, notice: Notice<'_>, class: Class) -> bool {
+        let Notice { event, hops, tree } = notice;
         let record = if let Some(session) = &mut self.session {
             // Its budget is taken to be like ours, and half is left for the difference of the clocks.
             let Rate { burst, per_second } = out.config.push_budget;
             let rate = Rate { burst: burst / 2, per_second: per_second / 2 };
-            if !session.pushes_sent.try_spend(out.now, rate, event.size()) {
+            let is_too_large = session.has_trees && event.size() > 2 * PUSH_WINDOW_BYTES as usize;
+            if is_too_large || !session.pushes_sent.try_spend(out.now, rate, event.size()) {
                 return false;
             }
+            let record = compact::push(hops, tree.filter(|_| session.has_trees), event);
+            if session.has_trees {
+                let (pushes, number) =
+                    (session.pushes.get_or_insert_default(), self.window.announced());
+                if !pushes.admit(out.now, class, number, record.len()) {
+                    return false;
+                }
+            }
             self.window.note_announced();
-            compact::push(hops, event)
+            record
         } else if self.dialect.hops_of_push().is_some_and(|implied| hops >= implied) {
             // Unaddressed, because the TypeScript client drops an addressed event that it did not ask for.
             array::event(None, event)
@@ -318,10 +374,16 @@ impl Link {
         out.send(self.id, record);
     }
 
-    /// Asks for an author's events to be pushed. No time at all ends that.
-    pub(crate) fn lease(&self, out: &mut Out<'_>, author: &PublicKey, time: Duration) {
+    /// Asks for events to be pushed. No time at all ends that.
+    pub(crate) fn lease(&self, out: &mut Out<'_>, source: Source, time: Duration) {
         let seconds = u32::try_from(time.as_secs()).unwrap_or(u32::MAX);
-        self.say_if_upgraded(out, || compact::lease(author, seconds));
+        match source {
+            Source::Author(key) => self.say_if_upgraded(out, || compact::lease(&key, seconds)),
+            Source::Tree(tree) if self.has_trees() => {
+                out.send(self.id, compact::tree_lease(tree, seconds));
+            }
+            Source::Tree(_) => {}
+        }
     }
 
     pub(crate) fn sync(&self, out: &mut Out<'_>, query: &SyncQuery<'_>) {
@@ -339,35 +401,42 @@ impl Link {
 
     /// One that the peer would refuse for its size is left out.
     pub(crate) fn aside(&self, out: &mut Out<'_>, body: &[u8]) {
-        let codec = |session: &Session| compact::Codec::for_events_up_to(session.max_event_bytes);
+        let codec =
+            |session: &Session| compact::Codec::for_events_up_to(session.max_event_bytes as usize);
         if self.session.as_deref().is_some_and(|s| body.len() < codec(s).max_record_bytes()) {
             out.send(self.id, compact::aside(body));
         }
     }
 
     /// Writes what this input has gathered.
-    pub(crate) fn flush(&mut self, out: &mut Out<'_>) {
-        let Some(batches) = self.session.as_mut().and_then(|s| s.batches.as_deref_mut()) else {
+    pub(crate) fn flush(&mut self, out: &mut Out<'_>, waiting: Waiting) {
+        let Some(Session { batches: Some(batches), credit, has_trees, .. }) =
+            self.session.as_deref_mut()
+        else {
             return;
         };
-        let Batches { offers, wants, missing } = core::mem::take(batches);
-        wants.chunks(MAX_BATCH).for_each(|batch| out.send(self.id, compact::want(batch)));
-        offers.chunks(MAX_BATCH).for_each(|batch| out.send(self.id, compact::offer(batch)));
-        if !self.is_congested {
-            missing.chunks(MAX_BATCH).for_each(|ids| out.send(self.id, compact::dont_have(ids)));
+        if *has_trees && !batches.wants.is_empty() {
+            credit.note_wants(batches.wants.len(), waiting);
         }
+        if self.is_congested {
+            batches.missing = Vec::new();
+        }
+        send_batches(out, self.id, &mut batches.wants, compact::want);
+        send_batches(out, self.id, &mut batches.offers, compact::offer);
+        send_batches(out, self.id, &mut batches.tree_offers, compact::tree_offer);
+        send_batches(out, self.id, &mut batches.missing, compact::dont_have);
+        send_batches(out, self.id, &mut batches.have, compact::have);
+        send_batches(out, self.id, &mut batches.lack, compact::lack);
     }
 
-    /// Grants more credit if it is time to, given how many of the peer's offers wait and since when.
-    pub(crate) fn renew_credit(
-        &mut self,
-        out: &mut Out<'_>,
-        waiting: usize,
-        since: Option<Instant>,
-    ) {
+    pub(crate) fn may_owe_credit(&self, config: &Config) -> bool {
+        self.session.as_ref().is_some_and(|session| session.credit.may_be_due(config))
+    }
+
+    /// Grants more credit if it is time to.
+    pub(crate) fn renew_credit(&mut self, out: &mut Out<'_>, waiting: Waiting) {
         if let Some(session) = self.session.as_mut().filter(|_| !self.is_congested)
-            && let Some((settled, limit)) =
-                session.credit.renew(out.now, out.config, waiting, since)
+            && let Some((settled, limit)) = session.credit.renew(out.now, out.config, waiting)
         {
             out.send(self.id, compact::credit(settled, limit));
         }
@@ -390,13 +459,9 @@ impl Link {
         session.count_due.get_or_insert(out.now + wait);
     }
 
-    pub(crate) fn next_deadline(
-        &self,
-        config: &Config,
-        offers_since: Option<Instant>,
-    ) -> Option<Instant> {
+    pub(crate) fn next_deadline(&self, config: &Config, waiting: Waiting) -> Option<Instant> {
         let session = self.session.as_ref().filter(|_| !self.is_congested)?;
-        earliest([session.credit.keepalive_at(config, offers_since), session.count_due])
+        earliest([session.credit.keepalive_at(config, waiting), session.count_due])
     }
 
     fn batches(&mut self) -> Option<&mut Batches> {
@@ -407,6 +472,17 @@ impl Link {
         if self.is_upgraded() {
             out.send(self.id, write());
         }
+    }
+}
+
+#[inline]
+fn send_batches<T, B>(out: &mut Out<'_>, link: LinkId, entries: &mut B, write: fn(&[T]) -> Bytes)
+where
+    B: Default + Deref<Target = [T]>,
+{
+    if !entries.is_empty() {
+        entries.chunks(MAX_BATCH).for_each(|batch| out.send(link, write(batch)));
+        *entries = B::default();
     }
 }
 

@@ -33,7 +33,7 @@ impl Wire {
     fn say(&mut self, say: impl FnOnce(&mut Link, &mut Out<'_>)) -> Vec<Bytes> {
         let actions = self.bench.step(|step| {
             say(&mut self.ours, &mut step.out);
-            self.ours.flush(&mut step.out);
+            self.ours.flush(&mut step.out, Waiting::default());
         });
         let record = |action| match action {
             Action::Send { record, .. } => record,
@@ -49,7 +49,13 @@ impl Wire {
     fn offer(&mut self, count: usize, names: &[&str]) -> Vec<Bytes> {
         let event = note(1, &[]);
         self.say(|link, out| {
-            (0..count).for_each(|_| assert!(link.offer(out, names.iter().copied(), &event, 3)))
+            (0..count).for_each(|_| {
+                assert!(link.offer(
+                    out,
+                    names.iter().copied(),
+                    Notice { event: &event, hops: 3, tree: None }
+                ))
+            })
         })
     }
 }
@@ -61,7 +67,7 @@ fn every_link_carries_an_offer_a_want_and_an_answer() {
         let offer = wire.offer(1, &["0"]).remove(0);
         let heard = match wire.hear(&offer).unwrap() {
             Message::Offer { inventory, fits: true, .. } => inventory,
-            Message::Offers(mut offers) => offers.next().unwrap().inventory,
+            Message::Offers { mut offers, .. } => offers.next().unwrap().0.inventory,
             _ => panic!("not an offer"),
         };
         assert_eq!(heard, Inventory::of(&event, 3));
@@ -86,7 +92,7 @@ fn a_link_that_is_not_upgraded_is_sent_nothing_that_it_has_no_word_for() {
     for mut wire in Wire::each() {
         let records = wire.say(|link, out| {
             link.dont_have(event.id());
-            link.lease(out, &event.author(), Duration::from_secs(1));
+            link.lease(out, Source::Author(event.author()), Duration::from_secs(1));
             link.sync_reply(out, 1, &[]);
             link.end_replay(out, "0", false);
         });
@@ -114,20 +120,20 @@ fn overdue_credit_is_chased_ever_more_slowly_and_the_lost_offers_are_counted() {
     let mut wire = Wire::new(Dialect::Array, true);
     wire.offer(64, &[]);
     wire.say(Link::chase_credit);
-    assert_eq!(wire.ours.next_deadline(&wire.bench.config, None), None);
+    assert_eq!(wire.ours.next_deadline(&wire.bench.config, Waiting::default()), None);
 
     let arrived = wire.offer(10, &[]).remove(0);
     assert!(wire.hear(&arrived).is_ok() && wire.say(Link::chase_credit).is_empty());
     for (due, lost) in [(1_500, 64), (4_500, 0), (10_500, 0), (22_500, 0), (34_500, 0)] {
-        assert_eq!(wire.ours.next_deadline(&wire.bench.config, None), Some(ms(due)));
+        assert_eq!(wire.ours.next_deadline(&wire.bench.config, Waiting::default()), Some(ms(due)));
         wire.bench.now = ms(due);
         let count = wire.say(Link::chase_credit).remove(0);
         assert!(matches!(wire.hear(&count), Ok(Message::Lost(offers)) if offers == lost));
     }
     core::mem::swap(&mut wire.ours, &mut wire.theirs);
-    let credit = wire.say(|link, out| link.renew_credit(out, 0, None)).remove(0);
+    let credit = wire.say(|link, out| link.renew_credit(out, Waiting::default())).remove(0);
     assert!(matches!(wire.hear(&credit), Ok(Message::Credit { unsettled: 0 })));
-    assert_eq!(wire.theirs.next_deadline(&wire.bench.config, None), None);
+    assert_eq!(wire.theirs.next_deadline(&wire.bench.config, Waiting::default()), None);
 }
 
 #[test]

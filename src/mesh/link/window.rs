@@ -4,6 +4,7 @@ use alloc::collections::VecDeque;
 use core::time::Duration;
 
 use super::credit::{CREDIT_STEP, INITIAL_CREDIT};
+use crate::mesh::shares::Class;
 use crate::time::Instant;
 
 /// A peer that leaves a whole guessed window unanswered this long most likely has those events.
@@ -11,6 +12,8 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// The deployed FIPS client shows how few events it can queue by a `limit` of at most this. Sent
 /// many more at once, it closes the subscription and bans us for those still on their way.
 const NARROW: usize = 8;
+/// The most credit that each class leaves to the one before it.
+const MAX_RESERVE: u64 = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Window(Size);
@@ -60,7 +63,12 @@ impl Window {
     /// How many announcements we have made, if that is enough for the peer to owe us credit.
     pub(super) fn awaits_credit(&self) -> Option<u64> {
         let Size::Granted { announced, settled, limit } = self.0 else { return None };
-        (announced >= limit || announced - settled > CREDIT_STEP as u64).then_some(announced)
+        let is_blocked = announced + reserve(settled, limit, Class::Heavy) >= limit;
+        (is_blocked || announced - settled > CREDIT_STEP as u64).then_some(announced)
+    }
+
+    pub(super) fn announced(&self) -> u64 {
+        if let Size::Granted { announced, .. } = self.0 { announced } else { 0 }
     }
 
     pub(crate) fn is_narrow(&self) -> bool {
@@ -78,8 +86,13 @@ impl Window {
     }
 
     /// Whether another offer may go out, given those that are unanswered and when each was made.
-    pub(crate) fn is_open<T>(&mut self, now: Instant, offered: &VecDeque<(T, Instant)>) -> bool {
-        let is_open = self.opens_at(now, offered).is_some_and(|at| at <= now);
+    pub(crate) fn is_open<T>(
+        &mut self,
+        now: Instant,
+        class: Class,
+        offered: &VecDeque<(T, Instant)>,
+    ) -> bool {
+        let is_open = self.opens_at(now, class, offered).is_some_and(|at| at <= now);
         if let Size::Guessed { size, grown_at, .. } = &mut self.0
             && is_open
             && offered.len() >= *size
@@ -93,6 +106,7 @@ impl Window {
     pub(crate) fn opens_at<T>(
         &self,
         now: Instant,
+        class: Class,
         offered: &VecDeque<(T, Instant)>,
     ) -> Option<Instant> {
         match self.0 {
@@ -100,7 +114,9 @@ impl Window {
                 Some(oldest) => offered[oldest].1.max(grown_at) + PATIENCE,
                 None => now,
             }),
-            Size::Granted { announced, limit, .. } => (announced < limit).then_some(now),
+            Size::Granted { announced, settled, limit } => {
+                (announced + reserve(settled, limit, class) < limit).then_some(now)
+            }
         }
     }
 
@@ -109,4 +125,9 @@ impl Window {
             *self = Self::guess(base);
         }
     }
+}
+
+/// The credit that a class may not use, so that a peer which is behind with it still hears of others.
+fn reserve(settled: u64, limit: u64, class: Class) -> u64 {
+    (limit.saturating_sub(settled) / 8).min(MAX_RESERVE) * class as u64
 }

@@ -1,30 +1,44 @@
-//! Back-pressure: when pins fill the cache, publishing is refused and fetching slows.
+//! Back-pressure: when pins fill the cache, publishing is refused and fetching slows. That spares
+//! the lighter classes while heavier ones hold most of the pins.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use core::time::Duration;
 
-use super::cache::Cache;
+use super::cache::{Cache, Load};
 use crate::mesh::config::Config;
+use crate::mesh::shares::{ByClass, Class};
 use crate::time::Instant;
 
 /// Pressure starts when this many sixteenths of the cache are pinned, which leaves room for the
 /// answers in flight. It ends a little lower, so that it does not flip with every event.
 const PRESSURE_STARTS: u64 = 12;
 const PRESSURE_ENDS: u64 = 11;
+/// Past this no class is spared, or what has been accepted would be evicted.
+const SPARING_ENDS: u64 = 15;
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Flow {
     /// Under pressure: the time up to which the peers at fault have been charged.
     pressure: Option<Instant>,
-    /// The largest event refused as busy since the last `Ready`.
-    refused_bytes: Option<usize>,
+    /// The largest event of each class that was refused as busy, and has had no `Ready`.
+    refused_bytes: ByClass<Option<usize>>,
 }
 
 impl Flow {
     pub(super) fn is_under_pressure(&self) -> bool {
         self.pressure.is_some()
+    }
+
+    /// Whether there is plainly nothing to do, as after nearly every input.
+    #[inline]
+    pub(super) fn is_calm(&self, cache: &Cache) -> bool {
+        let (pinned, capacity) = (cache.pinned(), cache.capacity());
+        pinned.events < capacity.events / 2
+            && pinned.bytes < capacity.bytes / 2
+            && self.pressure.is_none()
+            && !self.has_refused()
     }
 
     /// Whether the pins now call for pressure.
@@ -34,6 +48,20 @@ impl Flow {
             |used: usize, all: usize| used as u64 * 16 >= (all as u64).saturating_mul(sixteenths);
         let (pinned, capacity) = (cache.pinned(), cache.capacity());
         reaches(pinned.events, capacity.events) || reaches(pinned.bytes, capacity.bytes)
+    }
+
+    /// The first class that pressure holds back.
+    pub(super) fn held_back(&self, cache: &Cache) -> Option<Class> {
+        self.pressure?;
+        let pinned = cache.pinned();
+        let has_room = !pinned.exceeds(SPARING_ENDS, cache.capacity());
+        // Bytes alone would spare a flood of small events for the sake of a few large ones.
+        let by_count = (pinned.events as u64).saturating_mul(cache.capacity().bytes as u64)
+            > (pinned.bytes as u64).saturating_mul(cache.capacity().events as u64);
+        let amount = |load: Load| if by_count { load.events } else { load.bytes };
+        let is_at_fault =
+            |class: &Class| has_room && amount(cache.pinned_from(*class)) > amount(pinned) / 2;
+        Some([Class::Heavy, Class::Light].into_iter().find(is_at_fault).unwrap_or(Class::Favoured))
     }
 
     pub(super) fn set_pressure(&mut self, now: Instant, is_on: bool) {
@@ -49,21 +77,26 @@ impl Flow {
         Some(self.pressure? + STALL_CHECK_INTERVAL)
     }
 
-    pub(super) fn refused_bytes(&self) -> Option<usize> {
-        self.refused_bytes
+    pub(super) fn has_refused(&self) -> bool {
+        self.refused_bytes.0.iter().any(Option::is_some)
     }
 
-    pub(super) fn has_room(&self, cache: &Cache, bytes: usize) -> bool {
-        self.pressure.is_none() && bytes <= cache.capacity().bytes - cache.pinned().bytes
+    pub(super) fn refused_bytes(&self, class: Class) -> Option<usize> {
+        self.refused_bytes[class]
+    }
+
+    pub(super) fn has_room(&self, cache: &Cache, class: Class, bytes: usize) -> bool {
+        self.held_back(cache).is_none_or(|held| class < held)
+            && bytes <= cache.capacity().bytes - cache.pinned().bytes
     }
 
     /// Books a `Ready`.
-    pub(super) fn refuse(&mut self, bytes: usize) {
-        self.refused_bytes = self.refused_bytes.max(Some(bytes));
+    pub(super) fn refuse(&mut self, class: Class, bytes: usize) {
+        self.refused_bytes[class] = self.refused_bytes[class].max(Some(bytes));
     }
 
-    pub(super) fn note_ready(&mut self) {
-        self.refused_bytes = None;
+    pub(super) fn note_ready(&mut self, class: Class) {
+        self.refused_bytes[class] = None;
     }
 }
 

@@ -1,11 +1,13 @@
 //! Giving events to peers: the cache, what each peer subscribes to, who hears of an event, how
 //! fast, and who is served.
 
+mod backlog;
 mod cache;
 mod ends;
 mod fanout;
 mod flow;
 mod leases;
+mod lessees;
 mod marks;
 mod outbox;
 mod reconcile;
@@ -20,11 +22,10 @@ use alloc::vec::Vec;
 
 use nostr::event::EventId;
 use nostr::filter::Filter;
-use nostr::key::PublicKey;
 use nostr::message::SubscriptionId;
 
-pub(crate) use self::cache::Seq;
 use self::cache::{Cache, Entry};
+pub(crate) use self::cache::{Path, Seq};
 use self::ends::End;
 pub use self::fanout::{Candidate, select_peers};
 use self::flow::{Flow, Stalls};
@@ -39,7 +40,8 @@ use super::action::{Action, GapCause, Offence};
 use super::config::Config;
 use super::evidence::MAX_SCORE;
 use super::input::LinkPolicy;
-use super::link::SyncQuery;
+use super::link::{ShortId, Source, SyncQuery};
+use super::shares::Class;
 use super::slot::{Peer, PerPeer, Tally};
 use super::state::RetainedState;
 use super::step::Step;
@@ -53,6 +55,11 @@ use crate::time::{Instant, earliest};
 /// A refusal repeats the name, so one that is too long for us is told only up to this length.
 const MAX_ECHOED_NAME: usize = 64;
 
+/// Of the peers that most likely get a pushed event from elsewhere, one in so many hears only later.
+const LATER_ONE_IN: u64 = 3;
+/// With fewer interested peers than this, each offer is needed in case others are lost.
+const PEERS_TO_SPARE_OFFERS: usize = 6;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Spread {
     subscriptions: SubscriptionStore,
@@ -60,6 +67,8 @@ pub(crate) struct Spread {
     /// Events that the peers past the fanout have yet to hear of, and when they will.
     deferred: VecDeque<(Instant, Seq)>,
     flow: Flow,
+    /// The first class that the tracker has been told to hold back.
+    held_back: Option<Class>,
     tables: Salt,
     tie_break: Salt,
 }
@@ -71,6 +80,7 @@ struct Shelf {
     audience: PerPeer<Listener>,
     /// The sum of every [`Outbox::sizes`].
     tally: Tally<6>,
+    relayed_at: Option<Instant>,
 }
 
 /// All but `outbox` outlives a reconnect.
@@ -131,10 +141,10 @@ impl Shelf {
         step: &mut Step<'_>,
         subscriptions: &SubscriptionStore,
         (seq, entry): (Seq, &Entry),
-        matches: Matches<'_>,
+        (peer, matches): (Peer, Matches<'_>),
         origin: Origin,
     ) {
-        if let Some(mut sender) = self.to(step, subscriptions, subscriber(step, matches)) {
+        if let Some(mut sender) = self.to(step, subscriptions, peer) {
             sender.tell(seq, entry, matches.iter().map(|(_, name)| name.as_str()), origin);
         }
     }
@@ -160,12 +170,14 @@ impl Spread {
             SubscriptionStore::new(config.max_peers, config.subscriptions.clone(), seed)
                 .map_err(|error| error.within("subscriptions"))?;
         let cache = Cache::new(config, tables);
-        let shelf = Shelf { cache, audience: PerPeer::default(), tally: Tally::ZERO };
+        let shelf =
+            Shelf { cache, audience: PerPeer::default(), tally: Tally::ZERO, relayed_at: None };
         Ok(Self {
             subscriptions,
             shelf,
             deferred: VecDeque::new(),
             flow: Flow::default(),
+            held_back: None,
             tables,
             tie_break,
         })
@@ -288,14 +300,8 @@ impl Spread {
         }
     }
 
-    pub(crate) fn on_lease(
-        &mut self,
-        step: &Step<'_>,
-        peer: Peer,
-        author: PublicKey,
-        seconds: u32,
-    ) {
-        self.shelf.outbox(peer).extras().lessees.set(step.now, step.config, author, seconds);
+    pub(crate) fn on_lease(&mut self, step: &Step<'_>, peer: Peer, source: Source, seconds: u32) {
+        self.shelf.outbox(peer).extras().lessees.set(step.now, step.config, source, seconds);
     }
 
     pub(crate) fn on_sync(&mut self, peer: Peer, query: &SyncQuery<'_>) -> Result<(), Offence> {
@@ -329,27 +335,49 @@ impl Spread {
         Some(&self.shelf.cache.get(seq)?.event)
     }
 
+    pub(crate) fn find_short(&self, id: ShortId) -> Option<Seq> {
+        self.shelf.cache.find_short(id)
+    }
+
+    /// When an event came, and on which tree.
+    pub(crate) fn arrival(&self, seq: Seq) -> Option<(Instant, Option<Path>)> {
+        self.shelf.cache.get(seq).map(|entry| (entry.arrived, entry.path))
+    }
+
+    /// Whether the peer takes every event of some kinds, whatever its author and tags. Only such a
+    /// peer can be relied on for a whole tree.
+    pub(crate) fn carries_all(&self, peer: PeerId) -> bool {
+        let mut filters = self.subscriptions.subscriptions(peer).flat_map(|(_, filters)| filters);
+        filters.any(|f| {
+            f.ids.is_none()
+                && f.authors.is_none()
+                && f.tags.is_empty()
+                && f.search.is_none()
+                && f.shards == Shards::ALL
+        })
+    }
+
     /// Oldest first, each with its hop budget.
     pub(crate) fn events(&self) -> impl Iterator<Item = (&VerifiedEvent, u8)> {
         self.shelf.cache.iter().map(|(_, entry)| (&entry.event, entry.hops))
     }
 
     /// Whether there is room to publish an event. A refusal books a `Ready`.
-    pub(crate) fn admits(&mut self, step: &Step<'_>, event: &VerifiedEvent) -> bool {
-        let admits = self.find(&event.id()).is_some() || self.has_room(step, event.size());
+    pub(crate) fn admits(&mut self, step: &Step<'_>, event: &VerifiedEvent, class: Class) -> bool {
+        let admits = self.find(&event.id()).is_some() || self.has_room(step, class, event.size());
         if !admits {
-            self.flow.refuse(event.size());
+            self.flow.refuse(class, event.size());
         }
         admits
     }
 
-    fn has_room(&self, step: &Step<'_>, bytes: usize) -> bool {
+    fn has_room(&self, step: &Step<'_>, class: Class, bytes: usize) -> bool {
         let [.., backlog, _, _, unanswered] = self.shelf.tally.sizes();
         let is_full = |peer| self.shelf.pins(peer) >= step.config.max_backlog;
         let would_drop = backlog + unanswered >= step.config.max_backlog
             && self.is_patient(step)
             && step.peers.linked().any(is_full);
-        self.flow.has_room(&self.shelf.cache, bytes) && !would_drop
+        self.flow.has_room(&self.shelf.cache, class, bytes) && !would_drop
     }
 
     /// Whether `publish_patience` applies: every subscribed peer has offers outstanding, so waiting
@@ -369,8 +397,15 @@ impl Spread {
     }
 
     /// Caches an event and tells nobody.
-    pub(crate) fn keep(&mut self, now: Instant, event: VerifiedEvent, hops: u8) -> Seq {
-        self.shelf.cache.insert(now, event, hops)
+    pub(crate) fn keep(
+        &mut self,
+        now: Instant,
+        event: VerifiedEvent,
+        hops: u8,
+        path: Option<Path>,
+        class: Class,
+    ) -> Seq {
+        self.shelf.cache.insert(now, event, hops, path, class)
     }
 
     /// Raises an event's hop budget on the word of an offer that `is_truthful`. Otherwise whoever
@@ -394,11 +429,11 @@ impl Spread {
     /// Notes that the peer has the event, so that it is not offered there.
     pub(crate) fn note_has(&mut self, step: &mut Step<'_>, peer: Peer, seq: Seq) {
         let Some(outbox) = &mut self.shelf.audience[peer].outbox else { return };
-        outbox.note_has(&mut self.shelf.cache, step.now, seq);
+        let has_shrunk = outbox.note_has(&mut self.shelf.cache, step.now, seq);
         // Most offers are duplicates, and need no turn unless they make room for something.
         if outbox.has_work() {
             step.peers.book_turn(peer);
-        } else {
+        } else if has_shrunk {
             self.shelf.recount(peer);
         }
     }
@@ -413,6 +448,29 @@ impl Spread {
         if let Some(mut sender) = self.shelf.to(step, &self.subscriptions, peer) {
             sender.tell_again(seq);
         }
+    }
+
+    /// Tells one peer, unless it has heard or is not interested.
+    pub(crate) fn tell_one(&mut self, step: &mut Step<'_>, peer: Peer, seq: Seq, origin: Origin) {
+        if let Some(entry) = self.shelf.offerable(step, seq)
+            && let Some(mut sender) = self.shelf.to(step, &self.subscriptions, peer)
+        {
+            sender.tell_if_subscribed(seq, &entry, origin);
+        }
+    }
+
+    /// The peer turns out not to have an event of which it had short notice.
+    pub(crate) fn on_lack(&mut self, step: &mut Step<'_>, peer: Peer, id: ShortId) {
+        self.shelf.outbox(peer).is_well_fed = false;
+        match self.find_short(id) {
+            Some(seq) => self.tell_one(step, peer, seq, Origin::Peer),
+            None => step.gap(peer, 1, GapCause::Evicted),
+        }
+    }
+
+    /// When we last told a peer of an event that came from another.
+    pub(crate) fn relayed_at(&self) -> Option<Instant> {
+        self.shelf.relayed_at
     }
 
     /// Tells the best `fanout` interested peers now, and the others shortly.
@@ -435,47 +493,77 @@ impl Spread {
         let matches = subscriptions.matches(&entry.event);
         let by_peer = || matches.chunk_by(|a, b| a.0 == b.0);
         let all_fit = by_peer().count() <= step.config.fanout;
+        let is_on_tree = origin == Origin::Push
+            && entry.path.is_some()
+            && by_peer().count() >= PEERS_TO_SPARE_OFFERS;
+        let of_event =
+            (is_on_tree || !all_fit).then(|| tie_break.mix(0, entry.event.id().as_bytes()));
+        let draw = |id: PeerId| tie_break.mix(of_event.unwrap_or_default() ^ id.0, &[]);
+        let (mut candidates, mut has_left_out) = (Vec::new(), false);
         for matches in by_peer() {
-            if all_fit || shelf.outbox(subscriber(step, matches)).has_lease(step.now, &entry.event)
+            let (id, peer) = (matches[0].0, subscriber(step, matches));
+            let outbox = shelf.audience[peer].outbox.as_ref().expect("the peer is connected");
+            if outbox.marks(seq).intersects(Mark::INFORMED) {
+                continue;
+            } else if origin != Origin::Here {
+                shelf.relayed_at = Some(step.now);
+            }
+            let can_wait = |link| outbox.takes_short_notice(step.now, link, &entry);
+            if is_on_tree
+                && draw(id).is_multiple_of(LATER_ONE_IN)
+                && step.peers.link(peer).is_some_and(can_wait)
             {
-                shelf.tell(step, subscriptions, (seq, &entry), matches, origin);
+                has_left_out = true;
+            } else if all_fit || outbox.has_lease(step.now, &entry) {
+                shelf.tell(step, subscriptions, (seq, &entry), (peer, matches), origin);
+            } else {
+                let (priority, score) = (outbox.priority, score(step, peer, outbox.outside_score));
+                candidates.push(Candidate { peer: id, priority, score, tie_break: draw(id) });
             }
         }
         if all_fit {
-            return false;
-        }
-        let of_event = tie_break.mix(0, entry.event.id().as_bytes());
-        let mut candidates = Vec::new();
-        for matches in by_peer() {
-            let (id, peer) = (matches[0].0, subscriber(step, matches));
-            let outbox = shelf.outbox(peer);
-            if !outbox.marks(seq).intersects(Mark::INFORMED) {
-                let score = score(step, peer, outbox.outside_score);
-                let tie_break = tie_break.mix(of_event ^ id.0, &[]);
-                candidates.push(Candidate {
-                    peer: id,
-                    priority: outbox.priority,
-                    score,
-                    tie_break,
-                });
-            }
+            return has_left_out;
         }
         let interested = candidates.len();
         let chosen =
             select_peers(&mut candidates, step.config.fanout, step.config.unknown_peer_reserve);
         for &Candidate { peer, .. } in chosen {
             let from = matches.partition_point(|other| other.0 < peer);
-            let count = matches[from..].partition_point(|other| other.0 == peer);
-            shelf.tell(step, subscriptions, (seq, &entry), &matches[from..][..count], origin);
+            let matches =
+                &matches[from..][..matches[from..].partition_point(|other| other.0 == peer)];
+            shelf.tell(
+                step,
+                subscriptions,
+                (seq, &entry),
+                (subscriber(step, matches), matches),
+                origin,
+            );
         }
-        interested > chosen.len()
+        has_left_out || interested > chosen.len()
     }
 
-    /// Tells every interested peer that has not heard of the event.
+    /// Tells every interested peer that has not heard of the event, in short where that will do.
     fn tell_everyone(&mut self, step: &mut Step<'_>, seq: Seq) {
         let Some(entry) = self.shelf.offerable(step, seq) else { return };
         for matches in self.subscriptions.matches(&entry.event).chunk_by(|a, b| a.0 == b.0) {
-            self.shelf.tell(step, &self.subscriptions, (seq, &entry), matches, Origin::Peer);
+            let peer = subscriber(step, matches);
+            let (outbox, link) = (self.shelf.outbox(peer), step.peers.link_mut(peer));
+            if outbox.marks(seq).intersects(Mark::INFORMED) {
+                continue;
+            }
+            match link.filter(|link| outbox.takes_short_notice(step.now, link, &entry)) {
+                Some(link) => {
+                    link.have(&entry.event.id());
+                    step.peers.book_turn(peer);
+                }
+                None => self.shelf.tell(
+                    step,
+                    &self.subscriptions,
+                    (seq, &entry),
+                    (peer, matches),
+                    Origin::Peer,
+                ),
+            }
         }
     }
 }
@@ -505,6 +593,10 @@ impl Spread {
     pub(crate) fn end_replays(&mut self, step: &mut Step<'_>, peer: Peer) {
         let outbox = self.shelf.outbox(peer);
         step.say(peer, |link, out| outbox.send_ends(link, out));
+    }
+
+    pub(crate) fn is_asked_to_reconcile(&mut self, peer: Peer) -> bool {
+        self.shelf.outbox(peer).extras().responder.has_job()
     }
 
     /// Goes on with showing the peer which of our events `matches` a subscription of ours.
@@ -569,23 +661,40 @@ impl Spread {
         self.shelf.cache.next_expiry()
     }
 
-    /// Returns whether there is pressure, if that has changed.
+    /// Returns the first class that pressure holds back, or none, if that has changed.
+    #[inline]
     pub(crate) fn update_pressure(
         &mut self,
         step: &mut Step<'_>,
         offers_wait: bool,
-    ) -> Option<bool> {
+    ) -> Option<Option<Class>> {
+        if self.flow.is_calm(&self.shelf.cache) {
+            return None;
+        }
         let is_on = self.flow.needs_pressure(&self.shelf.cache);
-        let has_changed = is_on != self.flow.is_under_pressure();
-        if has_changed {
+        if is_on != self.flow.is_under_pressure() {
             self.charge_stalls(step, offers_wait);
             self.flow.set_pressure(step.now, is_on);
         }
-        if self.flow.refused_bytes().is_some_and(|bytes| self.has_room(step, bytes)) {
-            self.flow.note_ready();
+        if self.flow.has_refused() {
+            self.report_ready(step);
+        }
+        let held_back = self.flow.held_back(&self.shelf.cache);
+        (core::mem::replace(&mut self.held_back, held_back) != held_back).then_some(held_back)
+    }
+
+    fn report_ready(&mut self, step: &mut Step<'_>) {
+        let mut is_ready = false;
+        for class in Class::ALL {
+            if self.flow.refused_bytes(class).is_some_and(|bytes| self.has_room(step, class, bytes))
+            {
+                self.flow.note_ready(class);
+                is_ready = true;
+            }
+        }
+        if is_ready {
             step.out.emit(Action::Ready);
         }
-        has_changed.then_some(is_on)
     }
 
     /// To be called before a link is added. The time in which one peer was alone is charged to nobody.
@@ -607,7 +716,7 @@ impl Spread {
         let most = step.peers.linked().map(pins).max().unwrap_or(0);
         let behind = Vec::from_iter(step.peers.linked().filter(|&peer| pins(peer) > most / 2));
         // If all are equally slow, none keeps another waiting, and the publisher can bear it.
-        let work_waits = offers_wait || self.flow.refused_bytes().is_some();
+        let work_waits = offers_wait || self.flow.has_refused();
         if !work_waits || behind.len() == step.peers.connected() || self.is_patient(step) {
             return;
         }

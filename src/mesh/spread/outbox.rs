@@ -1,23 +1,24 @@
 //! The sending half of one link: what waits for it, what it may yet ask for, and the pins that follow.
 //!
-//! An offer counts as answered when the peer asks for it, announces the event itself, asks for a later
-//! offer, or settles it with credit.
+//! An offer counts as answered when the peer asks for it, announces the event itself, settles it with
+//! credit, or asks for a later offer where it has to ask in order.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use core::time::Duration;
 
-use super::cache::{Cache, Seq};
+use super::backlog::Backlog;
+use super::cache::{Cache, Entry, Seq};
 use super::ends::{End, Ends};
-use super::leases::Lessees;
+use super::lessees::Lessees;
 use super::marks::{Mark, Marks};
 use super::replay::Replays;
 use super::responder::Responder;
 use crate::bounded::Budget;
-use crate::event::VerifiedEvent;
 use crate::mesh::config::Config;
 use crate::mesh::link::{Link, Window};
 use crate::mesh::out::Out;
+use crate::mesh::shares::Class;
 use crate::seed::Salt;
 use crate::time::{Instant, earliest};
 
@@ -32,11 +33,14 @@ pub(super) struct Outbox {
     pub(super) priority: i32,
     pub(super) outside_score: Option<i32>,
     pub(super) push: bool,
+    /// Whether the peer has shown that it has an event since it last lacked one. It then most likely
+    /// gets the next from elsewhere too.
+    pub(super) is_well_fed: bool,
     pub(super) extras: Option<Box<Extras>>,
     marks: Marks,
     /// Frames, and then offers, that wait for the link.
-    pub(super) owed: VecDeque<Seq>,
-    pub(super) unsent: VecDeque<Seq>,
+    pub(super) owed: Backlog,
+    pub(super) unsent: Backlog,
     pub(super) replays: Replays,
     pub(super) repeat_budget: Budget,
     /// Offers in the order sent. One that has lost its `AWAITED` mark stays until it is the oldest.
@@ -64,14 +68,14 @@ impl Outbox {
             priority: 0,
             outside_score: None,
             push: false,
+            is_well_fed: false,
             extras: None,
             marks: Marks::default(),
-            owed: VecDeque::new(),
-            unsent: VecDeque::new(),
+            owed: Backlog::default(),
+            unsent: Backlog::default(),
             replays: Replays::default(),
             repeat_budget: Budget::default(),
             offered: VecDeque::new(),
-
             next_owed_at: Instant::ZERO,
             is_pinning,
             waiting_since: Instant::ZERO,
@@ -89,13 +93,22 @@ impl Outbox {
         self.extras.as_mut().expect("only an upgraded link has a word for this")
     }
 
-    /// Whether the peer has asked for this author's events to be pushed.
-    pub(super) fn has_lease(&self, now: Instant, event: &VerifiedEvent) -> bool {
-        self.extras.as_ref().is_some_and(|extras| extras.lessees.covers(now, &event.author()))
+    /// Whether the peer has asked for such events to be pushed.
+    pub(super) fn has_lease(&self, now: Instant, Entry { event, path, .. }: &Entry) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.lessees.covers(now, event, *path))
     }
 
-    pub(super) fn wants_push(&self, now: Instant, event: &VerifiedEvent) -> bool {
-        self.push || self.has_lease(now, event)
+    pub(super) fn wants_push(&self, now: Instant, entry: &Entry) -> bool {
+        self.push || self.has_lease(now, entry)
+    }
+
+    /// Whether a few bytes about the event will most likely do in place of an offer.
+    pub(super) fn takes_short_notice(&self, now: Instant, link: &Link, entry: &Entry) -> bool {
+        self.is_well_fed
+            && entry.class != Class::Heavy
+            && link.has_trees()
+            && !link.is_congested()
+            && !self.wants_push(now, entry)
     }
 
     /// Whether it reads the cache, the copies of the cache's IDs that it holds, and the sizes of its
@@ -157,14 +170,19 @@ impl Outbox {
         (self.waiting_since, self.stuck_since) = (now, now);
     }
 
-    /// Whether another offer may go out.
-    pub(super) fn may_offer(&self, now: Instant, link: &mut Link) -> bool {
-        !link.is_congested() && link.window_mut().is_open(now, &self.offered)
+    /// Whether another offer of this class may go out.
+    pub(super) fn may_offer(&self, now: Instant, link: &mut Link, class: Class) -> bool {
+        !link.is_congested() && link.window_mut().is_open(now, class, &self.offered)
+    }
+
+    /// The class of the next offer that waits. Replays come last.
+    pub(super) fn next_class(&self) -> Class {
+        self.unsent.first().map_or(Class::Heavy, |(class, _)| class)
     }
 
     /// The next queued frame, unless it has to wait its turn.
     pub(super) fn pop_owed(&mut self, now: Instant, window: &Window) -> Option<Seq> {
-        let seq = (now >= self.next_owed_at).then(|| self.owed.pop_front())??;
+        let seq = (now >= self.next_owed_at).then(|| self.owed.pop())??;
         if window.is_narrow() {
             self.next_owed_at = now + NARROW_INTERVAL;
         }
@@ -213,20 +231,25 @@ impl Outbox {
         }
     }
 
-    /// The peer has asked for `seq`, so it needs none of the offers before that one.
     pub(super) fn note_wanted(
         &mut self,
         cache: &mut Cache,
         now: Instant,
-        window: &mut Window,
+        link: &mut Link,
         seq: Seq,
         may_pin: bool,
     ) {
+        self.is_well_fed = false;
         if self.marks(seq).contains(Mark::AWAITED) {
-            while self.pop_offered(cache).is_some_and(|popped| popped != seq) {}
-            self.drop_answered(cache);
+            if link.has_trees() {
+                self.mark(cache, seq, Mark::empty(), Mark::AWAITED);
+            } else {
+                // It asks in order, so it needs none of the offers before this one.
+                while self.pop_offered(cache).is_some_and(|popped| popped != seq) {}
+            }
+            self.drop_answered();
             self.note_progress(now);
-            window.reset();
+            link.window_mut().reset();
         }
         if may_pin && !self.is_pinning {
             self.set_pinning(cache, true);
@@ -234,11 +257,15 @@ impl Outbox {
         }
     }
 
-    pub(super) fn note_has(&mut self, cache: &mut Cache, now: Instant, seq: Seq) {
+    /// Returns whether fewer offers are unanswered.
+    pub(super) fn note_has(&mut self, cache: &mut Cache, now: Instant, seq: Seq) -> bool {
+        self.is_well_fed = true;
         let before = self.mark(cache, seq, Mark::HAS, Mark::AWAITED | Mark::UNSENT);
-        if before.contains(Mark::AWAITED) && self.drop_answered(cache) {
+        let has_shrunk = before.contains(Mark::AWAITED) && self.drop_answered();
+        if has_shrunk {
             self.note_progress(now);
         }
+        has_shrunk
     }
 
     /// A new subscription is offered the cache, whatever the peer has had: it may have dropped that.
@@ -306,7 +333,11 @@ impl Outbox {
             _ if link.is_congested() => None,
             _ if !self.owed.is_empty() => Some(next_slice.max(self.next_owed_at)),
             due => due.and_then(|due| {
-                Some(due.max(next_slice).max(link.window().opens_at(now, &self.offered)?))
+                Some(due.max(next_slice).max(link.window().opens_at(
+                    now,
+                    self.next_class(),
+                    &self.offered,
+                )?))
             }),
         };
         let stale = self.offered.back().filter(|_| !self.is_pinning);
@@ -347,11 +378,11 @@ impl Outbox {
     }
 
     /// Drops the answered offers at the front, and returns whether there were any.
-    fn drop_answered(&mut self, cache: &mut Cache) -> bool {
+    fn drop_answered(&mut self) -> bool {
         let before = self.offered.len();
         while self.offered.front().is_some_and(|&(seq, _)| !self.marks(seq).contains(Mark::AWAITED))
         {
-            self.pop_offered(cache);
+            self.offered.pop_front();
         }
         self.offered.len() < before
     }
@@ -368,7 +399,7 @@ impl Outbox {
     pub(super) fn check_invariants(&self, config: &Config, pin: &mut impl FnMut(Seq)) {
         let offered = self.offered.iter().map(|(seq, _)| seq);
         let queued: alloc::collections::BTreeSet<_> =
-            offered.chain(&self.owed).chain(&self.unsent).collect();
+            offered.chain(self.owed.iter()).chain(self.unsent.iter()).collect();
         for seq in self.marks.held() {
             assert!(queued.contains(&seq), "an event is held by no queue");
             if self.is_pinning {

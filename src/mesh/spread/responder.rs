@@ -50,6 +50,10 @@ enum State {
 }
 
 impl Responder {
+    pub(super) fn has_job(&self) -> bool {
+        self.job.is_some()
+    }
+
     pub(super) fn is_active(&self) -> bool {
         self.job.as_ref().is_some_and(|job| job.count() > 0)
     }

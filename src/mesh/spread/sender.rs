@@ -16,6 +16,7 @@ use crate::id::PeerId;
 use crate::mesh::action::GapCause;
 use crate::mesh::link::Link;
 use crate::mesh::out::Out;
+use crate::mesh::shares::Class;
 
 /// One turn writes about this many bytes.
 const SLICE_BYTES: usize = 256 * 1024;
@@ -26,6 +27,8 @@ pub(crate) enum Origin {
     /// No peer can have it yet, so a push costs no duplicate.
     Here,
     Peer,
+    /// A peer pushed it, so most others are getting it by a push too.
+    Push,
 }
 
 pub(super) struct Sender<'a, 'o> {
@@ -52,11 +55,24 @@ impl Sender<'_, '_> {
         if self.outbox.marks(seq).intersects(Mark::INFORMED) {
             return;
         }
-        if self.outbox.unsent.is_empty() && self.outbox.may_offer(self.out.now, self.link) {
+        if self.is_next(entry.class) {
             self.announce(seq, entry, names, Some(origin));
         } else {
             self.enqueue(seq, Mark::UNSENT);
         }
+    }
+
+    /// The same for a peer that may not be interested.
+    pub(super) fn tell_if_subscribed(&mut self, seq: Seq, entry: &Entry, origin: Origin) {
+        let (subscriptions, event) = (self.subscriptions, &entry.event);
+        if let Some(name) = subscriptions.oldest_match(self.peer, event) {
+            self.tell(seq, entry, [name].into_iter(), origin);
+        }
+    }
+
+    fn is_next(&mut self, class: Class) -> bool {
+        self.outbox.unsent.first().is_none_or(|(first, _)| class < first)
+            && self.outbox.may_offer(self.out.now, self.link, class)
     }
 
     /// Tells the peer if it is interested, even if it has heard of the event before.
@@ -73,15 +89,10 @@ impl Sender<'_, '_> {
             && outbox.owed.is_empty()
             && !self.link.window().is_overextended(outbox.unanswered())
             && self.out.sent_bytes() < SLICE_BYTES;
-        let is_repeat = outbox.marks(seq).contains(Mark::SERVED);
-        outbox.note_wanted(
-            self.cache,
-            now,
-            self.link.window_mut(),
-            seq,
-            self.may_pin && !is_repeat,
-        );
-        if outbox.marks(seq).contains(Mark::OWED) {
+        let marks = outbox.marks(seq);
+        let is_repeat = marks.contains(Mark::SERVED);
+        outbox.note_wanted(self.cache, now, self.link, seq, self.may_pin && !is_repeat);
+        if marks.contains(Mark::OWED) {
             return;
         }
         if is_repeat && !self.pay_for_repeat(seq) {
@@ -125,13 +136,13 @@ impl Sender<'_, '_> {
                 evicted += usize::from(!self.send_frame(seq));
             } else if !outbox.owed.is_empty()
                 || !outbox.has_work()
-                || !outbox.may_offer(now, self.link)
+                || !outbox.may_offer(now, self.link, outbox.next_class())
             {
                 break;
-            } else if let Some(&seq) = outbox.unsent.front() {
+            } else if let Some((_, seq)) = outbox.unsent.first() {
                 // It stays queued meanwhile, so that the wait for this peer does not start afresh.
                 evicted += usize::from(!self.offer_cached(seq, Some(Origin::Peer)));
-                self.outbox.unsent.pop_front();
+                self.outbox.unsent.pop();
                 self.mark(seq, Mark::empty(), Mark::UNSENT);
             } else {
                 let Self { peer, subscriptions, scans, unix, .. } = *self;
@@ -151,20 +162,17 @@ impl Sender<'_, '_> {
         self.outbox.mark(self.cache, seq, add, remove)
     }
 
-    /// Adds to the backlog that `reason` stands for. A full one loses its oldest entry.
+    /// Adds to the backlog that `reason` stands for. A full one sheds an entry.
     fn enqueue(&mut self, seq: Seq, reason: Mark) {
         let outbox = &mut *self.outbox;
         outbox.start_holding(self.out.now, self.link.window_mut());
         let queue = if reason == Mark::OWED { &mut outbox.owed } else { &mut outbox.unsent };
-        let dropped =
-            if queue.len() >= self.out.config.max_backlog { queue.pop_front() } else { None };
-        queue.push_back(seq);
-        if let Some(oldest) = dropped
-            && !self.mark(oldest, Mark::empty(), reason).contains(Mark::HAS)
-        {
+        let class = self.cache.get(seq).map_or(Class::Heavy, |entry| entry.class);
+        let shed = queue.push(class, seq, self.out.config.max_backlog);
+        self.mark(seq, reason, Mark::empty());
+        if shed.is_some_and(|shed| !self.mark(shed, Mark::empty(), reason).contains(Mark::HAS)) {
             self.out.gap(self.peer, 1, GapCause::BacklogFull);
         }
-        self.mark(seq, reason, Mark::empty());
     }
 
     /// Offers an event if the peer still wants it. Returns false if it has left the cache.
@@ -187,29 +195,34 @@ impl Sender<'_, '_> {
     fn announce<'n>(
         &mut self,
         seq: Seq,
-        Entry { event, hops, .. }: &Entry,
+        entry: &Entry,
         names: impl Iterator<Item = &'n str> + Clone,
         news: Option<Origin>,
     ) {
         let (now, config) = (self.out.now, self.out.config);
+        let (Entry { event, class, .. }, notice) = (entry, entry.notice());
         // A peer charges us for an offer that we cannot serve.
         if !names.clone().all(|name| self.link.fits(config, name, event.size())) {
             return self.withhold(seq);
         }
-        let wants_push = news.is_some() && self.outbox.wants_push(now, event);
+        let wants_push = news.is_some() && self.outbox.wants_push(now, entry);
         if self.link.is_upgraded() {
             self.outbox.note_offered(self.cache, now, config, self.link.window_mut(), seq);
             // A push stays pinned until credit comes, which a small cache cannot wait for. An offer draws a WANT.
-            let has_slack = self.cache.pinned().events <= config.max_cached_events / 4
-                && self.cache.pinned().bytes <= config.max_cached_bytes / 4;
-            let may_push = has_slack && (wants_push || news == Some(Origin::Here));
-            if !(may_push && self.link.push(self.out, event, *hops)) {
-                self.link.offer(self.out, names, event, *hops);
+            let has_slack = || !self.cache.pinned_up_to(*class).exceeds(4, self.cache.capacity());
+            // Whoever is best served straight from here has taken a lease on a tree that is grown.
+            let is_first = news == Some(Origin::Here)
+                && !(self.link.has_trees() && entry.path.is_some_and(|path| path.is_grown));
+            if !((wants_push || is_first)
+                && has_slack()
+                && self.link.push(self.out, notice, *class))
+            {
+                self.link.offer(self.out, names, notice);
             }
-        } else if wants_push && self.link.push(self.out, event, *hops) {
+        } else if wants_push && self.link.push(self.out, notice, *class) {
             self.mark(seq, Mark::TOLD, Mark::empty());
             self.outbox.note_progress(now);
-        } else if self.link.offer(self.out, names, event, *hops) {
+        } else if self.link.offer(self.out, names, notice) {
             self.outbox.note_offered(self.cache, now, config, self.link.window_mut(), seq);
         } else {
             self.withhold(seq);

@@ -1,5 +1,6 @@
 //! The receiving half of one link: its unasked offers, and the pace and timing of our requests.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use core::time::Duration;
 
@@ -8,6 +9,8 @@ use nostr::event::EventId;
 use super::ledger::Ledger;
 use super::terms::{Limits, Pace};
 use crate::bounded::QueueMap;
+use crate::mesh::link::Waiting;
+use crate::mesh::shares::{ByClass, Class};
 use crate::seed::Salt;
 use crate::time::{Instant, earliest};
 
@@ -21,19 +24,30 @@ const MAX_GROWTH: usize = 8;
 const TIMEOUT_SLACK: Duration = Duration::from_millis(100);
 /// The transfer time allowed for each byte: 1 Mbit/s.
 const MICROS_PER_BYTE: u64 = 8;
+/// How much longer than the link's quickest an answer may take before fewer bytes are asked at once.
+const QUEUEING_MS: u32 = 150;
+const FIRST_PIPE_BYTES: u32 = 8 << 10;
+const LEAST_PIPE_BYTES: u32 = 2 << 10;
+const MOST_PIPE_BYTES: u32 = 1 << 30;
+
+pub(super) fn transfer_time(bytes: u32) -> Duration {
+    Duration::from_micros(u64::from(bytes) * MICROS_PER_BYTE)
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Intake {
-    /// The peer's quota: its offers that have not been asked, with the time that each came.
-    pub(super) unasked: QueueMap<EventId, Instant>,
-    /// Offers that would be asked if the link had room. First in, first asked, because a peer takes
-    /// a WANT to mean that its earlier offers are not needed.
-    pub(super) queued: QueueMap<EventId, ()>,
+    /// The peer's quota: its offers that have not been asked, with the time and number of each.
+    pub(super) unasked: QueueMap<EventId, (Instant, u32)>,
+    /// Offers that would be asked if the link had room, once there have been any.
+    queued: Option<Box<ByClass<QueueMap<EventId, ()>>>>,
+    /// On a link that may be asked in any order. Other peers take a WANT to mean that their earlier
+    /// offers are not needed, so all of theirs are in one class.
+    pipe: Option<Pipe>,
     /// What the peer has asked of us while we were still fetching it.
     pub(super) reverse_wants: QueueMap<EventId, ()>,
     pub(super) is_congested: bool,
     in_flight: VecDeque<InFlight>,
-    bytes_in_flight: usize,
+    bytes_in_flight: ByClass<u32>,
     /// On a link that batches WANTs, how far the window has grown. It gains one for each answer in time, and a
     /// timeout takes it all back.
     growth: Option<usize>,
@@ -45,10 +59,31 @@ pub(super) struct Intake {
     response_time: Option<Duration>,
 }
 
+/// The bytes of each class that may be in flight. They are what the link carries without queueing, so
+/// that heavy events wait here, where others can pass them, and not in the peer's socket.
+#[derive(Clone, Copy, Debug)]
+struct Pipe {
+    bytes: u32,
+    quickest_ms: u32,
+}
+
+impl Pipe {
+    fn note_answer(&mut self, took: Duration, bytes: u32, in_flight: u32) {
+        let took_ms = u32::try_from(took.as_millis()).unwrap_or(u32::MAX);
+        self.quickest_ms = self.quickest_ms.min(took_ms);
+        if took_ms - self.quickest_ms > QUEUEING_MS {
+            self.bytes = self.bytes.saturating_sub(bytes / 2).max(LEAST_PIPE_BYTES);
+        } else if in_flight >= self.bytes / 2 {
+            self.bytes = (self.bytes + bytes).min(MOST_PIPE_BYTES);
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct InFlight {
     id: EventId,
     bytes: u32,
+    class: Class,
     asked_at: Instant,
     /// Whether it queued behind other requests, and so says nothing about the round trip.
     was_queued: bool,
@@ -58,11 +93,12 @@ impl Intake {
     pub(super) fn new(salt: Salt) -> Self {
         Self {
             unasked: QueueMap::new(salt),
-            queued: QueueMap::new(salt),
+            queued: None,
+            pipe: None,
             reverse_wants: QueueMap::new(salt),
             is_congested: false,
             in_flight: VecDeque::new(),
-            bytes_in_flight: 0,
+            bytes_in_flight: ByClass::default(),
             growth: None,
             is_refilling: false,
             progress_at: Instant::ZERO,
@@ -71,18 +107,61 @@ impl Intake {
         }
     }
 
-    pub(super) fn oldest_unasked_at(&self) -> Option<Instant> {
-        self.unasked.oldest().map(|(_, came_at)| *came_at)
+    pub(super) fn waiting(&self) -> Waiting {
+        Waiting { count: self.unasked.len(), oldest: self.unasked.oldest().map(|(_, came)| *came) }
     }
 
-    pub(super) fn let_window_grow(&mut self) {
+    pub(super) fn upgrade(&mut self, takes_any_order: bool) {
         self.growth = Some(0);
+        self.pipe =
+            takes_any_order.then_some(Pipe { bytes: FIRST_PIPE_BYTES, quickest_ms: u32::MAX });
+    }
+
+    pub(super) fn takes_any_order(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.queued.as_ref().map_or(0, |queued| queued.0.iter().map(QueueMap::len).sum())
+    }
+
+    /// An offer that is queued already keeps its place.
+    pub(super) fn enqueue(&mut self, id: EventId, class: Class, salt: Salt) {
+        let new = || Box::new(ByClass(Class::ALL.map(|_| QueueMap::new(salt))));
+        let queued = self.queued.get_or_insert_with(new);
+        if !queued.0.iter().any(|queue| queue.contains(&id)) {
+            queued[class].push(id, ());
+        }
+    }
+
+    pub(super) fn pop_queued(&mut self, class: Class) -> Option<EventId> {
+        Some(self.queued.as_mut()?[class].pop_oldest()?.0)
+    }
+
+    /// Takes an offer out of the quota, and returns whether it was there.
+    pub(super) fn disown(&mut self, id: &EventId) -> bool {
+        self.queued
+            .iter_mut()
+            .flat_map(|queued| &mut queued.0)
+            .for_each(|queue| _ = queue.remove(id));
+        self.unasked.remove(id).is_some()
     }
 
     /// Returns whether it is time to. A link that batches WANTs waits for a quarter of its window, to fill a batch.
     pub(super) fn start_refill(&mut self, limits: &Limits) -> bool {
         let window = self.window(limits);
-        self.is_refilling = self.growth.is_none() || self.in_flight.len() <= window - window / 4;
+        self.is_refilling = self.growth.is_none()
+            || self.in_flight.len() <= window - window / 4
+            || self.in_flight.iter().all(|request| Some(request.class) > self.first_queued());
+        self.is_refilling
+    }
+
+    fn first_queued(&self) -> Option<Class> {
+        let queued = self.queued.as_ref()?;
+        Class::ALL.into_iter().find(|&class| !queued[class].is_empty())
+    }
+
+    pub(super) fn is_refilling(&self) -> bool {
         self.is_refilling
     }
 
@@ -103,32 +182,41 @@ impl Intake {
         self.in_flight.iter().any(|request| request.id == *id)
     }
 
+    /// Whether the request is in flight, and was made behind others.
+    pub(super) fn was_queued(&self, id: &EventId) -> bool {
+        self.in_flight.iter().find(|request| request.id == *id).is_some_and(|r| r.was_queued)
+    }
+
     pub(super) fn has_room(
         &self,
         now: Instant,
         limits: &Limits,
         pace: Pace,
         ledger: &Ledger,
+        class: Class,
     ) -> bool {
+        let is_next =
+            self.is_refilling || self.queued.as_ref().is_none_or(|queued| queued[class].is_empty());
+        if self.is_congested || !is_next || ledger.is_full(limits) {
+            return false;
+        }
         let busy = self.in_flight.len() + ledger.pending_verdicts;
-        !self.is_congested
-            && (self.is_refilling || self.queued.is_empty())
-            && !ledger.is_full(limits)
-            && match pace {
-                Pace::Full { .. } => {
-                    busy < self.window(limits)
-                        && self.bytes_in_flight
-                            < limits.max_cached_bytes.div_ceil(CACHE_FRACTION_IN_FLIGHT)
-                }
-                Pace::Trickle => busy == 0 && now >= self.next_trickle,
-                Pace::Paused => false,
-            }
+        if !pace.is_full_for(class) {
+            return pace != Pace::Paused && busy == 0 && now >= self.next_trickle;
+        }
+        // Heavier requests do not keep this class waiting, within the most that a link may have.
+        let heavier = || self.in_flight.iter().filter(|request| request.class > class).count();
+        let (window, bytes) = (self.window(limits), self.bytes_in_flight[class]);
+        let most = limits.max_wants_in_flight.saturating_mul(MAX_GROWTH);
+        (busy < window || busy < most && busy - heavier() < window)
+            && (bytes as usize) < limits.max_cached_bytes.div_ceil(CACHE_FRACTION_IN_FLIGHT)
+            && bytes < self.pipe.map_or(MOST_PIPE_BYTES, |pipe| pipe.bytes)
     }
 
-    pub(super) fn start(&mut self, now: Instant, id: EventId, bytes: u32) {
+    pub(super) fn start(&mut self, now: Instant, id: EventId, bytes: u32, class: Class) {
         let was_queued = !self.in_flight.is_empty();
-        self.in_flight.push_back(InFlight { id, bytes, asked_at: now, was_queued });
-        self.bytes_in_flight += bytes as usize;
+        self.in_flight.push_back(InFlight { id, bytes, class, asked_at: now, was_queued });
+        self.bytes_in_flight[class] += bytes;
         self.next_trickle = now + TRICKLE_INTERVAL;
     }
 
@@ -151,7 +239,17 @@ impl Intake {
             let most = limits.max_wants_in_flight.saturating_mul(MAX_GROWTH - 1);
             self.growth = self.growth.map(|growth| most.min(growth + 1));
         }
-        let was_queued = self.take(id).is_some_and(|request| request.was_queued);
+        let request = self.take(id);
+        if let (Some(pipe), Some(InFlight { bytes, class, asked_at, .. })) =
+            (&mut self.pipe, request)
+        {
+            pipe.note_answer(
+                now.duration_since(asked_at),
+                bytes,
+                self.bytes_in_flight[class] + bytes,
+            );
+        }
+        let was_queued = request.is_some_and(|request| request.was_queued);
         if let Some(asked_at) = only_asked_at.filter(|_| !was_queued) {
             // Quick to rise and slow to fall: a timeout that is too short costs a second copy.
             let sample = now.duration_since(asked_at);
@@ -165,13 +263,14 @@ impl Intake {
         self.timeout(limits).filter(|timeout| *timeout <= now)?;
         let id = self.in_flight.front()?.id;
         self.growth = self.growth.and(Some(0));
+        self.pipe.iter_mut().for_each(|pipe| pipe.bytes = (pipe.bytes / 2).max(LEAST_PIPE_BYTES));
         self.take(&id).map(|request| request.id)
     }
 
     /// Waiting on us does not count against an offer.
     pub(super) fn offer_expiry(&self, limits: &Limits, pace: Pace) -> Option<Instant> {
         let Pace::Full { since } = pace else { return None };
-        Some(self.oldest_unasked_at()?.max(since) + limits.route_ttl)
+        Some(self.waiting().oldest?.0.max(since) + limits.route_ttl)
     }
 
     pub(super) fn next_deadline(
@@ -180,7 +279,8 @@ impl Intake {
         limits: &Limits,
         pace: Pace,
     ) -> Option<Instant> {
-        let trickles = pace == Pace::Trickle && !self.queued.is_empty() && self.next_trickle > now;
+        let trickles =
+            matches!(pace, Pace::Trickle(_)) && self.queued() > 0 && self.next_trickle > now;
         earliest([
             self.timeout(limits),
             self.offer_expiry(limits, pace),
@@ -194,23 +294,23 @@ impl Intake {
         let round_trip = self
             .response_time
             .map_or(limits.request_timeout, |time| time.saturating_mul(2) + TIMEOUT_SLACK);
-        let transfer = Duration::from_micros(u64::from(head.bytes) * MICROS_PER_BYTE);
-        let expected = head.asked_at.max(self.progress_at) + round_trip + transfer;
+        let expected = head.asked_at.max(self.progress_at) + round_trip + transfer_time(head.bytes);
         Some(expected.min(head.asked_at + limits.max_request_timeout))
     }
 
     fn take(&mut self, id: &EventId) -> Option<InFlight> {
         let position = self.in_flight.iter().position(|request| request.id == *id)?;
         let request = self.in_flight.remove(position)?;
-        self.bytes_in_flight -= request.bytes as usize;
+        self.bytes_in_flight[request.class] -= request.bytes;
         Some(request)
     }
 
     pub(super) fn check_invariants(&self, limits: &Limits) {
-        let bytes: usize = self.in_flight.iter().map(|request| request.bytes as usize).sum();
+        let mut bytes = ByClass::default();
+        self.in_flight.iter().for_each(|request| bytes[request.class] += request.bytes);
         assert_eq!(self.bytes_in_flight, bytes);
         assert!(self.in_flight.len() <= limits.max_wants_in_flight.saturating_mul(MAX_GROWTH));
         assert!(self.unasked.len() <= limits.max_offers_per_peer);
-        assert!(self.queued.len() <= self.unasked.len().saturating_add(Ledger::capacity(limits)));
+        assert!(self.queued() <= self.unasked.len().saturating_add(Ledger::capacity(limits)));
     }
 }

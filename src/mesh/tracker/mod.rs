@@ -20,7 +20,7 @@ use core::time::Duration;
 use nostr::event::EventId;
 use smallvec::SmallVec;
 
-use self::intake::Intake;
+use self::intake::{Intake, transfer_time};
 use self::ledger::{Debt, Ledger, Request};
 use self::route::{Fetch, Offer, State};
 use self::standing::{LATELY, Rank, Standing};
@@ -28,12 +28,17 @@ pub(crate) use self::terms::{Claim, Host, News, Terms};
 use self::terms::{Limits, Pace};
 use super::action::GapCause;
 use super::config::Config;
+use super::link::Waiting;
+use super::shares::Class;
 use super::slot::{Peer, PerPeer, Tally};
 use super::state::RetainedState;
 use crate::bounded::{QueueMap, Timers};
 use crate::id::PeerId;
 use crate::seed::Salt;
 use crate::time::{Instant, earliest};
+
+/// How many times slower than usual a transfer can be before it is taken for lost.
+const SHARED_UPLINK_FACTOR: u32 = 8;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tracker {
@@ -44,7 +49,8 @@ pub(crate) struct Tracker {
     timers: Timers<EventId>,
     pace: Pace,
     is_paused: bool,
-    is_under_pressure: bool,
+    /// The first class that pressure holds back.
+    pressure: Option<Class>,
     links: usize,
     /// The sum of all links' unasked offers.
     waiting_offers: usize,
@@ -100,7 +106,7 @@ impl Tracker {
             timers: Timers::default(),
             pace: Pace::Full { since: Instant::ZERO },
             is_paused: false,
-            is_under_pressure: false,
+            pressure: None,
             links: 0,
             waiting_offers: 0,
             tally: Tally::ZERO,
@@ -148,25 +154,25 @@ impl Tracker {
     }
 
     /// The peer's link batches WANTs, and bears more of them.
-    pub(crate) fn let_window_grow(&mut self, peer: Peer) {
-        self.intake(peer).let_window_grow();
+    pub(crate) fn upgrade(&mut self, peer: Peer, takes_any_order: bool) {
+        self.intake(peer).upgrade(takes_any_order);
     }
 
     /// Returns whether that ended a pause.
     pub(crate) fn set_paused(&mut self, now: Instant, is_paused: bool) -> bool {
         let was_paused = core::mem::replace(&mut self.is_paused, is_paused);
         if was_paused != is_paused {
-            self.set_pressure(now, self.is_under_pressure);
+            self.set_pressure(now, self.pressure);
         }
         was_paused && !is_paused
     }
 
-    pub(crate) fn set_pressure(&mut self, now: Instant, is_under_pressure: bool) {
-        self.is_under_pressure = is_under_pressure;
-        self.pace = match (self.is_paused, is_under_pressure) {
+    pub(crate) fn set_pressure(&mut self, now: Instant, pressure: Option<Class>) {
+        self.pressure = pressure;
+        self.pace = match (self.is_paused, pressure) {
             (true, _) => Pace::Paused,
-            (false, true) => Pace::Trickle,
-            (false, false) => Pace::Full { since: now },
+            (false, Some(class)) => Pace::Trickle(class),
+            (false, None) => Pace::Full { since: now },
         };
     }
 
@@ -179,27 +185,27 @@ impl Tracker {
         self.waiting_offers > 0
     }
 
-    /// How many of the peer's offers have yet to be asked, and when the oldest came.
-    pub(crate) fn waiting(&self, peer: Peer) -> (usize, Option<Instant>) {
-        let intake = self.providers[peer].intake.as_ref();
-        intake.map_or((0, None), |intake| (intake.unasked.len(), intake.oldest_unasked_at()))
+    pub(crate) fn waiting(&self, peer: Peer) -> Waiting {
+        self.providers[peer].intake.as_deref().map(Intake::waiting).unwrap_or_default()
     }
 
     /// Whether nothing that the peer has offered is outstanding.
     pub(crate) fn is_done_with(&self, peer: Peer) -> bool {
-        self.waiting(peer).0 == 0 && self.providers[peer].ledger.is_clear()
+        self.waiting(peer).count == 0 && self.providers[peer].ledger.is_clear()
     }
 
     /// Fills the link's window from the offers that were waiting for room.
     pub(crate) fn take_turn(&mut self, host: &mut impl Host, peer: Peer) {
         let Some(intake) = &mut self.providers[peer].intake else { return };
-        if intake.queued.is_empty() || intake.is_congested || !intake.start_refill(&self.limits) {
+        if intake.queued() == 0 || intake.is_congested || !intake.start_refill(&self.limits) {
             return;
         }
-        while self.has_room(host.now(), peer)
-            && let Some((id, ())) = self.intake(peer).queued.pop_oldest()
-        {
-            self.advance(host, id);
+        for class in Class::ALL {
+            while self.has_room(host.now(), peer, class)
+                && let Some(id) = self.intake(peer).pop_queued(class)
+            {
+                self.advance(host, id);
+            }
         }
         self.intake(peer).end_refill();
     }
@@ -220,9 +226,11 @@ impl Tracker {
         self.providers[peer].intake.as_mut().expect("the peer is connected")
     }
 
-    fn has_room(&self, now: Instant, peer: Peer) -> bool {
+    fn has_room(&self, now: Instant, peer: Peer, class: Class) -> bool {
         let Provider { intake, ledger, .. } = &*self.providers[peer];
-        intake.as_ref().is_some_and(|intake| intake.has_room(now, &self.limits, self.pace, ledger))
+        intake
+            .as_ref()
+            .is_some_and(|intake| intake.has_room(now, &self.limits, self.pace, ledger, class))
     }
 }
 
@@ -239,7 +247,8 @@ impl Tracker {
     ) {
         let (now, limits) = (host.now(), &self.limits);
         let awaited_push = lessor.map(|lessor| (lessor, now + limits.lease_patience));
-        let fetch = self.fetches.get_or_push(id, || Fetch::new(awaited_push));
+        let fetch = self.fetches.get_or_push(id, Fetch::default);
+        fetch.awaited_push = fetch.awaited_push.or(awaited_push);
         let offer = Offer { peer, terms, state: State::Unasked };
         match fetch.offer_mut(peer) {
             Some(known) if known.state != State::Spent => return known.terms.repeat(terms),
@@ -256,18 +265,18 @@ impl Tracker {
             self.withdraw(host, peer, oldest);
             host.tell(peer, News::Dropped(1, GapCause::OfferOverflow));
         }
-        self.intake(peer).unasked.push(id, now);
+        self.intake(peer).unasked.push(id, (now, terms.number));
         self.waiting_offers += 1;
         self.advance(host, id);
     }
 
-    /// Who has offered an event and has not been asked, and when, earliest first.
+    /// Who has offered an event and has not been asked, and how, earliest first.
     pub(crate) fn unasked_offers(
         &self,
         id: &EventId,
-    ) -> impl Iterator<Item = (Peer, Instant)> + Clone {
+    ) -> impl Iterator<Item = (Peer, &Terms)> + Clone {
         let offers = self.fetches.get(id).map_or(&[][..], |fetch| &fetch.offers);
-        offers.iter().filter(|offer| offer.state.is_unasked()).map(|o| (o.peer, o.terms.made_at))
+        offers.iter().filter(|offer| offer.state.is_unasked()).map(|o| (o.peer, &o.terms))
     }
 
     /// Keeps a peer's WANT if we are fetching the event, and returns whether we are. The peer's oldest
@@ -318,8 +327,7 @@ impl Tracker {
     fn disown(&mut self, host: &mut impl Host, peer: Peer, id: &EventId) {
         host.book_turn(peer);
         if let Some(intake) = &mut self.providers[peer].intake {
-            intake.queued.remove(id);
-            self.waiting_offers -= usize::from(intake.unasked.remove(id).is_some());
+            self.waiting_offers -= usize::from(intake.disown(id));
         }
     }
 
@@ -390,26 +398,35 @@ impl Tracker {
             let ready_at = push.map_or(ready_at, |(_, due)| ready_at.max(due));
             if ready_at > now {
                 wake_at = earliest([wake_at, Some(ready_at)]);
-            } else if intake.has_room(now, limits, self.pace, ledger) {
+                continue;
+            }
+            let class = match intake.takes_any_order() {
+                true => host.class_of(offer.peer, &offer.terms),
+                false => Class::Heavy,
+            };
+            if intake.has_room(now, limits, self.pace, ledger, class) {
                 let tie_break = self.tie_break.mix(peer_id.0, id.as_bytes());
-                let key = (rank, asks, !fetch.joins(offer), tie_break, position);
+                let key = (rank, asks, !fetch.joins(offer), tie_break, position, class);
                 best = Some(best.map_or(key, |best| key.min(best)));
             } else {
                 host.book_turn(offer.peer);
-                intake.queued.get_or_push(id, || ());
+                intake.enqueue(id, class, self.tables);
             }
         }
         self.timers.reset(&mut fetch.wake_at, wake_at, id);
-        if let Some((_, asks, .., position)) = best {
+        if let Some((_, asks, .., position, class)) = best {
             let offer = fetch.ask(position, asks);
-            self.ask(host, id, offer);
+            self.ask(host, id, offer, class);
         }
     }
 
-    fn ask(&mut self, host: &mut impl Host, id: EventId, Offer { peer, terms, .. }: Offer) {
+    fn ask(&mut self, host: &mut impl Host, id: EventId, offer: Offer, class: Class) {
+        let Offer { peer, terms, .. } = offer;
+        let was_queued = self.intake(peer).is_refilling();
         self.disown(host, peer, &id);
         // A peer need not keep an event for as long as we choose to make it wait.
-        let was_held_up = !matches!(self.pace, Pace::Full { since } if since <= terms.made_at);
+        let was_held_up = !matches!(self.pace, Pace::Full { since } if since <= terms.made_at)
+            || was_queued && self.intake(peer).takes_any_order();
         let is_late = was_held_up && host.now() > terms.made_at + self.limits.pin_timeout;
         let Provider { ledger, intake, .. } = &mut *self.providers[peer];
         let intake = intake.as_mut().expect("only a connected peer is chosen");
@@ -417,10 +434,15 @@ impl Tracker {
         if ledger.contains(&id) {
             intake.abandon(&id);
         }
-        intake.start(host.now(), id, terms.claim.bytes);
+        intake.start(host.now(), id, terms.claim.bytes, class);
         ledger.ask(host.now(), id, terms, if is_late { Debt::Waived } else { Debt::Owed });
         host.tell(peer, News::Ask(id));
     }
+}
+
+/// How long after it was due an event is late, however its sender has been until now.
+pub(crate) fn lateness(request_timeout: Duration) -> Duration {
+    request_timeout.saturating_mul(2)
 }
 
 /// Every bad frame is a wasted payload. So a peer that has sent one waits for honest offers to come
@@ -446,17 +468,31 @@ impl Tracker {
             None => Reply::Unasked,
             Some(Request { debt: Debt::Paid, .. }) => Reply::Repeat,
             Some(Request { terms, asked_at, unanswered, .. }) => {
-                self.intake(peer).answered(now, id, (unanswered == 1).then_some(asked_at), &limits);
+                let intake = self.intake(peer);
+                let is_late = !intake.was_queued(id)
+                    && now
+                        > asked_at
+                            + lateness(limits.request_timeout)
+                            + transfer_time(terms.claim.bytes);
+                intake.answered(now, id, (unanswered == 1).then_some(asked_at), &limits);
+                if is_late {
+                    self.note_late(now, peer);
+                }
                 Reply::Answer(terms)
             }
         }
     }
 
     /// Whether a push may be judged now, as it would be if we had asked for it.
-    pub(crate) fn has_room_for_push(&self, peer: Peer, id: &EventId) -> bool {
-        matches!(self.pace, Pace::Full { .. })
+    pub(crate) fn has_room_for_push(&self, peer: Peer, id: &EventId, class: Class) -> bool {
+        self.pace.is_full_for(class)
             && self.providers[peer].ledger.pending_verdicts < self.limits.max_wants_in_flight
             && self.fetches.get(id).is_none_or(|fetch| fetch.pending_verdicts == 0)
+    }
+
+    /// The peer has sent an event long after a good one would have. Others are asked beside it.
+    pub(crate) fn note_late(&mut self, now: Instant, peer: Peer) {
+        self.providers[peer].standing.note_late(now);
     }
 
     pub(crate) fn note_good_answer(&mut self, now: Instant, peer: Peer) {
@@ -567,6 +603,8 @@ impl Tracker {
     fn move_on(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
         let timeout = self.limits.request_timeout;
         let Some(offer) = self.offer_mut(peer, &id) else { return };
+        // A large event may be sharing a slow uplink, and to ask again would have it sent twice.
+        let timeout = timeout.max(transfer_time(offer.terms.claim.bytes) * SHARED_UPLINK_FACTOR);
         if offer.state.give_up(host.now(), timeout) {
             self.advance(host, id);
         }

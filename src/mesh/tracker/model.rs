@@ -12,6 +12,8 @@ use crate::mesh::testing::salt;
 const PEERS: usize = 4;
 const TIMEOUT: Duration = Duration::from_millis(100);
 const TTL: Duration = Duration::from_micros(2_051_300);
+/// For the 500 bytes that every event has.
+const TRANSFER: Duration = Duration::from_millis(4);
 const QUOTA: usize = 2;
 
 #[derive(Default)]
@@ -29,6 +31,10 @@ impl Host for Log {
 
     fn tell(&mut self, peer: Peer, news: News) {
         self.news.push((peer, news));
+    }
+
+    fn class_of(&self, _: Peer, _: &Terms) -> Class {
+        Class::Light
     }
 
     fn still_wants(&self, _: EventId, _: &Terms) -> bool {
@@ -252,7 +258,11 @@ impl Rig {
             }
             4..=14 => {
                 let is_answer = matches!(tracker.reply(now, peer, &id), Reply::Answer(_));
-                assert_eq!(is_answer, model.answer(key).is_some());
+                let request = model.answer(key);
+                assert_eq!(is_answer, request.is_some());
+                if request.is_some_and(|request| now > request.at + TIMEOUT * 2 + TRANSFER) {
+                    model.rate(peer, -5);
+                }
                 if is_answer && operation == 4 {
                     tracker.reject(log, peer, id, true);
                     model.offers.remove(&key);
@@ -270,7 +280,14 @@ impl Rig {
                     log,
                     peer,
                     id,
-                    Terms { claim, hops: 2, basis: Basis::Unknown, made_at: now },
+                    Terms {
+                        claim,
+                        hops: 2,
+                        basis: Basis::Unknown,
+                        tree: None,
+                        number: 0,
+                        made_at: now,
+                    },
                     None,
                 );
                 model.offer(now, key);

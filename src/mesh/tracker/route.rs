@@ -83,10 +83,6 @@ impl State {
 }
 
 impl Fetch {
-    pub(super) fn new(awaited_push: Option<(Peer, Instant)>) -> Self {
-        Self { awaited_push, ..Self::default() }
-    }
-
     pub(super) fn offer_mut(&mut self, peer: Peer) -> Option<&mut Offer> {
         self.offers.iter_mut().find(|offer| offer.peer == peer)
     }

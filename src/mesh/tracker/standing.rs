@@ -11,7 +11,7 @@ pub(super) const LATELY: Duration = Duration::from_secs(600);
 pub(super) enum Rank {
     Proven,
     Unknown,
-    /// It has lately left requests unanswered.
+    /// It has lately left requests unanswered, or been late.
     Failed,
     /// It has lately answered with a bad frame, which no honest peer does.
     Cheated,
@@ -43,6 +43,11 @@ impl Standing {
     /// One lost record does not undo a good run, but two in a row do.
     pub(super) fn note_timeout(&mut self, now: Instant) {
         self.add(now, -2);
+    }
+
+    /// The answer itself earns a point, and that must not make up for it.
+    pub(super) fn note_late(&mut self, now: Instant) {
+        self.add(now, -5);
     }
 
     pub(super) fn note_bad_frame(&mut self, now: Instant) {

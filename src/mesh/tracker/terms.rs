@@ -7,6 +7,8 @@ use nostr::event::{EventId, Kind};
 use crate::mesh::action::GapCause;
 use crate::mesh::clue::{Basis, Clue};
 use crate::mesh::config::Config;
+use crate::mesh::link::Tree;
+use crate::mesh::shares::Class;
 use crate::mesh::slot::Peer;
 use crate::time::Instant;
 
@@ -16,6 +18,8 @@ pub(crate) trait Host {
     /// Something has changed for the peer, which is to get a turn before the input ends.
     fn book_turn(&mut self, peer: Peer);
     fn tell(&mut self, peer: Peer, news: News);
+    /// The class that an offer has now. Its author may have grown heavy while it waited.
+    fn class_of(&self, peer: Peer, terms: &Terms) -> Class;
     /// Whether an offer is still worth asking for.
     fn still_wants(&self, id: EventId, terms: &Terms) -> bool;
     /// Whether we may have cancelled what the offer was made for, so that the peer owes nothing.
@@ -54,6 +58,9 @@ pub(crate) struct Terms {
     pub(crate) claim: Claim,
     pub(crate) hops: u8,
     pub(crate) basis: Basis,
+    pub(crate) tree: Option<Tree>,
+    /// Its place among the announcements of a link that counts them.
+    pub(crate) number: u32,
     pub(crate) made_at: Instant,
 }
 
@@ -77,9 +84,20 @@ pub(crate) enum Pace {
     Full {
         since: Instant,
     },
-    /// Just enough to keep our pins alive upstream, which passes the pressure on.
-    Trickle,
+    /// Just enough to keep our pins alive upstream, which passes the pressure on. Classes before this
+    /// one are spared.
+    Trickle(Class),
     Paused,
+}
+
+impl Pace {
+    pub(super) fn is_full_for(self, class: Class) -> bool {
+        match self {
+            Self::Full { .. } => true,
+            Self::Trickle(held) => class < held,
+            Self::Paused => false,
+        }
+    }
 }
 
 /// The settings that bear on the tracker, under their names in [`Config`].

@@ -3,7 +3,6 @@
 use core::fmt;
 
 const PREFIX: &str = "nostr-sansio ";
-const VERSION: &str = "1";
 
 /// The text that opens a stream, such as `nostr-sansio compact=1 max=1048576`.
 ///
@@ -14,25 +13,35 @@ const VERSION: &str = "1";
 pub struct Marker {
     /// The largest event that its sender takes, as canonical JSON.
     pub max_event_bytes: u32,
+    /// Whether its sender speaks version 2 as well as version 1.
+    pub has_version_2: bool,
 }
 
 impl Marker {
-    /// The marker of a node that takes events of up to this size.
+    /// The marker of a node that speaks version 1, and takes events of up to this size.
     pub fn new(max_event_bytes: u32) -> Self {
-        Self { max_event_bytes }
+        Self { max_event_bytes, has_version_2: false }
     }
 
-    /// `None` unless the text is a marker that lists our version. Unknown words are skipped.
+    /// The same for a node that speaks version 2 as well, as a [`Mesh`](crate::mesh::Mesh) does.
+    #[must_use]
+    pub fn with_version_2(self) -> Self {
+        Self { has_version_2: true, ..self }
+    }
+
+    /// `None` unless the text is a marker that lists version 1. Unknown words are skipped.
     pub fn parse(text: &str) -> Option<Self> {
         let words = text.strip_prefix(PREFIX)?.split(' ').filter_map(|word| word.split_once('='));
         let value = |key| words.clone().find(|(name, _)| *name == key).map(|(_, value)| value);
-        value("compact")?.split(',').find(|version| *version == VERSION)?;
-        value("max")?.parse().ok().map(Self::new)
+        let (versions, max_event_bytes) = (value("compact")?, value("max")?.parse().ok()?);
+        let lists = |version| versions.split(',').any(|listed| listed == version);
+        lists("1").then(|| Self { max_event_bytes, has_version_2: lists("2") })
     }
 }
 
 impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}compact={VERSION} max={}", self.max_event_bytes)
+        let versions = if self.has_version_2 { "1,2" } else { "1" };
+        write!(f, "{PREFIX}compact={versions} max={}", self.max_event_bytes)
     }
 }

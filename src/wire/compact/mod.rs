@@ -19,7 +19,7 @@ use super::{Inventory, WireError};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 
-/// The most entries that an `Offer`, `Want` or `DontHave` may hold.
+/// The most entries that an `Offer`, a `Want` or any other list may hold.
 pub const MAX_BATCH: usize = 1_024;
 
 /// Records of this size are allowed however small the largest event is.
@@ -90,6 +90,44 @@ pub enum Message {
         /// The rest of the record.
         body: Bytes,
     },
+    /// Version 2: an `Offer` of events that travel on trees.
+    TreeOffer(Vec<(Offer, Tree)>),
+    /// Version 2: a `Push` of an event that travels on a tree.
+    TreePush {
+        /// As in a `Push`.
+        hops: u8,
+        /// The tree.
+        tree: Tree,
+        /// The event.
+        event: VerifiedEvent,
+    },
+    /// Version 2: asks that this tree's next events be pushed.
+    TreeLease {
+        /// The tree.
+        tree: Tree,
+        /// For how long. Zero ends the lease.
+        seconds: u32,
+    },
+    /// Version 2: names events that the receiver most likely has, in place of offering them.
+    Have(Vec<ShortId>),
+    /// Version 2: answers a `Have` for events that are to be offered after all.
+    Lack(Vec<ShortId>),
+}
+
+/// Names the paths from the node at which an event entered the mesh. Nothing vouches for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tree {
+    /// Shared by nodes that are close to each other.
+    pub trunk: [u8; 2],
+    /// Which of them. The one that founded the trunk is zero.
+    pub branch: u8,
+}
+
+/// The start of an event's ID.
+pub type ShortId = [u8; 8];
+
+pub(crate) fn short_id(id: &EventId) -> ShortId {
+    *id.as_bytes().first_chunk().expect("an ID is longer")
 }
 
 /// One entry of a [`Message::Offer`].
@@ -113,6 +151,11 @@ pub(crate) fn author_hint(author: &PublicKey) -> [u8; 4] {
     [a, b, c, d]
 }
 
+/// Whether a record has a type that version 1 lacks.
+pub(crate) fn is_of_version_2(record: &[u8]) -> bool {
+    matches!(record.first(), Some(TREE_OFFER..=LACK))
+}
+
 /// Whether a record belongs to this dialect. No JSON text starts with such a byte.
 pub fn is_compact(record: &[u8]) -> bool {
     record.first().is_some_and(|&first| first >= 0x80)
@@ -128,6 +171,11 @@ const LEASE: u8 = 0x87;
 const SYNC: u8 = 0x88;
 const SYNC_REPLY: u8 = 0x89;
 const END_OF_REPLAY: u8 = 0x8A;
+const TREE_OFFER: u8 = 0x8B;
+const TREE_PUSH: u8 = 0x8C;
+const TREE_LEASE: u8 = 0x8D;
+const HAVE: u8 = 0x8E;
+const LACK: u8 = 0x8F;
 const IGNORABLE: u8 = 0xF0;
 const COUNT: u8 = 0xF1;
 const ASIDE: u8 = 0xF2;
@@ -163,10 +211,19 @@ impl Codec {
     pub fn decode(&self, record: &[u8]) -> Result<Message, WireError> {
         let verify = |event: PackedEvent<'_>| Ok::<_, WireError>(event.unpack()?.verify()?);
         Ok(match self.parse(record)? {
-            Parsed::Offer(offers) => Message::Offer(offers.collect()),
+            Parsed::Offer(offers) if offers.has_trees => Message::TreeOffer(
+                offers.filter_map(|(offer, tree)| Some((offer, tree?))).collect(),
+            ),
+            Parsed::Offer(offers) => Message::Offer(offers.map(|(offer, _)| offer).collect()),
             Parsed::Want(ids) => Message::Want(event_ids(ids).collect()),
             Parsed::Event(event) => Message::Event(verify(event)?),
-            Parsed::Push(hops, event) => Message::Push { hops, event: verify(event)? },
+            Parsed::Push(hops, None, event) => Message::Push { hops, event: verify(event)? },
+            Parsed::Push(hops, Some(tree), event) => {
+                Message::TreePush { hops, tree, event: verify(event)? }
+            }
+            Parsed::TreeLease(tree, seconds) => Message::TreeLease { tree, seconds },
+            Parsed::Have(ids) => Message::Have(ids.into()),
+            Parsed::Lack(ids) => Message::Lack(ids.into()),
             Parsed::DontHave(ids) => Message::DontHave(event_ids(ids).collect()),
             Parsed::Credit { settled, limit } => Message::Credit { settled, limit },
             Parsed::Lease(author, seconds) => Message::Lease { author, seconds },
@@ -195,14 +252,22 @@ impl Codec {
     ///
     /// If the record would be over the size limit, or could not be decoded again.
     pub fn encode(&self, message: &Message) -> Result<Bytes, WireError> {
-        if let Message::Event(event) | Message::Push { event, .. } = message {
+        if let Message::Event(event)
+        | Message::Push { event, .. }
+        | Message::TreePush { event, .. } = message
+        {
             WireError::check_size(event.size(), self.max_event_bytes)?;
         }
         let record = match message {
             Message::Offer(offers) => offer(offers),
             Message::Want(ids) => want(ids),
             Message::Event(event) => answer(event),
-            Message::Push { hops, event } => push(*hops, event),
+            Message::Push { hops, event } => push(*hops, None, event),
+            Message::TreeOffer(offers) => tree_offer(offers),
+            Message::TreePush { hops, tree, event } => push(*hops, Some(*tree), event),
+            Message::TreeLease { tree, seconds } => tree_lease(*tree, *seconds),
+            Message::Have(ids) => have(ids),
+            Message::Lack(ids) => lack(ids),
             Message::DontHave(ids) => dont_have(ids),
             Message::Credit { settled, limit } => credit(*settled, *limit),
             Message::Lease { author, seconds } => lease(author, *seconds),
@@ -224,13 +289,21 @@ impl Codec {
     pub(crate) fn parse<'a>(&self, record: &'a [u8]) -> Result<Parsed<'a>, WireError> {
         WireError::check_size(record.len(), self.max_record_bytes())?;
         let mut body = Reader::new(record);
-        let parsed = match body.byte()? {
-            OFFER => Parsed::Offer(Offers::checked(body.rest())?),
+        let record_type = body.byte()?;
+        let parsed = match record_type {
+            OFFER | TREE_OFFER => {
+                Parsed::Offer(Offers::checked(body.rest(), record_type == TREE_OFFER)?)
+            }
             WANT => Parsed::Want(id_list(body.rest())?),
             EVENT => Parsed::Event(PackedEvent::new(body.rest(), self.max_event_bytes)?),
-            PUSH => {
-                Parsed::Push(hops(&mut body)?, PackedEvent::new(body.rest(), self.max_event_bytes)?)
-            }
+            PUSH | TREE_PUSH => Parsed::Push(
+                hops(&mut body)?,
+                (record_type == TREE_PUSH).then(|| tree(&mut body)).transpose()?,
+                PackedEvent::new(body.rest(), self.max_event_bytes)?,
+            ),
+            TREE_LEASE => Parsed::TreeLease(tree(&mut body)?, body.varint()?),
+            HAVE => Parsed::Have(id_list(body.rest())?),
+            LACK => Parsed::Lack(id_list(body.rest())?),
             DONT_HAVE => Parsed::DontHave(id_list(body.rest())?),
             CREDIT => Parsed::Credit { settled: body.varint()?, limit: body.varint()? },
             LEASE => Parsed::Lease(PublicKey::from_byte_array(body.array()?), body.varint()?),
@@ -261,7 +334,10 @@ pub(crate) enum Parsed<'a> {
     Offer(Offers<'a>),
     Want(&'a [[u8; 32]]),
     Event(PackedEvent<'a>),
-    Push(u8, PackedEvent<'a>),
+    Push(u8, Option<Tree>, PackedEvent<'a>),
+    TreeLease(Tree, u32),
+    Have(&'a [ShortId]),
+    Lack(&'a [ShortId]),
     DontHave(&'a [[u8; 32]]),
     Credit {
         settled: u64,
@@ -286,26 +362,27 @@ pub(crate) enum Parsed<'a> {
 pub(crate) struct Offers<'a> {
     entries: Reader<'a>,
     count: usize,
+    has_trees: bool,
 }
 
 impl<'a> Offers<'a> {
-    fn checked(entries: &'a [u8]) -> Result<Self, WireError> {
+    fn checked(entries: &'a [u8], has_trees: bool) -> Result<Self, WireError> {
         let (mut reader, mut count) = (Reader::new(entries), 0);
         while !reader.is_empty() && count <= MAX_BATCH {
-            read_offer(&mut reader)?;
+            read_offer(&mut reader, has_trees)?;
             count += 1;
         }
         check_batch(count)?;
-        Ok(Self { entries: Reader::new(entries), count })
+        Ok(Self { entries: Reader::new(entries), count, has_trees })
     }
 }
 
 impl Iterator for Offers<'_> {
-    type Item = Offer;
+    type Item = (Offer, Option<Tree>);
 
-    fn next(&mut self) -> Option<Offer> {
+    fn next(&mut self) -> Option<Self::Item> {
         self.count = self.count.checked_sub(1)?;
-        read_offer(&mut self.entries).ok()
+        read_offer(&mut self.entries, self.has_trees).ok()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -315,18 +392,23 @@ impl Iterator for Offers<'_> {
 
 impl ExactSizeIterator for Offers<'_> {}
 
-fn read_offer(reader: &mut Reader<'_>) -> Result<Offer, WireError> {
+#[inline]
+fn read_offer(reader: &mut Reader<'_>, has_tree: bool) -> Result<(Offer, Option<Tree>), WireError> {
     let (event_id, author_hint) = (EventId::from_byte_array(reader.array()?), reader.array()?);
     let (kind, payload_bytes) = (Kind::from_u16(reader.varint()?), reader.varint()?);
     let inventory = Inventory { event_id, kind, payload_bytes, hops: hops(reader)? };
-    Ok(Offer { inventory, author_hint })
+    Ok((Offer { inventory, author_hint }, has_tree.then(|| tree(reader)).transpose()?))
+}
+
+fn tree(reader: &mut Reader<'_>) -> Result<Tree, WireError> {
+    Ok(Tree { trunk: reader.array()?, branch: reader.byte()? })
 }
 
 fn hops(reader: &mut Reader<'_>) -> Result<u8, WireError> {
     Some(reader.byte()?).filter(|&hops| hops > 0).ok_or_else(|| WireError::bad("hop count"))
 }
 
-pub(super) fn id_list(bytes: &[u8]) -> Result<&[[u8; 32]], WireError> {
+pub(super) fn id_list<const N: usize>(bytes: &[u8]) -> Result<&[[u8; N]], WireError> {
     let (ids, []) = bytes.as_chunks() else { return Err(WireError::Truncated) };
     check_batch(ids.len()).map(|()| ids)
 }
@@ -351,14 +433,37 @@ pub(super) fn write(
 
 pub(crate) fn offer(offers: &[Offer]) -> Bytes {
     // Exact for the commonest offer: a kind under 128, and an event under 16 KiB.
-    write(OFFER, 40 * offers.len(), |out| {
-        offers.iter().fold(out, |out, Offer { inventory, author_hint }| {
-            out.put(inventory.event_id.as_bytes()).put(author_hint);
-            out.varint(inventory.kind.as_u16())
-                .varint(inventory.payload_bytes)
-                .put(&[inventory.hops])
-        })
+    write(OFFER, 40 * offers.len(), |out| offers.iter().fold(out, put_offer))
+}
+
+pub(crate) fn tree_offer(offers: &[(Offer, Tree)]) -> Bytes {
+    write(TREE_OFFER, 43 * offers.len(), |out| {
+        offers.iter().fold(out, |out, (offer, tree)| put_tree(put_offer(out, offer), *tree))
     })
+}
+
+fn put_offer<'o>(
+    out: &'o mut Vec<u8>,
+    Offer { inventory, author_hint }: &Offer,
+) -> &'o mut Vec<u8> {
+    out.put(inventory.event_id.as_bytes()).put(author_hint);
+    out.varint(inventory.kind.as_u16()).varint(inventory.payload_bytes).put(&[inventory.hops])
+}
+
+fn put_tree(out: &mut Vec<u8>, tree: Tree) -> &mut Vec<u8> {
+    out.put(&tree.trunk).put(&[tree.branch])
+}
+
+pub(crate) fn have(ids: &[ShortId]) -> Bytes {
+    write(HAVE, size_of_val(ids), |out| out.put(ids.as_flattened()))
+}
+
+pub(crate) fn lack(ids: &[ShortId]) -> Bytes {
+    write(LACK, size_of_val(ids), |out| out.put(ids.as_flattened()))
+}
+
+pub(crate) fn tree_lease(tree: Tree, seconds: u32) -> Bytes {
+    write(TREE_LEASE, 5, |out| put_tree(out, tree).varint(seconds))
 }
 
 fn ids(record_type: u8, ids: &[EventId]) -> Bytes {
@@ -377,8 +482,14 @@ pub(crate) fn answer(event: &VerifiedEvent) -> Bytes {
     write(EVENT, event::packed_bytes_estimate(event), |out| event::pack(out, event))
 }
 
-pub(crate) fn push(hops: u8, event: &VerifiedEvent) -> Bytes {
-    write(PUSH, 1 + event::packed_bytes_estimate(event), |out| event::pack(out.put(&[hops]), event))
+pub(crate) fn push(hops: u8, tree: Option<Tree>, event: &VerifiedEvent) -> Bytes {
+    let bytes = event::packed_bytes_estimate(event);
+    match tree {
+        None => write(PUSH, 1 + bytes, |out| event::pack(out.put(&[hops]), event)),
+        Some(tree) => {
+            write(TREE_PUSH, 4 + bytes, |out| event::pack(put_tree(out.put(&[hops]), tree), event))
+        }
+    }
 }
 
 pub(crate) fn credit(settled: u64, limit: u64) -> Bytes {

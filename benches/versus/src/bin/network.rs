@@ -1,7 +1,7 @@
 //! Runs this crate and `nostr-pubsub` through the same simulated networks, and prints a table.
 //!
 //! ```sh
-//! cargo run --release -p versus --bin network -- --plot docs/versus.svg
+//! cargo run --release -p versus --bin network -- --plot versus.svg
 //! ```
 
 #[path = "../../../../examples/simulate/batch.rs"]

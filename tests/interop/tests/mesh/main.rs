@@ -72,7 +72,7 @@ impl Pair {
     fn hand_over(&mut self, record: &[u8]) {
         let message = self.codec.decode(record).unwrap();
         // To them our marker is a want for the all-zero ID, with a key that they skip.
-        let marker = r#","upgrade":"nostr-sansio compact=1 max=1048576""#;
+        let marker = r#","upgrade":"nostr-sansio compact=1,2 max=1048576""#;
         assert_eq!(
             self.codec.encode(&message).unwrap(),
             str::from_utf8(record).unwrap().replace(marker, "").as_bytes()

@@ -32,6 +32,7 @@ pub struct Link {
     peer: PeerId,
     pub dialect: Dialect,
     pub is_upgraded: bool,
+    pub has_version_2: bool,
     is_congested: bool,
     subscriptions: BTreeMap<SubscriptionId, Vec<Filter>>,
     /// What we have offered or pushed on it, and not served since.
@@ -70,6 +71,8 @@ impl Account {
                 Action::Upgraded { peer, .. } => {
                     let link = self.links.values_mut().find(|link| link.peer == *peer).unwrap();
                     assert!(config.upgrade && !std::mem::replace(&mut link.is_upgraded, true));
+                    link.has_version_2 = matches!(step.input, Input::Record { record, .. }
+                        if String::from_utf8_lossy(record).contains("compact=1,2 "));
                 }
                 Action::Admit { request, peer, json, .. } => {
                     assert_eq!(cause.as_ref().map(|cause| cause.0), Some(*peer));
@@ -182,6 +185,7 @@ impl Account {
                         peer,
                         dialect,
                         is_upgraded: false,
+                        has_version_2: false,
                         is_congested: false,
                         subscriptions: standing.into_iter().collect(),
                         promised: BTreeSet::new(),
@@ -253,6 +257,7 @@ impl Account {
         let message =
             records::read(config, link.dialect, record).expect("we sent an invalid record");
         assert!(link.is_upgraded || !compact::is_compact(record), "the peer cannot read that");
+        assert!(link.has_version_2 || !is_of_version_2(record), "the peer cannot read that");
         self.replies.note(id, record, &message);
         let mut check_shareable = |event: &VerifiedEvent, is_answer: bool| {
             assert!(self.held.contains(&event.id()) && !is_expired(event, step.now));
@@ -287,4 +292,8 @@ impl Account {
         }
         assert!(!link.is_congested, "the link is congested");
     }
+}
+
+pub fn is_of_version_2(record: &[u8]) -> bool {
+    matches!(record.first(), Some(0x8B..=0x8F))
 }

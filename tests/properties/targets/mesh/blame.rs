@@ -5,7 +5,7 @@ use nostr_sansio::wire::{Inventory, WireError, compact};
 use nostr_sansio::{Instant, LinkId};
 
 use super::super::rig::Step;
-use super::account::{Account, Cause};
+use super::account::{Account, Cause, is_of_version_2};
 use super::records::Message;
 
 /// The offers and pushes that a compact link allows before it has granted any.
@@ -51,6 +51,8 @@ impl Account {
             _ => Vec::new(),
         };
         let mut claims = claims.iter().filter(|claim| Some(claim.event_id) == *event_id);
+        let needs_version_2 =
+            matches!(step.input, Input::Record { record, .. } if is_of_version_2(record));
         let is_guilty = match (offence, said, link) {
             (Offence::KindNotAllowed, ..) => {
                 let kinds = config.allowed_kinds.as_ref().unwrap();
@@ -72,6 +74,11 @@ impl Account {
                 !self.is_wanted(config, event)
             }
             (Offence::OutOfTurn, _, Some(link)) if !self.links[link].is_upgraded => is_compact,
+            (Offence::OutOfTurn, _, Some(link))
+                if needs_version_2 && !self.links[link].has_version_2 =>
+            {
+                true
+            }
             (Offence::OutOfTurn, Message::Offers(_) | Message::Event { .. }, _) => {
                 is_compact && conduct.announcements > INITIAL_CREDIT
             }

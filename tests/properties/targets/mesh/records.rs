@@ -34,9 +34,14 @@ pub fn read(config: &Config, dialect: Dialect, record: &[u8]) -> Option<Message>
                 compact::Message::Offer(all) => {
                     Message::Offers(all.iter().map(|o| o.inventory).collect())
                 }
+                compact::Message::TreeOffer(all) => {
+                    Message::Offers(all.into_iter().map(|(offer, _)| offer.inventory).collect())
+                }
                 compact::Message::Want(ids) => Message::Wants(ids),
                 compact::Message::Event(event) => Message::event(event),
-                compact::Message::Push { event, .. } => Message::Event { event, may_answer: false },
+                compact::Message::Push { event, .. } | compact::Message::TreePush { event, .. } => {
+                    Message::Event { event, may_answer: false }
+                }
                 other => Message::Compact(other),
             }
         }
