@@ -57,7 +57,13 @@ impl Gossip {
     }
 
     /// `neighbour` is the one peer that membership messages may go to.
-    fn step(&mut self, now: Instant, event: InEvent<u64>, neighbour: Option<u64>, out: &mut Vec<Effect>) {
+    fn step(
+        &mut self,
+        now: Instant,
+        event: InEvent<u64>,
+        neighbour: Option<u64>,
+        out: &mut Vec<Effect>,
+    ) {
         let clock = self.started + now.duration_since(Instant::ZERO);
         for event in Vec::from_iter(self.state.handle(event, clock)) {
             match event {
@@ -78,7 +84,9 @@ impl Gossip {
         let Some(&link) = self.links.get(&to) else { return };
         let record = postcard::to_allocvec(message).expect("a message is plain data");
         let effect = Effect::Send(link, record.into());
-        if matches!(message.kind(), MessageKind::Data) && self.late_from.is_some_and(|from| from <= now) {
+        if matches!(message.kind(), MessageKind::Data)
+            && self.late_from.is_some_and(|from| from <= now)
+        {
             self.schedule(now + LATENESS, Task::Late(effect));
         } else {
             out.push(effect);
@@ -118,7 +126,9 @@ impl Node for Gossip {
             Input::Tick => {
                 while let Some(due) = self.agenda.first_entry().filter(|task| task.key().0 <= now) {
                     match due.remove() {
-                        Task::Timer(timer) => self.step(now, InEvent::TimerExpired(timer), None, out),
+                        Task::Timer(timer) => {
+                            self.step(now, InEvent::TimerExpired(timer), None, out)
+                        }
                         Task::Late(effect) => out.push(effect),
                     }
                 }
