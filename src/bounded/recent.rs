@@ -47,11 +47,11 @@ impl<K: Hash + Eq, V, S: BuildHasher> Recent<K, V, S> {
         }
     }
 
-    /// Forgets every entry whose time is up.
     pub(crate) fn remove(&mut self, key: &K) -> Option<V> {
         self.entries.remove(key).map(|(_, value)| value)
     }
 
+    /// Forgets every entry whose time is up.
     pub(crate) fn expire(&mut self, now: Instant) {
         while self.next_expiry().is_some_and(|expiry| expiry <= now) {
             self.entries.pop_oldest();

@@ -167,7 +167,7 @@ impl PublishReport {
         self.priority().is_some()
     }
 
-    /// How far the event is known to have got. This is not part of the report's serde form.
+    /// How far the event is known to have got.
     pub fn reach(&self) -> Reach {
         self.sources.iter().map(SourceOutcome::reach).max().unwrap_or_default()
     }
@@ -208,8 +208,14 @@ pub struct SourceOutcome {
     /// What became of the event there.
     pub outcome: PublishOutcome,
     /// What it proves if the source accepts.
-    #[cfg_attr(feature = "serde", serde(skip))]
+    #[cfg_attr(feature = "serde", serde(default = "least_proof"))]
     pub(crate) proves: Reach,
+}
+
+/// For a report that was written without it.
+#[cfg(feature = "serde")]
+fn least_proof() -> Reach {
+    Reach::Here
 }
 
 impl SourceOutcome {
@@ -233,6 +239,8 @@ impl SourceOutcome {
 
 /// How far a published event is known to have got, from the least to the most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Reach {
     /// No source has taken it.

@@ -34,7 +34,10 @@ impl Outcome {
 
     pub(super) fn compare(&self, replayed: &Self, step: usize) -> Result<(), Divergence> {
         let count = self.actions.len().max(replayed.actions.len());
-        let action = (0..count).find(|&at| self.actions.get(at) != replayed.actions.get(at));
+        let is_same = |at: usize| {
+            self.actions.get(at).zip(replayed.actions.get(at)).is_some_and(|(a, b)| agrees(a, b))
+        };
+        let action = (0..count).find(|&at| !is_same(at));
         if action.is_none() && self.deadline == replayed.deadline {
             return Ok(());
         }
@@ -48,6 +51,19 @@ impl Outcome {
             (None, Some(deadline)) => format!("a deadline at {} µs", deadline.as_micros()),
             (None, None) => "no deadline".into(),
         }
+    }
+}
+
+/// Fields that a later release has added to an action are no difference.
+fn agrees(recorded: &Value, replayed: &Value) -> bool {
+    match (recorded, replayed) {
+        (Value::Object(old), Value::Object(new)) => {
+            old.iter().all(|(name, old)| new.get(name).is_some_and(|new| agrees(old, new)))
+        }
+        (Value::Array(old), Value::Array(new)) => {
+            old.len() == new.len() && old.iter().zip(new).all(|(old, new)| agrees(old, new))
+        }
+        _ => recorded == replayed,
     }
 }
 

@@ -46,18 +46,15 @@ pub(crate) struct Interests {
     /// What the REQs for [`Purpose::Topics`] hold.
     carried_topics: Vec<Filter>,
     /// Events that were delivered, published or carried here. Only a verified copy puts an ID in.
-    delivered: Recent<EventId, Use, QuickSalt>,
+    delivered: Recent<EventId, (), QuickSalt>,
+    /// The latest of those that were only carried, which a later subscription may yet be given from
+    /// the cache. They are kept apart, so that a node with no lanes pays nothing for them.
+    carried: Recent<EventId, (), QuickSalt>,
     /// Events that the policy refused, or that nothing matched.
     dismissed: Recent<EventId, Look>,
     /// Events that the queries have been shown. They are kept apart, so that a large answer pushes
     /// out no dismissal.
     answered: Recent<EventId, Look>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Use {
-    Delivered,
-    Carried,
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +81,11 @@ impl Interests {
             member: None,
             carried_topics: Vec::new(),
             delivered: Recent::new(config.max_delivered_ids, config.delivered_ttl, salt.quick()),
+            carried: Recent::new(
+                config.max_cached_events.max(config.max_delivered_ids / 4),
+                config.delivered_ttl,
+                salt.quick(),
+            ),
             dismissed: Recent::new(config.max_cached_events, config.cache_ttl, salt),
             answered: Recent::new(config.max_cached_events, config.route_ttl, salt),
         })
@@ -252,7 +254,7 @@ impl Interests {
 
     /// To be called once the event is cached, which marks it as delivered.
     pub(crate) fn note_only_carried(&mut self, now: Instant, id: EventId) {
-        self.delivered.insert(now, id, Use::Carried);
+        self.carried.insert(now, id, ());
     }
 
     /// Whether a subscription may have opened after a cached event came as merely carried.
@@ -268,7 +270,7 @@ impl Interests {
         peer: Peer,
         event: &VerifiedEvent,
     ) {
-        if self.delivered.get(&event.id()) == Some(&Use::Carried)
+        if self.carried.contains(&event.id())
             && self.is_subscribed_to(event)
             && !event.is_expired(step.unix)
         {
@@ -418,7 +420,8 @@ impl Interests {
     }
 
     pub(crate) fn note_delivered(&mut self, now: Instant, id: EventId) {
-        self.delivered.insert(now, id, Use::Delivered);
+        self.delivered.insert(now, id, ());
+        self.carried.remove(&id);
     }
 
     pub(crate) fn dismiss(&mut self, now: Instant, id: EventId, sketch: Sketch) {
@@ -427,11 +430,12 @@ impl Interests {
 
     /// Oldest first.
     pub(crate) fn delivered(&self) -> impl Iterator<Item = EventId> {
-        self.delivered.iter().filter(|(.., how)| **how == Use::Delivered).map(|(id, ..)| *id)
+        self.delivered.iter().map(|(id, ..)| *id).filter(|id| !self.carried.contains(id))
     }
 
     pub(crate) fn expire(&mut self, now: Instant) {
         self.delivered.expire(now);
+        self.carried.expire(now);
         self.dismissed.expire(now);
         self.answered.expire(now);
     }
@@ -439,6 +443,7 @@ impl Interests {
     pub(crate) fn next_expiry(&self) -> Option<Instant> {
         earliest([
             self.delivered.next_expiry(),
+            self.carried.next_expiry(),
             self.dismissed.next_expiry(),
             self.answered.next_expiry(),
         ])
