@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use nostr_sansio::filter::{CompiledFilter, parse_filter};
+use nostr_sansio::filter::{CompiledFilter, Lanes, Shards, parse_filter};
 use nostr_sansio::{Filter, VerifiedEvent};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::item::Item;
@@ -12,7 +13,7 @@ use crate::text::{self, join};
 use crate::timeline::Step;
 
 /// The causes of a `gap` that keep events from going out.
-const OUTBOUND: [&str; 5] = ["too_large_to_send", "backlog_full", "evicted", "link_down", "shed"];
+const OUTBOUND: [&str; 4] = ["too_large_to_send", "backlog_full", "evicted", "link_down"];
 
 /// What one node's steps say of its mesh links. It is read once, for all events.
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub struct Links<'a> {
     own: BTreeMap<&'a str, Subscription<'a>>,
     /// Each pause in fetching, by its first and last step.
     pauses: Vec<(usize, usize)>,
+    /// The lanes that the links have brought, from each step on.
+    covered: Vec<(usize, Lanes)>,
 }
 
 #[derive(Default)]
@@ -54,7 +57,8 @@ impl<'a> Subscription<'a> {
     }
 
     fn matches(&self, event: &VerifiedEvent) -> bool {
-        self.filters.iter().any(|(filter, _)| filter.matches(event))
+        Shards::of_subscription(self.name).contains(Shards::of(&event.author()))
+            && self.filters.iter().any(|(filter, _)| filter.matches(event))
     }
 
     fn describe(&self) -> String {
@@ -81,6 +85,10 @@ impl<'a> Links<'a> {
         match (item.kind.as_str(), self.pauses.last_mut()) {
             ("pause_fetching", _) => self.pauses.push((step, usize::MAX)),
             ("resume_fetching", Some((_, end @ usize::MAX))) => *end = step,
+            ("lanes", _) if is_input => {
+                let lanes = item.fields.get("covered").and_then(|it| Lanes::deserialize(it).ok());
+                self.covered.extend(lanes.map(|lanes| (step, lanes)));
+            }
             _ => {}
         }
         let Some(party) = item.party.as_deref().filter(|party| party.starts_with("peer")) else {
@@ -157,6 +165,16 @@ impl<'a> Links<'a> {
                 "not asked: it was not wanted, or the link or the trace ended first".into()
             }
         }
+    }
+
+    /// That the node has lanes, and ended with no link into any of the event's.
+    pub fn unlinked(&self, event: &VerifiedEvent) -> Option<String> {
+        let lanes = Lanes::of(event);
+        let without = self.covered.iter().rev().take_while(|(_, covered)| !covered.meets(&lanes));
+        let (step, _) = without.last()?;
+        Some(format!(
+            "no link into its lanes: no neighbour carries its shard or a topic of it (step {step})"
+        ))
     }
 
     /// This node's own subscriptions, unless one of them is known to match.

@@ -91,14 +91,16 @@ fn silences(node: &Node, story: &[Scene], event: Option<&VerifiedEvent>) -> Vec<
         let waits = first(&|part| part == Part::Waits).map(|scene| {
             format!("still waits in the outbox, for {}", text::json(&scene.item.fields["relays"]))
         });
-        return unsent.into_iter().flatten().chain(waits).collect();
+        let has_left = first(&|part| matches!(part, Part::OfferedTo | Part::SentTo)).is_some();
+        let unlinked = event.filter(|_| !has_left).and_then(|event| node.links.unlinked(event));
+        return unsent.into_iter().flatten().chain(unlinked).chain(waits).collect();
     }
     let [offered, asked, sent, blamed] = [Part::OfferedBy, Part::Asked, Part::SentBy, Part::Blamed]
         .map(|part| first(&|it| it == part));
     let reason = match (offered, asked, sent) {
         (None, _, None) if !story.is_empty() => return Vec::new(),
         (None, _, None) => {
-            let unwanted = node.links.unwanted(event);
+            let unwanted = node.links.unwanted(event).or_else(|| node.links.unlinked(event?));
             return ["never heard of here".into()].into_iter().chain(unwanted).collect();
         }
         (Some(Scene { step, item, .. }), None, None) => {

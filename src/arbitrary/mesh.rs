@@ -10,6 +10,7 @@ use nostr::message::SubscriptionId;
 use super::universe::{event_id, filters, subscription};
 use super::{damaged, list, one_in, rarely};
 use crate::event::{EventError, VerifiedEvent};
+use crate::filter::{LanePlan, Lanes, Shards};
 use crate::id::LinkId;
 use crate::mesh::{Dialect, Input, LinkPolicy, Verdict};
 use crate::wire::compact::Marker;
@@ -40,6 +41,7 @@ impl Arbitrary<'_> for Input {
             8 => Self::BadRecord { link, error: WireError::WrongLength },
             9 if one_in(u, 4)? => Self::Dismiss { event: u.arbitrary()? },
             9 => Self::Frame { link, event: u.arbitrary()? },
+            10 if u.arbitrary()? => Self::Lanes(u.arbitrary()?),
             10 => Self::Disrupted { peer: u.arbitrary()?, event_id: event_id(u)? },
             11 => Self::Verdict { request: u.arbitrary()?, verdict: u.arbitrary()? },
             12..=14 => Self::Publish { request: u.arbitrary()?, event: u.arbitrary()? },
@@ -67,6 +69,15 @@ impl Arbitrary<'_> for LinkPolicy {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         let (priority, score) = (super::router::priority(u)?, rarely(u, super::router::priority)?);
         Ok(Self { priority, score, push: one_in(u, 4)?, filters: filters(u)? })
+    }
+}
+
+impl Arbitrary<'_> for LanePlan {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        let one = Shards::of(&VerifiedEvent::arbitrary(u)?.author());
+        let carried = *u.choose(&[Shards::ALL, Shards::NONE, one, !one])?;
+        let covered = [Lanes::ALL, Lanes::default(), Lanes::of(&u.arbitrary()?)];
+        Ok(Self { carried, covered: u.choose(&covered)?.clone(), p_lanes: u.arbitrary()? })
     }
 }
 

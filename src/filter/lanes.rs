@@ -66,7 +66,7 @@ impl Shards {
     }
 
     /// The authors that a subscription of this name is for.
-    pub(crate) fn of_subscription(name: &str) -> Self {
+    pub fn of_subscription(name: &str) -> Self {
         name.rsplit_once(NAME_SUFFIX).and_then(|(_, hex)| Self::parse(hex)).unwrap_or(Self::ALL)
     }
 }

@@ -10,8 +10,9 @@ use snow::HandshakeState;
 use super::api::Reason;
 use super::frames::{self, Reader};
 use super::identity::Proof;
-use super::noise::{Credentials, MAGIC, VERSION};
+use super::noise::{Credentials, VERSION};
 use super::session::Session;
+use crate::wire::SECURE_MAGIC;
 
 /// Each message has one length, so a stranger can make us buffer no more than these.
 const FIRST_BYTES: usize = 32;
@@ -98,8 +99,10 @@ impl Handshake {
         {
             if byte != expected {
                 return Err(match self.greeted {
-                    at if at < MAGIC.len() => Reason::NotSecure,
-                    at if at < MAGIC.len() + size_of_val(&VERSION) => Reason::WrongVersion(byte),
+                    at if at < SECURE_MAGIC.len() => Reason::NotSecure,
+                    at if at < SECURE_MAGIC.len() + size_of_val(&VERSION) => {
+                        Reason::WrongVersion(byte)
+                    }
                     _ => Reason::WrongNetwork,
                 });
             }

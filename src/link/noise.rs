@@ -13,9 +13,9 @@ use snow::{Builder, HandshakeState};
 
 use super::identity::{self, Proof};
 use crate::seed::Seed;
+use crate::wire::SECURE_MAGIC;
 
 const PROTOCOL: &str = "Noise_XX_25519_ChaChaPoly_SHA256";
-pub(super) const MAGIC: [u8; 4] = *b"NSIO";
 pub(super) const VERSION: u8 = 1;
 
 /// What each side writes first: the magic, the version, and the start of the network's hash. A
@@ -61,7 +61,7 @@ impl Credentials {
         curve.set(&static_secret);
 
         let mut greeting = [VERSION; 13];
-        greeting[..4].copy_from_slice(&MAGIC);
+        greeting[..4].copy_from_slice(&SECURE_MAGIC);
         greeting[5..].copy_from_slice(&Sha256::digest(network)[..8]);
         Self {
             greeting,

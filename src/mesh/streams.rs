@@ -9,7 +9,7 @@ use super::config::Config;
 use super::input::{Input, LinkPolicy};
 use super::link::Dialect;
 use crate::id::{LinkId, PeerId};
-use crate::wire::{RecordReader, length_prefix};
+use crate::wire::{RecordReader, SECURE_MAGIC, WireError, length_prefix};
 
 const CONGESTED_BYTES: usize = 256 << 10;
 const DRAINED_BYTES: usize = 64 << 10;
@@ -129,6 +129,11 @@ impl Streams {
         while let Some(record) = stream.reader.next_record(&mut bytes) {
             self.inputs.push_back(match record {
                 Ok(record) => Input::Record { link, record },
+                Err(WireError::TooLarge { bytes, .. })
+                    if bytes == u64::from(u32::from_be_bytes(SECURE_MAGIC)) =>
+                {
+                    Input::BadRecord { link, error: WireError::SecureLink }
+                }
                 Err(error) => Input::BadRecord { link, error },
             });
         }

@@ -128,7 +128,8 @@ pub enum Action {
         result: Result<Restored, RestoreError>,
     },
     /// The provider passed an event on of its own accord, for a client or to keep it, and a source
-    /// failed, did not answer or, if it is not local, refused.
+    /// failed, did not answer or, if it is not local, refused. A mesh with lanes has failed if no
+    /// neighbour carries or wants a client's event, though it goes on offering that to new links.
     #[non_exhaustive]
     NotPassedOn {
         /// The event.

@@ -10,7 +10,6 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::fmt::Display;
 
-use nostr::event::EventId;
 use nostr::filter::Filter;
 
 use self::billing::{COST_PER_REMOTE_ASK, COST_PER_REMOTE_EVENT, Workers};
@@ -68,7 +67,7 @@ enum Purpose {
     /// A stored event, whose `OK` waits until the outbox has it too.
     Queue { token: RequestId, outcome: PublishOutcome },
     /// An event that has had its `OK`.
-    Forward(EventId),
+    Forward(VerifiedEvent),
 }
 
 impl Clients {
@@ -196,6 +195,7 @@ impl Clients {
         step: &mut Step<'_>,
         id: RequestId,
         outcome: router::Action,
+        is_unheard: impl FnOnce(&VerifiedEvent) -> bool,
     ) {
         use router::Action as A;
         match outcome {
@@ -219,7 +219,7 @@ impl Clients {
                 }
             }
             A::PublishProgress { source, outcome, .. } => {
-                self.on_progress(step, id, source, outcome)
+                self.on_progress(step, id, source, outcome, is_unheard)
             }
             A::PublishDone { report, .. } => match self.requests.remove(id) {
                 Some(Purpose::Store { token, event }) => {
@@ -339,7 +339,7 @@ impl Clients {
         }
         let (request, is_closed) = (*token, status == DeliveryStatus::Closed);
         if core::mem::replace(is_down, is_closed) != is_closed {
-            self.tell(step, Input::Notice { request, text: status_notice(is_closed) });
+            self.tell(step, Input::Notice { request, text: status_notice(source, is_closed) });
         }
         if let Some(news) = self.upstreams.note(source, status, reason) {
             step.emit(news);
@@ -412,7 +412,7 @@ impl Clients {
                     step.post(self.requests.open(queue), event.clone(), relays);
                 }
                 announce_if_new(step, event.clone(), index.source, outcome);
-                Purpose::Forward(event.id())
+                Purpose::Forward(event.clone())
             }
             Some(index) => return self.send_ok(step, token, Some(&index.outcome)),
         };
@@ -426,18 +426,25 @@ impl Clients {
         id: RequestId,
         source: SourceId,
         outcome: PublishOutcome,
+        is_unheard: impl FnOnce(&VerifiedEvent) -> bool,
     ) {
         let Some(purpose) = self.requests.get_mut(id) else { return };
-        match purpose {
+        let event = match purpose {
             Purpose::Offer { token, event } if outcome.is_accepted() => {
                 let (token, event) = (*token, event.clone());
-                *purpose = Purpose::Forward(event.id());
+                *purpose = Purpose::Forward(event.clone());
                 self.send_ok(step, token, Some(&outcome));
-                announce_if_new(step, event, source, &outcome);
+                announce_if_new(step, event.clone(), source, &outcome);
+                event
             }
-            Purpose::Forward(event_id) => step.report_passing_on(*event_id, source, outcome),
-            _ => {}
-        }
+            Purpose::Forward(event) => event.clone(),
+            _ => return,
+        };
+        let outcome = match source == MESH && outcome.is_accepted() && is_unheard(&event) {
+            true => PublishOutcome::Failed(Excerpt::new("no neighbour carries or wants it yet")),
+            false => outcome,
+        };
+        step.report_passing_on(event.id(), source, outcome);
     }
 
     /// `None` if no source was asked. What a broken source said is not for clients to read.

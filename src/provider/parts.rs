@@ -454,10 +454,8 @@ impl Parts {
         }
         match Asker::of(request) {
             Asker::Application => {
-                let mut wishes = peers.iter().map(|peers| peers.mesh().subscriptions());
-                application.on_outcome(step, request, outcome, |event| {
-                    wishes.any(|wishes| !wishes.interested_peers(event).is_empty())
-                });
+                let is_wanted = |event: &_| peers.as_ref().is_some_and(|p| p.is_wanted(event));
+                application.on_outcome(step, request, outcome, is_wanted);
             }
             Asker::Feeds => self.feeds.on_outcome(step, request, outcome),
             Asker::Posts => {
@@ -466,7 +464,12 @@ impl Parts {
             Asker::Bridge => present(&mut self.bridge).on_outcome(step, request, outcome),
             Asker::Gate => gate.on_outcome(step, &known(memory, peers), outcome),
             Asker::Keeper => keeper.on_outcome(step, request, outcome),
-            Asker::Clients => present(clients).on_outcome(step, request, outcome),
+            Asker::Clients => {
+                // A mesh with links by hand may well have none, and that is not worth a report.
+                let lanes = peers.as_ref().filter(|peers| peers.has_lanes());
+                let is_unheard = |event: &_| lanes.is_some_and(|peers| !peers.is_wanted(event));
+                present(clients).on_outcome(step, request, outcome, is_unheard);
+            }
             Asker::Peers | Asker::Sharing | Asker::CatchUp | Asker::Supplier => {
                 present(peers).on_outcome(step, request, outcome)
             }

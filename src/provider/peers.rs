@@ -130,6 +130,15 @@ impl Peers {
         &self.mesh
     }
 
+    pub(super) fn has_lanes(&self) -> bool {
+        self.coverage.has_plan
+    }
+
+    /// Whether a peer has subscribed to the event.
+    pub(super) fn is_wanted(&self, event: &VerifiedEvent) -> bool {
+        !self.mesh.subscriptions().interested_peers(event).is_empty()
+    }
+
     /// The events that the mesh has carried lately.
     pub(super) fn index(&self) -> &EventStore {
         self.mirror.events()
@@ -339,17 +348,13 @@ impl Peers {
 
     pub(super) fn on_action(&mut self, step: &mut Step<'_>, action: mesh::Action) {
         use mesh::Action as A;
-        if let (A::Published { request, result: Ok(()) }, Some((first, event))) =
-            (&action, self.backlog.first())
-            && *request == first
+        if let A::Published { request, result: Ok(()) } = action
+            && let Some(event) = self.backlog.offered(request)
         {
             self.mirror.insert(step.now.unix, event);
         }
-        let action = self.backlog.sift(action);
-        let Some(action) = action.and_then(|a| self.catch_up.on_action(step, &mut self.mesh, a))
-        else {
-            return;
-        };
+        let Some(action) = self.backlog.sift(action) else { return self.publish_next(step) };
+        let Some(action) = self.catch_up.on_action(step, &mut self.mesh, action) else { return };
         match action {
             A::Review { request, event, .. } if !self.embedder_judges => {
                 self.admit(step, Candidate::Verdict(request), event);

@@ -8,7 +8,7 @@ use super::{Effect, Gauge, Node, Recorder, Setup};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
 use crate::machine::Machine;
-use crate::mesh::{Action, Input, Mesh, Offence, PublishError, PublishQueue, Snapshot};
+use crate::mesh::{Action, Input, Mesh, Offence, PublishQueue, Snapshot};
 use crate::seed::Seed;
 use crate::time::{Instant, Now};
 
@@ -17,8 +17,6 @@ pub(super) struct MeshNode {
     mesh: Mesh,
     preverified: Preverified,
     unpublished: PublishQueue,
-    /// An event that is tried ahead of those, since the mesh can be busy for one author and not another.
-    passing: Option<VerifiedEvent>,
     recorder: Recorder,
     delegates: bool,
     inputs: VecDeque<Input>,
@@ -33,7 +31,6 @@ impl MeshNode {
             mesh: Mesh::new(config, seed)?,
             preverified: setup.preverified.clone(),
             unpublished: PublishQueue::default(),
-            passing: None,
             recorder: setup.recorder(),
             delegates: false,
             inputs: VecDeque::new(),
@@ -72,10 +69,6 @@ impl MeshNode {
                 let verdict = VerifiedEvent::from_json(json).into();
                 self.inputs.push_back(Input::Verdict { request, verdict });
             }
-            Action::Published { request, result: Err(PublishError::Busy) } => {
-                self.unpublished
-                    .push(request, self.passing.take().expect("the queue sifts its own"));
-            }
             Action::Published { request, result: Err(_) } => out.push(Effect::Refuse(request)),
             _ => {}
         }
@@ -85,13 +78,7 @@ impl MeshNode {
 impl Node for MeshNode {
     fn handle(&mut self, now: Now, input: Input, out: &mut Vec<Effect>) {
         match input {
-            Input::Publish { request, event } if self.unpublished.is_empty() => {
-                self.unpublished.push(request, event);
-            }
-            Input::Publish { request, event } => {
-                self.passing = Some(event.clone());
-                self.inputs.push_back(Input::Publish { request, event });
-            }
+            Input::Publish { request, event } => self.unpublished.push(request, event),
             input => self.inputs.push_back(input),
         }
         let mut actions = core::mem::take(&mut self.actions);

@@ -16,6 +16,9 @@ use crate::event::{EventError, VerifiedEvent};
 use crate::filter::FilterError;
 use crate::json::{self, Raw, Scanner, Stop, decode_lowercase_hex};
 
+/// What a secure link begins with. No codec takes a record as long as this reads.
+pub(crate) const SECURE_MAGIC: [u8; 4] = *b"NSIO";
+
 /// An offer of one event, in any dialect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Inventory {
@@ -75,6 +78,9 @@ pub enum WireError {
     /// The event in it is bad.
     #[error("invalid event: {0}")]
     Event(#[from] EventError),
+    /// It is how a secure link begins, and this link is plain.
+    #[error("a greeting for a secure link: join that node by its key, as npub1…@host:port")]
+    SecureLink,
 }
 
 impl WireError {

@@ -90,6 +90,13 @@ async fn a_node_drops_a_peer_that_its_mesh_finds_hostile() {
     assert_eq!(joined.contact().unwrap().address, node.mesh_address().unwrap());
 }
 
+#[tokio::test]
+async fn an_address_cannot_be_advertised_without_a_listener() {
+    let joining = Joining::default().advertise("127.0.0.1:7368");
+    let error = Node::builder().joining(joining).start().await.unwrap_err();
+    assert!(format!("{error:?}").contains("NotListening"), "{error:?}");
+}
+
 async fn mesh_status(subscription: &mut Subscription, wanted: DeliveryStatus) -> Option<String> {
     loop {
         if let Update::Status { source: Provider::MESH, status, reason, .. } =

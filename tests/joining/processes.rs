@@ -94,9 +94,9 @@ fn a_wrong_key_and_a_plain_peer_are_named_and_connect_stays_plain() {
     publish(&mut plain, 1);
     assert_eq!(secure.line(), note(1).as_json());
 
-    let _refused =
-        Process::spawn(example("node").args(["--connect", &contact.address.to_string()]));
+    let refused = Process::spawn(example("node").args(["--connect", &contact.address.to_string()]));
     secure.wait_for("does not speak secure links");
+    refused.wait_for("a greeting for a secure link");
     let wrong = Contact { key: public_key(1), ..contact };
     node(&["--join", &wrong.to_string()]).0.wait_for("another key than the one that was dialled");
     let not_secure = Contact { address: plain_address.parse().unwrap(), ..contact };

@@ -6,7 +6,7 @@ mod turns;
 
 use nostr_sansio::provider::{Action, Config, Input};
 use nostr_sansio::router::{self, PublishOutcome};
-use nostr_sansio::{Event, Excerpt, VerifiedEvent};
+use nostr_sansio::{Event, Excerpt, VerifiedEvent, mesh};
 use serde_json::{Value, json};
 
 use crate::common::{EPOCH, event, note, sized_note};
@@ -50,6 +50,34 @@ fn the_ok_and_the_spreading_wait_for_the_database() {
     net.say(writer, publish(&note(4)));
     net.wait(5_000);
     assert_eq!(net.heard(writer), [ok(&note(4), false, "error: the event could not be stored")]);
+}
+
+#[test]
+fn a_gateway_with_lanes_says_when_the_mesh_falls_short() {
+    let mut config = with_mesh(relay_config());
+    config.mesh.as_mut().unwrap().filters.clear();
+    let mut net = Net::new([config, with_mesh(relay_config())]);
+    net.send(0, Input::Mesh(mesh::Input::Lanes(Default::default())));
+    let client = net.connect(0);
+    let mut heard = net.say(client, json!(["REQ", "s", { "kinds": [7], "limit": 0 }]));
+    net.wait(10_000);
+    heard.extend(net.heard(client));
+    let uncovered = "error: the mesh does not cover these filters, so events may be missing";
+    assert!(
+        heard.contains(&json!(["NOTICE", format!("{uncovered} (subscription s)")])),
+        "{heard:?}"
+    );
+
+    let unheard = |net: &mut Net, event: &VerifiedEvent| {
+        assert_eq!(net.say(client, publish(event)), [ok(event, true, "")]);
+        net.take(0).iter().any(|action| matches!(action, Action::NotPassedOn { .. }))
+    };
+    assert!(unheard(&mut net, &note(1)));
+    net.join(0, 1);
+    net.wait(1_000);
+    let covered = json!(["NOTICE", "the mesh covers these filters now (subscription s)"]);
+    assert_eq!(net.heard(client), [covered]);
+    assert!(!unheard(&mut net, &note(2)));
 }
 
 #[test]

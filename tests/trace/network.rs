@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use nostr_sansio::filter::{LanePlan, Shards};
 use nostr_sansio::mesh::{Action, Config, Dialect, Input, LinkPolicy, Mesh};
 use nostr_sansio::provider::{self, Provider};
 use nostr_sansio::relay::client::{self, RelayConfig};
@@ -124,6 +125,20 @@ fn other_reasons_for_silence_are_told_apart() {
         reason(|[_, b, _]| b.subscriptions.max_cost_per_peer = 1),
         "peer 2 = c: its subscription 0 was refused, too_costly"
     );
+}
+
+#[test]
+fn a_shard_that_is_not_carried_and_a_lane_with_no_link_are_named() {
+    let mut chain = Chain::new(|[_, b, _]| b.filters.clear());
+    let mut plan = LanePlan::default();
+    chain.run([(2, Input::Lanes(plan.clone()))]);
+    plan.carried = !Shards::of(&note(1).author());
+    let name = format!("/shards={}", plan.carried);
+    chain.run([(1, Input::Lanes(plan))]);
+    let lines = summary(&chain.why(&[0, 1, 2]));
+    let at_a = lines.iter().find(|line| line.starts_with("not offered to peer 1 = b")).unwrap();
+    assert!(at_a.contains("no subscription matches") && at_a.contains(&name), "{lines:#?}");
+    assert!(lines.last().unwrap().starts_with("no link into its lanes"), "{lines:#?}");
 }
 
 #[test]

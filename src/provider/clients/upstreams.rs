@@ -7,6 +7,7 @@ use nostr::types::Timestamp;
 use crate::error::Excerpt;
 use crate::id::SourceId;
 use crate::provider::action::Action;
+use crate::provider::config::MESH;
 use crate::router::DeliveryStatus;
 
 /// The latest news of each source, so that the log hears of an outage once and not for every client.
@@ -29,11 +30,12 @@ impl Upstreams {
 
 // What a source has said, and where it is, are not for clients to read.
 
-pub(super) fn status_notice(is_down: bool) -> Excerpt {
-    Excerpt::new(if is_down {
-        "error: an upstream source is unavailable, so events may be missing"
-    } else {
-        "an upstream source is available again"
+pub(super) fn status_notice(source: SourceId, is_down: bool) -> Excerpt {
+    Excerpt::new(match (source, is_down) {
+        (MESH, true) => "error: the mesh does not cover these filters, so events may be missing",
+        (MESH, false) => "the mesh covers these filters now",
+        (_, true) => "error: an upstream source is unavailable, so events may be missing",
+        (_, false) => "an upstream source is available again",
     })
 }
 

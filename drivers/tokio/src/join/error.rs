@@ -22,6 +22,9 @@ pub enum JoinError {
     /// The address to listen on cannot be resolved or bound.
     #[error("cannot listen on {0:?}")]
     Listen(String, #[source] io::Error),
+    /// There is an address to advertise, and none to listen on.
+    #[error("cannot advertise an address without listening for mesh peers")]
+    NotListening,
     /// The key file cannot be read or created, or holds no key. It is left as it was.
     #[error("cannot use the key file {0:?}")]
     KeyFile(PathBuf, #[source] io::Error),

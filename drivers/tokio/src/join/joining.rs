@@ -99,6 +99,11 @@ impl Joining {
     /// If a setting or an address is wrong, or a file or the listener cannot be had.
     pub async fn start(self, peers: &Peers, listen: Option<&str>) -> Result<Joined, JoinError> {
         let mut config = self.config;
+        if listen.is_none()
+            && !(self.advertised.is_empty() && config.membership.advertise.is_empty())
+        {
+            return Err(JoinError::NotListening);
+        }
         for text in &self.contacts {
             let (key, host) = Contact::split(text)?;
             let contacts = look_up(host).await?.map(|address| Contact { key, address });

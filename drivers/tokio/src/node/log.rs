@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use nostr_sansio::mesh::Offence;
 use nostr_sansio::outbox::{self, State};
 use nostr_sansio::provider::{Action, Config, Provider};
 use nostr_sansio::relay::client;
 use nostr_sansio::router::{DeliveryStatus, SourceKind};
+use nostr_sansio::wire::WireError;
 use nostr_sansio::{SourceId, mesh};
 
 /// Logs an action that is news, and neither for a socket nor for a request.
@@ -24,6 +26,11 @@ pub(super) fn news(config: &Config, action: &Action) {
         Action::Mesh(mesh::Action::Gap { peer, events, cause, .. }) => {
             throttled!(warn, "peer {peer}: {events} events {cause}");
         }
+        Action::Mesh(mesh::Action::Misbehaved {
+            peer,
+            offence: Offence::BadRecord(error @ WireError::SecureLink),
+            ..
+        }) => throttled!(warn, "peer {peer}: {error}"),
         Action::Mesh(mesh::Action::Misbehaved { peer, offence, .. }) => {
             throttled!(debug, "peer {peer}: charged with {offence}");
         }
@@ -38,6 +45,9 @@ pub(super) fn news(config: &Config, action: &Action) {
         }
         Action::Upstream { source, status, reason, was_lost, .. } => {
             let news = match status {
+                DeliveryStatus::Closed if *source == Provider::MESH => {
+                    "does not serve all of clients' subscriptions"
+                }
                 DeliveryStatus::Closed => "is lost to clients' subscriptions",
                 DeliveryStatus::Lagged if !was_lost => {
                     "may have left a gap in clients' subscriptions"

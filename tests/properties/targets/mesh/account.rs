@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use nostr_sansio::filter::Shards;
 use nostr_sansio::mesh::{Action, Config, Dialect, Input, Offence, Verdict};
 use nostr_sansio::wire::{Inventory, compact};
 use nostr_sansio::{
@@ -22,6 +23,9 @@ pub struct Account {
     queries: BTreeSet<RequestId>,
     /// Events that may be cached.
     held: BTreeSet<EventId>,
+    /// The shards that the mesh is to carry, and what has come of them.
+    shards: Shards,
+    carried: BTreeSet<EventId>,
     /// When each event was last delivered or published, and how many had been by then.
     remembered: BTreeMap<EventId, (Instant, usize)>,
     rememberings: usize,
@@ -87,10 +91,10 @@ impl Account {
                     assert!(matches_any(&self.own_filters[request], event));
                 }
                 Action::Deliver { peer, event, .. } => {
-                    assert!(
-                        matches!(&cause, Some((sender, Some(Message::Event { event: sent, .. })))
-                        if (sender, sent) == (peer, event))
-                    );
+                    let (sender, said) = cause.as_ref().expect("no peer has spoken");
+                    let has_come =
+                        matches!(said, Some(Message::Event { event: sent, .. }) if sent == event);
+                    assert!(sender == peer && (has_come || self.carried.contains(&event.id())));
                     self.check_delivery(config, step, event);
                 }
                 Action::Misbehaved { .. } => {
@@ -225,6 +229,13 @@ impl Account {
             (Input::Query { request, filters }, _) if !is_refused => {
                 self.own_filters.insert(request, filters);
                 self.queries.insert(request);
+            }
+            (Input::Lanes(plan), _) => self.shards = plan.carried,
+            (_, Some(Message::Event { event, .. }))
+                if self.shards.contains(Shards::of(&event.author())) =>
+            {
+                self.held.insert(event.id());
+                self.carried.insert(event.id());
             }
             (Input::Cancel { request }, _) => {
                 self.own_filters.remove(&request);
