@@ -93,10 +93,6 @@ mod manual {
     macro_rules! pages {
         ($($name:ident: $path:literal,)+) => {$(#[doc = include_str!($path)] mod $name {})+};
     }
-    #[cfg(feature = "link")]
-    pages! {
-        joining: "../docs/joining.md",
-    }
     pages! {
         architecture: "../docs/architecture.md",
         compact_dialect: "../docs/compact-dialect.md",

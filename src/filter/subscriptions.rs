@@ -23,11 +23,12 @@ use crate::seed::Seed;
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct SubscriptionLimits {
-    /// Subscriptions of one peer. Default: 64.
+    /// Subscriptions of one peer. One more is refused. Default: 64.
     pub max_subscriptions_per_peer: usize,
-    /// Filters in one subscription. Default: 16.
+    /// Filters in one subscription. One with more is refused. Default: 16.
     pub max_filters_per_subscription: usize,
-    /// The summed [`CompiledFilter::cost`] of one peer's filters. Default: 16,384.
+    /// The summed [`CompiledFilter::cost`] of one peer's filters. A subscription past it is refused. A
+    /// unit takes up to 96 bytes. Default: 16,384.
     pub max_cost_per_peer: usize,
     /// The length of a subscription ID. Default: 256, which holds NIP-01's 64 characters.
     pub max_id_bytes: usize,

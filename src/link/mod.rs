@@ -1,7 +1,7 @@
 //! Secure links: byte streams that are encrypted, and whose ends have proved their Nostr keys.
 //!
 //! A link runs `Noise_XX_25519_ChaChaPoly_SHA256`, in which each end's Nostr key signs its Noise
-//! key. There is no fallback to plain text. `docs/joining.md` has the format and the reasons, and
+//! key. There is no fallback to plain text. `docs/wire-formats.md` has the format, and
 //! [`overlay`](crate::overlay) puts this machine together with the one that chooses whom to dial.
 //!
 //! ```
@@ -35,6 +35,23 @@
 //! assert_eq!(received, ["hi"]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Fixed limits
+//!
+//! | Limit | Value | Past it | Memory, at most |
+//! |---|---|---|---|
+//! | a Noise message | 65,535 B; 192 B in a handshake | longer data is cut into several; the link is closed | twice that a link |
+//!
+//! # Why a link ends
+//!
+//! | The other end | Reason |
+//! |---|---|
+//! | is a plain peer, or anything else | `NotSecure` |
+//! | has another version, or network | `WrongVersion`, `WrongNetwork` |
+//! | has another key than the one dialled, cannot prove its key, or has ours | `WrongKey`, `BadProof`, `OwnKey` |
+//! | is not on our allow-list, or we are not on its | `NotAllowed`, `Refused` |
+//! | had a message changed, repeated, reordered or left out | `Tampered` |
+//! | takes 5 s over the handshake, or is silent for 75 s | `HandshakeTimeout`, `Silent` |
 
 mod api;
 mod frames;

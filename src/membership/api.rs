@@ -28,8 +28,9 @@ pub struct Config {
     /// How many links this node dials and keeps, each into another address group. It keeps more if
     /// its lanes need them. Default: 8.
     pub outbound: usize,
-    /// How many links that others dialled it keeps. A carrier of a shard keeps four times as many, up
-    /// to 768, since each takes a part of the events only. Default: 64.
+    /// How many links that others dialled it keeps. A carrier of a shard keeps four times as many, up to
+    /// 768, since each takes a part of the events only. Past it the newest of the largest address group
+    /// goes. Default: 64.
     pub max_inbound: usize,
     /// How long a dial and its handshake may take, and then the first replies. Default: 5 s.
     pub dial_timeout: Duration,

@@ -25,7 +25,8 @@ pub struct Config {
     /// The kinds that may be published or offered. Offering another is an invalid message.
     /// Default: `None`, which allows all.
     pub allowed_kinds: Option<BTreeSet<Kind>>,
-    /// The largest event, as canonical JSON. Default: 1 MiB.
+    /// The largest event, as canonical JSON. A larger publish is refused, and a larger offer or push is
+    /// charged. Default: 1 MiB.
     pub max_event_bytes: usize,
     /// The hop budget of what we publish, and the cap on what peers announce. Default: 16.
     pub max_hops: u8,
@@ -35,7 +36,8 @@ pub struct Config {
     pub upgrade: bool,
     /// Who checks signatures. Default: the mesh.
     pub admission: Admission,
-    /// How long a delegated frame waits for its verdict. Default: 10 s.
+    /// How long a delegated frame waits for its verdict. Then there is a `Gap`, and the next provider is
+    /// asked. Default: 10 s.
     pub verdict_timeout: Duration,
 
     /// How many interested peers hear of an event at once. Default: 8.
@@ -47,9 +49,10 @@ pub struct Config {
 
     /// How long a peer whose response time is not yet known has to answer. Default: 500 ms.
     pub request_timeout: Duration,
-    /// The longest that any request holds up a route. Default: 8 s.
+    /// The longest that any request holds up a route. Then the next provider is asked. Default: 8 s.
     pub max_request_timeout: Duration,
-    /// How long an offer waits to be asked, and a request to be answered. Default: 120 s.
+    /// How long an offer waits to be asked, and a request to be answered. Then the offer expires with a
+    /// `Gap`, and the request is charged as unserved. Default: 120 s.
     pub route_ttl: Duration,
     /// How many routes, of up to three providers each, one event may use. `Some(1)` is the strict
     /// rule of three providers in all, under which three silent peers can cost an event.
@@ -58,7 +61,8 @@ pub struct Config {
     /// Unanswered WANTs on one link. Deployed clients drop records past 74. On a compact link it
     /// grows to eight times this while the peer answers in time. Default: 64.
     pub max_wants_in_flight: usize,
-    /// Offers of one peer that wait to be asked. Default: 16,384.
+    /// Offers of one peer that wait to be asked. Past it that peer's oldest goes, with a `Gap`. Default:
+    /// 16,384.
     pub max_offers_per_peer: usize,
     /// Once all peers' waiting offers number this many, each peer's quota falls to an equal share
     /// of it. Default: 131,072.
@@ -66,7 +70,8 @@ pub struct Config {
     /// Pushed bytes that one peer may have us verify. A push past that counts as an offer.
     /// Default: 1 MiB, and 256 KiB a second.
     pub push_budget: Rate,
-    /// Bytes that one peer may have us send a second time. Default: 2 MiB, and 64 KiB a second.
+    /// Bytes that one peer may have us send a second time. Past it a repeated WANT goes unanswered.
+    /// Default: 2 MiB, and 64 KiB a second.
     pub repeat_budget: Rate,
 
     /// Authors whose events go before all others', and are shed last, when links or the cache cannot
@@ -78,7 +83,7 @@ pub struct Config {
     /// Default: yes.
     pub own_tree: bool,
     /// Authors and trees whose events we ask to have pushed, and that one peer may ask that of us for.
-    /// Zero turns leases off. Default: 1,024.
+    /// Zero turns leases off. Past it we take no more, and the peer's oldest goes. Default: 1,024.
     pub max_leases: usize,
     /// How long a lease lasts unless it is renewed. Default: 10 min.
     pub lease_ttl: Duration,
@@ -88,13 +93,15 @@ pub struct Config {
     /// [`Input::EndReplay`](super::Input::EndReplay). Set it to offer stored events too. Default: no.
     pub hold_replays: bool,
 
-    /// Events kept for peers to fetch. Default: 16,384.
+    /// Events kept for peers to fetch. The unpinned one that was offered longest ago goes first, of the
+    /// heaviest classes. If too many are pinned, a publish is busy and fetching slows. Default: 16,384.
     pub max_cached_events: usize,
     /// Their summed size. Default: 16 MiB.
     pub max_cached_bytes: usize,
     /// How long they are kept. Default: 10 min.
     pub cache_ttl: Duration,
-    /// IDs remembered so that no event is delivered twice. Default: 262,144.
+    /// IDs remembered so that no event is delivered twice. The oldest goes first, and `delivered_window`
+    /// shows the span in force. Default: 262,144.
     pub max_delivered_ids: usize,
     /// How long they are remembered. Default: 1 h.
     pub delivered_ttl: Duration,
@@ -112,10 +119,11 @@ pub struct Config {
     /// evicted after `pin_timeout`. Set it on a node that must lose nothing that it publishes to a
     /// peer's pause. Default: zero, which is off.
     pub publish_patience: Duration,
-    /// Offers, and also answers, that wait for one slow link. Default: 16,384.
+    /// Offers, and also answers, that wait for one slow link. The oldest of the heaviest class goes
+    /// first, with a `Gap`. Default: 16,384.
     pub max_backlog: usize,
 
-    /// Connected peers. Default: 1,024.
+    /// Connected peers. One more is disconnected. Default: 1,024.
     pub max_peers: usize,
     /// Disconnected peers whose evidence is kept, oldest out. Default: 4,096.
     pub max_departed_peers: usize,

@@ -17,7 +17,7 @@ pub struct Config {
     pub max_relays_per_list: usize,
     /// How many of the users that an event tags get it at their read relays. Default: 32.
     pub max_tagged: usize,
-    /// The authors that may be followed. Default: 16,000.
+    /// The authors that may be followed. A feed past it is refused. Default: 16,000.
     pub max_authors: usize,
     /// Whether a list may name a loopback or private address. Default: false.
     pub allow_private: bool,

@@ -60,6 +60,54 @@
 //! assert!(matches!(&answered[..], [Action::QueryDone { report, .. }] if report.is_complete()));
 //! # Ok::<(), nostr_sansio::ConfigError>(())
 //! ```
+//!
+//! # Fixed limits
+//!
+//! | Limit | Value | Past it | Memory, at most |
+//! |---|---|---|---|
+//! | the index of what the mesh has carried | as the mesh's cache | the first to arrive goes | 16 × `max_cached_bytes` |
+//! | IDs of events taken in | 4,096 | the oldest goes | 128 B each |
+//! | events that wait for a local index | 1,024 | the mesh pauses fetching | |
+//! | events that wait to be vetted | twice `max_fetch_bytes` for each source | not passed on; a `Gap`, or the fetch fails | twice the bytes |
+//! | sources added at run time | 1,024 in all | refused | |
+//! | a catch-up | one turn as asker and one lookup as supplier, of 16,384 IDs each; one waiting request for each peer | the dates are halved; a newer request replaces the older | 40 B for each ID, and a record for each peer |
+//!
+//! # What a driver handles
+//!
+//! | Variant | Inputs | Actions |
+//! |---|---|---|
+//! | `Mesh` | links and their records | `Send`, `Disconnect` |
+//! | `Client`, for relays | `LinkUp`, `Received`, `LinkDown`, `Signed`, `Information`, `NetworkUp` | `Connect`, `Send`, `Disconnect`, `Sign` |
+//! | `Server`, for Nostr clients | `LinkUp`, `Received`, `Congested`, `Drained`, `LinkDown` | `Send`, `Disconnect` |
+//! | `Outbox`, if it is `durable` | `Restore` with the last run's records, before anything else; `Saved` | `Save`, `Erase` |
+//! | `Source` | a source's answers | `Fetch`, `Subscribe`, `Publish`, `Cancel`, and `Vet` and `List` if it opts in |
+//!
+//! Any other input of a part, or one for a part that is not there, comes back as `Action::Ignored`. Log it:
+//! it is a mistake in the driver.
+//!
+//! Any route in `config.router.routes` that is not a part is a source of your own. A local index, such as
+//! `nostr-sansio-disk`, needs to answer only `Fetch` and `Publish`. What it `Accepted` is delivered to
+//! subscribers, so answer `Duplicate` for an event that it had. Give its route `Route::VET` so that what it
+//! knows to be deleted is hidden everywhere, and `Route::LIST` so that a sync need not read whole events. It
+//! gets `Cancel` when whoever asked has left, be that the application, a client or a mesh peer.
+//!
+//! # Sources that vet
+//!
+//! With a source that vets, the events of all other sources wait for its answer, in order. One `Vet` of up to
+//! 1,024 events is open at a time, and each source has twice `max_fetch_bytes` (32 MiB) to wait in. If that
+//! overflows, or the `Vet` fails or times out, the events are not passed on: the fetch ends as `Failed`, a
+//! subscription reports a `Gap`, and a client's event gets `OK false`.
+//!
+//! # Subscriptions at mesh peers
+//!
+//! Unless the mesh's `filters` cover everything, a subscription goes to the peers as each filter twice: once
+//! for all that comes live, and once for what is dated from its start on, which a link that comes up later
+//! offers from its cache. That start is two days earlier if the filter lists kind 1059. Any other event that
+//! is dated before the start, and reaches the peers while we have no link to them, is missed. A subscription
+//! that a peer refuses becomes `Lagged`, and the driver gets the mesh's `Refused`.
+//!
+//! Events wait in order for a busy mesh, up to `attempt_timeout`. Fetching from peers pauses while 1,024
+//! events wait for a local index.
 
 mod action;
 mod admission;

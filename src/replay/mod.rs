@@ -8,6 +8,43 @@
 //! - [`authenticate`] drives the machine for one request, on any async runtime.
 //! - [`verify`] is the stateless half by itself, which stops no replay.
 //! - [`Token`] makes the header on the client's side.
+//!
+//! # Without tower
+//!
+//! ```
+//! use std::sync::Mutex;
+//!
+//! use nostr_sansio::replay::{ReplayGuard, Request, SeenSet, authenticate};
+//! use nostr_sansio::{Machine, Now, RequestId};
+//!
+//! struct App<S> {
+//!     guard: Mutex<ReplayGuard>,
+//!     seen: S,
+//!     now: fn() -> Now,
+//! }
+//!
+//! /// Build the request with `Request::new(tenant, method, path_and_query, authorization, body_hash)`.
+//! async fn handle(app: &App<impl SeenSet>, id: RequestId, request: Request) -> (u16, String) {
+//!     let step = |input| app.guard.lock().unwrap().handle_input((app.now)(), input);
+//!     match authenticate(id, request, step, &app.seen, tokio::time::sleep).await {
+//!         Ok(token) => (200, format!("hello, {}", token.author())),
+//!         Err(refusal) => (refusal.http_status(), refusal.to_string()),
+//!     }
+//! }
+//! ```
+//!
+//! `authenticate` works on any runtime. The lock is held for the signature check but not for the round trip
+//! to the store. A guard holds only its pending claims, so to use more cores, give each worker its own.
+//! Without async, call `authenticate_blocking`, or drive `ReplayGuard` directly: `Request` in, `Claim` out,
+//! `Answer` in, and `Admit` or `Reject` out.
+//!
+//! A large body need not be in memory: hash it as it streams and pass `BodyHash::from_sha256`. The token's
+//! age is judged when the guard gets the request. For uploads that outlast the window, have the client state
+//! the digest in a header, authenticate with that, and keep the upload only if it matches.
+//!
+//! For a store, use `nostr_sansio_http::RedisSeenSet`, or implement `SeenSet` on anything that has an atomic
+//! set-if-absent with expiry. `MemorySeenSet` serves tests and single processes. When it is full it refuses,
+//! and evicts nothing.
 
 mod authenticate;
 mod claim;

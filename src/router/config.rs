@@ -37,9 +37,10 @@ pub struct Config {
     /// Publishes that await an outcome. One more ends the oldest early, so that a source that
     /// hangs never stops the others from being written to. Default: 16,384.
     pub max_publishes: usize,
-    /// Filters in one request. Default: 16.
+    /// Filters in one request. A request with more is refused. Default: 16.
     pub max_filters: usize,
-    /// Their summed [`cost`](crate::filter::CompiledFilter::cost). Default: 16,384.
+    /// Their summed [`cost`](crate::filter::CompiledFilter::cost). A request past it is refused. Each
+    /// copy of the filters takes up to 96 bytes a unit. Default: 16,384.
     pub max_filter_cost: usize,
     /// Events kept from one fetch. Past it the oldest go, and the fetch counts as cut short.
     /// Default: 10,000.

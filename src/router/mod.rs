@@ -41,6 +41,56 @@
 //! assert_eq!(missing, [(relay, &FetchOutcome::TimedOut)]);
 //! # Ok::<(), nostr_sansio::ConfigError>(())
 //! ```
+//!
+//! # Asking the local indexes
+//!
+//! | Input | Asks | Ends in |
+//! |---|---|---|
+//! | `Vet` | every source with `Route::VET` | `VetDone`: the events that any of them named |
+//! | `List` | every local index, with a `Fetch` if it lacks `Route::LIST` | `ListDone`: at most `max_items` dates and IDs, in ascending order, for a sync (NIP-77) |
+//!
+//! Both say whether they are complete, and stop on `Cancel`. Event policy plays no part in either. A source
+//! must answer a `Vet` in the light of every `Publish` that it was given before.
+//!
+//! The router hides nothing on the strength of a `Vet` by itself. Its owner, such as a provider, holds a
+//! source's events back and then passes the unfit ones as `Hidden`, which count towards that source's limit
+//! and reach nobody. For events that it has to drop unjudged it sends `Lagged`, or `Missed` in place of
+//! `Heard`.
+//!
+//! # Search
+//!
+//! What a source sends is tested against the filters again, but for a relay's `search`: each relay matches
+//! that in its own way (NIP-50). Where a search stands beside other filters, only hits that contain its words
+//! count toward its `limit`, since the rest cannot be told from the other filters' events. Those are all
+//! kept.
+//!
+//! # Paging
+//!
+//! A `HistoryCursor` pages back through one source for one filter. `begin` gives the next page's query. End
+//! the page with `finish_with_report`, or, without a router, `observe` each event and call `finish`.
+//!
+//! NIP-01 pages by whole seconds, so each page starts at the oldest second of the last one. Some events
+//! repeat, and the caller drops them by ID. While one second fills a page, the page doubles, up to
+//! `max_page_size`. If you ask a relay yourself, add `doubting_short_pages()`: some relays apply the limit
+//! first and then hide events. The relay client uses the same pager, and does that already.
+//!
+//! | Status | Next page |
+//! |---|---|
+//! | `Advanced` | older, or larger. A short page is not the end, since relays cap pages. |
+//! | `Retry` | the same: this one was not answered in full |
+//! | `Exhausted` | none |
+//! | `Limited(second)` | none, unless you call `skip_second`: that second may hold more than a page can |
+//! | `Stale` | unchanged: that was not the open page |
+//!
+//! A relay that caps pages without saying so is found out when older events follow a short page. One case
+//! cannot be told from the true end: the relay gives no hint, no earlier page has shown its cap, and the
+//! oldest second asked for holds more events than that cap.
+//!
+//! # Sources that track no subscriptions
+//!
+//! A source need not track subscriptions. It can confirm each one and report every new event once, with
+//! `Heard`, and the router finds the subscribers in an inverted index. That is also how an event that a local
+//! store has just accepted reaches local subscribers: publishing alone delivers nothing.
 
 mod action;
 mod attempts;

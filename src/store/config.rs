@@ -48,12 +48,12 @@ pub struct Config {
     /// Default: one default policy.
     pub retention: Vec<RetentionPolicy>,
     /// Room for deletion requests, which keep what they deleted from coming back. It is apart from
-    /// `retention`, so that no filter or flood of other events undoes a deletion. Default: 16,384
-    /// requests and 8 MiB.
+    /// `retention`, so that no filter or flood of other events undoes a deletion. Past it the oldest
+    /// request goes, and what that deleted can return. Default: 16,384 requests and 8 MiB.
     pub deletions: RetentionPolicy,
-    /// The size of one event. Default: 1 MiB.
+    /// The size of one event. A larger one is refused. Default: 1 MiB.
     pub max_event_bytes: usize,
-    /// How far ahead of the clock an event may be dated. Default: 300 s.
+    /// How far ahead of the clock an event may be dated. A later one is refused. Default: 300 s.
     pub future_tolerance: Duration,
     /// How many events one query may look at in vain before it is cut short. This bounds what no
     /// index can answer, such as a `search`. Default: 131,072.

@@ -22,6 +22,17 @@
 //! assert!(answer.events.is_empty() && answer.is_complete);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # The index
+//!
+//! IDs, authors, kinds, pairs of an author and a kind, tags and dates are indexed. With several conditions,
+//! their lists leap over each other, so the work is bounded by the rarest. Each entry of the index also tells
+//! its event's author and kind. So a feed of a thousand authors first reads the newest entries of its kinds,
+//! and opens a list for each author only once it has wasted about as much as that costs.
+//!
+//! `search` has no index. A query that has looked at `max_misses_per_query` (131,072) events in vain stops,
+//! and says `is_complete: false`. `Answer::work` is what a query cost: one for each seek in the index, 16
+//! entries there, event read, and 256 bytes of those events. A relay server charges it to the client.
 
 mod config;
 mod events;

@@ -3,7 +3,7 @@
 //! A machine's actions follow from its config, its seed and its timed inputs, so those are all that
 //! a replay needs. A trace holds them as JSON Lines, with a summary of each step's actions to check
 //! the replay against. [`header`] and [`record`] make the lines, and [`Trace`] reads them; storing
-//! them is the driver's job. `docs/debugging.md` gives the format.
+//! them is the driver's job. `docs/stored-formats.md` gives the format.
 //!
 //! A trace holds the seed and every event and token that the machine saw. Keep it as private as
 //! they are.

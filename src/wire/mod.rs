@@ -1,5 +1,18 @@
 //! Record framing and the codecs. They work without a machine, hold no state beyond a partial
 //! record, and never hand out an event that has not been verified.
+//!
+//! # Fixed limits
+//!
+//! | Limit | Value | Past it | Memory, at most |
+//! |---|---|---|---|
+//! | array record | 65,525 B | `TooLarge`, unread | 16 MiB while one is read |
+//! | envelope record | 1,052,672 B | `TooLarge`, unread | 16 × its size while one is read |
+//! | compact record | `max_event_bytes`, at least 64 KiB | `TooLarge`, unread | 16 × the limit while one is read |
+//! | entries in a compact batch | 1,024 | `WrongLength` | |
+//! | filters in a NIP-01 `REQ` | 256 | `TooManyFilters`, none parsed | |
+//! | a record on a stream | the reader's limit | an error at once; the bytes are skipped | the limit; twice what has come |
+//! | nesting | as the format has it | a typed error; unknown keys are skipped at any depth | a byte a level |
+//! | quoted text | 160 B | cut | |
 
 pub mod array;
 pub(crate) mod catch_up;

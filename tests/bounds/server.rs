@@ -8,7 +8,7 @@ use nostr_sansio::{Bytes, EventId, LinkId, Machine, Seed, VerifiedEvent};
 use crate::common::{at_ms, note};
 use crate::flood::{Victim, assert_level, fake, flood};
 
-/// The formula of `docs/limits.md`.
+/// What the bound in `docs/limits.md` is made of.
 fn bound(c: &Config) -> usize {
     let per_client = 4_096
         + 96 * c.max_filter_cost

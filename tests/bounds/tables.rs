@@ -1,4 +1,4 @@
-//! The bytes that `docs/limits.md` allows for one entry, against the shapes that cost the most.
+//! The bytes that the docs allow for one entry, against the shapes that cost the most.
 
 use nostr_sansio::filter::{SubscriptionLimits, SubscriptionStore};
 use nostr_sansio::store::{Config, EventStore, Insertion};

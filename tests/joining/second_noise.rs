@@ -1,4 +1,4 @@
-//! The other end is the `noise-protocol` crate, and what `docs/joining.md` says of the format.
+//! The other end is the `noise-protocol` crate, and what `docs/wire-formats.md` says of the format.
 
 use noise_protocol::patterns::noise_xx;
 use noise_protocol::{DH, HandshakeState};

@@ -34,6 +34,25 @@
 //! assert!(report.is_complete());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Writing
+//!
+//! One thread writes. Events that wait together share a commit, and each is answered once that is synced, so
+//! an acknowledged event survives a crash. A transaction ends after 8,192 changes, or with the event that
+//! passes them, which bounds the memory that it holds. If a commit fails, as on a full disk, the waiting
+//! publishes fail and what is stored can still be read. Expired events are purged as their time comes.
+//!
+//! A write waits for no query. The one exception is when the file outgrows its map, which then grows by half:
+//! that waits for one turn of the reader.
+//!
+//! # Reading
+//!
+//! Another thread reads, in turns of about a millisecond. The request that has had the fewest turns goes
+//! next. Each turn sends what it found, newest first, and a `Cancel` takes effect after the turn. A read sees
+//! every publish that was asked before it.
+//!
+//! Signatures are checked before an event is stored, and not again. A checksum finds a damaged event: the
+//! answer then has all the others, and ends as failed.
 
 #![deny(unsafe_code)]
 #![warn(missing_docs, unnameable_types, unreachable_pub)]

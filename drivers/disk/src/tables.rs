@@ -1,4 +1,4 @@
-//! The store's tables in LMDB, as one transaction sees them. `docs/store.md` gives the format.
+//! The store's tables in LMDB, as one transaction sees them. `docs/stored-formats.md` gives the format.
 
 use std::cell::Cell;
 use std::ops::{Bound, Deref};

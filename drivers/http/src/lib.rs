@@ -1,6 +1,47 @@
 #![cfg_attr(all(feature = "axum", feature = "redis", feature = "server"), doc = include_str!("../README.md"))]
 //!
 //! Start at [`Nip98Layer::builder`].
+//!
+//! # Refusals
+//!
+//! A refusal is one line of plain text. Its `Rejection` is in the response's extensions, for an outer layer
+//! that wants another format. Beside a bad token, these are refused:
+//!
+//! | Request | Status |
+//! |---|---|
+//! | no tenant has its host | 401 |
+//! | its body breaks off | 400 |
+//! | its body is too slow | 408 |
+//! | its body is too long | 413 |
+//! | other bodies fill the shared cap | 503 |
+//! | its handler asks for a `Caller`, on a route without the layer | 500 |
+//!
+//! Failed claims and each change in Redis's state are logged through `tracing`, throttled.
+//!
+//! # Web pages
+//!
+//! Before a request with a token, a browser sends a CORS preflight, which has none.
+//!
+//! | To allow | Use | A preflight |
+//! |---|---|---|
+//! | no other origin | `Cors::SameOrigin` | gets a 204 that allows nothing |
+//! | every origin, without cookies | `Cors::AnyOrigin` | gets a 204 that allows it; pages can read responses and refusals |
+//! | some origins | tower-http's `CorsLayer` outside this layer | never gets here |
+//! | what an inner layer decides | `Cors::Forward` | goes inward with no `Caller` and no body, so a handler that takes `OPTIONS` and asks for no `Caller` is open to anybody |
+//!
+//! # Slow clients
+//!
+//! A layer sees a request only once its head is complete, and `axum::serve` waits for that for ever.
+//! `nostr_sansio_http::serve(listener, app)` is an HTTP/1 server on hyper with these bounds:
+//!
+//! | What | Bound |
+//! |---|---|
+//! | a request's head, or an idle connection | 10 s and 64 KiB |
+//! | a client that takes nothing of a response | 10 s |
+//! | connections | 1,024, or what the descriptors allow. The oldest then makes room, if it is a second old: at once if it awaits a head, and otherwise after its response. |
+//!
+//! So unfinished heads hold at most 64 MiB of text in all. On routes without the layer, a body's deadline is
+//! up to the handler.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unnameable_types, unreachable_pub)]

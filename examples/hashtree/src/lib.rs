@@ -2,6 +2,15 @@
 //!
 //! The index checks no signatures, ignores deletion requests, and applies limits too early and in
 //! the wrong order. This adapter does all three itself.
+//!
+//! | The index, `hashtree-nostr` 0.2.90 | The adapter |
+//! |---|---|
+//! | checks no signatures | verifies each event on the way out. A forgery is skipped, takes no place within a limit, and deletes nothing. |
+//! | applies a limit before `until`, and orders one second's events the other way round | asks without a limit, sorts and cuts. A query reads every match, however small its limit. |
+//! | ignores deletion requests | reads them all for each query and write, and hides what they delete |
+//! | misses empty tag values, and can stop too early on a tag with `since` | asks more widely and matches again |
+//! | reads a missing node as an empty one | fails the query or the write, which the report shows |
+//! | may break its previous root when it replaces an event | reads only the latest root |
 
 mod blocks;
 mod read;

@@ -7,6 +7,19 @@
 //! An event that we have *looked* at without keeping it is not fetched again for the REQs that were
 //! open then. A later REQ gets it if it may match, which is decided when it is next offered, so that
 //! opening one costs nothing for each such event.
+//!
+//! # Cancelling
+//!
+//! An offer that was made only for a cancelled request is not asked for, and one that has been asked is not
+//! charged if it goes unserved. An array offer names its subscription. A compact offer shows only its ID,
+//! kind and the start of its author, so it is excused if a filter that was closed after it, or up to
+//! `max_request_timeout` before, may match those. Nothing is excused that `filters` is sure to match.
+//!
+//! # Dismissals
+//!
+//! A dismissal keeps the event's kind, time, the start of its author's key and the first 15 bytes of up to
+//! six tags. A later filter that these cannot rule out, such as a search, has the event fetched and judged
+//! once more. `Input::Dismiss` dismisses an event without a verdict.
 
 mod catch_up;
 mod lanes;

@@ -1,5 +1,54 @@
 //! Giving events to peers: the cache, what each peer subscribes to, who hears of an event, how
 //! fast, and who is served.
+//!
+//! # Serving
+//!
+//! A WANT is served from the cache if the event matches one of that peer's subscriptions. If the event is
+//! being fetched, the asker gets it on arrival. Otherwise nothing is kept.
+//!
+//! - Only congestion delays the first answer. Repeats spend `repeat_budget` (2 MiB, and 64 KiB a second), so
+//!   a small request cannot draw unbounded traffic. A repeat that a new offer has invited is always served,
+//!   and the peer's next replay waits until the budget would have covered it.
+//! - An offer is a promise. On an upgraded array link it is kept even after the peer has closed its
+//!   subscription. Deployed clients charge for that, so they get silence.
+//! - An event that is offered again stays cached for `route_ttl` plus `max_request_timeout`, even past
+//!   `cache_ttl`, and a full cache evicts the event that was offered longest ago.
+//!
+//! # Spreading
+//!
+//! - A peer hears only of events that match its subscriptions, in one offer that names them all. An envelope
+//!   peer cannot subscribe, so its `LinkPolicy` has its filters.
+//! - `fanout` (8) peers hear at once, by priority and then score, with `unknown_peer_reserve` (1) places kept
+//!   so that a newcomer can earn a score. The rest hear after `fanout_delay` (250 ms) unless they have
+//!   announced the event meanwhile.
+//! - Forwarding takes one off the hop budget. An event with none left is served but not offered.
+//! - A new subscription is offered the cache, in slices, including what that peer once had. A filter's
+//!   `limit` picks its newest matches, unless the limits of the subscription add up to more than 4,096.
+//! - With `LinkPolicy::push`, an array peer gets new events unasked. A push has no hop count, so it is
+//!   offered onward with a budget of 1. It must match a subscription. Past `push_budget` (1 MiB, and 256 KiB
+//!   a second) it counts as an offer, because the sender cannot know the budget. On an envelope link it is
+//!   invalid.
+//! - An expired event (NIP-40) is not published, delivered, offered or served.
+//!
+//! # Flow control
+//!
+//! The JSON dialects have no acknowledgements. An offer therefore pins its event in the cache until the peer
+//! is served, announces the event, or wants a later offer. The compact dialect adds credit, which replaces
+//! the windows below.
+//!
+//! | When | Then |
+//! |---|---|
+//! | Pins reach three quarters of the cache | `Publish` is refused as `Busy` until `Ready` (a `PublishQueue` waits for that), and each link is asked for one event in 500 ms, which passes the pressure upstream. |
+//! | A peer leaves its offers unanswered for `pin_timeout` (2 s) | It pins nothing until it asks again. |
+//! | `publish_patience` (off) is set, and every subscribed peer has offers outstanding | The row above and the row below do not apply, and a full backlog is `Busy` too. A peer that fetches nothing for `publish_patience` loses its pins, whatever it says. With no subscribed peer nothing waits. |
+//! | A peer keeps others waiting for `max_stall` (5 s) within `stall_window` (30 s) | It pins nothing for the next `stall_window`. |
+//! | 64 offers to an array peer, or 1,024 to an envelope peer, are unanswered | Further offers wait, since deployed peers drop the excess. The window doubles with each 500 ms of silence. |
+//! | An array peer has subscribed with a `limit` of 1 to 8, as the deployed FIPS client always does | Its window is 8 offers, and frames that have queued up go out 10 ms apart. That client closes a subscription that gets more than 16 events at once, and bans the sender for those still on their way. |
+//! | A link is `Congested` | Up to `max_backlog` (16,384) offers and as many answers wait. It is asked for nothing. |
+//! | The embedder sends `PauseFetching` | None is asked. Offers are kept within their quota: their `route_ttl` runs only while fetching is at full pace. |
+//!
+//! A `Gap` action names the peer, the number of events and the cause whenever one of these bounds, or a
+//! record's size limit, keeps events from crossing a link.
 
 mod backlog;
 mod cache;

@@ -6,6 +6,49 @@
 //! An offer lives in two places. The event's [`Fetch`] lists it, to choose whom to ask. Its sender
 //! owns it, in the link's [`Intake`] until it is asked and in the peer's [`Ledger`] from then on,
 //! so quotas and expiry are per peer and one peer's flood cannot push out another's offer.
+//!
+//! # Offers
+//!
+//! | Rule | Reason |
+//! |---|---|
+//! | An offer outside `allowed_kinds` or over `max_event_bytes` (1 MiB) is an invalid message. | It could never be accepted. |
+//! | Its hop budget is capped at `max_hops` (16), and zero is ignored. | A peer with other settings is not hostile. |
+//! | A later offer with more hops raises the budget, even after the event came. Nobody is told twice. | Whoever serves first must not be able to stop an event. |
+//! | Unasked offers wait in their sender's quota, `max_offers_per_peer` (16,384), or an equal share once `offer_pool` (131,072) is full. Overflow drops that peer's oldest. | A flood costs only its sender. |
+//!
+//! # Routes
+//!
+//! A route is one attempt to fetch an event. Its first provider fixes the kind and size, others join by
+//! repeating both, and at most three are asked. Any other offer opens the next route.
+//!
+//! | `max_routes_per_event` | Effect |
+//! |---|---|
+//! | `None` (default) | Every offer is asked in the end. Silent peers and liars cost time but never the event. |
+//! | `Some(1)` | Three providers in all, with one kind and size. Three silent peers, or one silent liar, can cost the event; the other offers expire as gaps. The count starts again once no offer of the event is left. |
+//!
+//! - One provider is asked at a time, so that a payload crosses a link once. The mesh moves on at once after
+//!   a bad frame, a disconnect or `Disrupted`, and otherwise after a timeout.
+//! - The timeout is `request_timeout` (500 ms) for a new link, and then twice its measured response time plus
+//!   100 ms. It starts when the request before it was answered, allows 8 µs a byte, and never exceeds
+//!   `max_request_timeout` (8 s).
+//! - Peers that served in the last 10 minutes are asked first, then unknown ones, then ones that failed. The
+//!   first two do not wait behind a request to the third. A salted hash breaks ties, so no peer can place
+//!   itself first.
+//! - An answer that takes over twice `request_timeout`, apart from its transfer, counts as a failure however
+//!   slow the link has been. So does a leased push that comes that long after the event. The next good peer
+//!   to offer is then asked at once.
+//! - A peer that lately answered with a bad frame is asked only after `max_request_timeout`. While there is
+//!   such a peer and also one that serves, unproven peers wait `request_timeout`. Every bad frame is a wasted
+//!   payload.
+//! - An offer is asked at most three times, with pauses of 2 and 8 times `request_timeout`, or of 64 µs a
+//!   byte if that is longer. A link has at most `max_wants_in_flight` (64) requests out (up to 8 times that
+//!   on a compact link that answers in time), and no more than an eighth of the cache.
+//! - A frame must verify and have the ID, kind and exact size that its sender announced. Disagreeing with
+//!   another peer is no offence. An ID counts as seen only once a copy has verified, because the ID does not
+//!   cover the signature.
+//! - A request is remembered for `route_ttl` (120 s) after its last WANT, so a late answer is harmless. A
+//!   peer with 16 windows of open requests is asked nothing more until the oldest is answered or
+//!   `max_request_timeout` old.
 
 mod intake;
 mod ledger;

@@ -82,13 +82,14 @@ impl RelayConfig {
 pub struct Config {
     /// The only relays that it connects to, unless [more are added](super::Input::AddRelay). Default: none.
     pub relays: Vec<RelayConfig>,
-    /// The length of a message in either direction. Default: 1 MiB and 1 KiB.
+    /// The length of a message in either direction. A longer one of the relay's is dropped and reported,
+    /// and one of ours fails as too large. Default: 1 MiB and 1 KiB.
     pub max_message_bytes: usize,
     /// Requests of any sort under way. One more is "busy". Default: 4,096.
     pub max_requests: usize,
     /// The size of the published events that await an `OK`. More is "busy". Default: 16 MiB.
     pub max_publish_bytes: usize,
-    /// Filters in one request. Default: 16.
+    /// Filters in one request. A request with more fails as too large. Default: 16.
     pub max_filters: usize,
     /// New events to ask for in one `REQ`. Default: 500.
     pub page_size: usize,
@@ -117,12 +118,14 @@ pub struct Config {
     pub retry_delay: Duration,
     /// The longest delay, and how long a connection must last to reset the delay. Default: 30 s.
     pub max_retry_delay: Duration,
-    /// How often a request is sent again after `auth-required:` on one connection. Default: 2.
+    /// How often a request is sent again after `auth-required:` on one connection. Then it fails. A
+    /// challenge of over 1,024 bytes is dropped and reported. Default: 2.
     pub max_auth_retries: u8,
-    /// How much longer than `request_timeout` a request may take while the relay's rate limit holds
-    /// it back. Default: 90 s.
+    /// How much longer than `request_timeout` a request may take while the relay's rate limit holds it
+    /// back. Then it fails with the relay's refusal. Default: 90 s.
     pub rate_limit_patience: Duration,
-    /// The events that a sync may start with, and may read. Default: 1,000,000.
+    /// The events that a sync may start with, and may read. With more local ones it fails as too large,
+    /// and with more of the relay's it is cut short. Each takes up to 256 bytes. Default: 1,000,000.
     pub max_sync_events: usize,
 }
 

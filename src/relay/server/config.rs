@@ -21,23 +21,27 @@ pub(super) const MAX_ID_CHARS: usize = 64;
 pub struct Config {
     /// Connections. One more is closed at once. Default: 16,384.
     pub max_clients: usize,
-    /// The length of a client's message. Default: 1 MiB.
+    /// The length of a client's message. A longer one gets a `NOTICE`. Reading one takes up to 16 times
+    /// its size. Default: 1 MiB.
     pub max_message_bytes: usize,
-    /// One client's subscriptions. Default: 64.
+    /// One client's subscriptions. One more gets `CLOSED`, as does an ID of over 64 characters. Default:
+    /// 64.
     pub max_subscriptions: usize,
-    /// Filters in one subscription, up to [`Codec::MAX_FILTERS`]. Default: 16.
+    /// Filters in one subscription, up to [`Codec::MAX_FILTERS`]. One with more gets `CLOSED`. Default:
+    /// 16.
     pub max_filters: usize,
-    /// The summed [cost](crate::filter::CompiledFilter::cost) of one client's filters.
-    /// Default: 16,384.
+    /// The summed [cost](crate::filter::CompiledFilter::cost) of one client's filters. A subscription
+    /// past it gets `CLOSED`. Default: 16,384.
     pub max_filter_cost: usize,
     /// The `limit` of a filter that has none. Default: 500.
     pub default_limit: usize,
     /// What a larger `limit` is lowered to. Default: 5,000.
     pub max_limit: usize,
-    /// One client's events that await a verdict. Default: 4,096.
+    /// One client's events that await a verdict. One more gets `OK false`, as rate-limited. Default:
+    /// 4,096.
     pub max_pending_publishes: usize,
-    /// One client's `EVENT`, `REQ`, `AUTH`, `NEG-OPEN` and `NEG-MSG` messages. Default: 4,096 at
-    /// once, and 1,000 a second.
+    /// One client's `EVENT`, `REQ`, `AUTH`, `NEG-OPEN` and `NEG-MSG` messages. More are refused as
+    /// rate-limited, before any signature is checked. Default: 4,096 at once, and 1,000 a second.
     pub request_rate: Rate,
     /// The stored events sent for one `REQ`. Older ones are left out, with the hint `more`. It also
     /// bounds the live events that wait for all of a client's queries. Default: 4 MiB.
@@ -50,14 +54,15 @@ pub struct Config {
     pub burst_bytes: usize,
     /// How long a client may stay congested before it is closed. Default: 30 s.
     pub congestion_timeout: Duration,
-    /// How long the owner has to answer a query or to judge an event. Default: 30 s.
+    /// How long the owner has to answer a query or to judge an event. Then the client gets `CLOSED` or
+    /// `OK false`. Default: 30 s.
     pub answer_timeout: Duration,
     /// How long after `EOSE` a live copy of a stored event is recognised. Default: 30 s.
     pub overlap_window: Duration,
     /// How many of the latest live events are recognised if they come again. Default: 65,536.
     pub max_remembered_events: usize,
-    /// The tags of an event that a client publishes. Events that the owner has are served whatever
-    /// their tags. Default: 10,000.
+    /// The tags of an event that a client publishes. Events that the owner has are served whatever their
+    /// tags. An event that is published with more gets `OK false`. Default: 10,000.
     pub max_event_tags: usize,
     /// Whether an `EOSE` carries a hint (NIP-67), which some clients cannot read. Default: true.
     pub eose_hints: bool,
@@ -75,7 +80,8 @@ pub struct Config {
     /// Kinds that are served only to their author and to the keys in their `p` tags, and are never
     /// synced. It needs `auth_url`. Default: none.
     pub private_kinds: BTreeSet<Kind>,
-    /// One client's syncs (NIP-77). Zero refuses all, for an owner that cannot list. Default: 8.
+    /// One client's syncs (NIP-77). Zero refuses all, for an owner that cannot list. One more gets
+    /// `NEG-ERR`. Default: 8.
     pub max_syncs: usize,
     /// The events in all of one client's syncs, at 40 bytes each. Default: 500,000.
     pub max_sync_items: usize,

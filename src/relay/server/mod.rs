@@ -28,6 +28,77 @@
 //! assert_eq!(socket, [r#"["EOSE","feed",["finish"]]"#]);
 //! # Ok::<(), nostr_sansio::ConfigError>(())
 //! ```
+//!
+//! # Fixed limits
+//!
+//! | Limit | Value | Past it | Memory, at most |
+//! |---|---|---|---|
+//! | live hits of an upstream's own search | 4,096 | the oldest goes | 128 B each |
+//!
+//! # Owning a server
+//!
+//! Without a provider, you answer the server by token:
+//!
+//! | Action | Answer |
+//! |---|---|
+//! | `Subscribed`, `Unsubscribed` | none; give each new event once as `Live`, including those that clients publish |
+//! | `Query` | `Stored`, or `End` to refuse. Apply its `audience` before the limits. |
+//! | `Publish` | `Verdict`, which becomes the `OK` |
+//! | `List` | `Listed`, or `End` to refuse. Set `max_syncs` to 0 if you cannot list. |
+//! | `CancelList` | none |
+//!
+//! An owner that does not answer in 30 s causes a `CLOSED`, a `NEG-ERR` or an `OK false` with `error:`. To
+//! make clients pay, send `Charge` for work that you have done, or `Working` and `Worked` around work on
+//! another thread. If you search in your own way, set `trust_search` and give live hits as `Hit`. With
+//! `auth_url`, pass on no protected or private event, and give the server no protected event that was
+//! published elsewhere.
+//!
+//! # Slow clients
+//!
+//! Report `Congested` when a socket's queue passes your mark, and `Drained` when it has room again. Meanwhile
+//! that client's output waits in the server, which shares events instead of copying them. A client is closed
+//! once 16 MiB waits for it, or after 30 s of congestion. Large answers go out in bursts of 256 KiB, a
+//! millisecond apart, so that the driver can report congestion in time.
+//!
+//! # Taking turns
+//!
+//! Each client has a line of its own. A `REQ` or a round of a sync starts at once, unless one of these holds
+//! it there:
+//!
+//! | It waits while | Setting |
+//! |---|---|
+//! | the client owes too much for earlier work | `work_rate`: 100,000 units at once, and 500,000 for each second of rest |
+//! | a local index, such as the disk, is working on another of its requests | one at a time |
+//! | too many of its queries are unanswered, as when an upstream relay is slow | `max_open_queries`: 16 |
+//!
+//! Work is charged once it is done, since its size is not known before. The time that the work takes does not
+//! count as rest, so a slow machine holds a greedy client back as a fast one does. A unit is about a
+//! microsecond:
+//!
+//! | Work | Units |
+//! |---|---|
+//! | a query or a listing in memory | the store's own count, `Answer::work` |
+//! | the same at a local index of the embedder's | its time in microseconds, up to half a second |
+//! | asking another node to fetch or subscribe | 1,000, and 50 for each event fetched |
+//! | a round of a sync | 1 for every 16 events in it and every 16 bytes of the message |
+//!
+//! Nothing is refused for waiting. A request in line has cost the sources nothing, and goes when the client
+//! closes it or leaves. One that has started is cancelled at every source. Publishing is limited by
+//! `request_rate` alone.
+//!
+//! The accounts are for connections, and the machine sees no addresses: limit the connections of one address
+//! in the driver or a proxy. The driver must read the clock for each input, and must not let ticks keep
+//! inputs waiting.
+//!
+//! # Refused syncs
+//!
+//! | When | `NEG-ERR` |
+//! |---|---|
+//! | more than 500,000 events match, or the index cannot list them all | `blocked:` |
+//! | the filter names a private kind or exceeds `max_filter_cost`, or there is no local index | `blocked:` |
+//! | the client has 8 syncs, its syncs would hold over 500,000 events, or all clients' over 2,000,000 | `rate-limited:` |
+//! | the filter or the message is malformed, or the last one has not been answered | `invalid:` |
+//! | the client is silent for 60 s, or names a sync that is not open | `closed:` |
 
 mod answer;
 mod api;
