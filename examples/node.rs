@@ -124,7 +124,7 @@ fn main() -> anyhow::Result<()> {
 async fn run(args: Args) -> anyhow::Result<()> {
     let mut publisher = Publisher::open(args.publish.as_deref())?;
     let mesh = Traced::<Mesh>::new(args.config(), random_seed(), args.trace.as_deref())?
-        .with_max_bytes(args.trace_max_bytes);
+        .with_max_bytes(args.trace_max_bytes.unwrap_or(u64::MAX));
     let mut driver = MeshDriver::new(mesh, &args.config());
     if let Some(threads) = NonZeroUsize::new(args.verify_threads.into()) {
         driver.verify_on_threads(threads).context("cannot start the worker threads")?;
@@ -148,6 +148,9 @@ async fn run(args: Args) -> anyhow::Result<()> {
     examples::log_contact(joined.as_ref());
     // Publishing also waits for a first neighbour, if the node has anyone to join.
     let mut is_joining = joined.as_ref().is_some_and(Joined::knows_others);
+    if is_joining && args.publish.is_some() {
+        info!("publishing waits for a first neighbour");
+    }
     let mut awaited: BTreeSet<PeerId> = args.connect.iter().map(|at| peers.dial(at)).collect();
 
     let (mut stdout, mut unprinted) = (tokio::io::stdout(), BytesMut::new());

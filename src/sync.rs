@@ -66,8 +66,8 @@ pub enum SyncError {
     Malformed,
 }
 
-impl From<negentropy::Error> for SyncError {
-    fn from(error: negentropy::Error) -> Self {
+impl SyncError {
+    fn of(error: negentropy::Error) -> Self {
         match error {
             negentropy::Error::UnsupportedProtocolVersion => Self::Version,
             _ => Self::Malformed,
@@ -107,7 +107,7 @@ impl Set {
     ///
     /// If the query is malformed.
     pub fn answer(&self, query: &[u8], max_bytes: usize) -> Result<Vec<u8>, SyncError> {
-        Ok(self.party(max_bytes).reconcile(query)?)
+        self.party(max_bytes).reconcile(query).map_err(SyncError::of)
     }
 
     /// Reads an answer of any size, and writes the next query in at most `max_bytes`.
@@ -119,7 +119,8 @@ impl Set {
         let mut opener = self.party(max_bytes);
         opener.set_initiator();
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        let next = opener.reconcile_with_ids(answer, &mut ours, &mut theirs)?;
+        let next =
+            opener.reconcile_with_ids(answer, &mut ours, &mut theirs).map_err(SyncError::of)?;
         Ok(Round { only_ours: sorted(ours), only_theirs: sorted(theirs), next })
     }
 

@@ -121,10 +121,14 @@ fn log(node: &Node, update: &Update, allow_private: bool) -> anyhow::Result<()> 
         }
         Update::Uncovered { authors, .. } => {
             let needs_hint = !allow_private && !authors.is_empty();
-            let hint = if needs_hint { " (a private address needs --allow-private)" } else { "" };
+            let hint = if needs_hint {
+                " (if their lists name private addresses, those need --allow-private)"
+            } else {
+                ""
+            };
             info!("authors whose own relays are not known or not reached: {}{hint}", authors.len());
         }
-        Update::Refused(reason) => bail!("cannot follow these authors: {reason}"),
+        Update::Refused { reason, .. } => bail!("cannot follow these authors: {reason}"),
         missing => warn!("notes may be missing: {missing:?}"),
     }
     Ok(())

@@ -77,7 +77,12 @@ impl Item {
 
     /// What a refusal says.
     pub fn reason(&self) -> Option<&Value> {
-        self.fields.get("reason").or(self.fields.get("outcome")).or(self.fields.get("end"))
+        ["reason", "outcome", "end"].iter().find_map(|name| self.fields.get(*name)).or(self.error())
+    }
+
+    /// What its `result` says, if that is an error.
+    pub fn error(&self) -> Option<&Value> {
+        self.fields.get("result")?.get("Err")
     }
 
     /// The event of this ID, if the item has all of it and it verifies.

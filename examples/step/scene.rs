@@ -53,6 +53,7 @@ impl Part {
             (false, "done") => Self::LeftOutbox,
             (false, "waits") => Self::Waits,
             (false, "ok") if is_refusal => Self::Refused,
+            (false, "published") if item.error().is_some() => Self::Refused,
             (false, "stored") => Self::Stored,
             (false, "want") => Self::Asked,
             (false, "inv" | "inventory" | "offer") => Self::OfferedTo,

@@ -1,6 +1,6 @@
 //! Why an event did not move on: the reasons for what is not in a node's steps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nostr_sansio::filter::{CompiledFilter, Lanes, Shards, parse_filter};
 use nostr_sansio::{Filter, VerifiedEvent};
@@ -18,6 +18,8 @@ const OUTBOUND: [&str; 4] = ["too_large_to_send", "backlog_full", "evicted", "li
 /// What one node's steps say of its mesh links. It is read once, for all events.
 #[derive(Default)]
 pub struct Links<'a> {
+    /// Then subscriptions may be open that no step shows.
+    pub is_start_gone: bool,
     peers: BTreeMap<&'a str, Peer<'a>>,
     /// By name, as this node has sent them.
     own: BTreeMap<&'a str, Subscription<'a>>,
@@ -30,6 +32,7 @@ pub struct Links<'a> {
 #[derive(Default)]
 struct Peer<'a> {
     label: String,
+    has_trace: bool,
     /// The step at which its last link ended.
     left_at: Option<usize>,
     subscriptions: Vec<Subscription<'a>>,
@@ -52,7 +55,7 @@ impl<'a> Subscription<'a> {
             (item.fields.get("subscription")?.as_str()?, item.fields.get("filters")?);
         let filters = sent.as_array()?.iter().filter_map(|it| parse_filter(&it.to_string()).ok());
         let filters = filters.map(|it: Filter| (CompiledFilter::new(&it), it.limit)).collect();
-        let refusal = item.fields.get("result").and_then(|result| result.get("Err"));
+        let refusal = item.error();
         Some(Self { name, sent, filters, refusal, opened_at, closed_at: None })
     }
 
@@ -72,7 +75,8 @@ impl<'a> Subscription<'a> {
 
 impl<'a> Links<'a> {
     pub fn read(steps: &[&'a Step]) -> Self {
-        let mut links = Self::default();
+        let is_start_gone = steps.first().is_some_and(|step| step.follows_a_gap);
+        let mut links = Self { is_start_gone, ..Self::default() };
         for step in steps {
             for (at, item) in step.items().enumerate().filter(|(_, item)| item.is_of_the_mesh()) {
                 links.note(step.number, item, at == 0);
@@ -96,7 +100,7 @@ impl<'a> Links<'a> {
         };
         let peer = self.peers.entry(party).or_default();
         if peer.label.is_empty() || item.far.is_some() {
-            peer.label = item.who().unwrap_or_default();
+            (peer.label, peer.has_trace) = (item.who().unwrap_or_default(), item.far.is_some());
         }
         let name = item.fields.get("subscription").and_then(Value::as_str);
         let mut close = |name: Option<&str>| {
@@ -141,9 +145,18 @@ impl<'a> Links<'a> {
         let hops = arrivals.map(|scene| scene.item.hops_of(&event.id().to_hex())).max().flatten();
         let is_in_mesh = story.iter().any(|scene| scene.item.is_of_the_mesh());
         let untold = self.peers.iter().filter(|(party, _)| !told(party));
-        let present = untold.filter(|(_, peer)| peer.left_at.is_none_or(|left| left > held_at));
+        // Of the peers that had left, only those whose traces are shown are of interest.
+        let present =
+            untold.filter(|(_, peer)| peer.has_trace || peer.left_before(held_at).is_none());
         let line = |(_, peer): (_, &Peer)| {
-            let reason = peer.reason(held_at, event).unwrap_or_else(|| match hops {
+            let reason = match peer.left_before(held_at) {
+                Some(step) => Some(format!("its link had ended (step {step})")),
+                None if self.is_start_gone => {
+                    Some("the reason may be in the steps that are gone".into())
+                }
+                None => peer.reason(held_at, event),
+            };
+            let reason = reason.unwrap_or_else(|| match hops {
                 Some(1) => "it came with no hop to spare".into(),
                 _ if !is_in_mesh => "it was not given to the mesh".into(),
                 _ => "the link or the trace ended first".into(),
@@ -151,6 +164,22 @@ impl<'a> Links<'a> {
             format!("not offered to {}: {reason}", peer.label)
         };
         present.map(line).collect()
+    }
+
+    /// A line for each peer that was offered the event, and whose link ended before it asked.
+    pub fn unfetched(&self, story: &[Scene]) -> Vec<String> {
+        let line = |(party, peer): (&&str, &Peer)| {
+            let mut own = story.iter().filter(|it| it.item.party.as_deref() == Some(*party));
+            let is_only_offered = own.clone().all(|it| it.part == Some(Part::OfferedTo));
+            let (offer, left_at) = (own.next()?, peer.left_at?);
+            (is_only_offered && left_at > offer.step.number).then(|| {
+                format!(
+                    "not sent to {}: it had not asked when its link ended (step {left_at})",
+                    peer.label
+                )
+            })
+        };
+        self.peers.iter().filter_map(line).collect()
     }
 
     /// Why an offer at this step was never taken up.
@@ -181,7 +210,7 @@ impl<'a> Links<'a> {
     pub fn unwanted(&self, event: Option<&VerifiedEvent>) -> Option<String> {
         let own = join(self.own.values().map(Subscription::describe), "; ");
         match event {
-            _ if self.peers.is_empty() => None,
+            _ if self.peers.is_empty() || self.is_start_gone => None,
             _ if own.is_empty() => Some("not asked for: no subscription was sent to a peer".into()),
             None => Some(format!("asked of peers: {own}")),
             Some(event) if self.own.values().any(|it| it.matches(event)) => None,
@@ -191,6 +220,10 @@ impl<'a> Links<'a> {
 }
 
 impl Peer<'_> {
+    fn left_before(&self, step: usize) -> Option<usize> {
+        self.left_at.filter(|left| *left <= step)
+    }
+
     /// `None` if the peer's own doings and the link's gaps do not tell.
     fn reason(&self, held_at: usize, event: &VerifiedEvent) -> Option<String> {
         let open =
@@ -198,7 +231,7 @@ impl Peer<'_> {
         let matching = Vec::from_iter(open.clone().filter(|it| it.matches(event)));
         let Some(first) = matching.iter().find(|it| it.refusal.is_none()).or(matching.first())
         else {
-            let all = join(open.map(Subscription::describe), "; ");
+            let all = join(BTreeSet::from_iter(open.map(Subscription::describe)), "; ");
             return Some(match all.is_empty() {
                 true => "it has no subscription".into(),
                 false => format!("no subscription matches; its {all}"),

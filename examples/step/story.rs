@@ -86,19 +86,36 @@ fn happenings(story: &[Scene]) -> Vec<String> {
 /// `event` is there if any trace has the whole of it.
 fn silences(node: &Node, story: &[Scene], event: Option<&VerifiedEvent>) -> Vec<String> {
     let first = |is_it: &dyn Fn(Part) -> bool| story.iter().find(|it| it.part.is_some_and(is_it));
-    if let Some(held) = first(&Part::shows_that_it_is_held) {
+    let is_refused = |scene: &Scene| {
+        scene.part == Some(Part::Published)
+            && story
+                .iter()
+                .any(|it| it.step.number == scene.step.number && it.part == Some(Part::Refused))
+    };
+    let is_held = |it: &&Scene| it.part.is_some_and(Part::shows_that_it_is_held) && !is_refused(it);
+    if let Some(held) = story.iter().find(is_held) {
         let unsent = event.map(|event| node.links.unsent(story, held.step.number, event));
         let waits = first(&|part| part == Part::Waits).map(|scene| {
             format!("still waits in the outbox, for {}", text::json(&scene.item.fields["relays"]))
         });
         let has_left = first(&|part| matches!(part, Part::OfferedTo | Part::SentTo)).is_some();
         let unlinked = event.filter(|_| !has_left).and_then(|event| node.links.unlinked(event));
-        return unsent.into_iter().flatten().chain(unlinked).chain(waits).collect();
+        let unfetched = node.links.unfetched(story);
+        return unsent
+            .into_iter()
+            .flatten()
+            .chain(unfetched)
+            .chain(unlinked)
+            .chain(waits)
+            .collect();
     }
     let [offered, asked, sent, blamed] = [Part::OfferedBy, Part::Asked, Part::SentBy, Part::Blamed]
         .map(|part| first(&|it| it == part));
     let reason = match (offered, asked, sent) {
         (None, _, None) if !story.is_empty() => return Vec::new(),
+        (None, _, None) if node.links.is_start_gone => {
+            return vec!["not in the steps that remain of this trace".into()];
+        }
         (None, _, None) => {
             let unwanted = node.links.unwanted(event).or_else(|| node.links.unlinked(event?));
             return ["never heard of here".into()].into_iter().chain(unwanted).collect();

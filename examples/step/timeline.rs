@@ -65,6 +65,9 @@ pub struct Step {
     pub findings: Vec<Item>,
     #[serde(skip)]
     pub is_as_recorded: bool,
+    /// Whether the steps before it are gone.
+    #[serde(skip)]
+    pub follows_a_gap: bool,
 }
 
 #[derive(Serialize)]
@@ -160,7 +163,10 @@ impl Timeline {
     ) -> Self {
         let (machine, mut describer) = (text::word(machine), Describer::default());
         let describe = |(number, step)| Step::as_recorded(&mut describer, number, step);
-        let steps = Vec::from_iter((1..).zip(steps).map(describe));
+        let mut steps = Vec::from_iter((1..).zip(steps).map(describe));
+        if let Some(first) = steps.first_mut() {
+            first.follows_a_gap = steps_before > 0;
+        }
         let damage = damaged_line.map(|line| {
             format!("line {line} of the trace is damaged; the steps before it are shown")
         });

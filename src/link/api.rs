@@ -217,3 +217,14 @@ pub enum Reason {
     #[error("too many connections")]
     Busy,
 }
+
+/// The size of everything that [`Links`](super::Links) holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct RetainedState {
+    /// Links whose handshake is under way.
+    pub handshakes: usize,
+    /// Links whose handshake is done.
+    pub links: usize,
+}

@@ -68,7 +68,7 @@ use bytes::Bytes;
 use nostr::key::{PublicKey, SecretKey};
 
 use self::api::KEEPALIVE;
-pub use self::api::{Action, Channel, Config, Input, Reason};
+pub use self::api::{Action, Channel, Config, Input, Reason, RetainedState};
 use self::handshake::{Handshake, Progress};
 use self::noise::Credentials;
 pub(crate) use self::noise::Primitives;
@@ -144,9 +144,14 @@ impl Links {
         self.credentials.key()
     }
 
-    /// How many links there are, finished or not.
-    pub fn link_count(&self) -> usize {
-        self.handshakes.len() + self.open.len()
+    /// Its settings.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The size of every table.
+    pub fn retained_state(&self) -> RetainedState {
+        RetainedState { handshakes: self.handshakes.len(), links: self.open.len() }
     }
 
     /// The hash is salted, so that nobody can search for a key that shares another's ID.
@@ -163,7 +168,11 @@ impl Links {
     }
 
     fn check_room(&self) -> Result<(), Reason> {
-        if self.link_count() < self.config.max_links { Ok(()) } else { Err(Reason::Busy) }
+        if self.handshakes.len() + self.open.len() < self.config.max_links {
+            Ok(())
+        } else {
+            Err(Reason::Busy)
+        }
     }
 
     fn contains(&self, link: LinkId) -> bool {

@@ -124,7 +124,7 @@ pub enum Input {
     /// The deadline has come. The first is due at once.
     Tick,
     /// A [`Dial`](Action::Dial) has got through, and the other end has proved the contact's key.
-    Opened {
+    Connected {
         /// The dial's link.
         link: LinkId,
     },
@@ -138,7 +138,7 @@ pub enum Input {
         from: SocketAddr,
     },
     /// One message arrived.
-    Message {
+    Received {
         /// Where it arrived.
         link: LinkId,
         /// Its bytes.
@@ -177,7 +177,7 @@ pub enum Input {
 #[must_use = "the driver must carry out the action"]
 #[non_exhaustive]
 pub enum Action {
-    /// Open a secure link, and answer with [`Input::Opened`] or [`Input::Closed`].
+    /// Open a secure link, and answer with [`Input::Connected`] or [`Input::Closed`].
     #[non_exhaustive]
     Dial {
         /// The name of the new connection, which is at least 2⁵².
@@ -257,4 +257,21 @@ pub enum Reason {
     /// It offered nothing while events of its lanes came by other links, and has been replaced.
     #[error("the other end did not pass on the events of its lanes")]
     Silent,
+}
+
+/// The size of everything that a [`Membership`](super::Membership) holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct RetainedState {
+    /// Connections of any sort, dials included.
+    pub links: usize,
+    /// Those that carry the mesh.
+    pub neighbours: usize,
+    /// The address groups in the book.
+    pub groups: usize,
+    /// The answers in the book.
+    pub answers: usize,
+    /// The keys that are refused.
+    pub banned: usize,
 }

@@ -124,6 +124,11 @@ impl Book {
         self.groups.len()
     }
 
+    /// Whether one answer at most names its group. Sybils name each other over and over.
+    pub(super) fn is_little_known(&self, contact: &Contact) -> bool {
+        self.groups.get(&self.group(contact.address)).is_none_or(|page| page.heard.len() <= 1)
+    }
+
     pub(super) fn source_count(&self) -> usize {
         self.sources.len()
     }

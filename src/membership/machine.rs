@@ -9,7 +9,7 @@ use nostr::key::{PublicKey, SecretKey};
 
 use super::address::Contact;
 use super::advert::{Advert, AdvertError};
-use super::api::{Action, Carry, Config, Input, Reason};
+use super::api::{Action, Carry, Config, Input, Reason, RetainedState};
 use super::book::{Book, Draw, MAX_SOURCES, Outcome};
 use super::dialler::{Dial, Dialler, View};
 use super::dice::Dice;
@@ -164,6 +164,17 @@ impl Membership {
         })
     }
 
+    /// The size of every table.
+    pub fn retained_state(&self) -> RetainedState {
+        RetainedState {
+            links: self.table.iter().count(),
+            neighbours: self.table.count(Link::is_neighbour),
+            groups: self.book.group_count(),
+            answers: self.book.source_count(),
+            banned: self.banned.len(),
+        }
+    }
+
     /// The book, for an [`Input::Restore`] after a restart.
     pub fn export(&self) -> Snapshot {
         self.book.export()
@@ -195,7 +206,7 @@ impl Membership {
         }
     }
 
-    fn on_opened(&mut self, step: &mut Step<'_>, id: LinkId) {
+    fn on_connected(&mut self, step: &mut Step<'_>, id: LinkId) {
         let Some(link) = self.table.get(id).filter(|link| link.state == State::Dialling) else {
             return;
         };
@@ -369,7 +380,9 @@ impl Membership {
         let Self { config, table, needs, banned, book, .. } = self;
         let view = View { now: step.now.monotonic, config, table, needs, banned };
         let is_fit = |lead: &Contact| {
-            book.due(lead) <= view.now && view.is_free(book.group(lead.address), &lead.key)
+            book.is_little_known(lead)
+                && book.due(lead) <= view.now
+                && view.is_free(book.group(lead.address), &lead.key)
         };
         if let Some(contact) = self.pace.next_lead(is_fit) {
             let purpose = Purpose::Explore { asks: true, replaces: false };
@@ -610,12 +623,12 @@ impl Machine for Membership {
         self.banned.expire(now);
         match input {
             Input::Tick => {}
-            Input::Opened { link } => self.on_opened(step, link),
+            Input::Connected { link } => self.on_connected(step, link),
             Input::Accepted { link, key, from } => {
                 self.on_accepted(step, link, Contact { key, address: from });
             }
-            Input::Message { link, .. } if self.table.get(link).is_none() => {}
-            Input::Message { link, bytes } => {
+            Input::Received { link, .. } if self.table.get(link).is_none() => {}
+            Input::Received { link, bytes } => {
                 self.on_message(step, link, bytes)
                     .unwrap_or_else(|why| self.close(step, link, why));
             }

@@ -38,8 +38,8 @@
 //! | A tried node is retried after 1 s and then up to a minute, or a sixteenth of the time that it has been away. Failures alone never remove it. | A node that was offline still has its book. |
 //! | A dial that has taken 1 s is joined by two more, up to 32. | After a large crash most hosts are silent. |
 //! | It **probes** a random node, and asks it for adverts: every 2 s while answers bring new groups, and then ever more slowly, down to every 5 minutes. With too few links it asks every 2 minutes. | The book fills in minutes, and then costs little. |
-//! | Until it has 64 answers, one that brings no news is followed by a question to a node that was news. | Sybils that name only each other would make a newcomer believe that it knows everyone. |
-//! | A probe takes the place of a link that was drawn when the book was half its size. | The first links come from one or two answers, which is too few to be fair. |
+//! | Until it has 64 answers, one that brings no news is followed by a question to a node that was news, and that no second answer has named. | Sybils that name only each other would make a newcomer believe that it knows everyone. |
+//! | A probe takes the place of a link that was drawn when the book was four fifths of its size, or less. | The first links come from one or two answers, which is too few to be fair. |
 //! | At the slowest pace, each probe takes the place of the newest outbound link. The other seven stay. | Two halves that have all their links still merge. |
 //! | If both ends dial at once, both keep the link that the smaller key opened. | They need not agree on anything else. |
 //! | A peer is dropped, and its key refused for 10 minutes, if its mesh score falls to −80, or it forges an advert or breaks these rules. | |
@@ -76,6 +76,6 @@ mod tried;
 
 pub use self::address::{Contact, ContactError};
 pub use self::advert::{Advert, AdvertError};
-pub use self::api::{Action, Carry, Config, Input, Reason};
+pub use self::api::{Action, Carry, Config, Input, Reason, RetainedState};
 pub use self::machine::{Membership, Neighbour};
 pub use self::snapshot::{Snapshot, SnapshotError};

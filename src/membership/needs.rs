@@ -223,7 +223,7 @@ impl Needs {
     }
 
     /// The outbound link that is best given up, of those that no lane needs, counting a link that is
-    /// `coming`. That is a silent one, or one that was drawn from half of these `groups` or fewer,
+    /// `coming`. That is a silent one, or one that was drawn from far fewer than these `groups`,
     /// or else the one dialled last: only that place roams, and the others stay put.
     pub(super) fn spare(
         &self,

@@ -13,8 +13,8 @@ const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE_WHILE_SHORT: Duration = Duration::from_secs(120);
 /// Answers are most of a quiet node's traffic, so at the slowest pace only some probes ask.
 const PROBES_FOR_AN_ASK: u32 = 3;
-const LEADS_FROM_AN_ANSWER: usize = 4;
-const MAX_LEADS: usize = 16;
+const LEADS_FROM_AN_ANSWER: usize = 16;
+const MAX_LEADS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct Pace {

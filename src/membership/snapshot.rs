@@ -59,7 +59,7 @@ impl Snapshot {
     pub const MAX_BYTES: usize = 1 << 20;
 
     /// The book as JSON, with the format's name and version.
-    pub fn to_json(&self) -> String {
+    pub fn encode(&self) -> String {
         #[derive(Serialize)]
         struct File<'a> {
             #[serde(flatten)]
@@ -71,24 +71,25 @@ impl Snapshot {
         serde_json::to_string_pretty(&file).expect("a book is plain data") + "\n"
     }
 
-    /// Reads what [`to_json`](Self::to_json) wrote.
+    /// Reads what [`encode`](Self::encode) wrote.
     ///
     /// # Errors
     ///
     /// If it is too long, damaged, or of another version.
-    pub fn from_json(json: &str) -> Result<Self, SnapshotError> {
+    pub fn decode(json: impl AsRef<[u8]>) -> Result<Self, SnapshotError> {
+        let json = json.as_ref();
         if json.len() > Self::MAX_BYTES {
             return Err(SnapshotError::TooLarge);
         }
         let malformed = |error| SnapshotError::Malformed(Excerpt::new(error));
-        let Header { format, version } = serde_json::from_str(json).map_err(malformed)?;
+        let Header { format, version } = serde_json::from_slice(json).map_err(malformed)?;
         if format != FORMAT {
             return Err(SnapshotError::Malformed(Excerpt::new("it names another format")));
         }
         if version != VERSION {
             return Err(SnapshotError::Version(version));
         }
-        serde_json::from_str(json).map_err(malformed)
+        serde_json::from_slice(json).map_err(malformed)
     }
 
     /// Every contact in it, some more than once.

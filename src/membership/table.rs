@@ -119,11 +119,11 @@ impl Link {
         self.unoffered = Some(unoffered.map_or(0, |before| before.saturating_add(due())));
     }
 
-    /// The size of the book that it was drawn from, if that was half of these `groups` or fewer. A
-    /// new node's first links come from one or two answers, which is too few to be fair.
+    /// The size of the book that it was drawn from, if that was four fifths of these `groups` or
+    /// fewer. A new node's first links come from one or two answers, which is too few to be fair.
     pub(super) fn hastily_drawn(&self, groups: usize) -> Option<usize> {
         let State::Outbound { drawn_from } = self.state else { return None };
-        (drawn_from * 2 <= groups).then_some(drawn_from)
+        (drawn_from * 5 <= groups * 4).then_some(drawn_from)
     }
 
     pub(super) fn is_visitor(&self) -> bool {

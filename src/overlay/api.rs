@@ -177,3 +177,14 @@ pub enum Reason {
     #[error(transparent)]
     Membership(#[from] membership::Reason),
 }
+
+/// The size of everything that an [`Overlay`](super::Overlay) holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct RetainedState {
+    /// Of its secure links.
+    pub link: link::RetainedState,
+    /// Of its membership.
+    pub membership: membership::RetainedState,
+}

@@ -50,7 +50,7 @@ use core::net::SocketAddr;
 
 use nostr::key::{PublicKey, SecretKey};
 
-pub use self::api::{Action, Config, Input, Reason};
+pub use self::api::{Action, Config, Input, Reason, RetainedState};
 use crate::error::ConfigError;
 use crate::filter::LaneNews;
 use crate::id::{FIRST_RESERVED, LinkId, PeerId};
@@ -115,6 +115,14 @@ impl Overlay {
         &self.membership
     }
 
+    /// The size of every table.
+    pub fn retained_state(&self) -> RetainedState {
+        RetainedState {
+            link: self.links.retained_state(),
+            membership: self.membership.retained_state(),
+        }
+    }
+
     fn stage(&self, link: LinkId) -> Option<Stage> {
         self.connections.get(&link).map(|connection| connection.stage)
     }
@@ -144,13 +152,13 @@ impl Overlay {
                 };
                 self.set_stage(link, Stage::Secure(peer, key));
                 let input = match stage {
-                    Stage::Handshake { is_dialled: true } => membership::Input::Opened { link },
+                    Stage::Handshake { is_dialled: true } => membership::Input::Connected { link },
                     _ => membership::Input::Accepted { link, key, from: address },
                 };
                 self.tell_membership(now, input, out);
             }
             link::Action::Received { link, channel: Channel::Membership, bytes } => {
-                self.tell_membership(now, membership::Input::Message { link, bytes }, out);
+                self.tell_membership(now, membership::Input::Received { link, bytes }, out);
             }
             link::Action::Received { link, channel: Channel::Mesh, bytes } => {
                 match self.stage(link) {

@@ -38,9 +38,6 @@ pub enum Action {
     /// `List` if its route has those capabilities. A local index is never asked to subscribe, since the
     /// provider delivers what it accepts.
     Source(router::Action),
-    /// From the outbox: `Save` and `Erase` if it is durable, and as news `Done` and `Unreadable`.
-    Outbox(outbox::Action),
-
     /// A query's answer, or the stored events that a subscription starts with.
     #[non_exhaustive]
     QueryDone {
@@ -101,14 +98,6 @@ pub enum Action {
         /// Every source's answer.
         report: PublishReport,
     },
-    /// A sync is over.
-    #[non_exhaustive]
-    SyncDone {
-        /// The input's token.
-        request: RequestId,
-        /// It is `CutShort` also if a local index could not list or store something.
-        report: client::SyncReport,
-    },
     /// A request was not started.
     #[non_exhaustive]
     Refused {
@@ -138,6 +127,16 @@ pub enum Action {
         source: SourceId,
         /// Its answer.
         outcome: PublishOutcome,
+    },
+    /// From the outbox: `Save` and `Erase` if it is durable, and as news `Done` and `Unreadable`.
+    Outbox(outbox::Action),
+    /// A sync is over.
+    #[non_exhaustive]
+    SyncDone {
+        /// The input's token.
+        request: RequestId,
+        /// It is `CutShort` also if a local index could not list or store something.
+        report: client::SyncReport,
     },
     /// For the log: a source that Nostr clients' subscriptions use has gone down, come back or lost
     /// events. The clients have been told.

@@ -78,6 +78,7 @@ impl Clients {
     ) -> Result<Self, ConfigError> {
         // The router has tested what did not come from a relay.
         own.trust_search = true;
+        own.owner_lists = true;
         Ok(Self {
             server: Server::new(own, seed)?,
             requests: Requests::new(Asker::Clients),

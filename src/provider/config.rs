@@ -44,6 +44,9 @@ pub struct Config {
     pub router: router::Config,
     /// How long a query waits for mesh peers that cannot say when they are done. Default: 500 ms.
     pub mesh_window: Duration,
+    /// Whether the mesh is meant to have peers, so that a query is cut short while it has none. That
+    /// always holds of a mesh with lanes. Default: false.
+    pub expects_peers: bool,
     /// Whether events that arrive from peers and subscriptions are written to the local indexes.
     /// Default: true.
     pub keep: bool,
@@ -126,6 +129,7 @@ impl Config {
             server: None,
             router: router::Config::default(),
             mesh_window: Duration::from_millis(500),
+            expects_peers: false,
             keep: true,
             share: false,
             future_tolerance: None,

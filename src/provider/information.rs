@@ -11,15 +11,13 @@ impl Config {
     /// states the tightest limit of any part. Give it a name, and add the limits of a local index of
     /// your own with [`Information::with_store_limits`].
     pub fn relay_information(&self) -> Option<Information> {
-        let mut information = self.server.as_ref()?.information();
         let has_index = self.store.is_some()
             || self.router.routes.iter().any(|route| route.kind == SourceKind::LocalIndex);
+        let mut server = self.server.clone()?;
+        server.owner_lists = has_index;
+        let mut information = server.information();
         information.set_supported(9, has_index);
         information.set_supported(50, has_index);
-        if !has_index {
-            information.set_supported(77, false);
-            information.limitation.max_syncs = 0;
-        }
 
         let limits = &mut information.limitation;
         limits.max_filters = limits.max_filters.min(self.router.max_filters);

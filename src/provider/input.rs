@@ -51,19 +51,6 @@ pub enum Input {
         /// Whether stored events come first, in one [`QueryDone`](super::Action::QueryDone).
         with_history: bool,
     },
-    /// Bring the local indexes and a relay in line on a filter, by NIP-77 or else by paging. It ends
-    /// in one [`SyncDone`](super::Action::SyncDone). Subscribers here get what comes down.
-    Sync {
-        /// Repeated in the outcome.
-        request: RequestId,
-        /// One of the config's relays. Its route needs the query role for the way down, and the publish
-        /// role for the way up.
-        relay: SourceId,
-        /// Which events. Event policy holds both ways.
-        filter: Filter,
-        /// Which way.
-        direction: client::Direction,
-    },
     /// End a request of any sort at every source. Nothing more is reported for it.
     Cancel {
         /// One that is not open is ignored.
@@ -79,7 +66,30 @@ pub enum Input {
         #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
         json: Bytes,
     },
-
+    /// From the mesh's transport: all but `Tick`, `Publish`, `Replay`, `EndReplay`, `Subscribe` and
+    /// `Cancel`.
+    Mesh(mesh::Input),
+    /// From a connection to a relay: `LinkUp`, `Received`, `LinkDown`, `Signed`, `Information`
+    /// and `NetworkUp`.
+    Client(client::Input),
+    /// From a connection of a Nostr client: `LinkUp`, `Received`, `Congested`, `Drained` and
+    /// `LinkDown`.
+    Server(server::Input),
+    /// From a source of the embedder's: `Heard`, `Missed`, and every input that has an `attempt`.
+    Source(router::Input),
+    /// Bring the local indexes and a relay in line on a filter, by NIP-77 or else by paging. It ends
+    /// in one [`SyncDone`](super::Action::SyncDone). Subscribers here get what comes down.
+    Sync {
+        /// Repeated in the outcome.
+        request: RequestId,
+        /// One of the config's relays. Its route needs the query role for the way down, and the publish
+        /// role for the way up.
+        relay: SourceId,
+        /// Which events. Event policy holds both ways.
+        filter: Filter,
+        /// Which way.
+        direction: client::Direction,
+    },
     /// As [`Publish`](Self::Publish), to these sources and no other.
     PublishTo {
         /// Repeated in the outcomes.
@@ -113,18 +123,6 @@ pub enum Input {
     /// [`SourceRemoved`](super::Action::SourceRemoved) or `SourceRefused`. What the outbox holds for a
     /// relay waits until it is added again.
     RemoveSource(SourceId),
-
     /// For the outbox: `Restore`, `Saved` and `Withdraw`.
     Outbox(outbox::Input),
-    /// From the mesh's transport: all but `Tick`, `Publish`, `Replay`, `EndReplay`, `Subscribe` and
-    /// `Cancel`.
-    Mesh(mesh::Input),
-    /// From a connection to a relay: `LinkUp`, `Received`, `LinkDown`, `Signed`, `Information`
-    /// and `NetworkUp`.
-    Client(client::Input),
-    /// From a connection of a Nostr client: `LinkUp`, `Received`, `Congested`, `Drained` and
-    /// `LinkDown`.
-    Server(server::Input),
-    /// From a source of the embedder's: `Heard`, `Missed`, and every input that has an `attempt`.
-    Source(router::Input),
 }

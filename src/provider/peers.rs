@@ -308,9 +308,10 @@ impl Peers {
                     OpenQuery { filters: filters.clone(), until, first_arrival, gaps },
                 );
                 self.windows.set(until, attempt);
-                if self.mesh.retained_state().links > 0 || self.coverage.has_plan && !self.hears_all
-                {
+                if self.mesh.retained_state().links > 0 || self.coverage.has_plan {
                     self.tell(step, Input::Query { request: RequestId(attempt.0), filters });
+                } else if step.config.expects_peers {
+                    self.end_query(step, attempt, FetchOutcome::CutShort);
                 } else {
                     self.end_query(step, attempt, FetchOutcome::Complete);
                 }

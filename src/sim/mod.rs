@@ -32,6 +32,8 @@ mod faults;
 mod graph;
 mod hostile;
 #[cfg(feature = "link")]
+// Its cases and goals are this project's own, and may change in any release.
+#[doc(hidden)]
 pub mod joining;
 mod links;
 mod mesh_node;

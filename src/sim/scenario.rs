@@ -94,11 +94,19 @@ pub struct Links {
 
 /// Some nodes, picked at random, each of whose links take turns on one uplink, 1,500 bytes at a time.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Uplinks {
     /// Their share of all nodes.
     pub share: f64,
     /// The bandwidth of each.
     pub bytes_per_second: u64,
+}
+
+impl Uplinks {
+    /// This share of the nodes, each with this bandwidth.
+    pub fn new(share: f64, bytes_per_second: u64) -> Self {
+        Self { share, bytes_per_second }
+    }
 }
 
 /// A time during which no link joins the lowest-numbered nodes to the rest.

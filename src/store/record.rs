@@ -76,6 +76,8 @@ impl RecordCodec {
     }
 
     /// Reads what [`encode`](Self::encode) wrote. `None` if the bytes are damaged.
+    ///
+    /// It checks no signature, so whoever can write the storage and read the seed can forge events.
     pub fn decode(&self, mut bytes: &[u8]) -> Option<Record> {
         let bytes = &mut bytes;
         if u64::from_le_bytes(take(bytes)?) != self.0.mix(0, bytes) {

@@ -34,5 +34,5 @@ traceable! {
     "relay_client" => client::Client,
     "relay_server" => server::Server,
     "outbox" => outbox::Outbox,
-    "planner" => nip65::Planner,
+    "nip65" => nip65::Planner,
 }

@@ -207,7 +207,7 @@ fn a_restored_book_is_enough_to_rejoin_a_day_later() {
     let (mut node, first) = Node::joined_through(contact(1));
     node.hear(first, ANSWER, &node.adverts(2..30));
     node.welcome_all();
-    let snapshot = Snapshot::from_json(&node.membership.export().to_json()).unwrap();
+    let snapshot = Snapshot::decode(node.membership.export().encode()).unwrap();
 
     let mut node = Node::new(0, |_| {});
     node.ms = 86_400_000;
@@ -224,13 +224,13 @@ fn version_1_of_the_book_opens_and_other_files_say_why_not() {
         r#"{{"format":"nostr-sansio-peers","version":1,"tried":["{one}"],
             "answers":[{{"source":"11.1.0.1:7368","contacts":["{two}"]}}]}}"#
     );
-    assert!(Snapshot::from_json(&file).unwrap().contacts().eq(&[one, two]));
+    assert!(Snapshot::decode(file).unwrap().contacts().eq(&[one, two]));
     let later = r#"{"format":"nostr-sansio-peers","version":2,"tried":7}"#;
-    assert_eq!(Snapshot::from_json(later), Err(SnapshotError::Version(2)));
-    assert_eq!(Snapshot::from_json(&" ".repeat(2 << 20)), Err(SnapshotError::TooLarge));
+    assert_eq!(Snapshot::decode(later), Err(SnapshotError::Version(2)));
+    assert_eq!(Snapshot::decode(" ".repeat(2 << 20)), Err(SnapshotError::TooLarge));
     for damaged in [&file[..100], "{}", &file.replace("peers", "store"), &file.replace(":7368", "")]
     {
-        assert!(matches!(Snapshot::from_json(damaged), Err(SnapshotError::Malformed(_))));
+        assert!(matches!(Snapshot::decode(damaged), Err(SnapshotError::Malformed(_))));
     }
 }
 

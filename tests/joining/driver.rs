@@ -97,6 +97,12 @@ async fn an_address_cannot_be_advertised_without_a_listener() {
     assert!(format!("{error:?}").contains("NotListening"), "{error:?}");
 }
 
+#[tokio::test]
+async fn a_full_node_that_is_alone_does_not_call_its_answer_complete() {
+    let node = Node::builder().carry(Carry::All).listen("127.0.0.1:0").start().await.unwrap();
+    assert!(!node.query([Filter::new()]).await.unwrap().is_complete());
+}
+
 async fn mesh_status(subscription: &mut Subscription, wanted: DeliveryStatus) -> Option<String> {
     loop {
         if let Update::Status { source: Provider::MESH, status, reason, .. } =

@@ -57,8 +57,8 @@ impl Node {
     /// Lets every dial through. Those that are asked for adverts give these.
     fn admit_all(&mut self, answer: &[String]) {
         while let Some((link, dialled)) = self.dials.pop() {
-            self.tell(Input::Opened { link });
-            self.tell(Input::Message { link, bytes: words(LANES, &lanes_of(number(dialled))) });
+            self.tell(Input::Connected { link });
+            self.tell(Input::Received { link, bytes: words(LANES, &lanes_of(number(dialled))) });
             self.hear(link, HELLO, &[advert(number(dialled))]);
             if self.has_sent(link, ASK) {
                 self.hear(link, ANSWER, answer);
@@ -125,7 +125,7 @@ fn a_search_is_answered_with_that_lanes_members_alone() {
     node.tell(Input::Wanted(Lanes::new(Shards::NONE, chat())));
     node.admit_all(&[]);
     let link = node.accept(contact(2));
-    node.tell(Input::Message { link, bytes: words(FIND, &lanes_of(500)) });
+    node.tell(Input::Received { link, bytes: words(FIND, &lanes_of(500)) });
     let found = node.answer_on(link);
     let keys = BTreeSet::from_iter(found.iter().map(|advert| advert.event().author()));
     assert_eq!(keys, [500, 501].map(public_key).into());
@@ -147,7 +147,7 @@ fn a_carrier_stands_in_for_a_shard_until_it_has_three_carriers_and_a_leaf_never_
         assert_eq!(node.plan.carried, carried(quarter(own) | quarter(short)));
 
         let link = node.accept(contact(first));
-        node.tell(Input::Message { link, bytes: words(LANES, &lanes_of(first)) });
+        node.tell(Input::Received { link, bytes: words(LANES, &lanes_of(first)) });
         node.hear(link, JOIN, &[]);
         assert_eq!(node.plan.carried, carried(quarter(own)));
     }
@@ -185,8 +185,8 @@ fn a_silent_link_is_replaced_once_there_is_another_and_the_two_oldest_stay() {
 
 #[test]
 fn a_saved_book_remembers_who_carries_which_shard() {
-    let book = Node::among(Carry::None, carriers(1).chain(2..28)).membership.export().to_json();
+    let book = Node::among(Carry::None, carriers(1).chain(2..28)).membership.export().encode();
     let mut node = Node::new(0, |config| (config.carry, config.outbound) = (Carry::None, 1));
-    node.tell(Input::Restore(Snapshot::from_json(&book).unwrap()));
+    node.tell(Input::Restore(Snapshot::decode(book).unwrap()));
     assert!(node.dials.iter().map(|(_, dialled)| number(*dialled)).eq(carriers(1)));
 }

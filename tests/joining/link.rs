@@ -113,7 +113,7 @@ fn one_key_is_one_peer_and_each_link_has_keys_of_its_own() {
     assert!(a.peers[0] == a.peers[2] && a.peers[0] != a.peers[1]);
     assert!(a.peers.iter().all(|peer| (1 << 52..1 << 53).contains(&peer.0)));
     assert_ne!(transcripts[0][15..47], transcripts[2][15..47], "the ephemeral key");
-    assert_eq!((a.links.link_count(), a.links.next_deadline()), (0, None));
+    assert_eq!((a.links.retained_state(), a.links.next_deadline()), Default::default());
 }
 
 #[test]
@@ -264,7 +264,8 @@ fn unfinished_handshakes_are_capped_and_time_out() {
     end.closed.clear();
     end.tick(5_000);
     assert_eq!(end.closed, [13, 14].map(|link| (LinkId(link), Reason::HandshakeTimeout)));
-    assert_eq!(end.links.link_count(), 1);
+    let state = end.links.retained_state();
+    assert_eq!(state.handshakes + state.links, 1);
 }
 
 #[test]

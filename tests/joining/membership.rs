@@ -119,10 +119,10 @@ fn a_message_out_of_turn_ends_the_link_and_one_from_a_later_release_does_not() {
     for bytes in bad {
         let mut node = Node::new(0, |_| {});
         let link = node.accept(contact(1));
-        node.tell(Input::Message { link, bytes: "\x7fanything".into() });
-        node.tell(Input::Message { link, bytes: "\x01a lane".into() });
+        node.tell(Input::Received { link, bytes: "\x7fanything".into() });
+        node.tell(Input::Received { link, bytes: "\x01a lane".into() });
         assert!(node.closed.is_empty() && node.has_sent(link, ANSWER));
-        node.tell(Input::Message { link, bytes: bytes.into() });
+        node.tell(Input::Received { link, bytes: bytes.into() });
         assert_eq!(node.closed, [(link, Reason::Violation)], "{bytes:?}");
     }
 }

@@ -91,11 +91,11 @@ impl Node {
     }
 
     pub fn hear(&mut self, link: LinkId, kind: u8, adverts: &[String]) {
-        self.tell(Input::Message { link, bytes: message(kind, adverts) });
+        self.tell(Input::Received { link, bytes: message(kind, adverts) });
     }
 
     pub fn open(&mut self, link: LinkId, advert: &[String]) {
-        self.tell(Input::Opened { link });
+        self.tell(Input::Connected { link });
         self.hear(link, HELLO, advert);
     }
 

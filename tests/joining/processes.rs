@@ -38,7 +38,7 @@ fn refusal(flags: &[&str]) -> String {
 
 fn wait_for_book(path: &str, is_ready: impl Fn(BTreeSet<Contact>) -> bool) {
     let deadline = Instant::now() + PATIENCE;
-    let read = || Snapshot::from_json(&fs::read_to_string(path).unwrap()).unwrap();
+    let read = || Snapshot::decode(fs::read_to_string(path).unwrap()).unwrap();
     while !is_ready(read().contacts().copied().collect()) {
         assert!(Instant::now() < deadline, "{:?}", read());
         std::thread::sleep(Duration::from_millis(100));

@@ -22,6 +22,7 @@ struct Desk {
 impl Desk {
     fn new(adjust: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::default();
+        config.owner_lists = true;
         adjust(&mut config);
         let mut desk = Self { server: Server::new(config, Seed::insecure(1)).unwrap(), ms: 0 };
         desk.input(Input::LinkUp { link: A });
@@ -296,6 +297,8 @@ fn the_limits_are_ready_for_a_nip_11_document() {
     config.max_subscriptions = 7;
     let json = serde_json::to_value(config.limitation()).unwrap();
     assert_eq!((&json["max_subscriptions"], &json["max_subid_length"]), (&7.into(), &64.into()));
+    assert_eq!(config.information().supported_nips, [1, 11, 40, 67, 70]);
+    config.owner_lists = true;
     assert_eq!(config.information().supported_nips, [1, 11, 40, 67, 70, 77]);
     (config.auth_url, config.eose_hints) = ("ws://localhost".parse().ok(), false);
     config.max_syncs = 0;

@@ -69,7 +69,7 @@ fn small_events_pass_large_ones_on_slow_uplinks() {
 #[test]
 fn links_take_turns_on_a_shared_uplink() {
     let mut scenario = line(3);
-    scenario.links.uplinks = Some(Uplinks { share: 1.0, bytes_per_second: 100_000 });
+    scenario.links.uplinks = Some(Uplinks::new(1.0, 100_000));
     let mut publication = from_first_node(0, 30_000);
     publication.node = Some(1);
     scenario.workload = Workload::Script(vec![publication]);

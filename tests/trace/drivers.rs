@@ -47,6 +47,9 @@ fn a_capped_trace_keeps_the_newest_steps_and_shows_them_as_recorded() {
     let story = run(&[&path], format!("why {}\nwhy {}", note(198).id(), note(190).id()));
     story.assert_shows(&["as recorded, with no replay"]);
     assert_eq!((story.status, story.out.matches("sent to: link").count()), (0, 2), "{story:?}");
+    let early = run(&[&path], format!("why {}", note(0).id()));
+    early.assert_shows(&["not in the steps that remain"]);
+    assert!(!early.out.contains("never heard of") && !early.out.contains("no subscription"));
 }
 
 #[test]

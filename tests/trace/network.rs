@@ -128,6 +128,22 @@ fn other_reasons_for_silence_are_told_apart() {
 }
 
 #[test]
+fn a_refused_publish_and_a_link_that_ends_are_named() {
+    let refused = summary(&Chain::new(|[a, ..]| a.max_event_bytes = 100).why(&[0]));
+    assert!(refused.len() == 2 && refused[1].starts_with("refused: "), "{refused:#?}");
+
+    let mut chain = Chain::new(|_| {});
+    chain.run([(1, Input::LinkDown { link: LinkId(2) })]);
+    chain.why(&[0, 1, 2]).assert_shows(&["not offered to peer 2 = c: its link had ended"]);
+
+    let [mut a, ..] = Chain::new(|[a, ..]| a.max_leases = 0).nodes;
+    a.input(Input::Publish { request: RequestId(1), event: note(1) });
+    a.input(Input::LinkDown { link: LinkId(1) });
+    let why = step(a.text, format!("why {}", note(1).id()));
+    why.assert_shows(&["not sent to peer 1: it had not asked when its link ended"]);
+}
+
+#[test]
 fn a_shard_that_is_not_carried_and_a_lane_with_no_link_are_named() {
     let mut chain = Chain::new(|[_, b, _]| b.filters.clear());
     let mut plan = LanePlan::default();

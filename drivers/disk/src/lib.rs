@@ -71,6 +71,8 @@ mod shared;
 mod tables;
 mod writer;
 
+pub use nostr_sansio;
+
 pub use self::config::Config;
 pub use self::disk::Disk;
 pub use self::error::{Cause, Error};

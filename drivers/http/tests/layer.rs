@@ -206,6 +206,12 @@ async fn a_bad_token_is_refused_without_waiting_for_its_body() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_pause_that_a_body_may_make_is_a_setting() {
+    let app = app(acme().body_timeout(Duration::from_secs(20)));
+    assert_eq!(send(&app, upload(2, 100_000, Duration::from_secs(11))).await.status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_body_may_not_stall_trickle_or_outlast_its_token() {
     for (chunks, chunk_bytes, pause, status, secs) in [
         (6, 10_000, 9, 200, 54),

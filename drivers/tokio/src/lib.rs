@@ -27,7 +27,7 @@
 //! # }
 //! ```
 //!
-//! The features are `join`, `relays` (`ws://`) and `tls` (`wss://`), which are on by default, `server` and
+//! The features are `join`, `relays` (`ws://`) and `tls` (`wss://`), which are on by default, `disk`, `server` and
 //! `trace`. The crate logs through [`tracing`], with a [`Throttle`] on whatever a stranger can cause.
 //!
 //! # Connections
@@ -62,6 +62,8 @@ mod websocket;
 
 pub use nostr;
 pub use nostr_sansio;
+#[cfg(feature = "disk")]
+pub use nostr_sansio_disk;
 
 pub use self::clock::{Clock, random_seed};
 #[cfg(feature = "join")]
@@ -72,7 +74,11 @@ pub use self::node::{
 };
 pub use self::throttle::Throttle;
 #[cfg(feature = "trace")]
-pub use self::traced::{TRACE_PART_FORMAT, TraceError, Traced, create_private, earlier_trace_part};
+pub use self::traced::{TraceError, Traced};
+// For the `step` and `simulate` examples.
+#[cfg(feature = "trace")]
+#[doc(hidden)]
+pub use self::traced::{TRACE_PART_FORMAT, create_private, earlier_trace_part};
 
 /// The guide's code is compiled and run with the doctests.
 #[cfg(all(doctest, feature = "disk", feature = "relays"))]

@@ -57,11 +57,11 @@ impl<M: Traceable> Traced<M> {
     }
 
     /// Keeps only the newest steps, in two files of half this size and one step. A full file moves to
-    /// [`earlier_trace_part`]. Once the start is gone the steps can be shown, but not replayed.
+    /// `FILE.1`. Once the start is gone the steps can be shown, but not replayed.
     #[must_use]
-    pub fn with_max_bytes(mut self, max_bytes: Option<u64>) -> Self {
+    pub fn with_max_bytes(mut self, max_bytes: u64) -> Self {
         if let Some(recording) = &mut self.recording {
-            recording.max_part_bytes = max_bytes.unwrap_or(u64::MAX) / 2;
+            recording.max_part_bytes = max_bytes / 2;
         }
         self
     }

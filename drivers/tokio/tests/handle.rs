@@ -141,6 +141,28 @@ async fn a_slow_reader_is_told_exactly_what_it_has_missed() {
 }
 
 #[tokio::test]
+async fn a_query_is_not_complete_while_the_peer_that_was_given_is_away() {
+    let peer = start(Node::builder().listen(ANY_PORT)).await;
+    let node = start(Node::builder().peer(peer.mesh_address().unwrap())).await;
+    peer.shutdown().await;
+    until(&node, |status| status.retained.mesh.unwrap().links == 0).await;
+    assert!(!node.query(notes()).await.unwrap().is_complete());
+    let listener = start(Node::builder().listen(ANY_PORT)).await;
+    assert!(listener.query(notes()).await.unwrap().is_complete());
+}
+
+#[tokio::test]
+async fn a_source_that_is_added_later_is_asked_until_it_is_removed() {
+    let (node, (sender, mut asked)) = (start(Node::builder()).await, unbounded_channel());
+    let route = |id| Route::new(id, SourceKind::LocalIndex).with_roles([Role::Query]);
+    let source = node.add_source(route, Scripted(sender)).await.unwrap();
+    assert!(node.query(notes()).now_or_never().is_none());
+    assert!(matches!(asked.recv().await.unwrap().0, router::Action::Fetch { .. }));
+    node.remove_source(source).await.unwrap();
+    assert!(node.query(notes()).await.unwrap().is_complete());
+}
+
+#[tokio::test]
 async fn a_source_of_ones_own_is_asked_and_told_when_the_asker_leaves() {
     let (node, mut asked) = with_scripted_source().await;
     let answering = async {
@@ -255,12 +277,15 @@ async fn mistakes_are_typed() {
     assert_eq!(node.query(too_many.clone()).await, Err(Refusal::TooManyFilters.into()));
     assert_eq!(
         node.subscribe(too_many).collect::<Vec<_>>().await,
-        [Update::Refused(Refusal::TooManyFilters)]
+        [Update::Refused { reason: Refusal::TooManyFilters, .. }]
     );
     assert_eq!(node.relay_url(Provider::MESH), None);
 
     let failure = async |builder: Builder| builder.start().await.unwrap_err();
-    assert!(matches!(failure(Node::builder().relay("https://x")).await, StartError::RelayUrl(..)));
+    assert!(matches!(
+        failure(Node::builder().relay("https://x")).await,
+        StartError::RelayUrl { .. }
+    ));
     let taken = Node::builder().serve(node.mesh_address().unwrap());
     assert!(matches!(failure(taken).await, StartError::Listen(..)));
     let zero = Node::builder().configure(|config| config.router.max_filters = 0);

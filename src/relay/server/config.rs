@@ -80,8 +80,10 @@ pub struct Config {
     /// Kinds that are served only to their author and to the keys in their `p` tags, and are never
     /// synced. It needs `auth_url`. Default: none.
     pub private_kinds: BTreeSet<Kind>,
-    /// One client's syncs (NIP-77). Zero refuses all, for an owner that cannot list. One more gets
-    /// `NEG-ERR`. Default: 8.
+    /// Whether the owner answers [`Action::List`](super::Action::List). Otherwise every sync (NIP-77) is
+    /// refused. A provider sets it. Default: false.
+    pub owner_lists: bool,
+    /// One client's syncs. One more gets `NEG-ERR`, and zero refuses all. Default: 8.
     pub max_syncs: usize,
     /// The events in all of one client's syncs, at 40 bytes each. Default: 500,000.
     pub max_sync_items: usize,
@@ -117,6 +119,7 @@ impl Default for Config {
             max_open_queries: 16,
             auth_url: None,
             private_kinds: BTreeSet::new(),
+            owner_lists: false,
             max_syncs: 8,
             max_sync_items: 500_000,
             max_total_sync_items: 2_000_000,
@@ -126,6 +129,10 @@ impl Default for Config {
 }
 
 impl Config {
+    pub(super) fn offers_sync(&self) -> bool {
+        self.owner_lists && self.max_syncs > 0
+    }
+
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         ConfigError::refuse_zeros(&[
             ("max_clients", self.max_clients == 0),

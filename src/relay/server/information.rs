@@ -85,7 +85,7 @@ impl Config {
             max_pending_publishes: self.max_pending_publishes,
             max_requests_at_once: self.request_rate.burst,
             max_requests_per_second: self.request_rate.per_second,
-            max_syncs: self.max_syncs,
+            max_syncs: if self.offers_sync() { self.max_syncs } else { 0 },
             max_sync_items: self.max_sync_items,
         }
     }
@@ -104,7 +104,7 @@ impl Config {
         information.set_supported(11, true);
         information.set_supported(42, self.auth_url.is_some());
         information.set_supported(67, self.eose_hints);
-        information.set_supported(77, self.max_syncs > 0);
+        information.set_supported(77, self.offers_sync());
         information
     }
 }

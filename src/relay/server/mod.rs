@@ -44,7 +44,7 @@
 //! | `Subscribed`, `Unsubscribed` | none; give each new event once as `Live`, including those that clients publish |
 //! | `Query` | `Stored`, or `End` to refuse. Apply its `audience` before the limits. |
 //! | `Publish` | `Verdict`, which becomes the `OK` |
-//! | `List` | `Listed`, or `End` to refuse. Set `max_syncs` to 0 if you cannot list. |
+//! | `List`, only with `owner_lists` | `Listed`, or `End` to refuse |
 //! | `CancelList` | none |
 //!
 //! An owner that does not answer in 30 s causes a `CLOSED`, a `NEG-ERR` or an `OK false` with `error:`. To

@@ -76,7 +76,7 @@ impl Syncs {
         self.remove(step, client, id);
         client.spend(step)?;
         check_id(id)?;
-        if config.max_syncs == 0 {
+        if !config.offers_sync() {
             return Err(Reason::new(Prefix::Blocked, "this relay does not sync"));
         }
         if self.len() >= config.max_syncs {

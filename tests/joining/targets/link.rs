@@ -28,7 +28,7 @@ pub fn handshake(data: &[u8]) {
                 inputs.flat_map(|input| links.handle_input(at_ms(0), input)).collect();
             actions.extend(links.handle_input(at_ms(5_000), Input::Tick));
             actions.retain(|action| !matches!(action, Action::Write { .. }));
-            assert_eq!((links.link_count(), links.next_deadline()), (0, None));
+            assert_eq!((links.retained_state(), links.next_deadline()), Default::default());
             actions
         });
         assert!(matches!(whole[..], [Action::Close { .. }]), "{whole:?}");
@@ -74,7 +74,8 @@ impl Ends {
                 other => panic!("{other:?}"),
             }
         }
-        assert!(self.links[end].link_count() <= 4);
+        let state = self.links[end].retained_state();
+        assert!(state.handshakes + state.links <= 4);
     }
 
     fn connect(&mut self, dialler: usize, origin: u64) -> LinkId {

@@ -17,8 +17,8 @@ use crate::common::{EPOCH, at_ms, event, public_key};
 
 /// An advert is accepted exactly if a plain reading says so, and a book reads back as it was read.
 pub fn advert(data: &[u8]) {
-    if let Some(book) = str::from_utf8(data).ok().and_then(|text| Snapshot::from_json(text).ok()) {
-        assert_eq!(Snapshot::from_json(&book.to_json()), Ok(book));
+    if let Some(book) = str::from_utf8(data).ok().and_then(|text| Snapshot::decode(text).ok()) {
+        assert_eq!(Snapshot::decode(book.encode()), Ok(book));
     }
     assert!(Advert::from_json(data).is_err() || VerifiedEvent::from_json(data).is_ok());
 
@@ -110,7 +110,7 @@ impl Rig {
 
     fn hear(&mut self, link: LinkId, kind: u8, adverts: impl IntoIterator<Item = usize>) {
         let adverts = adverts.into_iter().flat_map(|n| ADVERTS[n].iter().copied());
-        self.tell(Input::Message { link, bytes: [kind].into_iter().chain(adverts).collect() });
+        self.tell(Input::Received { link, bytes: [kind].into_iter().chain(adverts).collect() });
     }
 }
 
@@ -133,7 +133,7 @@ pub fn membership(script: &mut Unstructured<'_>) -> Result<()> {
         let (other, some) = (usize::from(byte) % 7 + 1, (0..8).filter(|n| byte >> n & 1 == 1));
         match step {
             0..=3 => {
-                rig.tell(Input::Opened { link });
+                rig.tell(Input::Connected { link });
                 rig.hear(link, 0, [n]);
                 if step > 0 {
                     rig.hear(link, 2, some);
@@ -147,9 +147,9 @@ pub fn membership(script: &mut Unstructured<'_>) -> Result<()> {
                 rig.tell(Input::Accepted { link, key, from });
                 rig.hear(link, if step == 4 { 1 } else { 3 }, [other]);
             }
-            7 => rig.tell(Input::Opened { link }),
+            7 => rig.tell(Input::Connected { link }),
             8 => rig.hear(link, byte % 7, [*script.choose(&[n, other, 8])?]),
-            9 => rig.tell(Input::Message {
+            9 => rig.tell(Input::Received {
                 link,
                 bytes: script.bytes(script.len().min(4))?.to_vec().into(),
             }),
@@ -167,7 +167,7 @@ pub fn membership(script: &mut Unstructured<'_>) -> Result<()> {
                 let words = (0..2 + byte % 3)
                     .map(|n| u64::MAX.unbounded_shl(u32::from(byte >> n) % 5 * 16));
                 let bytes = [6 + byte % 2].into_iter().chain(words.flat_map(u64::to_be_bytes));
-                rig.tell(Input::Message { link, bytes: bytes.collect() });
+                rig.tell(Input::Received { link, bytes: bytes.collect() });
             }
             15 | 16 => {
                 let lanes =

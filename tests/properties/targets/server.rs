@@ -51,6 +51,7 @@ impl Model for Serving {
         config.request_rate = Rate { burst: 12, per_second: 4 };
         config.max_remembered_events = *u.choose(&[30, 1])?;
         (config.max_syncs, config.max_sync_items, config.max_total_sync_items) = (2, 5, 7);
+        config.owner_lists = true;
         config.max_open_queries = *u.choose(&[16, 1])?;
         if u.ratio(1, 4)? {
             config.auth_url = "ws://localhost".parse().ok();

@@ -21,8 +21,9 @@ impl BookFile {
     pub(super) fn open(path: &Path) -> io::Result<(Self, Snapshot)> {
         let book =
             match read_text(path, Snapshot::MAX_BYTES)?.filter(|text| !text.trim().is_empty()) {
-                Some(text) => Snapshot::from_json(&text)
-                    .map_err(|e| io::Error::new(ErrorKind::InvalidData, e))?,
+                Some(text) => {
+                    Snapshot::decode(text).map_err(|e| io::Error::new(ErrorKind::InvalidData, e))?
+                }
                 None => Snapshot::default(),
             };
         // Renaming would put a plain file in the place of a link or a device.
@@ -53,7 +54,7 @@ fn replace(path: &Path, book: &Snapshot) -> io::Result<()> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".draft");
     let mut file = File::create(&draft)?;
-    file.write_all(book.to_json().as_bytes())?;
+    file.write_all(book.encode().as_bytes())?;
     file.sync_all()?;
     fs::rename(draft, path)
 }

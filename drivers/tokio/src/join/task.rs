@@ -201,11 +201,12 @@ impl Task {
         }
     }
 
-    /// Any book holds nodes that have gone, so a warning is only for an address that the user gave,
-    /// and only while the node is alone.
+    /// Any book holds nodes that have gone, so a warning is only while the node is alone, and only for
+    /// an address that the user gave, if there is one.
     fn log_failure(&self, address: SocketAddr, cause: &dyn std::error::Error) {
         let given = &self.overlay.membership().config().join;
-        if self.neighbours.borrow().is_empty() && given.iter().any(|c| c.address == address) {
+        let matters = given.is_empty() || given.iter().any(|contact| contact.address == address);
+        if matters && self.neighbours.borrow().is_empty() {
             throttled!(warn, "no link with {address}: {cause}");
         } else {
             throttled!(debug, "no link with {address}: {cause}");

@@ -278,6 +278,7 @@ impl Builder {
         let mut config =
             Config::new(if self.is_local_only { Mode::LocalOnly } else { Mode::Router });
         config.keep_fetched = true;
+        config.expects_peers = !self.peers.is_empty();
         config.outbox = (!self.is_local_only).then(Default::default);
         config.nip65 = self.follows_lists.then(Default::default);
         config.bridge = self.bridge.clone();
@@ -313,15 +314,15 @@ impl Builder {
     #[cfg(feature = "trace")]
     fn provider(&self, config: Config) -> Result<Provider, StartError> {
         let provider = Provider::new(config, random_seed(), self.trace.as_deref());
-        provider.map(|provider| provider.with_max_bytes(self.trace_max_bytes)).map_err(|error| {
-            match error {
+        provider
+            .map(|provider| provider.with_max_bytes(self.trace_max_bytes.unwrap_or(u64::MAX)))
+            .map_err(|error| match error {
                 crate::traced::TraceError::Config(error) => match error.downcast() {
                     Ok(error) => StartError::Config(*error),
                     Err(other) => crate::traced::TraceError::Config(other).into(),
                 },
                 other => other.into(),
-            }
-        })
+            })
     }
 
     #[cfg(not(feature = "trace"))]

@@ -29,8 +29,10 @@ pub enum Error {
 }
 
 pub(super) fn parse_url(text: &str) -> Result<RelayUrl, StartError> {
-    RelayUrl::parse(text)
-        .map_err(|error| StartError::RelayUrl(Excerpt::new(text), Excerpt::new(error)))
+    RelayUrl::parse(text).map_err(|error| StartError::RelayUrl {
+        url: Excerpt::new(text),
+        reason: Excerpt::new(error),
+    })
 }
 
 impl From<Infallible> for Error {
@@ -47,8 +49,14 @@ pub enum StartError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// A relay's address is not a `ws://` or `wss://` URL.
-    #[error("`{0}` is not a relay's URL: {1}")]
-    RelayUrl(Excerpt, Excerpt),
+    #[error("`{url}` is not a relay's URL: {reason}")]
+    #[non_exhaustive]
+    RelayUrl {
+        /// What was given.
+        url: Excerpt,
+        /// What is wrong with it.
+        reason: Excerpt,
+    },
     /// The config needs this Cargo feature of the crate.
     #[error("the config needs the feature `{0}` of nostr-sansio-tokio")]
     Feature(&'static str),

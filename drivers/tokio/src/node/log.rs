@@ -43,6 +43,17 @@ pub(super) fn news(config: &Config, action: &Action) {
         Action::Deferred { event_id, source, outcome, .. } => {
             throttled!(warn, "{}: event {event_id} will be sent again: {outcome}", name(source));
         }
+        Action::Mesh(mesh::Action::Coverage { request: None, is_covered, .. }) => {
+            match is_covered {
+                true => throttled!(info, "mesh: covered: the links bring all that this node wants"),
+                false => throttled!(
+                    info,
+                    "mesh: not covered: no neighbour carries some of what this node wants"
+                ),
+            }
+        }
+        // The mesh covers each subscription apart, so that it serves one says nothing of the others.
+        Action::Upstream { source: Provider::MESH, status: DeliveryStatus::Active, .. } => {}
         Action::Upstream { source, status, reason, was_lost, .. } => {
             let news = match status {
                 DeliveryStatus::Closed if *source == Provider::MESH => {

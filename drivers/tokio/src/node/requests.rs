@@ -102,7 +102,7 @@ impl Requests {
             Some(Asker::Publish(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Query(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Sync(reply)) => _ = reply.send(Err(reason)),
-            Some(Asker::Subscription(updates)) => updates.send(Update::Refused(reason)),
+            Some(Asker::Subscription(updates)) => updates.send(Update::Refused { reason }),
             None => {}
         }
     }

@@ -60,8 +60,8 @@ pub trait Source: Send + 'static {
     }
 
     /// Takes a `Save`, to be answered through [`Answers::send_to_outbox`], or an `Erase`.
-    fn write_outbox(&mut self, action: outbox::Action) {
-        let _ = action;
+    fn write_outbox(&mut self, action: outbox::Action, answers: &Answers) {
+        let _ = (action, answers);
     }
 }
 
@@ -86,7 +86,7 @@ impl Source for nostr_sansio_disk::Disk {
         records.map(Some).map_err(io::Error::other)
     }
 
-    fn write_outbox(&mut self, action: outbox::Action) {
+    fn write_outbox(&mut self, action: outbox::Action, _: &Answers) {
         self.write_outbox(action);
     }
 }
@@ -139,7 +139,7 @@ impl Sources {
 
     pub(super) fn write_outbox(&mut self, action: outbox::Action) {
         if let Some(keeper) = self.outbox_keeper.and_then(|id| self.sources.get_mut(&id)) {
-            keeper.write_outbox(action);
+            keeper.write_outbox(action, &self.answers);
         }
     }
 

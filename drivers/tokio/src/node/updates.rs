@@ -65,7 +65,11 @@ pub enum Update {
         since: Timestamp,
     },
     /// The subscription was not started. This is its only update.
-    Refused(Refusal),
+    #[non_exhaustive]
+    Refused {
+        /// Why.
+        reason: Refusal,
+    },
 }
 
 impl Update {
