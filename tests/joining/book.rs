@@ -224,7 +224,7 @@ fn version_1_of_the_book_opens_and_other_files_say_why_not() {
         r#"{{"format":"nostr-sansio-peers","version":1,"tried":["{one}"],
             "answers":[{{"source":"11.1.0.1:7368","contacts":["{two}"]}}]}}"#
     );
-    assert!(Snapshot::decode(file).unwrap().contacts().eq(&[one, two]));
+    assert!(Snapshot::decode(&file).unwrap().contacts().eq(&[one, two]));
     let later = r#"{"format":"nostr-sansio-peers","version":2,"tried":7}"#;
     assert_eq!(Snapshot::decode(later), Err(SnapshotError::Version(2)));
     assert_eq!(Snapshot::decode(" ".repeat(2 << 20)), Err(SnapshotError::TooLarge));
@@ -260,9 +260,10 @@ fn a_dull_answer_is_followed_by_a_question_to_a_node_that_was_news() {
     let (link, _) = node.dials.remove(0);
     node.open(link, &[]);
     let dials = node.dials.len();
-    node.hear(link, ANSWER, &node.adverts([2, 3]));
+    node.hear(link, ANSWER, &node.adverts(2..20));
     assert_eq!(node.dials.len(), dials + 1);
-    let (lead, _) = node.dials[dials];
+    let (lead, dialled) = node.dials[dials];
+    assert!((20..30).any(|n| contact(n) == dialled), "two answers have named {dialled}");
     node.open(lead, &[]);
     assert!(node.has_sent(lead, ASK));
 }

@@ -275,10 +275,8 @@ async fn mistakes_are_typed() {
     assert_eq!(node.publish(expired).await, Err(Refusal::Expired.into()));
     let too_many = Vec::from_iter((0..17).map(|kind| Filter::new().kind(Kind::from(kind))));
     assert_eq!(node.query(too_many.clone()).await, Err(Refusal::TooManyFilters.into()));
-    assert_eq!(
-        node.subscribe(too_many).collect::<Vec<_>>().await,
-        [Update::Refused { reason: Refusal::TooManyFilters, .. }]
-    );
+    let updates = node.subscribe(too_many).collect::<Vec<_>>().await;
+    assert!(matches!(updates[..], [Update::Refused { reason: Refusal::TooManyFilters, .. }]));
     assert_eq!(node.relay_url(Provider::MESH), None);
 
     let failure = async |builder: Builder| builder.start().await.unwrap_err();
