@@ -122,7 +122,7 @@ fn log(node: &Node, update: &Update, allow_private: bool) -> anyhow::Result<()> 
         Update::Uncovered { authors, .. } => {
             let needs_hint = !allow_private && !authors.is_empty();
             let hint = if needs_hint {
-                " (if their lists name private addresses, those need --allow-private)"
+                " (a private address in a list needs --allow-private)"
             } else {
                 ""
             };

@@ -60,6 +60,10 @@ impl View<'_> {
         self.table.is_free(group, key) && !self.banned.contains(key)
     }
 
+    pub(super) fn may_dial(&self, book: &Book, contact: &Contact) -> bool {
+        book.due(contact) <= self.now && self.is_free(book.group(contact.address), &contact.key)
+    }
+
     /// Draws a node that is free, and that would count for the need if there is one.
     pub(super) fn draw(&self, book: &mut Book, need: Option<&Need>) -> Draw {
         book.draw(self.now, need.map(|need| need.lane), |group, key, load| {
@@ -125,9 +129,11 @@ impl Dialler {
         let (held, filling): (Vec<_>, Vec<_>) =
             links.filter(|l| l.holds_place() || is_filling(l)).partition(|l| l.holds_place());
         // With no link at all, the config's contacts are a better bet than a book that may be stale.
-        let given = config.join.iter().filter(|_| held.is_empty()).find(|contact| {
-            book.due(contact) <= now && view.is_free(book.group(contact.address), &contact.key)
-        });
+        let given = config
+            .join
+            .iter()
+            .filter(|_| held.is_empty())
+            .find(|contact| view.may_dial(book, contact));
         let lanes = needs.list().iter().filter(|_| given.is_none());
         for need in lanes.map(Some).chain([None]) {
             let missing = match need {

@@ -379,14 +379,9 @@ impl Membership {
     fn follow_lead(&mut self, step: &mut Step<'_>) {
         let Self { config, table, needs, banned, book, .. } = self;
         let view = View { now: step.now.monotonic, config, table, needs, banned };
-        let is_fit = |lead: &Contact| {
-            book.is_little_known(lead)
-                && book.due(lead) <= view.now
-                && view.is_free(book.group(lead.address), &lead.key)
-        };
+        let is_fit = |lead: &Contact| book.is_little_known(lead) && view.may_dial(book, lead);
         if let Some(contact) = self.pace.next_lead(is_fit) {
-            let purpose = Purpose::Explore { asks: true, replaces: false };
-            self.dial(step, Dial { contact, load: Load::default(), purpose });
+            self.consult(step, contact);
         }
     }
 
@@ -548,6 +543,25 @@ impl Membership {
         if beat.asks && (is_short || self.table.count(|link| link.state == State::Dialling) == 0) {
             self.informant().into_iter().for_each(|id| self.ask(step, id));
         }
+        if beat.asks && self.book.source_count() < MAX_SOURCES && !self.pace.has_leads() {
+            self.ask_again(step);
+        }
+    }
+
+    /// Goes back to a contact that the user gave, whose first answer may have held only Sybils.
+    fn ask_again(&mut self, step: &mut Step<'_>) {
+        let Some(contact) = self.dice.choose(&self.config.join) else { return };
+        let Self { config, table, needs, banned, book, .. } = self;
+        let view = View { now: step.now.monotonic, config, table, needs, banned };
+        if view.may_dial(book, &contact) {
+            self.consult(step, contact);
+        }
+    }
+
+    /// Dials a node only to ask it for adverts.
+    fn consult(&mut self, step: &mut Step<'_>, contact: Contact) {
+        let purpose = Purpose::Explore { asks: true, replaces: false };
+        self.dial(step, Dial { contact, load: Load::default(), purpose });
     }
 
     /// A random neighbour to ask. Anyone can become an inbound peer, so those are asked only if

@@ -39,6 +39,7 @@
 //! | A dial that has taken 1 s is joined by two more, up to 32. | After a large crash most hosts are silent. |
 //! | It **probes** a random node, and asks it for adverts: every 2 s while answers bring new groups, and then ever more slowly, down to every 5 minutes. With too few links it asks every 2 minutes. | The book fills in minutes, and then costs little. |
 //! | Until it has 64 answers, one that brings no news is followed by a question to a node that was news, and that no second answer has named. | Sybils that name only each other would make a newcomer believe that it knows everyone. |
+//! | When no such node is left, each probe also asks a contact that the user gave. | One that has just restarted knows only those who have dialled it. |
 //! | A probe takes the place of a link that was drawn when the book was four fifths of its size, or less. | The first links come from one or two answers, which is too few to be fair. |
 //! | At the slowest pace, each probe takes the place of the newest outbound link. The other seven stay. | Two halves that have all their links still merge. |
 //! | If both ends dial at once, both keep the link that the smaller key opened. | They need not agree on anything else. |

@@ -50,6 +50,10 @@ impl Pace {
         self.bring_forward(now, self.longest, dice);
     }
 
+    pub(super) fn has_leads(&self) -> bool {
+        !self.leads.is_empty()
+    }
+
     /// Whom to ask after a dull answer. Sybils that name only each other would otherwise make a
     /// newcomer believe that it knows everyone.
     pub(super) fn next_lead(&mut self, is_fit: impl Fn(&Contact) -> bool) -> Option<Contact> {

@@ -267,3 +267,23 @@ fn a_dull_answer_is_followed_by_a_question_to_a_node_that_was_news() {
     node.open(lead, &[]);
     assert!(node.has_sent(lead, ASK));
 }
+
+#[test]
+fn a_newcomer_who_hears_nothing_new_asks_its_contact_again() {
+    let mut node = Node::new(0, |config| config.join = vec![contact(1)]);
+    let mut asked_again = 0;
+    while node.ms < 60_000 {
+        while let Some((link, dialled)) = node.dials.pop() {
+            node.open(link, &[]);
+            if node.has_sent(link, ASK) {
+                asked_again += usize::from(dialled == contact(1) && node.ms > 0);
+                node.hear(link, ANSWER, &node.adverts(2..34));
+            }
+            if node.has_sent(link, JOIN) {
+                node.hear(link, if dialled == contact(1) { DECLINE } else { WELCOME }, &[]);
+            }
+        }
+        node.step(60_000);
+    }
+    assert!((3..=6).contains(&asked_again), "{asked_again}");
+}

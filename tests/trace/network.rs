@@ -136,7 +136,7 @@ fn a_refused_publish_and_a_link_that_ends_are_named() {
     chain.run([(1, Input::LinkDown { link: LinkId(2) })]);
     chain.why(&[0, 1, 2]).assert_shows(&["not offered to peer 2 = c: its link had ended"]);
 
-    let [mut a, ..] = Chain::new(|[a, ..]| a.max_leases = 0).nodes;
+    let [mut a, ..] = Chain::new(|[a, ..]| a.upgrade = false).nodes;
     a.input(Input::Publish { request: RequestId(1), event: note(1) });
     a.input(Input::LinkDown { link: LinkId(1) });
     let why = step(a.text, format!("why {}", note(1).id()));
