@@ -2,7 +2,7 @@
 //!
 //! Nodes exchange the bytes of their real codecs over links that are slow, break and lose records,
 //! among peers that lie. Every step is checked, and the same [`Scenario`] gives the same [`Report`]
-//! on every platform. `docs/simulating.md` defines the model and the metrics.
+//! on every platform. `docs/simulating.md` defines the metrics.
 //!
 //! ```
 //! use nostr_sansio::sim::{Attack, Hostile, Notes, Scenario, Simulation, Workload};
@@ -19,8 +19,68 @@
 //! # Ok::<(), nostr_sansio::sim::Error>(())
 //! ```
 //!
-//! Bring your own graph with [`Topology::Edges`], your own events with [`Workload::Script`], and
-//! your own behaviour by implementing [`Node`].
+//! # In your own tests
+//!
+//! Start from `Scenario::default()` or `Scenario::named(..)` and set what you need. `Topology::Edges` is your
+//! own graph, `Workload::Script` your own events, and `Subscriptions::PerNode` your own filters. To change
+//! what nodes do, implement `Node`, whose only required method turns an input into effects:
+//!
+//! ```
+//! use nostr_sansio::mesh::Input;
+//! use nostr_sansio::sim::{Effect, Node, Scenario, Simulation};
+//! use nostr_sansio::Now;
+//!
+//! struct Deaf;
+//!
+//! impl Node for Deaf {
+//!     fn handle(&mut self, _: Now, _: Input, _: &mut Vec<Effect>) {}
+//! }
+//!
+//! let mut scenario = Scenario::default();
+//! scenario.nodes = 10;
+//! let report = Simulation::new(&scenario)
+//!     .with_nodes(|setup| if setup.node == 7 { Ok(Box::new(Deaf)) } else { setup.into_node() })
+//!     .run()
+//!     .unwrap();
+//! assert!(report.delivery < 1.0);
+//! ```
+//!
+//! `setup.into_node()` is the stock node, which yours can wrap. Give the scenario `Attack::Custom` for nodes
+//! that should count as hostile. `benches/versus/src/rival.rs` plugs in another implementation this way.
+//!
+//! To test a policy, wrap `setup.into_delegating_node()`, which asks about each payload with `Effect::Admit`,
+//! and answer with `Input::Verdict`. `Scenario::dropped` says which events the policy should drop: nobody is
+//! expected to get them, and the run fails if an honest node delivers one. For `with_trace` to record a node
+//! of yours, drive its machine through `setup.recorder()`.
+//!
+//! # The model
+//!
+//! - **Links** are streams. A break loses what is in flight, both ends notice one latency later, and they
+//!   dial again after 500 ms and a round trip. With a bandwidth limit, a full send queue is reported to the
+//!   node as congestion.
+//! - **A shared uplink** serves its node's links in turn, 1,500 bytes at a time. Each link keeps its order
+//!   and its own queue.
+//! - **Silent loss** drops single records unnoticed. It spares the marker that opens an upgrade, since the
+//!   negotiation relies on a stream's order. It does not spare a subscription.
+//! - **A restart** takes 1 s and keeps nothing, unless the scenario seeds the node with its snapshot. A node
+//!   that publishes restarts only with `restarts.publishers`, and may then take an event's only copy with it.
+//!   What comes due while it is away is published on its return.
+//! - **A glance** is a subscription that an honest node opens and cancels within 300 ms, beside its standing
+//!   one. What arrives for it too late is dropped, and counts in `copies`.
+//! - **Hostile peers** run a real mesh and alter what it sends. Liars pass an offer on the moment they hear
+//!   it, without fetching first, so theirs tends to be the first offer that a victim sees. Nobody disconnects
+//!   them.
+//! - **Flood scenarios** publish 200 ms apart, so that a flood lasts 22 s. `--interval-ms 3000` gives the
+//!   long form.
+//! - Churn and floods end 3 s after the last publication, and the run goes on for 130 s more.
+//!
+//! At every step the simulator checks that no honest node delivers an event that does not verify or that it
+//! has had before, exceeds a table's limit, charges another honest node, leaves its deadline in the past
+//! after a tick, or panics. A failure names the seed, the time and the node.
+//!
+//! One charge is only counted, as `honest_unserved`: that of not serving an offer, if the link has lost a
+//! record or has broken within twice `route_ttl`, or if the node is one of yours that does not declare
+//! `Node::keeps_its_offers`.
 
 mod agenda;
 mod attack;
