@@ -133,7 +133,7 @@ pub fn link(script: &mut Unstructured<'_>) -> Result<()> {
             7..=10 => ends.send(link, end, (0..amount).map(|n| (n ^ amount) as u8).collect()),
             11 => ends.tick((amount * amount / 4) as u64),
             12 => in_flight.get_mut(at).into_iter().for_each(|byte| *byte ^= 1),
-            13 => in_flight.extend_from_within(..),
+            13 => in_flight.extend_from_within(..in_flight.len().min(4_096)),
             14 => in_flight.rotate_left(at),
             _ => ends.tell(end, Input::Closed { link }),
         }

@@ -168,7 +168,9 @@ impl Asking {
                 open(relay, request, Request::Subscribe(unsearched(filters), BTreeSet::new()));
             }
             Input::Sync { relay, request, filter, items, .. } => {
-                let held = items.iter().map(|(_, id)| *id).collect();
+                // Negentropy has no word for the last date, so such an event is fetched again.
+                let listed = items.iter().filter(|(date, _)| date.as_secs() != u64::MAX);
+                let held = listed.map(|(_, id)| *id).collect();
                 open(relay, request, Request::Sync(unsearched(vec![filter]), held));
             }
             Input::Signed { event: Some(event), .. } => _ = self.signers.insert(event.author()),
