@@ -106,7 +106,7 @@
 //! is dated before the start, and reaches the peers while we have no link to them, is missed. A subscription
 //! that a peer refuses becomes `Lagged`, and the driver gets the mesh's `Refused`.
 //!
-//! Events wait in order for a busy mesh, up to `attempt_timeout`. Fetching from peers pauses while 1,024
+//! An author's events wait in order for a busy mesh, up to `attempt_timeout`. Fetching from peers pauses while 1,024
 //! events wait for a local index.
 
 mod action;
