@@ -168,9 +168,7 @@ impl Asking {
                 open(relay, request, Request::Subscribe(unsearched(filters), BTreeSet::new()));
             }
             Input::Sync { relay, request, filter, items, .. } => {
-                // Negentropy has no word for the last date, so such an event is fetched again.
-                let listed = items.iter().filter(|(date, _)| date.as_secs() != u64::MAX);
-                let held = listed.map(|(_, id)| *id).collect();
+                let held = items.iter().map(|(_, id)| *id).collect();
                 open(relay, request, Request::Sync(unsearched(vec![filter]), held));
             }
             Input::Signed { event: Some(event), .. } => _ = self.signers.insert(event.author()),
@@ -271,8 +269,10 @@ impl Asking {
             && age <= config.look_back.as_secs()
             && config.max_remembered_events >= universe::all().count();
         let (filters, seen, may_repeat) = match self.requests.get_mut(&request) {
-            Some(Request::Fetch(filters, seen) | Request::Sync(filters, seen)) => {
-                (filters, seen, false)
+            Some(Request::Fetch(filters, seen)) => (filters, seen, false),
+            // Negentropy has no word for the last date, so such an event comes though it is held.
+            Some(Request::Sync(filters, seen)) => {
+                (filters, seen, event.created_at().as_secs() == u64::MAX)
             }
             Some(Request::Subscribe(filters, seen)) => (filters, seen, !is_remembered),
             _ => panic!("an event that nobody waits for"),
