@@ -120,12 +120,8 @@ fn log(node: &Node, update: &Update, allow_private: bool) -> anyhow::Result<()> 
             info!("{}: {status:?}{reason}", name(node, *source));
         }
         Update::Uncovered { authors, .. } => {
-            let needs_hint = !allow_private && !authors.is_empty();
-            let hint = if needs_hint {
-                " (a private address in a list needs --allow-private)"
-            } else {
-                ""
-            };
+            let hint = " (a private address in a list needs --allow-private)";
+            let hint = if allow_private || authors.is_empty() { "" } else { hint };
             info!("authors whose own relays are not known or not reached: {}{hint}", authors.len());
         }
         Update::Refused { reason, .. } => bail!("cannot follow these authors: {reason}"),

@@ -97,7 +97,7 @@ impl PublishQueue {
     }
 
     /// The event that the mesh is being offered under `request`.
-    pub(crate) fn offered(&self, request: RequestId) -> Option<&VerifiedEvent> {
+    pub fn offered(&self, request: RequestId) -> Option<&VerifiedEvent> {
         let mut firsts = self.waiting.front().into_iter().chain(self.untried.front());
         firsts.find(|(first, _)| *first == request).map(|(_, event)| event)
     }
