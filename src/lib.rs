@@ -11,6 +11,7 @@
 //! | ask once and get each event once, from a store, the mesh and relays | [`provider`], or its parts: [`router`], [`store`], [`relay`], [`outbox`], [`nip65`] |
 //! | check NIP-98 HTTP auth and stop replays | [`replay`] |
 //! | verify, match, compare, read and write events without a machine | [`event`], [`filter`], [`sync`], [`wire`] |
+//! | read keys and references as people paste them | [`pasted`] |
 //!
 //! The crate is `no_std` with `alloc`. Its features are `std` (the default), `serde`, `link` (secure
 //! links and joining), `trace` (record and replay), `sim` (a network simulator) and `arbitrary`.
@@ -41,6 +42,7 @@ mod bounded;
 
 pub mod content;
 pub mod event;
+pub mod pasted;
 
 pub mod filter;
 pub mod sync;

@@ -31,7 +31,6 @@ impl Seed {
     }
 
     /// An independent secret key for one purpose.
-    #[cfg(feature = "link")]
     pub(crate) fn secret(&self, purpose: &str) -> [u8; 32] {
         self.derive(purpose).0
     }

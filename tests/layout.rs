@@ -8,7 +8,7 @@ use std::path::Path;
 const ROWS: [&[&str]; 11] = [
     &["time", "id", "seed", "error", "machine", "json", "scope", "serde_bytes", "internal"],
     &["bounded"],
-    &["event", "content"],
+    &["event", "content", "pasted"],
     &["filter", "sync"],
     &["wire"],
     &["mesh", "store", "relay", "replay", "link", "membership", "outbox", "nip65"],

@@ -12,7 +12,6 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::Context;
 use clap::Parser;
-use nostr_sansio::filter::parse_filter;
 use nostr_sansio::net::{self, Net, Peer, Socket};
 use nostr_sansio::provider::{Action, Config, Input, LinkEvent, Provider};
 use nostr_sansio::relay::client::{self, RelayConfig};
@@ -38,7 +37,7 @@ struct Args {
     #[arg(long, value_name = "URL")]
     relay: Vec<RelayUrl>,
     /// Print only what one of these NIP-01 filters matches
-    #[arg(long, value_name = "JSON", value_parser = parse_filter, default_value = "{}")]
+    #[arg(long, value_name = "JSON", value_parser = examples::filter, default_value = "{}")]
     filter: Vec<Filter>,
 }
 

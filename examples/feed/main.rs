@@ -11,10 +11,7 @@ use anyhow::{Context, anyhow, bail};
 use clap::Parser;
 use examples::Publisher;
 use futures_util::{StreamExt, stream};
-use nostr_sansio::{Filter, Kind, PublicKey, RelayUrl, SourceId};
-use nostr_sansio_disk::Disk;
-use nostr_sansio_tokio::nostr::key::Keys;
-use nostr_sansio_tokio::{Node, Update};
+use nostr_sansio_tokio::prelude::*;
 use tracing::{info, warn};
 
 /// A long follow list has hundreds.
@@ -31,7 +28,7 @@ struct Args {
     /// A ws:// or wss:// relay to look up relay lists at, to read authors who have none, and to publish to
     #[arg(long, value_name = "URL", num_args = 1.., value_parser = examples::RelayUrlParser)]
     relay: Vec<RelayUrl>,
-    /// An author, as an npub or 64 hex digits
+    /// An author, as an npub, an nprofile or 64 hex digits
     #[arg(long, value_name = "KEY", num_args = 1.., required_unless_present = "publish")]
     follow: Vec<String>,
     /// Also use the loopback and private addresses that relay lists name
@@ -50,9 +47,7 @@ async fn main() -> anyhow::Result<()> {
     examples::log_to_stderr();
     let args = Args::parse();
     let authors = (1..).zip(&args.follow).map(|(number, text)| {
-        // The text is not quoted, in case a secret key was pasted.
-        let invalid = |_| anyhow!("key {number} of --follow is not an npub or 64 hex digits");
-        PublicKey::parse(text.trim()).map_err(invalid)
+        pasted::profile(text).map_err(|error| anyhow!("key {number} of --follow is {error}"))
     });
     let authors = authors.collect::<Result<Vec<_>, _>>()?;
     let key = args.key.as_deref().map(examples::read_secret_key).transpose()?;
@@ -70,12 +65,14 @@ async fn main() -> anyhow::Result<()> {
     });
     let node = builder.start().await?;
 
-    let mut feed = node.subscribe([Filter::new().authors(authors).kind(Kind::TextNote)]);
+    let notes = Filter::new().authors(authors.iter().map(|it| it.public_key)).kind(Kind::TextNote);
+    let hints = authors.into_iter().flat_map(|author| author.relays);
+    let mut feed = node.subscribe_with(Query::new([notes]).with_hints(hints));
     while let Some(update) = feed.next().await {
         let Update::Event { event, .. } = update else {
             // The first news comes once the stored notes are through.
             publisher.take().map(|publisher| tokio::spawn(publish(node.clone(), publisher)));
-            log(&node, &update, allow_private)?;
+            log(&update, allow_private)?;
             continue;
         };
         match writeln!(io::stdout(), "{}", event.as_json()) {
@@ -97,41 +94,33 @@ async fn publish(node: Node, publisher: Publisher) {
             anyhow::Ok((event.id(), node.publish(event).await?))
         };
         match published.await {
-            Ok((id, report)) => {
-                let each = report
-                    .sources
-                    .iter()
-                    .map(|at| format!("{}: {}", name(node, at.source), at.outcome));
-                info!("published {id}: {}", Vec::from_iter(each).join("; "));
-            }
+            Ok((id, report)) => info!("published {id}: {report}"),
             Err(error) => warn!("line {line}: {error}"),
         }
     };
     stream::poll_fn(|context| lines.poll_recv(context)).for_each_concurrent(256, publish).await;
 }
 
-fn log(node: &Node, update: &Update, allow_private: bool) -> anyhow::Result<()> {
+fn log(update: &Update, allow_private: bool) -> anyhow::Result<()> {
     match update {
         Update::CaughtUp { report, .. } if report.is_complete() => info!("caught up"),
         Update::CaughtUp { report, .. } => {
             warn!("caught up in part: notes may be missing");
             report.holes.iter().take(MAX_HOLES_SHOWN).for_each(|hole| warn!("{hole}"));
         }
-        Update::Status { source, status, overall, reason, .. } => {
+        Update::Status { url, status, overall, reason, .. } => {
             let reason = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
-            info!("{}: {status:?}; the feed: {overall:?}{reason}", name(node, *source));
+            let source = url.as_ref().map_or("database".into(), |url| format!("relay {url}"));
+            info!("{source}: {status:?}; the feed: {overall:?}{reason}");
         }
         Update::Uncovered { authors, .. } => {
             let hint = " (a private address in a list needs --allow-private)";
             let hint = if allow_private || authors.is_empty() { "" } else { hint };
             info!("authors whose own relays are not known or not reached: {}{hint}", authors.len());
         }
+        Update::Removed { event_id, reason, .. } => info!("{event_id} is gone: {reason:?}"),
         Update::Refused { reason, .. } => bail!("cannot follow these authors: {reason}"),
         missing => warn!("notes may be missing: {missing:?}"),
     }
     Ok(())
-}
-
-fn name(node: &Node, source: SourceId) -> String {
-    node.relay_url(source).map_or("database".into(), |url| format!("relay {url}"))
 }

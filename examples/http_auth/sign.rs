@@ -26,7 +26,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     ensure!(options.url.scheme().is_some(), "the URL must start with http:// or https://");
     let key = match std::env::var_os("NOSTR_SECRET_KEY") {
-        Some(key) => SecretKey::parse(&key.to_string_lossy())
+        Some(key) => nostr_sansio::pasted::secret_key(&key.to_string_lossy())
             .context("NOSTR_SECRET_KEY is not a secret key in hex or nsec form")?,
         None => SecretKey::from_slice(&random::<32>()?)?,
     };

@@ -22,7 +22,6 @@ use anyhow::Context;
 use bytes::BytesMut;
 use clap::{Parser, ValueEnum};
 use examples::{JoinFlags, Publisher, Report, Signals, listen_address};
-use nostr_sansio::filter::parse_filter;
 use nostr_sansio::mesh::{Action, Admission, Config, Dialect, Input, Mesh};
 use nostr_sansio::wire::{array, envelope};
 use nostr_sansio::{Filter, PeerId};
@@ -47,7 +46,7 @@ struct Args {
     #[arg(long, value_enum, default_value = "array")]
     dialect: DialectName,
     /// Fetch, print and relay only what one of these NIP-01 filters matches. A node with a key also relays what it carries
-    #[arg(long, value_name = "JSON", value_parser = parse_filter)]
+    #[arg(long, value_name = "JSON", value_parser = examples::filter)]
     filter: Vec<Filter>,
     /// Publish the events in a JSON or JSON Lines file, or on standard input
     #[arg(long, value_name = "FILE|-")]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use nostr_sansio::SecretKey;
+use nostr_sansio::{SecretKey, pasted};
 
 const MAX_FILE_BYTES: u64 = 1_024;
 
@@ -16,6 +16,5 @@ pub fn read_secret_key(path: &Path) -> anyhow::Result<SecretKey> {
         io::read_to_string(DecodeReaderBytesBuilder::new().build(file.take(MAX_FILE_BYTES)))
     };
     let text = File::open(path).and_then(read).with_context(|| format!("cannot read {path:?}"))?;
-    // The parser's own error could quote a part of the secret.
-    SecretKey::parse(text.trim()).map_err(|_| anyhow!("{path:?} is not one nsec, or 64 hex digits"))
+    pasted::secret_key(&text).map_err(|error| anyhow!("{path:?} is {error}"))
 }

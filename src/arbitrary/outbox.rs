@@ -50,7 +50,8 @@ impl Arbitrary<'_> for outbox::Input {
                 let (event, relays) = (u.arbitrary()?, list(u, 3, url)?);
                 let guest = Sender::Guest { link: u.arbitrary()? };
                 let sender = *u.choose(&[Sender::Application, Sender::Targeted, guest])?;
-                Self::Add { request, event, relays, is_open: one_in(u, 4)?, sender }
+                let named = list(u, 1, url)?;
+                Self::Add { request, event, relays, named, is_open: one_in(u, 4)?, sender }
             }
             6 => {
                 let relays = list(u, 3, url)?;

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use arbitrary::{Arbitrary, Result, Unstructured};
 use bytes::Bytes;
+use nostr::nips::nip01::Coordinate;
 
 use super::outbox::{record, url};
 use super::relay::{held, information, to_client, to_relay};
@@ -12,13 +13,15 @@ use super::universe::filter;
 use super::{damaged, list, rarely};
 use crate::event::VerifiedEvent;
 use crate::mesh;
+use crate::pasted::Pointer;
 use crate::provider::{Input, LinkEvent};
 use crate::relay::client::RelayConfig;
+use crate::router::Target;
 
 impl Arbitrary<'_> for Input {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         let request = u.arbitrary()?;
-        Ok(match u.int_in_range(0..=59)? {
+        Ok(match u.int_in_range(0..=69)? {
             0 => Self::Tick,
             1..=3 => Self::publish(request, u.arbitrary()?),
             4 | 5 => Self::Query { request, query: u.arbitrary()? },
@@ -47,7 +50,10 @@ impl Arbitrary<'_> for Input {
             33..=42 => Self::Server(link_event(u, to_relay)?),
             43..=47 => Self::Source(u.arbitrary()?),
             52 => {
-                let targets = list(u, 3, |u| u.arbitrary())?;
+                let targets = list(u, 3, |u| match u.arbitrary()? {
+                    true => url(u).map(Target::Relay),
+                    false => u.arbitrary().map(Target::Source),
+                })?;
                 Self::Publish { request, event: u.arbitrary()?, targets: Some(targets) }
             }
             53 | 54 => {
@@ -58,6 +64,24 @@ impl Arbitrary<'_> for Input {
             56 => Self::RemoveSource(u.arbitrary()?),
             57 if u.arbitrary()? => Self::RestoreOutbox { records: list(u, 2, record)? },
             57 => Self::Withdraw { event_id: VerifiedEvent::arbitrary(u)?.id() },
+            60 | 61 => Self::LoadMore { request, events: u.int_in_range(0..=3)? },
+            62 | 63 => Self::SetFilters { request, filters: list(u, 2, filter)? },
+            64 => Self::Count { request, query: u.arbitrary()? },
+            65 | 66 => {
+                let event = VerifiedEvent::arbitrary(u)?;
+                let pointer = match u.arbitrary()? {
+                    true => Pointer::from(event.id()),
+                    false => Coordinate::new(event.kind(), event.author()).into(),
+                };
+                Self::Lookup { request, pointer: pointer.with_hints(list(u, 2, url)?) }
+            }
+            67 => {
+                let (event, base, insists) = u.arbitrary()?;
+                Self::Edit { request, event, base, insists }
+            }
+            68 => Self::Request { request, event: u.arbitrary()?, replies: u.arbitrary()? },
+            69 if u.arbitrary()? => Self::AddAccount(VerifiedEvent::arbitrary(u)?.author()),
+            69 => Self::RemoveAccount(VerifiedEvent::arbitrary(u)?.author()),
             _ => Self::Saved(u.arbitrary()?),
         })
     }

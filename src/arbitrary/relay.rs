@@ -16,7 +16,7 @@ use crate::event::VerifiedEvent;
 use crate::id::{LinkId, RequestId};
 use crate::relay::{client, server};
 use crate::sync::Set;
-use crate::wire::nip01::{Codec, Hint, Prefix, Reason, ToClient, ToRelay};
+use crate::wire::nip01::{Codec, Count, Hint, Prefix, Reason, ToClient, ToRelay};
 
 /// A link or a `REQ` is one of the first that a client opens, and a message is mostly valid.
 impl Arbitrary<'_> for client::Input {
@@ -41,6 +41,7 @@ impl Arbitrary<'_> for client::Input {
             },
             26 => Self::Supplied { relay, request, events: list(u, 6, VerifiedEvent::arbitrary)? },
             27 if one_in(u, 3)? => Self::NetworkUp,
+            29 => Self::Count { relay, request, filters: filters(u)? },
             28 => Self::Arriving { link, read: u.arbitrary()?, held: held(u)? },
             27 => Self::Information { relay, document: information(u)? },
             _ => Self::Received { link, message: to_client(u)? },
@@ -78,6 +79,7 @@ impl Arbitrary<'_> for server::Input {
             26 => Self::Working { request },
             27 => Self::Worked { request },
             28 => Self::Notice { request, text: excuse() },
+            29 => Self::Counted { request, count: u.arbitrary()? },
             _ => Self::Received { link, message: to_relay(u)? },
         })
     }
@@ -86,6 +88,12 @@ impl Arbitrary<'_> for server::Input {
 impl Arbitrary<'_> for client::Direction {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         u.choose(&[Self::Both, Self::Down, Self::Up]).copied()
+    }
+}
+
+impl Arbitrary<'_> for Count {
+    fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
+        Ok(Self { events: *u.choose(&[0, 3, u64::MAX])?, is_approximate: u.arbitrary()? })
     }
 }
 
@@ -122,7 +130,7 @@ pub(super) fn information(u: &mut Unstructured<'_>) -> Result<Bytes> {
 
 pub(super) fn to_client(u: &mut Unstructured<'_>) -> Result<Bytes> {
     let subscription = SubscriptionId::new(u.int_in_range(1..=16)?.to_string());
-    let message = match u.int_in_range(0..=21)? {
+    let message = match u.int_in_range(0..=22)? {
         0..=6 => ToClient::Event { subscription, event: u.arbitrary()? },
         7..=10 => ToClient::Eose { subscription, hint: u.arbitrary()? },
         11 => ToClient::Closed { subscription, reason: u.arbitrary()? },
@@ -135,6 +143,7 @@ pub(super) fn to_client(u: &mut Unstructured<'_>) -> Result<Bytes> {
         15 => ToClient::Notice(excuse()),
         16 => ToClient::Notice(Excerpt::new(u.choose(&COMPLAINTS)?)),
         17 => ToClient::Closed { subscription, reason: Reason::from_text(u.choose(&COMPLAINTS)?) },
+        22 => ToClient::Count { subscription, count: u.arbitrary()? },
         18 => ToClient::NegErr { subscription, reason: u.arbitrary()? },
         _ => {
             // So few items are compared in one round, whatever the client has opened with.
@@ -151,7 +160,7 @@ fn items(u: &mut Unstructured<'_>) -> Result<Vec<(Timestamp, EventId)>> {
 
 pub(super) fn to_relay(u: &mut Unstructured<'_>) -> Result<Bytes> {
     let query = |u: &mut Unstructured<'_>| Ok(Set::from_iter(items(u)?).open());
-    let message = match u.int_in_range(0..=11)? {
+    let message = match u.int_in_range(0..=12)? {
         0..=3 => {
             // This writer keeps the filters that match nothing, which the client's leaves out.
             let record = crate::wire::array::req(subscription(u)?.as_str(), &filters(u)?);
@@ -165,6 +174,7 @@ pub(super) fn to_relay(u: &mut Unstructured<'_>) -> Result<Bytes> {
             ToRelay::NegOpen { subscription: subscription(u)?, filter, message: query(u)? }
         }
         10 => ToRelay::NegMsg { subscription: subscription(u)?, message: query(u)? },
+        12 => ToRelay::Count { subscription: subscription(u)?, filters: filters(u)? },
         _ => ToRelay::NegClose(subscription(u)?),
     };
     damaged(u, Codec::new(usize::MAX).encode_to_relay(&message).unwrap_or_default())

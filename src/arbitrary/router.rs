@@ -7,19 +7,20 @@ use arbitrary::{Arbitrary, Result, Unstructured};
 use nostr::event::{Event, EventId};
 use nostr::types::Timestamp;
 
+use super::outbox::url;
 use super::universe::{count, events, filter, filters};
 use super::{excuse, list, one_in, rarely};
 use crate::event::VerifiedEvent;
 use crate::filter::{Decision, EventPolicy, EventRule};
 use crate::router::{
-    Answer, AttemptId, Capability, Context, FetchOutcome, Input, Listing, Policy, PublishOutcome,
-    Query, Role, Route, SourceKind, SourceRule,
+    Answer, AttemptId, AuthRule, Capability, Context, FetchOutcome, Identity, Input, Listing,
+    Policy, PublishOutcome, Query, Role, Route, SourceKind, SourceRule,
 };
 
 impl Arbitrary<'_> for Input {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         let request = u.arbitrary()?;
-        Ok(match u.int_in_range(0..=29)? {
+        Ok(match u.int_in_range(0..=32)? {
             0 => Self::Tick,
             1 | 2 => Self::Query { request, query: u.arbitrary()? },
             3 | 4 => Self::Subscribe { request, query: u.arbitrary()? },
@@ -32,6 +33,9 @@ impl Arbitrary<'_> for Input {
             }
             10 if u.arbitrary()? => Self::SetRoutes(list(u, 3, Route::arbitrary)?),
             10 => Self::SetPolicy(u.arbitrary()?),
+            30 => Self::LoadMore { request, events: u.int_in_range(0..=3)? },
+            31 => Self::SetFilters { request, filters: filters(u)? },
+            32 => Self::Count { request, query: u.arbitrary()? },
             _ => Self::Answer(u.arbitrary()?),
         })
     }
@@ -98,7 +102,13 @@ impl Arbitrary<'_> for Policy {
             rule.author = rarely(u, |u| Ok(u.choose(events())?.author()))?;
             Ok(rule)
         };
-        Ok(Self { events: u.arbitrary()?, sources: list(u, 2, source_rule)? })
+        let auth_rule = |u: &mut Unstructured<'_>| {
+            let identity =
+                *u.choose(&[Identity::Account, Identity::Throwaway, Identity::Nobody])?;
+            Ok(AuthRule { relay: rarely(u, url)?, identity })
+        };
+        let (events, sources) = (u.arbitrary()?, list(u, 2, source_rule)?);
+        Ok(Self { events, sources, auth: list(u, 1, auth_rule)? })
     }
 }
 

@@ -5,7 +5,9 @@ use core::net::{IpAddr, SocketAddr};
 use core::str::FromStr;
 
 use nostr::key::PublicKey;
-use nostr::nips::nip19::{FromBech32, ToBech32};
+use nostr::nips::nip19::ToBech32;
+
+use crate::pasted;
 
 pub(super) use crate::scope::Scope;
 use crate::seed::Salt;
@@ -42,7 +44,7 @@ impl Contact {
     /// If the text does not start with an `npub` and `@`.
     pub fn split(text: &str) -> Result<(PublicKey, &str), ContactError> {
         let (key, address) = text.trim().split_once('@').ok_or(ContactError::Form)?;
-        Ok((PublicKey::from_bech32(key).or(Err(ContactError::Key))?, address))
+        Ok((pasted::profile(key).or(Err(ContactError::Key))?.public_key, address))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Whose relays a filter is read at.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use nostr::event::Kind;
@@ -36,8 +37,8 @@ impl Party {
     pub(crate) fn all_of(filter: &Filter) -> Vec<Self> {
         if filter.search.is_some() {
             return Vec::new();
-        } else if let Some(authors) = routing_authors(filter) {
-            return authors.copied().map(Self::Author).collect();
+        } else if let Some(authors) = Self::routing_authors(filter) {
+            return authors.iter().copied().map(Self::Author).collect();
         }
         let kinds = filter.kinds.as_ref();
         let has_wraps = kinds.is_none_or(|kinds| kinds.contains(&Kind::GiftWrap));
@@ -53,7 +54,7 @@ impl Party {
     /// The part of a filter that is about these keys of its parties.
     pub(crate) fn narrow(filter: &Filter, keys: impl Iterator<Item = PublicKey>) -> Filter {
         let mut part = filter.clone();
-        if routing_authors(filter).is_some() {
+        if Self::routing_authors(filter).is_some() {
             part.authors = Some(keys.collect());
         } else {
             let values = keys.map(|key| key.to_hex()).collect();
@@ -68,10 +69,10 @@ impl Party {
             Self::Hint(_) => None,
         }
     }
-}
 
-/// A gift wrap's author is a key that is used once, and has no relays.
-fn routing_authors(filter: &Filter) -> Option<impl Iterator<Item = &PublicKey>> {
-    let is_for_wraps = filter.kinds.as_ref().is_some_and(|it| it.iter().eq([&Kind::GiftWrap]));
-    filter.authors.as_ref().filter(|_| !is_for_wraps).map(|authors| authors.iter())
+    /// A gift wrap's author is a key that is used once, and has no relays.
+    pub(crate) fn routing_authors(filter: &Filter) -> Option<&BTreeSet<PublicKey>> {
+        let is_for_wraps = filter.kinds.as_ref().is_some_and(|it| it.iter().eq([&Kind::GiftWrap]));
+        if is_for_wraps { None } else { filter.authors.as_ref() }
+    }
 }

@@ -33,6 +33,9 @@ pub enum Input {
         event: VerifiedEvent,
         /// Where to.
         relays: Vec<RelayUrl>,
+        /// Further relays, which the application has named by URL.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Vec::is_empty"))]
+        named: Vec<RelayUrl>,
         /// Whether it must wait for a last [`Route`](Self::Route).
         is_open: bool,
         /// Whose it is.
@@ -86,6 +89,8 @@ pub enum Input {
         /// Which one.
         event_id: EventId,
     },
+    /// The user may now be someone else at the relays, so what they have refused is sent again at once.
+    RetryRefused,
     /// A relay may be reachable again, so its backoff ends.
     Reachable {
         /// `None` for every relay.
@@ -134,7 +139,8 @@ pub(super) enum Verdict {
 }
 
 impl Answer {
-    pub(super) fn verdict(self) -> Verdict {
+    /// A gift wrap is sent under a key that its relay may not know, which the user can change.
+    pub(super) fn verdict(self, is_wrap: bool) -> Verdict {
         let reason = match self {
             Self::Accepted => return Verdict::Taken,
             Self::Unknown => return Verdict::Unanswered,
@@ -144,6 +150,7 @@ impl Answer {
         match reason.prefix() {
             Some(Prefix::Duplicate) => Verdict::Taken,
             Some(Prefix::RateLimited) => Verdict::Busy,
+            Some(Prefix::Restricted) if is_wrap => Verdict::Doubtful(Excerpt::new(reason)),
             Some(
                 Prefix::Blocked
                 | Prefix::Invalid
@@ -297,7 +304,7 @@ mod tests {
             "deleted: user requested deletion",
             "mute: no one was listening",
         ] {
-            let verdict = Answer::Refused(Reason::from_text(text)).verdict();
+            let verdict = Answer::Refused(Reason::from_text(text)).verdict(false);
             assert_eq!(verdict, Verdict::Final(Excerpt::new(text)));
         }
     }

@@ -66,11 +66,23 @@ pub struct Delivery {
     /// Whether that list is the author's own.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "core::ops::Not::not"))]
     pub is_own: bool,
+    /// Whether the application has named the relay by its URL, so that it need not be configured.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "core::ops::Not::not"))]
+    pub is_named: bool,
+    /// While it is pending, the words of the relay's last refusal in this run.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    pub refusal: Option<Excerpt>,
 }
 
 impl Delivery {
     pub(super) fn to_configured() -> Self {
-        Self { state: State::Pending, is_listed: false, is_own: false }
+        Self {
+            state: State::Pending,
+            is_listed: false,
+            is_own: false,
+            is_named: false,
+            refusal: None,
+        }
     }
 }
 
@@ -123,6 +135,9 @@ struct Stored<'a> {
     /// Those of `relays` that the author's own list names. Version 1 has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     own: Vec<RelayUrl>,
+    /// Those that the application has named by URL. Version 1 has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    named: Vec<RelayUrl>,
     #[serde(borrow)]
     event: &'a RawValue,
 }
@@ -171,6 +186,7 @@ impl Entry {
             (relay.clone(), to.is_listed, state)
         };
         let own = self.relays.iter().filter(|(_, to)| to.is_own);
+        let named = self.relays.iter().filter(|(_, to)| to.is_named);
         let stored = Stored {
             version: VERSION,
             number,
@@ -184,6 +200,7 @@ impl Entry {
             },
             relays: self.relays.iter().map(relay).collect(),
             own: own.map(|(relay, _)| relay.clone()).collect(),
+            named: named.map(|(relay, _)| relay.clone()).collect(),
             event: serde_json::from_str(self.event.as_json()).expect("an event is JSON"),
         };
         Record(serde_json::to_vec(&stored).expect("it is plain data").into())
@@ -194,7 +211,7 @@ impl Entry {
         if !(1..=VERSION).contains(&version) {
             return Err(Excerpt::new(format_args!("this release cannot read version {version}")));
         }
-        let Stored { number, added_at, is_open, sender, relays, own, event, .. } =
+        let Stored { number, added_at, is_open, sender, relays, own, named, event, .. } =
             serde_json::from_slice(bytes).map_err(Excerpt::new)?;
         let relay = |(relay, is_listed, state)| {
             let state = match state {
@@ -203,8 +220,8 @@ impl Entry {
                 StoredState::Refused(reason) => State::Refused(Excerpt::new(reason)),
                 StoredState::GivenUp => State::GivenUp,
             };
-            let is_own = own.contains(&relay);
-            (relay, Delivery { state, is_listed, is_own })
+            let (is_own, is_named) = (own.contains(&relay), named.contains(&relay));
+            (relay, Delivery { state, is_listed, is_own, is_named, refusal: None })
         };
         let event = VerifiedEvent::from_json(event.get()).map_err(Excerpt::new)?;
         let relays = relays.into_iter().map(relay).collect();

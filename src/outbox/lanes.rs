@@ -96,6 +96,18 @@ impl Lanes {
         Vec::from_iter(self.lanes.keys().cloned()).iter().for_each(|relay| self.wake(relay));
     }
 
+    pub(super) fn retry_refused(&mut self) {
+        for (relay, lane) in &mut self.lanes {
+            for (place, tries) in &mut lane.pending {
+                if tries.refusals > 0 && tries.retry_at.is_some() {
+                    self.timers.reset(&mut tries.retry_at, None, (relay.clone(), Some(*place)));
+                    lane.ready.insert(*place);
+                    self.touched.insert(relay.clone());
+                }
+            }
+        }
+    }
+
     pub(super) fn tick(&mut self, now: Instant) {
         while let Some((relay, place)) = self.timers.pop_due(now) {
             let lane = self.lanes.get_mut(&relay).expect("a lane's timers end with it");

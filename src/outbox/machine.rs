@@ -4,7 +4,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use nostr::event::EventId;
+use nostr::event::{EventId, Kind};
 use nostr::types::RelayUrl;
 
 use super::api::{Action, AddError, Answer, End, Input, RetainedState, Saved};
@@ -36,7 +36,7 @@ use crate::time::{Clock, Instant, Now, earliest};
 /// let mut outbox = Outbox::new(config.clone(), Seed::insecure(1))?;
 /// let relays = vec!["wss://relay.example.com".parse()?];
 /// let sender = Sender::Application;
-/// let add = Input::Add { request: RequestId(1), event, relays, is_open: false, sender };
+/// let add = Input::Add { request: RequestId(1), event, relays, named: vec![], is_open: false, sender };
 /// let Action::Save { record, .. } = outbox.handle_input(now, add).remove(0) else { panic!() };
 ///
 /// // After a crash, the record is all that is needed.
@@ -160,11 +160,12 @@ impl Outbox {
         &mut self,
         step: &mut Step<'_>,
         event: VerifiedEvent,
-        relays: Vec<RelayUrl>,
+        (mut relays, named): (Vec<RelayUrl>, Vec<RelayUrl>),
         is_open: bool,
         sender: Sender,
     ) -> Result<Option<RequestId>, AddError> {
         let id = event.id();
+        relays.extend(named.iter().cloned());
         let earlier = self.get(&id).into_iter().flat_map(|entry| entry.relays.keys());
         if BTreeSet::from_iter(earlier.chain(&relays)).len() > self.config.max_relays {
             return Err(AddError::TooManyRelays);
@@ -181,7 +182,8 @@ impl Outbox {
         entry.is_open |= is_open;
         for relay in relays {
             self.lanes.add(&relay, (*number, id));
-            entry.relays.insert(relay, Delivery::to_configured());
+            let is_named = named.contains(&relay);
+            entry.relays.insert(relay, Delivery { is_named, ..Delivery::to_configured() });
         }
         if let Some(end) = self.entries.end_of(&event) {
             self.end(step, id, end);
@@ -228,9 +230,8 @@ impl Outbox {
             if entry.relays.len() < self.config.max_relays && !entry.relays.contains_key(&relay) {
                 self.lanes.add(&relay, (*number, id));
                 let is_own = own.contains(&relay);
-                entry
-                    .relays
-                    .insert(relay, Delivery { state: State::Pending, is_listed: true, is_own });
+                let listed = Delivery { is_listed: true, is_own, ..Delivery::to_configured() };
+                entry.relays.insert(relay, listed);
             }
         }
         entry.is_open &= !is_last;
@@ -257,12 +258,21 @@ impl Outbox {
     }
 
     fn on_answer(&mut self, step: &mut Step<'_>, id: EventId, relay: &RelayUrl, answer: Answer) {
-        let (slot, setting) = (self.entries.get_mut(&id), (step.now.monotonic, &self.config));
+        let (mut slot, setting) = (self.entries.get_mut(&id), (step.now.monotonic, &self.config));
         let known = slot.as_ref().map(|slot| (slot.number, slot.entry.has_reached_a_relay()));
-        if let Some(state) = self.lanes.on_answer(setting, relay, (known, id), answer.verdict())
+        let is_wrap = slot.as_ref().is_some_and(|slot| slot.entry.event.kind() == Kind::GiftWrap);
+        if let Answer::Refused(words) = &answer
+            && let Some(to) = slot.as_mut().and_then(|slot| slot.entry.relays.get_mut(relay))
+            && to.state == State::Pending
+        {
+            to.refusal = Some(Excerpt::new(words));
+        }
+        if let Some(state) =
+            self.lanes.on_answer(setting, relay, (known, id), answer.verdict(is_wrap))
             && let Some(Slot { entry, number, .. }) = slot
         {
-            entry.relays.get_mut(relay).expect("it was pending there").state = state;
+            let to = entry.relays.get_mut(relay).expect("it was pending there");
+            (to.state, to.refusal) = (state, None);
             self.lanes.remove(relay, (*number, id));
             self.update(step, id);
         }
@@ -350,8 +360,8 @@ impl Machine for Outbox {
         match input {
             Input::Tick => self.tick(step),
             Input::Restore { records } => self.restore(step, &records),
-            Input::Add { request, event, relays, is_open, sender } => {
-                match self.add(step, event, relays, is_open, sender) {
+            Input::Add { request, event, relays, named, is_open, sender } => {
+                match self.add(step, event, (relays, named), is_open, sender) {
                     Ok(Some(save)) => {
                         let deadline = step.now.monotonic + self.config.save_timeout;
                         self.unsaved.insert(save, (request, deadline));
@@ -375,6 +385,7 @@ impl Machine for Outbox {
             }
             Input::Seen { event } => self.on_seen(step, &event),
             Input::Withdraw { event_id } => self.end(step, event_id, End::Withdrawn),
+            Input::RetryRefused => self.lanes.retry_refused(),
             Input::Reachable { relay: Some(relay) } => self.lanes.wake(&relay),
             Input::Reachable { relay: None } => self.lanes.wake_all(),
         }

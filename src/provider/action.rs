@@ -11,7 +11,8 @@ use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::relay::{client, server};
 use crate::router::{
-    Ask, DeliveryStatus, Provenance, PublishOutcome, PublishReport, QueryReport, Refusal,
+    Ask, CountReport, DeliveryStatus, Provenance, PublishOutcome, PublishReport, QueryReport,
+    Refusal, Removal,
 };
 use crate::store::{RestoreError, Restored};
 use crate::{mesh, outbox};
@@ -53,6 +54,43 @@ pub enum Action {
         event: VerifiedEvent,
         /// Where it came from.
         from: Provenance,
+        /// Whether it has only now been published, and does not come out of a source's history.
+        #[cfg_attr(feature = "serde", serde(default))]
+        is_live: bool,
+    },
+    /// An event that a subscription has delivered is no longer one of its own.
+    #[non_exhaustive]
+    Removed {
+        /// The subscription's token.
+        request: RequestId,
+        /// The event.
+        event_id: EventId,
+        /// Why.
+        reason: Removal,
+    },
+    /// A lookup is over, though its event may still be refreshed.
+    #[non_exhaustive]
+    LookupDone {
+        /// The input's token.
+        request: RequestId,
+        /// What was found.
+        lookup: Lookup,
+    },
+    /// A count is over.
+    #[non_exhaustive]
+    CountDone {
+        /// The input's token.
+        request: RequestId,
+        /// How many events there are, and by whose word.
+        report: CountReport,
+    },
+    /// No more replies are awaited: the time is up, or every source elsewhere has refused the event.
+    #[non_exhaustive]
+    RequestDone {
+        /// The input's token.
+        request: RequestId,
+        /// What became of the event at each source.
+        report: PublishReport,
     },
     /// A source of a subscription has come up, lagged or gone down.
     #[non_exhaustive]
@@ -61,6 +99,9 @@ pub enum Action {
         request: RequestId,
         /// The source.
         source: SourceId,
+        /// Its address, if it is a relay.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+        url: Option<RelayUrl>,
         /// Its state now.
         status: DeliveryStatus,
         /// The state of the whole subscription.
@@ -75,6 +116,9 @@ pub enum Action {
         request: RequestId,
         /// The source.
         source: SourceId,
+        /// Its address, if it is a relay.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+        url: Option<RelayUrl>,
         /// When it last delivered. A missing event can be dated earlier.
         since: Timestamp,
     },
@@ -192,4 +236,16 @@ pub enum Action {
         /// What is wrong.
         reason: Excerpt,
     },
+}
+
+/// The result of a lookup.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Lookup {
+    /// The event, or the newest version that is known.
+    pub event: Option<VerifiedEvent>,
+    /// Whether every source that ought to hold it has been heard within the last ten minutes, or the
+    /// event with that ID is here. If not, there may be a newer version, or one where none was found.
+    pub is_complete: bool,
 }

@@ -1,6 +1,6 @@
 //! Sources that come and go while the provider runs. The config is the table of them.
 
-use super::config::{ANONYMOUS, Config, MESH, STORE};
+use super::config::{Config, FURTHER_LINKS, MESH, STORE};
 use crate::error::ConfigError;
 use crate::id::SourceId;
 use crate::relay::client::RelayConfig;
@@ -44,10 +44,9 @@ impl Config {
         if let Some(relay) = relay {
             let fits = (route.source, route.kind) == (relay.id, SourceKind::Relay);
             require(fits, "route", "must have the relay's ID and kind")?;
-            require(relay.id.0 < ANONYMOUS, "source", "must be under 2^63")?;
+            require(relay.id.0 < FURTHER_LINKS, "source", "must be under 2^63")?;
             let is_plain = !route.can(Route::VET) && !route.can(Route::LIST);
             require(is_plain, "route", "must not give a relay the capabilities of an index")?;
-            require(!self.has_relay_at(&relay.url), "url", "must not be in use")?;
         }
         let mut changed = self.clone();
         changed.apply(change);

@@ -31,7 +31,7 @@ use crate::router::{
     Query, QueryReport, Role, Router, Ticket, Unfit, Write,
 };
 use crate::seed::Seed;
-use crate::wire::nip01::{Hint, Prefix, Reason};
+use crate::wire::nip01::{Count, Hint, Prefix, Reason};
 
 const MARK: Mark = Mark::new(Origin::Client);
 
@@ -53,17 +53,38 @@ pub(super) struct Clients {
 #[derive(Clone, Debug)]
 enum Purpose {
     /// A `REQ`'s stored events, with the lowest of its limits.
-    Query { token: RequestId, limit: usize },
+    Query {
+        token: RequestId,
+        limit: usize,
+    },
     /// A `REQ` at one source that has to be told the filters.
-    Feed { token: RequestId, is_down: bool, has_search: bool },
+    Feed {
+        token: RequestId,
+        is_down: bool,
+        has_search: bool,
+    },
     /// A sync's dates and IDs.
-    List { token: RequestId },
+    List {
+        token: RequestId,
+    },
+    Count {
+        token: RequestId,
+    },
     /// An event at the intake.
-    Store { token: RequestId, link: LinkId },
+    Store {
+        token: RequestId,
+        link: LinkId,
+    },
     /// An event that no local index will vouch for, until a source has taken it.
-    Unstored { token: RequestId, event: VerifiedEvent },
+    Unstored {
+        token: RequestId,
+        event: VerifiedEvent,
+    },
     /// A stored event, whose `OK` waits until the outbox has it too.
-    Queue { token: RequestId, outcome: PublishOutcome },
+    Queue {
+        token: RequestId,
+        outcome: PublishOutcome,
+    },
     /// An event that has had its `OK`.
     Forward(VerifiedEvent),
 }
@@ -94,7 +115,7 @@ impl Clients {
         self.server.check_invariants();
         self.workers.check_invariants(router);
         let state = self.server.retained_state();
-        assert!(self.served.len() <= state.subscriptions + state.syncs);
+        assert!(self.served.len() <= state.subscriptions + state.syncs + state.counts);
     }
 
     pub(super) fn on_action(&mut self, step: &mut Step<'_>, action: server::Action) {
@@ -128,7 +149,21 @@ impl Clients {
                 let listing = Listing::new(*filter, max_items).with_audience(audience);
                 step.router().list(ticket, listing);
             }
-            server::Action::Unsubscribed { request } | server::Action::CancelList { request } => {
+            server::Action::Count { request: token, filters, audience, max_count } => {
+                let ticket = self.serve(token, Purpose::Count { token });
+                if step.setup().local_indexes().all(|index| index == STORE) {
+                    // The store lists at once, so no memory waits for the relays.
+                    self.tell(step, Input::Worked { request: token });
+                }
+                step.router().count(
+                    ticket,
+                    Query::new(filters).with_audience(audience),
+                    Some(max_count),
+                );
+            }
+            server::Action::Unsubscribed { request }
+            | server::Action::CancelList { request }
+            | server::Action::CancelCount { request } => {
                 for request in self.served.remove(&request).unwrap_or_default() {
                     self.requests.cancel(step, request);
                 }
@@ -213,6 +248,14 @@ impl Clients {
                     self.tell(step, Input::Listed { request: token, items, is_complete });
                 }
             }
+            A::CountDone { report, .. } => {
+                if let Some(Purpose::Count { token }) = self.requests.remove(id) {
+                    self.served.remove(&token);
+                    let count =
+                        Count { events: report.count, is_approximate: report.is_approximate };
+                    self.tell(step, Input::Counted { request: token, count });
+                }
+            }
             A::Status { source, status, reason, .. } => {
                 self.on_status(step, id, source, status, reason);
             }
@@ -233,6 +276,7 @@ impl Clients {
                 Some(
                     Purpose::Query { token, .. }
                     | Purpose::Feed { token, .. }
+                    | Purpose::Count { token }
                     | Purpose::List { token },
                 ) => {
                     self.refuse_req(step, token, reason);
@@ -317,6 +361,7 @@ impl Clients {
         match *self.requests.get(id)? {
             Purpose::Query { token, .. }
             | Purpose::Feed { token, .. }
+            | Purpose::Count { token }
             | Purpose::List { token } => Some(token),
             _ => None,
         }

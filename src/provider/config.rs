@@ -4,12 +4,12 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use nostr::filter::Filter;
-use nostr::types::RelayUrl;
 
 use super::Mode;
 use crate::bounded::Rate;
 use crate::error::ConfigError;
 use crate::id::SourceId;
+use crate::pasted::spell_in_hex;
 use crate::relay::client::{self, RelayConfig};
 use crate::relay::server;
 use crate::router::{Duties, LISTED, Privacy, Route, SourceKind};
@@ -17,8 +17,8 @@ use crate::{mesh, nip65, outbox, router, store};
 
 pub(super) const STORE: SourceId = SourceId(0);
 pub(super) const MESH: SourceId = SourceId(1);
-/// Set in the ID of a relay's anonymous link.
-pub(super) const ANONYMOUS: u64 = 1 << 63;
+/// Set in the IDs of a relay's links beyond its first.
+pub(super) const FURTHER_LINKS: u64 = 1 << 63;
 
 const CATCH_UP_IN_MEMORY: Duration = Duration::from_secs(3_600);
 const CATCH_UP: Duration = Duration::from_secs(24 * 3_600);
@@ -179,14 +179,9 @@ impl Config {
         self.router.routes.iter().find(|route| route.source == source)
     }
 
-    /// Whether it is a relay that only a list names.
+    /// Whether it is a relay that only a list or a publish names.
     pub(super) fn is_listed(&self, source: SourceId) -> bool {
-        self.nip65.is_some() && LISTED.contains(&source.0)
-    }
-
-    /// Whether the application has given a relay at this URL.
-    pub(super) fn has_relay_at(&self, url: &RelayUrl) -> bool {
-        self.client.relays.iter().any(|relay| relay.url == *url && !self.is_listed(relay.id))
+        self.mode != Mode::LocalOnly && LISTED.contains(&source.0)
     }
 
     /// Whether the provider runs this source itself.
@@ -232,6 +227,13 @@ impl Config {
     pub(super) fn complete(&mut self) -> Result<(), ConfigError> {
         self.validate_parts()?;
         self.validate_extras()?;
+        if let Some(server) = &mut self.server {
+            server.counts = true;
+        }
+        let standing = self.mesh.iter_mut().flat_map(|mesh| &mut mesh.filters);
+        let mut filters = standing.chain(self.bridge.iter_mut().flat_map(|it| &mut it.filters));
+        let holds = filters.try_for_each(spell_in_hex).is_ok();
+        ConfigError::require(holds, "filters", "must have valid keys in `#p`, and IDs in `#e`")?;
         let hears_all = self.mesh_hears_all();
         if let Some(mesh) = &mut self.mesh {
             let mut bridged = Vec::from_iter(self.bridge.iter().flat_map(|it| it.filters.clone()));
@@ -281,7 +283,7 @@ impl Config {
         let routes = self.router.routes.iter().map(|route| route.source);
         let mut sources = routes.chain(self.client.relays.iter().map(|relay| relay.id));
         let holds = !sources.any(|source| self.is_listed(source));
-        require(holds, "nip65", "needs the source IDs from 2^48 up to 2^49 for itself")?;
+        require(holds, "router.routes", "must not use the IDs from 2^48 up to 2^49")?;
         self.client.validate().map_err(|error| error.within("client"))
     }
 
@@ -294,7 +296,7 @@ impl Config {
         require(holds, "client.relays", "must be empty in `local-only`")?;
         let holds = relays.iter().all(|r| ![STORE, MESH].contains(&r.id));
         require(holds, "client.relays", "must not use the IDs 0 and 1 of the store and the mesh")?;
-        let holds = relays.iter().all(|relay| relay.id.0 < ANONYMOUS);
+        let holds = relays.iter().all(|relay| relay.id.0 < FURTHER_LINKS);
         require(holds, "client.relays", "must have IDs under 2^63")?;
         ConfigError::refuse_zeros(&[("mesh_window", self.mesh_window.is_zero())])
     }
@@ -325,6 +327,7 @@ impl Config {
     /// What the router has to do, beyond routing.
     pub(super) fn duties(&self) -> Duties {
         Duties {
+            dials_relays: self.mode != Mode::LocalOnly,
             keep: self.keep,
             keep_fetched: self.keep_fetched,
             keep_carried: self.keeps_carried(),

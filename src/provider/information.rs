@@ -17,6 +17,7 @@ impl Config {
         if !has_index {
             server.max_syncs = 0;
         }
+        server.counts = true;
         let mut information = server.information();
         information.set_supported(9, has_index);
         information.set_supported(50, has_index);

@@ -5,18 +5,20 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 use nostr::event::EventId;
 use nostr::filter::Filter;
+use nostr::key::PublicKey;
 
 use super::links::{LinkEvent, MeshInput, NotForProviders};
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::mesh;
 use crate::outbox::{Record, Saved};
+use crate::pasted::Pointer;
 use crate::relay::client;
-use crate::router::{Answer, Policy, Query, Route};
+use crate::router::{Answer, Policy, Query, Route, Target};
 
 /// A request of the application's, or news from a link or a source.
 ///
-/// Queries, subscriptions, publishes and syncs share one space of request IDs. An ID is free again once
+/// Requests of every sort share one space of request IDs. An ID is free again once
 /// its request is done, refused or closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -36,7 +38,46 @@ pub enum Input {
         /// With `None` it goes to every source, but a [private](crate::filter::is_private) one to no
         /// mesh. Otherwise it goes to these and no other, and is served to no client. Name a local
         /// index too, if the event is to be kept. Roles and policy hold either way.
-        targets: Option<Vec<SourceId>>,
+        targets: Option<Vec<Target>>,
+    },
+    /// Publish a new version of a replaceable or addressable event, unless the sources have a newer one
+    /// than it was made from. It ends as a `Publish` does, or is refused as
+    /// [`Outdated`](crate::router::Refusal::Outdated) or [`Unproved`](crate::router::Refusal::Unproved).
+    Edit {
+        /// Repeated in the outcomes.
+        request: RequestId,
+        /// The new version.
+        event: VerifiedEvent,
+        /// The version that it was made from, or `None` if it is the first.
+        base: Option<VerifiedEvent>,
+        /// Whether to go on after 2 s, although a source that may have a newer version has not answered.
+        insists: bool,
+    },
+    /// Send an event to each source once that is listening for the replies, which are
+    /// [delivered](super::Action::Deliver). It is not queued, and follows no relay lists. Unless it is
+    /// cancelled, it ends in one [`RequestDone`](super::Action::RequestDone).
+    Request {
+        /// Repeated with each reply.
+        request: RequestId,
+        /// What to send.
+        event: VerifiedEvent,
+        /// Which new events are replies, and at which sources. The timeout is 60 s unless it has one.
+        replies: Query,
+    },
+    /// Find one event: here at once if it is stored, and otherwise together with other lookups. It ends in
+    /// one [`LookupDone`](super::Action::LookupDone).
+    Lookup {
+        /// Repeated in the outcome.
+        request: RequestId,
+        /// Which event.
+        pointer: Pointer,
+    },
+    /// Count stored events, at relays by NIP-45. It ends in one [`CountDone`](super::Action::CountDone).
+    Count {
+        /// Repeated in the outcome.
+        request: RequestId,
+        /// What to count. Limits play no part, and the timeout is 3 s unless it has one.
+        query: Query,
     },
     /// Fetch stored events. It ends in one [`QueryDone`](super::Action::QueryDone).
     Query {
@@ -56,6 +97,22 @@ pub enum Input {
         /// The timeout is for the report.
         query: Query,
     },
+    /// Have a feed reach further back, by so many events of the filters that have a `limit`. Another
+    /// [`QueryDone`](super::Action::QueryDone) follows them.
+    LoadMore {
+        /// One that is no open feed is ignored.
+        request: RequestId,
+        /// How many more it is to be whole for.
+        events: usize,
+    },
+    /// Replace a feed's filters. Of one that has only gained authors, only those are read. Another
+    /// [`QueryDone`](super::Action::QueryDone) follows, or a [`Refused`](super::Action::Refused) that ends it.
+    SetFilters {
+        /// One that is no open feed is ignored.
+        request: RequestId,
+        /// What to deliver from now on.
+        filters: Vec<Filter>,
+    },
     /// A feed's reader is behind, or has caught up. Meanwhile the feed reads no further in the local
     /// indexes, and its report's time stands still.
     Pause {
@@ -71,6 +128,11 @@ pub enum Input {
     },
     /// Replace the policy, also for open requests.
     SetPolicy(Policy),
+    /// Authenticate (NIP-42) as this key from now on, where the [policy](Policy::auth) allows: `Sign`
+    /// will name it. To add it again makes it the latest, and forgets what its signer has declined.
+    AddAccount(PublicKey),
+    /// Close the connections on which this key may have authenticated, and use it no more.
+    RemoveAccount(PublicKey),
     /// Fill the store from an [export](crate::store::EventStore::export), telling no subscriber.
     Restore {
         /// Repeated by [`Restored`](super::Action::Restored).
@@ -95,7 +157,7 @@ pub enum Input {
     /// Add a relay, which open subscriptions and feeds take up. It ends in
     /// [`SourceAdded`](super::Action::SourceAdded) or [`SourceRefused`](super::Action::SourceRefused).
     AddRelay {
-        /// Its ID must be free.
+        /// Its ID must be free. If the provider has a relay at that URL, `SourceAdded` names that one.
         relay: client::RelayConfig,
         /// Takes the place of the default route.
         route: Option<Route>,
@@ -150,6 +212,21 @@ pub enum Input {
 }
 
 impl Input {
+    /// The request that it starts, if any.
+    pub fn request(&self) -> Option<RequestId> {
+        match *self {
+            Self::Publish { request, .. }
+            | Self::Edit { request, .. }
+            | Self::Request { request, .. }
+            | Self::Lookup { request, .. }
+            | Self::Count { request, .. }
+            | Self::Query { request, .. }
+            | Self::Subscribe { request, .. }
+            | Self::Sync { request, .. } => Some(request),
+            _ => None,
+        }
+    }
+
     /// A [`Publish`](Self::Publish) that names no targets.
     pub fn publish(request: RequestId, event: VerifiedEvent) -> Self {
         Self::Publish { request, event, targets: None }

@@ -3,9 +3,9 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
-use nostr::types::RelayUrl;
-
 use nostr::event::EventId;
+use nostr::key::PublicKey;
+use nostr::types::RelayUrl;
 
 use super::billing::Bill;
 use super::changes::Change;
@@ -21,13 +21,14 @@ use crate::mesh::Mesh;
 use crate::outbox::{Entry, Outbox};
 use crate::relay::client::{self, RelayConfig};
 use crate::relay::server;
-use crate::router::{Output, Route, Router, SubscriptionStatus, Ticket};
+use crate::router::{Output, Refusal, Route, Router, SubscriptionStatus, Ticket};
 use crate::seed::Seed;
 use crate::store::{EventStore, RestoreError};
 use crate::time::{Clock, Instant, Now, earliest};
 
 /// Each round only finishes what the last one began, so few are ever needed.
 const MAX_TICK_ROUNDS: usize = 8;
+const MAX_ACCOUNTS: usize = 64;
 
 /// Publishes, queries and subscribes across the sources in its config. See the [module](super).
 #[derive(Clone, Debug)]
@@ -61,13 +62,8 @@ impl Provider {
         let mirror = |mesh| Mirror::new(mesh, config.future_tolerance(), seed.derive("mirror"));
         let mirror = config.mesh.as_ref().map(mirror).transpose().map_err(within("mesh"))?;
         config.router.validate().map_err(within("router"))?;
-        let urls = config.client.relays.iter().map(|relay| (relay.id, relay.url.clone())).collect();
-        let router = Router::with_duties(
-            config.router.clone(),
-            config.duties(),
-            urls,
-            seed.derive("router"),
-        )?;
+        let (own, relays) = (config.router.clone(), &config.client.relays);
+        let router = Router::with_duties(own, config.duties(), relays, seed.derive("router"))?;
         let (bills, has_started, clock) = Default::default();
         Ok(Self {
             config,
@@ -88,6 +84,16 @@ impl Provider {
     /// The mode, which never changes.
     pub fn mode(&self) -> Mode {
         self.config.mode
+    }
+
+    /// The keys that it authenticates as, the latest last.
+    pub fn accounts(&self) -> &[PublicKey] {
+        self.router.accounts()
+    }
+
+    /// The relay at a URL, among those that the application has given.
+    pub fn relay_at(&self, url: &RelayUrl) -> Option<SourceId> {
+        self.router.setup().configured_at(url)
     }
 
     /// The store, to read or export.
@@ -132,7 +138,9 @@ impl Provider {
     /// provider may be about to get a relay's answer.
     pub(crate) fn is_publishing(&self) -> bool {
         let may_hear = self.router.is_sending() && self.parts.relays.client.is_connected();
-        self.router.is_publishing() || may_hear && self.passing_outbox().is_some()
+        self.router.is_publishing()
+            || self.parts.app.edits.is_asking()
+            || may_hear && self.passing_outbox().is_some()
     }
 
     /// How an open subscription stands.
@@ -145,6 +153,7 @@ impl Provider {
         let Parts { peers, relays, clients, .. } = &self.parts;
         let mut state = RetainedState {
             router: self.router.retained_state(),
+            app_requests: self.parts.app.len(),
             store: self.store().map(EventStore::retained_state),
             mesh_index: self.indexes.mirror.as_ref().map(|it| it.events().retained_state()),
             client: (!self.config.client.relays.is_empty()).then(|| relays.client.retained_state()),
@@ -181,18 +190,42 @@ impl Provider {
     fn on_input(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
         let (parts, mut step) = self.lend(now, out);
         let (step, own) = (&mut step, Ticket::application);
+        if let Some(request) = input.request().filter(|request| parts.app.contains(*request)) {
+            return step.emit(Action::Refused { request, reason: Refusal::InUse });
+        }
         match input {
             Input::Tick => self.tick(now, out),
             Input::Publish { request, event, targets } => {
                 step.router().publish(request, event, None, targets)
             }
+            Input::Edit { request, event, base, insists } => {
+                parts.start_in_app(step, request, |app, step| {
+                    app.edits.start(step, request, (event, base), insists)
+                });
+            }
+            Input::Request { request, event, replies } => {
+                parts.start_in_app(step, request, |app, step| {
+                    app.replies.start(step, request, event, replies)
+                });
+            }
+            Input::Lookup { request, pointer } => {
+                parts.start_in_app(step, request, |app, step| {
+                    app.lookups.start(step, request, pointer)
+                });
+            }
+            Input::Count { request, query } => step.router().count(own(request), query, None),
+            Input::LoadMore { request, events } => step.router().load_more(request, events),
+            Input::SetFilters { request, filters } => step.router().set_filters(request, filters),
             Input::Query { request, query } => step.router().query(own(request), query),
             Input::Subscribe { request, query } => step.router().subscribe(own(request), query),
             Input::Sync { request, relay, filter, direction } => {
                 step.router().sync(request, relay, filter, direction);
             }
             Input::Pause { request, is_paused } => step.router().set_paused(request, is_paused),
-            Input::Cancel { request } => step.router().cancel(own(request)),
+            Input::Cancel { request } => {
+                parts.app.cancel(step, request);
+                step.router().cancel(own(request));
+            }
             Input::Withdraw { event_id } => step.router().withdraw(event_id),
             Input::Restore { request, json } => {
                 let store = step.indexes.store.as_mut().ok_or(RestoreError::NoStore);
@@ -200,17 +233,24 @@ impl Provider {
                 step.emit(Action::Restored { request, result });
                 parts.vanishing.review(step, Self::STORE);
             }
+            Input::AddAccount(key) => self.add_account(now, key),
+            Input::RemoveAccount(key) => self.router.remove_account(now, &self.indexes, key),
             Input::SetPolicy(policy) => {
+                parts.app.lookups.forget_checks();
                 self.config.router.policy.clone_from(&policy);
                 self.router.set_policy(now, &self.indexes, policy);
             }
             Input::AddRelay { relay, route } => {
                 let route = route.unwrap_or_else(|| self.config.relay_route(relay.id));
-                self.request_change(now, Change::Add(route, Some(relay)), out);
+                match self.relay_at(&relay.url) {
+                    Some(source) => self.add_again(now, Route { source, ..route }, relay.url, out),
+                    None => self.request_change(now, Change::Add(route, Some(relay)), out),
+                }
             }
             Input::AddSource(route) => self.request_change(now, Change::Add(route, None), out),
             Input::RemoveSource(source) => self.request_change(now, Change::Remove(source), out),
             Input::NetworkUp => {
+                parts.app.lookups.forget_checks();
                 parts.relays.tell(step, client::Input::NetworkUp);
                 step.router().on_network_up();
             }
@@ -220,7 +260,7 @@ impl Provider {
             Input::Server(event) => parts.on_client_event(step, event),
             Input::Source(answer) => Parts::on_answer(step, answer),
             Input::Signed { relay, request, event } => {
-                parts.relays.tell(step, client::Input::Signed { relay, request, event });
+                parts.relays.on_signed(step, relay, request, event);
             }
             Input::Information { relay, document } => {
                 parts.relays.on_information(step, relay, &document)
@@ -240,6 +280,7 @@ impl Provider {
             },
             |_, step| step.router().tick(),
             |parts, step| {
+                parts.app.tick(step);
                 parts.clients.iter_mut().for_each(|it| it.tell(step, server::Input::Tick))
             },
         ];
@@ -266,7 +307,9 @@ impl Provider {
                 parts.clients.iter_mut().for_each(|clients| clients.on_bill(step, request, bill));
             } else if let Some(output) = step.router.next_output(now, step.indexes) {
                 match output {
-                    Output::Leased { route, url } => self.on_leased(now, *route, url, out),
+                    Output::Leased { route, url, is_named } => {
+                        self.on_leased(now, *route, (url, is_named), out)
+                    }
                     Output::Removed(source) => self.apply(now, Change::Remove(source), out),
                     output => parts.on_output(step, output),
                 }
@@ -291,8 +334,8 @@ impl Provider {
                 });
             }
             (Ok(()), Change::Add(route, relay)) => {
-                let url = relay.as_ref().map(|relay| relay.url.clone());
-                self.router.add_source(now, &self.indexes, route.clone(), url);
+                self.parts.app.lookups.forget_checks();
+                self.router.add_source(now, &self.indexes, route.clone(), relay.as_ref());
                 self.apply(now, Change::Add(route, relay), out);
             }
             (Ok(()), Change::Remove(source)) => {
@@ -301,10 +344,39 @@ impl Provider {
         }
     }
 
-    /// A relay that a list names never learns who we are.
-    fn on_leased(&mut self, now: Now, route: Route, url: RelayUrl, out: &mut Vec<Action>) {
+    /// It stays as it is, unless it was only for requests that name it and is now wanted for all.
+    fn add_again(&mut self, now: Now, route: Route, url: RelayUrl, out: &mut Vec<Action>) {
+        let source = route.source;
+        let known = self.config.router.routes.iter_mut().find(|known| known.source == source);
+        if let Some(known) =
+            known.filter(|it| it.can(Route::ON_REQUEST) && !route.can(Route::ON_REQUEST))
+        {
+            known.capabilities.retain(|it| *it != Route::ON_REQUEST);
+            self.router.set_route(now, &self.indexes, known.clone());
+        }
+        out.push(Action::SourceAdded { source, url: Some(url) });
+    }
+
+    fn add_account(&mut self, now: Now, key: PublicKey) {
+        if self.accounts().len() >= MAX_ACCOUNTS && !self.accounts().contains(&key) {
+            self.router.remove_account(now, &self.indexes, self.accounts()[0]);
+        }
+        self.parts.relays.on_account_added(key);
+        self.parts.app.lookups.forget_checks();
+        self.router.add_account(now, &self.indexes, key);
+    }
+
+    /// A stranger's URL must not lead into the user's own network.
+    fn on_leased(
+        &mut self,
+        now: Now,
+        route: Route,
+        (url, is_named): (RelayUrl, bool),
+        out: &mut Vec<Action>,
+    ) {
         let mut relay = RelayConfig::new(route.source, url);
-        relay.public_only = !self.config.nip65.as_ref().is_some_and(|nip65| nip65.allow_private);
+        let allows_private = self.config.nip65.as_ref().is_some_and(|nip65| nip65.allow_private);
+        relay.public_only = !is_named && !allows_private;
         self.apply(now, Change::Add(route, Some(relay)), out);
     }
 
@@ -318,12 +390,11 @@ impl Provider {
                     source,
                     url: relay.as_ref().map(|it| it.url.clone()),
                 });
-                relay.into_iter().for_each(|relay| parts.relays.add(&step, relay));
                 parts.vanishing.review(&mut step, source);
             }
             Change::Remove(_) => {
                 step.emit(Action::SourceRemoved { source });
-                parts.relays.remove(&step, source);
+                parts.relays.close_links(&step, source, |_| false);
             }
         }
     }

@@ -66,6 +66,9 @@
 //! | events that no peer has asked for, for [`Provider::unsent`] | 1,024 and 16 MiB, of the application and of clients | the oldest goes | their size |
 //! | events that wait for a local index | 1,024 | the mesh pauses fetching | |
 //! | events that wait to be vetted | twice `max_fetch_bytes` for each source | not passed on; a `Gap`, or the fetch fails | twice the bytes |
+//! | events that have been looked up lately | 16,384 | the oldest goes, and is asked for again | 1 KiB each |
+//! | lookups that share their queries | 250, of 4 kinds; 64 such batches | another batch; what is stored is not refreshed | their events |
+//! | accounts | 64 | the oldest is removed | |
 //! | sources added at run time | 1,024 in all | refused | |
 //! | a catch-up | one turn as asker and one lookup as supplier, of 16,384 IDs each; one waiting request for each peer | the dates are halved; a newer request replaces the older | 40 B for each ID, and a record for each peer |
 //!
@@ -104,7 +107,7 @@
 //! events wait for a local index.
 
 mod action;
-mod application;
+mod app;
 mod billing;
 mod bridge;
 mod changes;
@@ -114,6 +117,7 @@ mod indexes;
 mod information;
 mod input;
 mod links;
+mod logins;
 mod machine;
 mod memory;
 mod mirror;
@@ -127,7 +131,7 @@ mod step;
 mod unoffered;
 mod vanishing;
 
-pub use self::action::Action;
+pub use self::action::{Action, Lookup};
 pub use self::config::{Bridge, Config};
 pub use self::input::Input;
 pub use self::links::{LinkEvent, MeshInput, NotForProviders};

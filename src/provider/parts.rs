@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::application;
+use super::app::{self, App};
 use super::bridge::Bridge;
 use super::clients::Clients;
 use super::config::{MESH, STORE};
@@ -16,16 +16,18 @@ use super::vanishing::Vanishing;
 use super::{Action, Config};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
+use crate::id::RequestId;
 use crate::machine::Machine;
 use crate::mesh;
 use crate::outbox::{Entry, Sender};
 use crate::relay::{client, server};
-use crate::router::{self, Answer, Ask, Asker, Behalf, Output, Ticket};
+use crate::router::{self, Answer, Ask, Asker, Behalf, Login, Matter, Output, Refusal, Ticket};
 use crate::seed::Seed;
 use crate::time::{Instant, earliest};
 
 #[derive(Clone, Debug)]
 pub(super) struct Parts {
+    pub(super) app: App,
     pub(super) peers: Option<Peers>,
     pub(super) relays: Relays,
     pub(super) clients: Option<Clients>,
@@ -41,12 +43,9 @@ impl Parts {
         let peers = |own| Peers::new(own, config, seed.derive("mesh")).map_err(within("mesh"));
         let clients =
             |own| Clients::new(own, config, seed.derive("server")).map_err(within("server"));
-        let relays = Relays::new(
-            config.client.clone(),
-            config.privacy().has_guests(),
-            seed.derive("client"),
-        );
+        let relays = Relays::new(config.client.clone(), seed.derive("client"));
         Ok(Self {
+            app: App::new(seed),
             peers: config.mesh.clone().map(peers).transpose()?,
             relays: relays.map_err(within("client"))?,
             clients: config.server.clone().map(clients).transpose()?,
@@ -64,6 +63,7 @@ impl Parts {
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         earliest([
+            self.app.next_deadline(),
             self.peers.as_ref().and_then(Peers::next_deadline),
             self.relays.client.next_deadline(),
             self.clients.as_ref().and_then(|clients| clients.server.next_deadline()),
@@ -74,9 +74,23 @@ impl Parts {
     pub(super) fn tickets(&self) -> impl Iterator<Item = Ticket> {
         self.vanishing
             .tickets()
+            .chain(self.app.tickets())
             .chain(self.bridge.iter().flat_map(Bridge::tickets))
             .chain(self.peers.iter().flat_map(Peers::tickets))
             .chain(self.clients.iter().flat_map(Clients::tickets))
+    }
+
+    /// Starts one of the application's requests that take several steps, or refuses it.
+    pub(super) fn start_in_app(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        start: impl FnOnce(&mut App, &mut Step<'_>) -> Result<(), Refusal>,
+    ) {
+        if let Err(reason) = self.app.admit(step, request).and_then(|()| start(&mut self.app, step))
+        {
+            step.emit(Action::Refused { request, reason });
+        }
     }
 
     pub(super) fn on_mesh_input(&mut self, step: &mut Step<'_>, input: mesh::Input) {
@@ -136,7 +150,7 @@ impl Parts {
                 self.forget_offered();
             }
         } else if let Some(action) = self.relays.client.actions.pop_front() {
-            relays::on_action(step, action);
+            self.relays.on_action(step, action);
         } else if let Some(clients) = &mut self.clients
             && let Some(action) = clients.server.actions.pop_front()
         {
@@ -152,15 +166,31 @@ impl Parts {
         let Self { peers, relays, clients, bridge, .. } = self;
         match output {
             Output::Ask(behalf, ask) => self.ask(step, behalf, ask),
-            Output::Sync { attempt, source: relay, filter, direction, items } => {
+            Output::Sync { attempt, source, filter, direction, items } => {
                 let (request, filter) = (relays::token(attempt), *filter);
+                let matter = Matter::Reading(core::slice::from_ref(&filter));
+                let relay = relays.link_for(step, source, Behalf::default(), matter);
                 relays.tell(step, client::Input::Sync { relay, request, filter, direction, items });
             }
-            Output::Supplied { attempt, source: relay, events } => {
-                relays.tell(
-                    step,
-                    client::Input::Supplied { relay, request: relays::token(attempt), events },
-                );
+            Output::Count { behalf, attempt, source, filters } => {
+                let relay = relays.link_for(step, source, behalf, Matter::Reading(&filters));
+                let request = relays::token(attempt);
+                relays.tell(step, client::Input::Count { relay, request, filters });
+            }
+            Output::Supplied { attempt, source, events } => {
+                let request = relays::token(attempt);
+                let supplied =
+                    |relay| client::Input::Supplied { relay, request, events: events.clone() };
+                relays.tell_links(step, source, supplied);
+            }
+            Output::LoginsChanged(relay) => {
+                let logins = step.setup().logins_at(relay);
+                let is_anonymous = |login| matches!(login, Login::Nobody | Login::Throwaway);
+                // The first account is mostly the signer itself, and what is under way there may finish.
+                let is_finishing = |login| login == Login::Signer && !logins.is_empty();
+                relays.close_links(step, relay, |it| {
+                    is_anonymous(it) || is_finishing(it) || logins.contains(&it)
+                });
             }
 
             Output::Tell(asker, action) => self.tell(step, asker, action),
@@ -185,15 +215,10 @@ impl Parts {
             }
 
             Output::Published { request, event, mut report, is_in_outbox } => {
+                self.app.edits.on_publish_ended(request);
                 if let Some(peers) = peers {
                     let published = (event, is_in_outbox);
-                    application::judge_mesh(
-                        step,
-                        peers,
-                        &mut self.unoffered,
-                        published,
-                        &mut report,
-                    );
+                    app::judge_mesh(step, peers, &mut self.unoffered, published, &mut report);
                 }
                 step.emit(Action::PublishDone { request, report });
             }
@@ -230,17 +255,23 @@ impl Parts {
         match source {
             STORE => memory::on_ask(step, ask),
             MESH => present(&mut self.peers).on_ask(step, ask, behalf),
-            _ if self.relays.has(source) => self.relays.on_ask(step, ask, behalf),
+            _ if step.config.relay(source).is_some() => self.relays.on_ask(step, ask, behalf),
             _ => step.emit(Action::Source(ask)),
         }
     }
 
     fn tell(&mut self, step: &mut Step<'_>, asker: Asker, action: router::Action) {
-        let Self { peers, clients, bridge, vanishing, .. } = self;
+        let Self { app, peers, clients, bridge, vanishing, .. } = self;
+        if let (Asker::Application, router::Action::Refused { request, .. }) = (asker, &action) {
+            app.edits.on_publish_ended(*request);
+        }
         let Some(request) = action.request().filter(|_| asker != Asker::Application) else {
-            return step.emit(application::translate(action));
+            return step.emit(app::translate(step.setup(), action));
         };
         match asker {
+            Asker::Lookups | Asker::Edits | Asker::Replies => {
+                app.on_outcome(step, Ticket { asker, request }, action);
+            }
             Asker::Clients => present(clients).on_outcome(step, request, action, peers.as_ref()),
             Asker::Bridge => present(bridge).on_outcome(step, request, action),
             Asker::Vanishing => vanishing.on_outcome(step, request, action),

@@ -1,77 +1,120 @@
 //! The relay links as sources. An attempt's number is its token at the link.
 //!
-//! A relay that the user may authenticate to has a second link, which never does, for the requests
-//! and events of guests. Outside this file the two are one source.
+//! A relay has a link for each [`Login`], opened when something is first asked under it, so that it can
+//! never tell that two of them are one node. Guests use the link that authenticates as nobody. Outside
+//! this file all of a relay's links are one source.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::BTreeMap;
 use alloc::vec;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
+use nostr::key::PublicKey;
 
 use super::Action;
-use super::config::ANONYMOUS;
+use super::config::FURTHER_LINKS;
 use super::links::LinkEvent;
+use super::logins::Logins;
 use super::step::Step;
 use crate::error::{ConfigError, Excerpt};
+use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Nested;
-use crate::relay::client::{self, Client, Failure, RelayConfig};
-use crate::router::{Answer, Ask, AttemptId, Behalf, PublishOutcome};
+use crate::relay::client::{self, Challenge, Client, Failure, RelayConfig};
+use crate::router::{Answer, Ask, AttemptId, Behalf, Login, Matter, PublishOutcome};
 use crate::seed::Seed;
 use crate::wire::nip01::{Prefix, Reason};
 
 #[derive(Clone, Debug)]
 pub(super) struct Relays {
     pub(super) client: Nested<Client>,
-    /// The IDs of all links, the anonymous ones too.
-    sources: BTreeSet<SourceId>,
-    has_guests: bool,
+    /// Each relay's links, by their IDs at the client. The first has the relay's own.
+    links: BTreeMap<SourceId, BTreeMap<Login, SourceId>>,
+    /// The same, the other way round, with the link's latest call for a signature.
+    owners: BTreeMap<SourceId, (SourceId, Login, Option<RequestId>)>,
+    further_links: u64,
+    logins: Logins,
 }
 
 impl Relays {
-    pub(super) fn new(
-        mut own: client::Config,
-        has_guests: bool,
-        seed: Seed,
-    ) -> Result<Self, ConfigError> {
-        let anonymous =
-            Vec::from_iter(own.relays.iter().filter(|_| has_guests).filter_map(anonymous));
-        own.relays.extend(anonymous);
-        let sources = own.relays.iter().map(|relay| relay.id).collect();
-        Ok(Self { client: Nested::new(Client::new(own, seed)?), sources, has_guests })
+    pub(super) fn new(own: client::Config, seed: Seed) -> Result<Self, ConfigError> {
+        let client = Nested::new(Client::new(client::Config { relays: Vec::new(), ..own }, seed)?);
+        let (links, owners, further_links) = Default::default();
+        Ok(Self { client, links, owners, further_links, logins: Logins::new(seed) })
     }
 
-    pub(super) fn add(&mut self, step: &Step<'_>, relay: RelayConfig) {
-        for link in anonymous(&relay).filter(|_| self.has_guests).into_iter().chain([relay]) {
-            self.sources.insert(link.id);
-            self.tell(step, client::Input::AddRelay(link));
+    /// Closes a relay's links, but for those that are still `allowed`.
+    pub(super) fn close_links(
+        &mut self,
+        step: &Step<'_>,
+        relay: SourceId,
+        allowed: impl Fn(Login) -> bool,
+    ) {
+        for (login, link) in self.links.remove(&relay).unwrap_or_default() {
+            if allowed(login) {
+                self.links.entry(relay).or_default().insert(login, link);
+            } else {
+                self.owners.remove(&link);
+                self.tell(step, client::Input::RemoveRelay { relay: link });
+            }
         }
     }
 
-    pub(super) fn remove(&mut self, step: &Step<'_>, relay: SourceId) {
-        for relay in self.links(relay) {
-            self.sources.remove(&relay);
-            self.tell(step, client::Input::RemoveRelay { relay });
+    /// The user may be asked again about any relay.
+    pub(super) fn on_account_added(&mut self, account: PublicKey) {
+        self.logins.forget_refusals(Login::Account(account));
+    }
+
+    /// The link for a request, which is opened if need be.
+    pub(super) fn link_for(
+        &mut self,
+        step: &Step<'_>,
+        relay: SourceId,
+        behalf: Behalf,
+        matter: Matter<'_>,
+    ) -> SourceId {
+        let login =
+            if behalf.is_guest { Login::Nobody } else { step.setup().login_for(relay, matter) };
+        if let Some(link) = self.links.get(&relay).and_then(|links| links.get(&login)) {
+            return *link;
         }
-    }
-
-    pub(super) fn has(&self, source: SourceId) -> bool {
-        source.0 < ANONYMOUS && self.sources.contains(&source)
-    }
-
-    /// The link for guests.
-    fn for_guests(&self, relay: SourceId) -> SourceId {
-        let anonymous = SourceId(relay.0 | ANONYMOUS);
-        if self.sources.contains(&anonymous) { anonymous } else { relay }
-    }
-
-    fn links(&self, relay: SourceId) -> BTreeSet<SourceId> {
-        [relay, self.for_guests(relay)].into()
+        // The client answers for a relay that is gone.
+        let Some(config) = step.config.relay(relay) else { return relay };
+        self.further_links += 1;
+        let is_first = !self.owners.contains_key(&relay);
+        let link = if is_first { relay } else { SourceId(FURTHER_LINKS | self.further_links) };
+        self.links.entry(relay).or_default().insert(login, link);
+        self.owners.insert(link, (relay, login, None));
+        let is_the_user = matches!(login, Login::Signer | Login::Account(_));
+        let own = RelayConfig {
+            id: link,
+            authenticate: login != Login::Nobody,
+            account: match login {
+                Login::Account(key) => Some(key),
+                Login::Signer => config.account,
+                Login::Nobody | Login::Throwaway => None,
+            },
+            authenticate_on_challenge: config.authenticate_on_challenge && is_the_user,
+            ..config.clone()
+        };
+        self.tell(step, client::Input::AddRelay(own));
+        link
     }
 
     pub(super) fn tell(&mut self, step: &Step<'_>, input: client::Input) {
         self.client.tell(step.now, input);
+    }
+
+    /// Tells each of a relay's links, since the router does not know which one has a request.
+    pub(super) fn tell_links(
+        &mut self,
+        step: &Step<'_>,
+        relay: SourceId,
+        input: impl Fn(SourceId) -> client::Input,
+    ) {
+        for link in self.links.get(&relay).into_iter().flat_map(BTreeMap::values) {
+            self.client.tell(step.now, input(*link));
+        }
     }
 
     pub(super) fn on_link_event(&mut self, step: &mut Step<'_>, event: LinkEvent) {
@@ -81,45 +124,118 @@ impl Relays {
             _ => None,
         };
         event.for_client().into_iter().for_each(|input| self.tell(step, input));
-        if let Some((relay, is_up)) = dialled
-            && (is_up || self.client.is_unreachable(relay))
+        if let Some((link, is_up)) = dialled
+            && (is_up || self.client.is_unreachable(link))
         {
             // What the link has to say of its requests comes first.
             while let Some(action) = self.client.actions.pop_front() {
-                on_action(step, action);
+                self.on_action(step, action);
             }
-            step.router().on_dialled(source_of(relay), is_up);
+            step.router().on_dialled(self.relay_of(link), is_up);
         }
     }
 
     pub(super) fn on_information(&mut self, step: &Step<'_>, relay: SourceId, document: &Bytes) {
-        for relay in self.links(relay) {
-            self.tell(step, client::Input::Information { relay, document: document.clone() });
+        self.tell_links(step, relay, |relay| client::Input::Information {
+            relay,
+            document: document.clone(),
+        });
+    }
+
+    pub(super) fn on_signed(
+        &mut self,
+        step: &Step<'_>,
+        relay: SourceId,
+        request: RequestId,
+        event: Option<VerifiedEvent>,
+    ) {
+        let mut owners = self.owners.iter_mut();
+        if let Some((_, (_, login, asked))) =
+            owners.find(|(_, it)| (it.0, it.2) == (relay, Some(request)))
+            && let Some(url) = step.setup().url(relay)
+        {
+            *asked = None;
+            self.logins.on_answer(step.now.monotonic, (url.clone(), *login), event.is_some());
         }
+        self.tell_links(step, relay, |relay| client::Input::Signed {
+            relay,
+            request,
+            event: event.clone(),
+        });
     }
 
     pub(super) fn on_ask(&mut self, step: &Step<'_>, ask: Ask, behalf: Behalf) {
         let (source, request) = (ask.source(), token(ask.attempt()));
-        let relay = if behalf.is_guest { self.for_guests(source) } else { source };
         let input = match ask {
-            Ask::Fetch { filters, .. } => client::Input::Fetch { relay, request, filters },
-            Ask::Subscribe { filters, .. } => client::Input::Subscribe {
-                relay,
-                request,
-                filters,
-                reads_history: behalf.reads_history,
-            },
-            Ask::Publish { event, .. } => client::Input::Publish { relay, request, event },
-            // The router has forgotten whose it was.
-            Ask::Cancel { .. } => {
-                for relay in self.links(source) {
-                    self.tell(step, client::Input::Cancel { relay, request });
+            Ask::Fetch { filters, .. } => {
+                let relay = self.link_for(step, source, behalf, Matter::Reading(&filters));
+                client::Input::Fetch { relay, request, filters }
+            }
+            Ask::Subscribe { filters, .. } => {
+                let relay = self.link_for(step, source, behalf, Matter::Reading(&filters));
+                client::Input::Subscribe {
+                    relay,
+                    request,
+                    filters,
+                    reads_history: behalf.reads_history,
                 }
-                return;
+            }
+            Ask::Publish { event, .. } => {
+                let relay = self.link_for(step, source, behalf, Matter::Publishing(&event));
+                client::Input::Publish { relay, request, event }
+            }
+            Ask::Cancel { .. } => {
+                return self
+                    .tell_links(step, source, |relay| client::Input::Cancel { relay, request });
             }
             other => unreachable!("a relay's route does not offer {other:?}"),
         };
         self.tell(step, input);
+    }
+
+    fn relay_of(&self, link: SourceId) -> SourceId {
+        self.owners.get(&link).map_or(link, |(relay, ..)| *relay)
+    }
+
+    pub(super) fn on_action(&mut self, step: &mut Step<'_>, mut action: client::Action) {
+        use client::Action as A;
+        match &mut action {
+            A::Sign { relay: link, request, challenge, .. } => {
+                if self.sign_unasked(step, *link, *request, challenge) {
+                    return;
+                }
+                *link = self.relay_of(*link);
+                step.router.on_signing_in(*link);
+            }
+            A::Connect { relay, .. }
+            | A::FetchInformation { relay, .. }
+            | A::Notice { relay, .. }
+            | A::BadMessage { relay, .. } => *relay = self.relay_of(*relay),
+            _ => {}
+        }
+        pass_on(step, action);
+    }
+
+    /// Answers a call for a signature that is not for the user. Returns whether it was one.
+    fn sign_unasked(
+        &mut self,
+        step: &Step<'_>,
+        link: SourceId,
+        request: RequestId,
+        challenge: &Challenge,
+    ) -> bool {
+        let Some((relay, login, asked)) = self.owners.get_mut(&link) else { return true };
+        let Some(url) = step.setup().url(*relay) else { return true };
+        let event = if *login == Login::Throwaway {
+            self.logins.sign_as_throwaway(request, challenge)
+        } else if self.logins.has_declined(step.now.monotonic, &(url.clone(), *login)) {
+            None
+        } else {
+            *asked = Some(request);
+            return false;
+        };
+        self.tell(step, client::Input::Signed { relay: link, request, event });
+        true
     }
 }
 
@@ -127,13 +243,17 @@ pub(super) fn token(attempt: AttemptId) -> RequestId {
     RequestId(attempt.0)
 }
 
-pub(super) fn on_action(step: &mut Step<'_>, action: client::Action) {
+/// Takes an action to the router, or to the driver.
+fn pass_on(step: &mut Step<'_>, action: client::Action) {
     use client::Action as A;
     let attempt = |request: RequestId| AttemptId(request.0);
     let answer = match action {
         A::Supply { request, ids, .. } => return step.router().on_supply(attempt(request), ids),
         A::Synced { request, report, .. } => {
             return step.router().on_synced(attempt(request), report);
+        }
+        A::Counted { request, result, .. } => {
+            return step.router().on_counted(attempt(request), result);
         }
         A::Deliver { request, event, .. } => {
             Answer::Events { attempt: attempt(request), events: vec![event] }
@@ -160,32 +280,9 @@ pub(super) fn on_action(step: &mut Step<'_>, action: client::Action) {
             Answer::Suspended { attempt: attempt(request), reason }
         }
         A::Ready { .. } => return,
-        mut for_the_driver => {
-            match &mut for_the_driver {
-                A::Sign { relay, .. } => step.router.on_signing_in(*relay),
-                A::Connect { relay, .. }
-                | A::FetchInformation { relay, .. }
-                | A::Notice { relay, .. }
-                | A::BadMessage { relay, .. } => *relay = source_of(*relay),
-                _ => {}
-            }
-            return step.emit(Action::Client(for_the_driver));
-        }
+        for_the_driver => return step.emit(Action::Client(for_the_driver)),
     };
     step.answer_from_outside(answer);
-}
-
-fn anonymous(relay: &RelayConfig) -> Option<RelayConfig> {
-    relay.authenticate.then(|| RelayConfig {
-        id: SourceId(relay.id.0 | ANONYMOUS),
-        authenticate: false,
-        authenticate_on_challenge: false,
-        ..relay.clone()
-    })
-}
-
-fn source_of(link: SourceId) -> SourceId {
-    SourceId(link.0 & !ANONYMOUS)
 }
 
 fn published(outcome: client::PublishOutcome) -> PublishOutcome {

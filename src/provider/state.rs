@@ -10,6 +10,8 @@ use crate::{mesh, nip65, outbox, router, store};
 pub struct RetainedState {
     /// The router's, which has every request: the application's, and those of clients and peers.
     pub router: router::RetainedState,
+    /// The application's lookups, edits and requests that await replies.
+    pub app_requests: usize,
     /// Queries that wait for mesh peers.
     pub mesh_queries: usize,
     /// Events that wait for a busy mesh.

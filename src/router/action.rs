@@ -5,10 +5,13 @@ use alloc::vec::Vec;
 use nostr::event::EventId;
 use nostr::types::Timestamp;
 
-use super::{Ask, DeliveryStatus, Provenance, PublishOutcome, PublishReport, QueryReport};
+use super::{
+    Ask, CountReport, DeliveryStatus, Provenance, PublishOutcome, PublishReport, QueryReport,
+};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
+use crate::pasted::PasteError;
 
 /// The first is for a source, and the rest are for the application.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +40,19 @@ pub enum Action {
         event: VerifiedEvent,
         /// The source that had it first.
         from: Provenance,
+        /// Whether it has only now been published, and does not come out of a source's history.
+        #[cfg_attr(feature = "serde", serde(default))]
+        is_live: bool,
+    },
+    /// An event that a subscription has delivered is no longer one of its own.
+    #[non_exhaustive]
+    Removed {
+        /// Which subscription.
+        request: RequestId,
+        /// The event.
+        event_id: EventId,
+        /// Why.
+        reason: Removal,
     },
     /// One source of a subscription has been confirmed, has lagged or has failed.
     #[non_exhaustive]
@@ -96,6 +112,14 @@ pub enum Action {
         /// What is wrong.
         reason: Excerpt,
     },
+    /// A [`Count`](super::Input::Count) is over.
+    #[non_exhaustive]
+    CountDone {
+        /// Which one.
+        request: RequestId,
+        /// How many events there are, and by whose word.
+        report: CountReport,
+    },
     /// A [`List`](super::Input::List) is over.
     #[non_exhaustive]
     ListDone {
@@ -114,6 +138,8 @@ impl Action {
         match *self {
             Self::QueryDone { request, .. }
             | Self::Deliver { request, .. }
+            | Self::Removed { request, .. }
+            | Self::CountDone { request, .. }
             | Self::Status { request, .. }
             | Self::Gap { request, .. }
             | Self::PublishProgress { request, .. }
@@ -123,6 +149,24 @@ impl Action {
             _ => None,
         }
     }
+}
+
+/// Why an event has left a subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Removal {
+    /// Its author has deleted it (NIP-09), or has vanished (NIP-62).
+    Deleted,
+    /// There is a newer version, which follows if it matches.
+    Replaced,
+    /// Its expiration time has come (NIP-40).
+    Expired,
+    /// A new policy drops it by its ID, its author, its kind or its date.
+    Muted,
+    /// The filters that it was delivered for have been taken away.
+    Unmatched,
 }
 
 /// Why a request was not started. Each message starts with a NIP-01 prefix.
@@ -161,4 +205,22 @@ pub enum Refusal {
     /// There is no source of this ID.
     #[error("invalid: there is no source {0}")]
     NoSuchSource(SourceId),
+    /// A publish names a relay, and the provider is `local-only`.
+    #[error("blocked: this node uses no relay")]
+    NoRelays,
+    /// A filter's `#p` or `#e` has a value that looks like NIP-19 text, and would match nothing.
+    #[error("invalid: a value of #p or #e is {0}")]
+    TagValue(PasteError),
+    /// The kind has no versions, so none is the latest.
+    #[error("invalid: the kind is neither replaceable nor addressable")]
+    NotReplaceable,
+    /// An edit does not replace its base: it has another kind, author or `d` tag, or is not dated later.
+    #[error("invalid: the event does not replace its base")]
+    NotAReplacement,
+    /// An edit is not based on this version, which is the newest.
+    #[error("replaced: the edit is not based on the newest version")]
+    Outdated(VerifiedEvent),
+    /// An edit may not be based on the newest version, since this was not heard from.
+    #[error("error: there may be a newer version: {0}")]
+    Unproved(Excerpt),
 }

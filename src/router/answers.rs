@@ -15,7 +15,8 @@ use super::{Answer, AttemptId, FetchOutcome, PublishOutcome, Role};
 use crate::event::{UnverifiedEvent, VerifiedEvent};
 use crate::filter::Mark;
 use crate::id::SourceId;
-use crate::relay::client::SyncReport;
+use crate::relay::client::{self, Failure, SyncReport};
+use crate::wire::nip01::Count;
 
 impl Session<'_> {
     pub(crate) fn answer(&mut self, mut answer: Answer) {
@@ -33,6 +34,9 @@ impl Session<'_> {
         if let Answer::Events { events, .. } = &mut answer
             && let Some(leg) = self.backfill_of(attempt)
         {
+            if let Purpose::Sync(sync) = attempt.purpose {
+                self.parts.jobs.syncs.on_received(sync, events);
+            }
             // Most come from several relays, and only the first copy is worth the gate's time.
             events.retain(|event| !self.parts.feeds.is_done_with(leg.feed, event));
             if events.is_empty() {
@@ -62,6 +66,22 @@ impl Session<'_> {
         {
             let outcome = report.outcome.clone().into();
             self.parts.jobs.syncs.on_report(sync, report);
+            self.answer(Answer::Fetched { attempt, outcome });
+        }
+    }
+
+    /// A relay has answered a count.
+    pub(crate) fn on_counted(&mut self, attempt: AttemptId, result: Result<Count, Failure>) {
+        if let Some(Attempt { purpose: Purpose::Fetch(owner), .. }) =
+            self.step.attempts.get(attempt)
+        {
+            let outcome = match result {
+                Ok(count) => {
+                    self.parts.jobs.queries.note_count(owner, attempt, count.events);
+                    FetchOutcome::Complete
+                }
+                Err(failure) => client::FetchOutcome::Failed(failure).into(),
+            };
             self.answer(Answer::Fetched { attempt, outcome });
         }
     }
@@ -210,9 +230,9 @@ impl Session<'_> {
                 } else {
                     step.setup.mark(source)
                 };
-                for event in events {
+                for (is_live, event) in events {
                     if self.take_news(source, (&event, mark)) {
-                        self.show(source, &event, false);
+                        self.show(source, &event, !is_live);
                     }
                 }
             }

@@ -12,7 +12,7 @@ use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use crate::event::VerifiedEvent;
-use crate::filter::is_private;
+use crate::filter::{is_ephemeral, is_private};
 
 const MAX_AUTHORS: usize = 500;
 
@@ -25,12 +25,13 @@ pub(super) struct Suspects {
 }
 
 impl Suspects {
-    /// To ask about a private event would tell the relay with whom we talk.
-    pub(super) fn add(&mut self, event: &VerifiedEvent) {
-        if !is_private(event.kind()) && event.kind() != Kind::EventDeletion {
-            self.authors.extend((self.authors.len() < MAX_AUTHORS).then(|| event.author()));
-            self.oldest = self.oldest.into_iter().chain([event.created_at()]).min();
+    /// Returns whether its author is new.
+    pub(super) fn add(&mut self, event: &VerifiedEvent) -> bool {
+        if !may_ask_about(event.kind()) {
+            return false;
         }
+        self.oldest = self.oldest.into_iter().chain([event.created_at()]).min();
+        self.authors.len() < MAX_AUTHORS && self.authors.insert(event.author())
     }
 
     pub(super) fn filter(&self) -> Option<Filter> {
@@ -47,8 +48,7 @@ impl Suspects {
     pub(super) fn follow(&self, filters: &mut Vec<Filter>) {
         let mut companions = Vec::new();
         for filter in &mut *filters {
-            let is_public = |kinds: &BTreeSet<Kind>| !kinds.iter().copied().all(is_private);
-            if filter.search.is_some() || !filter.kinds.as_ref().is_none_or(is_public) {
+            if !may_be_deleted(filter) {
                 continue;
             }
             let is_plain = filter.ids.is_none()
@@ -73,4 +73,19 @@ impl Suspects {
             }
         }
     }
+}
+
+/// To ask about a private event would tell the relay with whom we talk.
+pub(crate) fn may_ask_about(kind: Kind) -> bool {
+    !is_private(kind) && !is_ephemeral(kind) && kind != Kind::EventDeletion
+}
+
+fn may_be_deleted(filter: &Filter) -> bool {
+    let has_a_kind = |kinds: &BTreeSet<Kind>| kinds.iter().copied().any(may_ask_about);
+    filter.search.is_none() && filter.kinds.as_ref().is_none_or(has_a_kind)
+}
+
+/// Whether only a filter's events can show whose deletion requests matter.
+pub(super) fn has_unnamed_authors(filter: &Filter) -> bool {
+    filter.authors.is_none() && may_be_deleted(filter)
 }

@@ -31,6 +31,10 @@ pub(super) struct Fetch {
     pub(super) events: BTreeMap<Position, VerifiedEvent>,
     /// Those among them that the asker is not to get. They still count towards the source's limit.
     pub(super) hidden: BTreeSet<Position>,
+    /// For a search at a relay, the events in the order in which they came.
+    pub(super) ranking: Vec<Position>,
+    /// What a relay has answered in place of events.
+    pub(super) count: Option<usize>,
     pub(super) dropped: Dropped,
     bytes: usize,
     /// The newest event that had no room. Nothing older is kept, so there is no hole.
@@ -46,8 +50,21 @@ pub(super) enum State {
 
 impl Fetch {
     pub(super) fn new(choice: Choice, state: State, scale: usize) -> Self {
-        let (events, hidden, dropped, has_holes) = Default::default();
-        Self { choice, state, scale, events, hidden, dropped, bytes: 0, overflow: None, has_holes }
+        let (events, hidden, ranking, count, dropped, bytes, overflow, has_holes) =
+            Default::default();
+        Self {
+            choice,
+            state,
+            scale,
+            events,
+            hidden,
+            ranking,
+            count,
+            dropped,
+            bytes,
+            overflow,
+            has_holes,
+        }
     }
 
     pub(super) fn attempt(&self) -> Option<AttemptId> {
@@ -77,6 +94,7 @@ impl Fetch {
             Batch::Hidden(events) => (events, true),
             Batch::Invalid(count) => return self.dropped.invalid += count as u64,
         };
+        let is_ranked = self.choice.is_relay && query.filters.iter().any(|it| it.search.is_some());
         for event in events {
             let position = Position::of(&event);
             let is_foreign =
@@ -84,6 +102,9 @@ impl Fetch {
             let may_see = self.choice.keeps_marks || query.audience.may_see(&event);
             let is_hidden = are_hidden || is_foreign || !may_see;
             self.add(event, filters, config);
+            if is_ranked && self.ranking.len() < config.max_fetch_events {
+                self.ranking.push(position);
+            }
             if is_hidden && self.events.contains_key(&position) {
                 self.hidden.insert(position);
             }
@@ -161,7 +182,7 @@ impl Fetch {
                 State::Open(_) => FetchOutcome::Interrupted,
                 State::Ended(outcome) => outcome,
             },
-            received: self.events.len(),
+            received: self.count.unwrap_or(self.events.len()),
             oldest: oldest.map(Timestamp::from_secs),
             dropped,
         }

@@ -42,6 +42,35 @@ pub struct Query {
     /// Whether the asker goes to relays by other requests, as a feed does.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "core::ops::Not::not"))]
     pub(crate) asks_relays_too: bool,
+    /// Whether it goes to its hints, and to no other source.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(crate) is_for_hints: bool,
+    /// Whether it is the part of a count that is not local, in which relays send no events.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(crate) is_count: bool,
+}
+
+/// Where an event is to go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(untagged))]
+#[non_exhaustive]
+pub enum Target {
+    /// One of the provider's sources.
+    Source(SourceId),
+    /// Any relay. One that is no source is connected to for this event alone, also after a restart.
+    Relay(RelayUrl),
+}
+
+impl From<SourceId> for Target {
+    fn from(source: SourceId) -> Self {
+        Self::Source(source)
+    }
+}
+
+impl From<RelayUrl> for Target {
+    fn from(relay: RelayUrl) -> Self {
+        Self::Relay(relay)
+    }
 }
 
 impl Query {
@@ -57,6 +86,8 @@ impl Query {
             only_local_protected: false,
             max_bytes: None,
             asks_relays_too: false,
+            is_for_hints: false,
+            is_count: false,
         }
     }
 
@@ -133,6 +164,29 @@ pub enum Input {
         request: RequestId,
         /// What to deliver. A limit holds for each source, and one of 0 asks for new events alone.
         /// The timeout is for the report.
+        query: Query,
+    },
+    /// Have a subscription reach further back, by so many events of the filters that have a `limit`.
+    /// Another [`QueryDone`](super::Action::QueryDone) follows them.
+    LoadMore {
+        /// One that is no open subscription is ignored.
+        request: RequestId,
+        /// How many more it is to be whole for.
+        events: usize,
+    },
+    /// Replace a subscription's filters. Of one that has only gained authors, only those are read. Another
+    /// [`QueryDone`](super::Action::QueryDone) follows, or a [`Refused`](super::Action::Refused) that ends it.
+    SetFilters {
+        /// One that is no open subscription is ignored.
+        request: RequestId,
+        /// What to deliver from now on.
+        filters: Vec<Filter>,
+    },
+    /// Count stored events. It ends in one [`CountDone`](super::Action::CountDone).
+    Count {
+        /// Repeated in the outcome.
+        request: RequestId,
+        /// What to count. Limits play no part, and the timeout is 3 s unless it has one.
         query: Query,
     },
     /// Send an event to its sources at once. It ends in one

@@ -1,9 +1,9 @@
 //! The router: what it goes by, its parts, and what it has yet to say.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
-use nostr::types::RelayUrl;
+use nostr::key::PublicKey;
 
 use super::attempts::{Attempts, Purpose};
 use super::config::validate_routes;
@@ -13,12 +13,16 @@ use super::owner::{Owner, Ticket};
 use super::parts::{Parts, Session};
 use super::setup::{Duties, Setup};
 use super::step::{Outcome, Step};
-use super::{Action, AttemptId, Config, Input, Policy, RetainedState, Route, SubscriptionStatus};
+use super::{
+    Action, AttemptId, Config, Input, Login, Policy, RetainedState, Route, SubscriptionStatus,
+    Target,
+};
 use crate::error::{ConfigError, Excerpt};
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::nip65;
 use crate::outbox::Outbox;
+use crate::relay::client::RelayConfig;
 use crate::seed::Seed;
 use crate::time::{Clock, Instant, Now, earliest};
 
@@ -42,7 +46,7 @@ impl Router {
     /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
-        Self::with_duties(config, Duties::default(), BTreeMap::new(), seed)
+        Self::with_duties(config, Duties::default(), &[], seed)
     }
 
     /// The settings in force, with the latest routes and policy.
@@ -72,14 +76,14 @@ impl Router {
 /// What a provider needs. It makes calls in a [`session`](Self::session), and then takes each
 /// [`next_output`](Self::next_output) until the router has none, even after it has [settled](Self::settle).
 impl Router {
-    /// The config must be valid. `urls` are those of the relays that can sync.
+    /// The config must be valid. The `relays` can sync and count.
     pub(crate) fn with_duties(
         config: Config,
         duties: Duties,
-        urls: BTreeMap<SourceId, RelayUrl>,
+        relays: &[RelayConfig],
         seed: Seed,
     ) -> Result<Self, ConfigError> {
-        let setup = Setup::new(config, duties, urls);
+        let setup = Setup::new(config, duties, relays);
         let (attempts, outcomes, outputs, clock) = Default::default();
         Ok(Self { parts: Parts::new(&setup, seed)?, setup, attempts, outcomes, outputs, clock })
     }
@@ -94,6 +98,11 @@ impl Router {
 
     pub(crate) fn planner_state(&self) -> Option<nip65::RetainedState> {
         self.parts.lists.as_ref().map(|lists| lists.reading.planner().retained_state())
+    }
+
+    /// Whether the application has a request of this ID open here.
+    pub(crate) fn is_open(&self, request: RequestId) -> bool {
+        self.parts.is_in_use(Ticket::application(request))
     }
 
     /// Whether a publish of the application's is open.
@@ -122,6 +131,7 @@ impl Router {
             Purpose::Fetch(Owner::Asker(ticket)) | Purpose::List(Owner::Asker(ticket)) => {
                 Some(ticket)
             }
+            Purpose::List(Owner::Count(ticket, _)) => Some(ticket),
             Purpose::Live(leg) => self.parts.feeds.ticket(leg.feed),
             _ => None,
         }
@@ -151,6 +161,10 @@ impl Router {
     /// Does what has waited until all outputs were followed up. Returns whether that has set off more.
     pub(crate) fn settle(&mut self, now: Now, known: &dyn Known) -> bool {
         self.session(now, known).follow_lists();
+        let lists = self.parts.lists.as_mut().map(|it| it.directory.take_accounts_lists());
+        for (key, kind, relays) in lists.into_iter().flatten() {
+            self.change_logins(now, known, |setup| setup.accounts.set_list(key, kind, relays));
+        }
         if self.session(now, known).is_idle() {
             self.renew_leases(now, known);
         }
@@ -164,27 +178,39 @@ impl Router {
 
     /// A relay is thus disconnected before its successor is dialled.
     fn renew_leases(&mut self, now: Now, known: &dyn Known) {
-        for (source, url) in self.parts.leases.take_leased() {
-            let route = Setup::listed_route(source);
-            self.outputs
-                .push_back(Output::Leased { route: route.clone().into(), url: url.clone() });
-            self.add_source(now, known, route, Some(url));
+        for (source, url, is_named) in self.parts.leases.take_leased() {
+            let (route, relay) =
+                (Setup::listed_route(source), RelayConfig::new(source, url.clone()));
+            self.outputs.push_back(Output::Leased { route: route.clone().into(), url, is_named });
+            self.add_source(now, known, route, Some(&relay));
         }
         while let Some(source) = self.parts.leases.pop_released() {
             self.remove_source(now, known, source);
         }
     }
 
-    /// With a URL it is a relay that can sync.
+    /// With a config it is a relay that can sync.
     pub(crate) fn add_source(
         &mut self,
         now: Now,
         known: &dyn Known,
         route: Route,
-        url: Option<RelayUrl>,
+        relay: Option<&RelayConfig>,
     ) {
         let source = route.source;
-        self.setup.add(route, url);
+        self.setup.config.routes.push(route);
+        if let Some(relay) = relay {
+            self.setup.add_relay(relay);
+        }
+        self.session(now, known).on_source_changed(source);
+    }
+
+    /// Replaces the route of a source that is there.
+    pub(crate) fn set_route(&mut self, now: Now, known: &dyn Known, route: Route) {
+        let (source, routes) = (route.source, &mut self.setup.config.routes);
+        if let Some(old) = routes.iter_mut().find(|old| old.source == source) {
+            *old = route;
+        }
         self.session(now, known).on_source_changed(source);
     }
 
@@ -196,8 +222,53 @@ impl Router {
     }
 
     pub(crate) fn set_policy(&mut self, now: Now, known: &dyn Known, policy: Policy) {
-        self.setup.set_policy(policy);
-        self.session(now, known).reroute(false);
+        let is_looser = policy.events.may_allow_more_than(&self.setup.config.policy.events);
+        self.change_logins(now, known, |setup| setup.set_policy(policy));
+        let mut session = self.session(now, known);
+        session.reroute(false);
+        session.on_new_policy(is_looser);
+        session.retry_outbox();
+    }
+
+    /// Adds an account, or makes it the latest. Either way its relays are asked anew.
+    pub(crate) fn add_account(&mut self, now: Now, known: &dyn Known, key: PublicKey) {
+        self.change_logins(now, known, |setup| setup.accounts.add(key));
+        for relay in Vec::from_iter(self.setup.relays()) {
+            if self.setup.logins_at(relay).contains(&Login::Account(key)) {
+                self.session(now, known).ask_anew(relay);
+            }
+        }
+        self.session(now, known).retry_outbox();
+        self.tell_directory();
+    }
+
+    pub(crate) fn remove_account(&mut self, now: Now, known: &dyn Known, key: PublicKey) {
+        if self.accounts().contains(&key) {
+            self.change_logins(now, known, |setup| setup.accounts.remove(key));
+            self.tell_directory();
+        }
+    }
+
+    pub(crate) fn accounts(&self) -> &[PublicKey] {
+        self.setup.accounts.keys()
+    }
+
+    fn tell_directory(&mut self) {
+        if let Some(lists) = &mut self.parts.lists {
+            lists.directory.set_accounts(self.setup.accounts.keys());
+        }
+    }
+
+    /// Makes a change, and asks anew at each relay where the user is then someone else.
+    fn change_logins(&mut self, now: Now, known: &dyn Known, change: impl FnOnce(&mut Setup)) {
+        let before = Vec::from_iter(self.setup.relays().map(|it| (it, self.setup.logins_at(it))));
+        change(&mut self.setup);
+        for (relay, logins) in before {
+            if self.setup.logins_at(relay) != logins {
+                self.session(now, known).ask_anew(relay);
+                self.outputs.push_back(Output::LoginsChanged(relay));
+            }
+        }
     }
 
     /// The signer has been asked for a relay, so all that the user reads there is confined.
@@ -219,7 +290,13 @@ impl Machine for Router {
             Input::Subscribe { request, query } => {
                 session.subscribe(Ticket::application(request), query)
             }
+            Input::LoadMore { request, events } => session.load_more(request, events),
+            Input::SetFilters { request, filters } => session.set_filters(request, filters),
+            Input::Count { request, query } => {
+                session.count(Ticket::application(request), query, None)
+            }
             Input::Publish { request, event, origin, targets } => {
+                let targets = targets.map(|all| all.into_iter().map(Target::Source).collect());
                 session.publish(request, event, origin, targets)
             }
             Input::List { request, listing } => session.list(Ticket::application(request), listing),

@@ -19,11 +19,10 @@ pub(super) struct Merged {
 }
 
 impl Merged {
-    /// No limit may be zero.
+    /// No limit may be zero. If it `is_ranked`, every filter is a search that a relay has been asked.
     pub(super) fn new(
         (fetches, deletions): (&[&Fetch], Deletions),
-        filters: &[CompiledFilter],
-        limit: Option<usize>,
+        (filters, limit, is_ranked): (&[CompiledFilter], Option<usize>, bool),
         policy: &CompiledPolicy,
         now: Timestamp,
     ) -> Self {
@@ -41,6 +40,10 @@ impl Merged {
         }
         let Selection { is_selected, mut cutoffs, .. } =
             Selection::with_hits(filters, found.values().map(|found| &found.event));
+        if is_ranked {
+            let events = by_rank(found, fetches, filters, limit);
+            return Self { events, dropped, cutoffs };
+        }
         let selected = found.into_values().zip(is_selected).filter(|(_, is_selected)| *is_selected);
         let events: Vec<_> =
             selected.map(|(found, _)| found).take(limit.unwrap_or(usize::MAX)).collect();
@@ -63,6 +66,23 @@ impl Merged {
             fetch.frontier(filter).is_some_and(|frontier| cutoff.is_none_or(|at| at > frontier))
         })
     }
+}
+
+/// Each relay's best hit comes first, then each one's second, and last what only other sources have.
+fn by_rank(
+    mut found: BTreeMap<Position, Found>,
+    fetches: &[&Fetch],
+    filters: &[CompiledFilter],
+    limit: Option<usize>,
+) -> Vec<Found> {
+    let mut ranked = Vec::from_iter(fetches.iter().flat_map(|it| it.ranking.iter().enumerate()));
+    ranked.sort_by_key(|(rank, _)| *rank);
+    let mut events = Vec::from_iter(ranked.into_iter().filter_map(|(_, at)| found.remove(at)));
+    events.extend(found.into_values());
+    // Which of several searches a relay's hit is for cannot be told, so they share their limits.
+    let own = filters.iter().map(|filter| filter.limit.unwrap_or(usize::MAX));
+    events.truncate(own.fold(0, usize::saturating_add).min(limit.unwrap_or(usize::MAX)));
+    events
 }
 
 /// Unites the events that policy allows and that have not expired.

@@ -60,7 +60,7 @@
 //! What a source sends is tested against the filters again, but for a relay's `search`: each relay matches
 //! that in its own way (NIP-50). Where a search stands beside other filters, only hits that contain its words
 //! count toward its `limit`, since the rest cannot be told from the other filters' events. Those are all
-//! kept.
+//! kept. The answer to a search alone has the relays' hits first, in their order, and then the other sources' by date.
 //!
 //! # Paging
 //!
@@ -89,11 +89,13 @@
 //! A source need not track subscriptions. It can confirm each one and report every new event once, with
 //! `Heard`, and the router finds the subscribers in an inverted index.
 
+mod accounts;
 mod action;
 mod answers;
 mod attempts;
 mod capability;
 mod config;
+mod counts;
 mod cursor;
 mod deletions;
 mod feeds;
@@ -106,6 +108,7 @@ mod jobs;
 mod listing;
 mod listings;
 mod lists;
+mod logins;
 mod machine;
 mod merge;
 mod outcomes;
@@ -129,24 +132,26 @@ mod syncs;
 mod upkeep;
 mod writes;
 
-pub use self::action::{Action, Refusal};
+pub(crate) use self::accounts::{Login, Matter};
+pub use self::action::{Action, Refusal, Removal};
 pub use self::capability::Capability;
 pub use self::config::Config;
 pub use self::cursor::{HistoryCursor, PageReport, PageStatus};
+pub(crate) use self::deletions::may_ask_about;
 pub(crate) use self::gate::{Arrival, Known, Unfit};
 pub use self::hole::{Hole, HoleCause};
-pub use self::input::{Input, Query};
+pub use self::input::{Input, Query, Target};
 pub use self::listing::Listing;
 pub use self::machine::Router;
 pub(crate) use self::output::Output;
 pub(crate) use self::owner::{Asker, Behalf, Ticket};
 pub use self::parts::RetainedState;
 pub(crate) use self::parts::Session;
-pub use self::policy::{Context, Policy, SourceRule};
+pub use self::policy::{AuthRule, Context, Identity, Policy, SourceRule};
 pub(crate) use self::privacy::Privacy;
 pub use self::report::{
-    DatasetReport, Dropped, FetchOutcome, FetchReport, Found, Provenance, PublishOutcome,
-    PublishReport, QueryReport, Reach, SourceOutcome,
+    CountReport, DatasetReport, Dropped, FetchOutcome, FetchReport, Found, Provenance,
+    PublishOutcome, PublishReport, QueryReport, Reach, SourceOutcome,
 };
 pub use self::route::{Role, Route, SourceKind};
 pub(crate) use self::setup::{Duties, LISTED, Setup};

@@ -3,10 +3,10 @@
 use super::gate::Arrival;
 use super::intake::Offer;
 use super::output::Output;
-use super::owner::{Asker, Owner, Ticket};
+use super::owner::{Owner, Ticket};
 use super::parts::Session;
 use super::step::{Outcome, Synced};
-use super::{Action, PublishOutcome, PublishReport, QueryReport, Refusal};
+use super::{Action, CountReport, PublishOutcome, PublishReport, QueryReport, Refusal};
 use crate::relay::client;
 
 impl Session<'_> {
@@ -30,6 +30,7 @@ impl Session<'_> {
                 }
                 continue;
             }
+            parts.publishes.take_released().for_each(|relay| parts.leases.release(relay));
             let Some(posts) = &mut parts.posts else { return };
             match posts.follow_up(step, &mut parts.jobs, &mut parts.leases) {
                 Some(posted) => match posted.owner {
@@ -52,6 +53,14 @@ impl Session<'_> {
         let jobs = &mut parts.jobs;
         match (owner, outcome) {
             (_, Outcome::Deletion(source, event)) => self.take_history(source, &event),
+            (Owner::Asker(ticket), Outcome::Queried(report)) if parts.counts.contains(ticket) => {
+                let report = parts.counts.on_queried(ticket, report);
+                self.tell_count(ticket, report);
+            }
+            (Owner::Count(ticket, place), Outcome::Listed { items, is_complete }) => {
+                let report = parts.counts.on_listed((ticket, place), &items, is_complete);
+                self.tell_count(ticket, report);
+            }
             (Owner::Asker(ticket), outcome) => self.tell(ticket, outcome),
 
             (Owner::Publish(number), Outcome::Progress(source, outcome)) => {
@@ -72,9 +81,9 @@ impl Session<'_> {
             (Owner::Page(feed), Outcome::Queried(page)) => {
                 parts.feeds.on_page(step, jobs, feed, &page)
             }
-            (Owner::Backfill(leg), mut outcome) => {
-                if let Outcome::Queried(report) = &mut outcome {
-                    for found in core::mem::take(&mut report.events) {
+            (Owner::Backfill(leg), outcome) => {
+                if let Outcome::Queried(report) = &outcome {
+                    for found in &report.events {
                         self.take_backfilled(leg, &found.event);
                     }
                 }
@@ -109,7 +118,7 @@ impl Session<'_> {
     fn tell(&mut self, ticket @ Ticket { asker, request }: Ticket, outcome: Outcome) {
         let action = match outcome {
             Outcome::Queried(report) => {
-                if asker == Asker::Application && self.step.setup.duties.keep_fetched {
+                if asker.reads_for_the_user() && self.step.setup.duties.keep_fetched {
                     self.keep_fetched(&report);
                 }
                 Action::QueryDone { request, report }
@@ -133,6 +142,17 @@ impl Session<'_> {
         };
         self.step.emit(Output::Tell(asker, action));
         self.release(ticket);
+    }
+
+    fn tell_count(
+        &mut self,
+        ticket @ Ticket { asker, request }: Ticket,
+        report: Option<CountReport>,
+    ) {
+        if let Some(report) = report {
+            self.step.emit(Output::Tell(asker, Action::CountDone { request, report }));
+            self.release(ticket);
+        }
     }
 
     fn keep_fetched(&mut self, report: &QueryReport) {

@@ -38,6 +38,13 @@ pub(crate) enum Output {
         direction: Direction,
         items: Vec<(Timestamp, EventId)>,
     },
+    /// For a relay, which answers with a number.
+    Count {
+        behalf: Behalf,
+        attempt: AttemptId,
+        source: SourceId,
+        filters: Vec<Filter>,
+    },
     /// The events that a sync's relay has called for.
     Supplied {
         attempt: AttemptId,
@@ -92,11 +99,15 @@ pub(crate) enum Output {
     },
     /// `Save`, `Erase`, `Done` or `Unreadable`.
     Outbox(Box<outbox::Action>),
-    /// A relay that a list names is a source from now on.
+    /// A relay that a list or a publish names is a source from now on.
     Leased {
         route: Box<Route>,
         url: RelayUrl,
+        /// Whether the application has given the URL, and not a stranger.
+        is_named: bool,
     },
+    /// The user is no longer the same at this relay.
+    LoginsChanged(SourceId),
     /// A source is gone, and has been told to cancel all that it was asked.
     Removed(SourceId),
 }

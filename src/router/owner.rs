@@ -6,6 +6,10 @@ use crate::id::{RequestId, SourceId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Asker {
     Application,
+    /// The application's lookups, its edits, and its requests that await replies.
+    Lookups,
+    Edits,
+    Replies,
     /// The relay server, for Nostr clients.
     Clients,
     /// The mesh, which asks whether a peer's event may come in.
@@ -18,6 +22,13 @@ pub(crate) enum Asker {
     Supplier,
     Bridge,
     Vanishing,
+}
+
+impl Asker {
+    /// Whether its requests go where relay lists say, and what they fetch is kept.
+    pub(super) fn reads_for_the_user(self) -> bool {
+        matches!(self, Self::Application | Self::Lookups | Self::Edits)
+    }
 }
 
 /// Names an asker's request.
@@ -67,6 +78,8 @@ pub(super) enum Owner {
     Asker(Ticket),
     /// A publish of the application's.
     Publish(u64),
+    /// A count, for what the local indexes have of one of its filters.
+    Count(Ticket, usize),
     /// A feed, while it reads the local indexes.
     Page(FeedId),
     Backfill(LegId),

@@ -4,12 +4,13 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use super::attempts::Attempts;
+use super::counts::Counts;
 use super::feeds::Feeds;
 use super::gate::{Gate, Known};
 use super::intake::Intake;
 use super::jobs::Jobs;
 use super::lists::{Directory, Leases, Lists, Reading, Visits};
-use super::owner::{FeedId, Owner, Ticket};
+use super::owner::{Asker, FeedId, Owner, Ticket};
 use super::posts::Posts;
 use super::publish::Publishes;
 use super::setup::Setup;
@@ -55,6 +56,7 @@ pub(super) struct Parts {
     /// Whether the application has been refused as busy.
     pub(super) owes_ready: bool,
     pub(super) publishes: Publishes,
+    pub(super) counts: Counts,
     pub(super) feeds: Feeds,
     pub(super) jobs: Jobs,
     pub(super) verifier: VerificationCache,
@@ -92,6 +94,7 @@ impl Parts {
             requests: BTreeMap::new(),
             owes_ready: false,
             publishes: Publishes::default(),
+            counts: Counts::default(),
             feeds: Feeds::new(&setup.config, seed.derive("feeds"))?,
             jobs: Jobs::new(seed),
             verifier: VerificationCache::new(VERIFICATION_CACHE, seed.derive("verifier")),
@@ -101,6 +104,11 @@ impl Parts {
             lists: nip65.clone().map(lists).transpose()?,
             leases: Leases::new(seed.salt("listed relays")),
         })
+    }
+
+    pub(super) fn is_in_use(&self, ticket: Ticket) -> bool {
+        self.requests.contains_key(&ticket)
+            || ticket.asker == Asker::Application && self.publishes.contains(ticket.request)
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {

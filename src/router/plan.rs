@@ -37,7 +37,8 @@ impl Plan {
         }
         let parties_of = |filter: &Filter| {
             let hints = hints.iter().filter(|_| filter.search.is_none()).cloned();
-            Party::all_of(filter).into_iter().chain(hints).collect()
+            let own = if query.is_for_hints { Vec::new() } else { Party::all_of(filter) };
+            own.into_iter().chain(hints).collect()
         };
         let by_filter = Vec::from_iter(query.filters.iter().filter(|_| is_routed).map(parties_of));
         Self { parties: by_filter.iter().flatten().cloned().collect(), by_filter, holes }

@@ -2,10 +2,13 @@
 
 use alloc::vec::Vec;
 
+use nostr::filter::Filter;
 use nostr::key::PublicKey;
+use nostr::types::RelayUrl;
 
 use super::{Capability, Route, SourceKind};
-use crate::filter::{Decision, EventPolicy};
+use crate::error::Excerpt;
+use crate::filter::{Decision, EventPolicy, EventRule};
 use crate::id::SourceId;
 
 /// The embedder's judgement of events and sources. The default allows everything.
@@ -17,6 +20,72 @@ pub struct Policy {
     pub events: EventPolicy,
     /// The first rule that applies decides. A source that none applies to is allowed.
     pub sources: Vec<SourceRule>,
+    /// Whom a provider authenticates as (NIP-42). The first rule that applies decides. Without one it is
+    /// the account at configured relays and at those in its own lists, a throwaway key to leave a gift
+    /// wrap at any other, and nobody for the rest.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
+    pub auth: Vec<AuthRule>,
+}
+
+impl Policy {
+    /// Drops the events of these authors, wherever they come from.
+    #[must_use]
+    pub fn muting(mut self, authors: impl IntoIterator<Item = PublicKey>) -> Self {
+        let filter = Filter { authors: Some(authors.into_iter().collect()), ..Filter::new() };
+        let muted = Decision::Drop { reason: Excerpt::new("the author is muted") };
+        self.events.rules.insert(0, EventRule::new(filter, muted));
+        self
+    }
+
+    /// Adds to [`auth`](Self::auth).
+    #[must_use]
+    pub fn with_auth(mut self, rule: AuthRule) -> Self {
+        self.auth.push(rule);
+        self
+    }
+
+    pub(super) fn identity_at(&self, relay: &RelayUrl) -> Option<Identity> {
+        let applies = |rule: &&AuthRule| rule.relay.as_ref().is_none_or(|only| only == relay);
+        self.auth.iter().find(applies).map(|rule| rule.identity)
+    }
+}
+
+/// Whom to authenticate as, at a relay that demands it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct AuthRule {
+    /// Only at this relay.
+    pub relay: Option<RelayUrl>,
+    /// As whom.
+    pub identity: Identity,
+}
+
+impl AuthRule {
+    /// A rule for every relay.
+    pub fn new(identity: Identity) -> Self {
+        Self { relay: None, identity }
+    }
+
+    /// Sets [`relay`](Self::relay).
+    #[must_use]
+    pub fn with_relay(self, relay: RelayUrl) -> Self {
+        Self { relay: Some(relay), ..self }
+    }
+}
+
+/// What a relay learns when it demands `AUTH`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Identity {
+    /// The user's key.
+    Account,
+    /// A key that is made up for the connection.
+    Throwaway,
+    /// Nothing: the demand goes unanswered.
+    Nobody,
 }
 
 /// A decision about the sources that meet every condition that is set.

@@ -38,7 +38,7 @@ impl Privacy {
         self.private_kinds.contains(&kind)
     }
 
-    pub(super) fn is_private(&self, kind: Kind) -> bool {
+    pub(crate) fn is_private(&self, kind: Kind) -> bool {
         filter::is_private(kind) || self.keeps_here(kind)
     }
 

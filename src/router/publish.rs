@@ -9,7 +9,7 @@ use nostr::event::Kind;
 use super::jobs::Jobs;
 use super::output::Output;
 use super::owner::{Asker, Behalf, Owner};
-use super::posts::{Post, Posted, Posts};
+use super::posts::{AtRelay, Post, Posted, Posts};
 use super::report::NoInbox;
 use super::setup::Setup;
 use super::step::Step;
@@ -25,14 +25,21 @@ pub(super) struct Publishes {
     open: BTreeMap<u64, Publish>,
     numbers: BTreeMap<RequestId, u64>,
     latest: u64,
+    /// Those that name a relay which has yet to become a source. That takes no time.
+    waiting: Vec<Order>,
+    /// The relays that were leased for publishes which are over.
+    released: Vec<SourceId>,
 }
 
 /// What the application asks for.
+#[derive(Clone, Debug)]
 pub(super) struct Order {
     pub(super) request: RequestId,
     pub(super) event: VerifiedEvent,
     pub(super) origin: Option<SourceId>,
     pub(super) targets: Option<Vec<SourceId>>,
+    /// Those of the targets that it has named by URL, which are leased for it.
+    pub(super) by_url: Vec<SourceId>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +47,7 @@ struct Publish {
     request: RequestId,
     event: VerifiedEvent,
     mark: Mark,
+    by_url: Vec<SourceId>,
     /// Whether it names a source elsewhere, or is for the relays that lists name.
     is_outbound: bool,
     /// Whether it is a gift wrap, for its recipient's relays alone.
@@ -65,12 +73,24 @@ impl Publishes {
         self.numbers.contains_key(&request)
     }
 
+    pub(super) fn wait(&mut self, order: Order) {
+        self.waiting.push(order);
+    }
+
+    pub(super) fn take_waiting(&mut self) -> Vec<Order> {
+        core::mem::take(&mut self.waiting)
+    }
+
+    pub(super) fn take_released(&mut self) -> impl Iterator<Item = SourceId> {
+        self.released.drain(..)
+    }
+
     pub(super) fn start(
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
         posts: Option<&mut Posts>,
-        Order { request, event, origin, targets: named }: Order,
+        Order { request, event, origin, targets: named, by_url }: Order,
     ) -> Result<(), Refusal> {
         let (setup, is_named) = (step.setup, named.is_some());
         let follows_lists = setup.may_queue(&event) && !is_named && setup.duties.nip65.is_some();
@@ -84,7 +104,10 @@ impl Publishes {
         setup.judge(step.now.unix, &event, origin)?;
         let is_outbound =
             follows_lists || is_named && targets.iter().any(|&to| !setup.is_local(to));
-        let relays = setup.take_queued(&event, &mut targets);
+        let mut relays = setup.take_queued(&event, &mut targets);
+        relays.extend(targets.extract_if(.., |relay| {
+            by_url.contains(relay) && setup.may_queue(&event) && setup.may_publish(*relay, &event)
+        }));
         let posts = posts.filter(|_| follows_lists || !relays.is_empty());
         let sender = if is_named { Sender::Targeted } else { Sender::Application };
         if posts.as_ref().is_some_and(|posts| posts.outbox().check_room(&event, sender).is_err()) {
@@ -97,6 +120,7 @@ impl Publishes {
             request,
             event: event.clone(),
             mark,
+            by_url: by_url.clone(),
             is_outbound,
             needs_inbox: follows_lists && event.kind() == Kind::GiftWrap,
             withheld,
@@ -114,7 +138,7 @@ impl Publishes {
             posts.post(
                 step,
                 jobs,
-                Post { owner, event, sender, relays, follows_lists, awaits_relays },
+                Post { owner, event, sender, relays, by_url, follows_lists, awaits_relays },
             );
         }
         jobs.writes.start(step, owner, Behalf::default(), Write { event, mark, origin, targets });
@@ -124,7 +148,7 @@ impl Publishes {
     /// What is in the outbox stays there.
     pub(super) fn cancel(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, request: RequestId) {
         if let Some(number) = self.numbers.remove(&request) {
-            self.open.remove(&number);
+            self.released.extend(self.open.remove(&number).into_iter().flat_map(|it| it.by_url));
             jobs.cancel(step, Owner::Publish(number));
         }
     }
@@ -163,10 +187,13 @@ impl Publishes {
         publish.is_in_outbox =
             posted.result.is_ok() && posts.outbox().get(&publish.event.id()).is_some();
         let mut at_relays = Vec::new();
-        for (source, outcome) in posted.outcomes {
+        for AtRelay { source, url, outcome, refusal } in posted.outcomes {
             let route = step.setup.route(source).cloned();
             let route = route.unwrap_or_else(|| Setup::listed_route(source));
-            at_relays.push(SourceOutcome::new(&route, route.priority, outcome.clone()));
+            let mut at_relay =
+                SourceOutcome::new(&route, Some(url), route.priority, outcome.clone());
+            at_relay.refusal = refusal;
+            at_relays.push(at_relay);
             publish.tell_progress(step, source, outcome);
         }
         publish.posted = Some(at_relays);
@@ -189,7 +216,8 @@ impl Publishes {
             report.sources.append(&mut posted);
             report.sources.append(&mut publish.withheld);
             report.is_stranded = publish.is_stranded(step.setup, &report);
-            let Publish { request, event, is_in_outbox, .. } = publish;
+            let Publish { request, event, is_in_outbox, by_url, .. } = publish;
+            self.released.extend(by_url);
             self.numbers.remove(&request);
             step.emit(Output::Published { request, event, report, is_in_outbox });
         }
@@ -230,7 +258,12 @@ fn default_targets(setup: &Setup, event: &VerifiedEvent) -> (Vec<SourceId>, Vec<
         if !route.is_mesh() || !setup.duties.privacy.is_private(event.kind()) {
             targets.push(route.source);
         } else if setup.may_publish(route.source, event) {
-            withheld.push(SourceOutcome::new(route, route.priority, PublishOutcome::Withheld));
+            withheld.push(SourceOutcome::new(
+                route,
+                None,
+                route.priority,
+                PublishOutcome::Withheld,
+            ));
         }
     }
     (targets, withheld)

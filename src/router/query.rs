@@ -14,6 +14,7 @@ use super::config::Choice;
 use super::deletions::Suspects;
 use super::fetch::{Batch, Fetch, State};
 use super::merge::Merged;
+use super::output::Output;
 use super::owner::{Behalf, Owner};
 use super::step::{Outcome, Step};
 use super::{
@@ -105,7 +106,11 @@ impl PendingQuery {
     fn new(now: Now, (owner, behalf): (Owner, Behalf), mut query: Query, config: &Config) -> Self {
         query.apply_limit();
         query.filters.retain(|filter| filter.limit != Some(0));
-        let datasets = if query.filters.is_empty() { Vec::new() } else { plan(&query, config) };
+        let datasets = if query.filters.is_empty() || query.is_for_hints {
+            Vec::new()
+        } else {
+            plan(&query, config)
+        };
         let mut choices = datasets.iter().flat_map(|dataset| &dataset.waiting);
         let asks_a_relay = choices.any(|choice| choice.is_relay);
         query.asks_relays_too |= asks_a_relay;
@@ -218,6 +223,9 @@ impl PendingQuery {
         let filters = filters.iter().map(scale).collect();
         dataset.urls.extend(step.setup.url(source).map(|url| (source, url.clone())));
         dataset.fetches.push(Fetch::new(choice, State::Open(attempt), dataset.scale));
+        if self.query.is_count && step.setup.url(source).is_some() {
+            return step.emit(Output::Count { behalf: self.behalf, attempt, source, filters });
+        }
         let (audience, max_bytes) = (self.query.audience.clone(), self.query.max_bytes);
         step.ask(
             self.behalf,
@@ -261,7 +269,14 @@ impl PendingQuery {
         let mut deletions = Deletions::default();
         self.deletions().for_each(|(_, event)| deletions.add(event));
         let (policy, now) = (&step.setup.event_policy, step.now.unix);
-        Merged::new((&fetches, deletions), &self.compiled, self.query.limit, policy, now)
+        let is_ranked = self.search.is_some()
+            && self.query.filters.iter().all(|filter| filter.search.is_some());
+        Merged::new(
+            (&fetches, deletions),
+            (&self.compiled, self.query.limit, is_ranked),
+            policy,
+            now,
+        )
     }
 
     fn into_report(mut self, step: &Step<'_>, merged: Merged) -> QueryReport {
@@ -297,6 +312,7 @@ impl PendingQuery {
 /// Groups the allowed routes into datasets, each placed by its best route.
 fn plan(query: &Query, config: &Config) -> Vec<Dataset> {
     let mut choices: Vec<_> = config.choices(Role::Query, &query.context).collect();
+    choices.retain(|(_, choice)| !(query.is_count && choice.is_local));
     choices.sort_by_key(|(_, choice)| Reverse(choice.priority));
     let mut datasets: Vec<Dataset> = Vec::new();
     for (route, choice) in choices {
@@ -415,6 +431,14 @@ impl Queries {
                 None => &pending.compiled,
             };
             fetch.receive(batch, filters, &pending.query, config);
+        }
+    }
+
+    pub(super) fn note_count(&mut self, owner: Owner, attempt: AttemptId, events: u64) {
+        if let Some(pending) = self.open.get_mut(&owner)
+            && let Some(fetch) = PendingQuery::open_fetch(&mut pending.datasets, attempt)
+        {
+            fetch.count = Some(usize::try_from(events).unwrap_or(usize::MAX));
         }
     }
 

@@ -18,7 +18,8 @@ use crate::id::SourceId;
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct QueryReport {
-    /// In [`standard_order`](crate::filter::standard_order), each once.
+    /// Each once, in [`standard_order`](crate::filter::standard_order). Those of a search are in the
+    /// relays' order.
     pub events: Vec<Found>,
     /// Ordered by their best routes.
     pub datasets: Vec<DatasetReport>,
@@ -53,6 +54,42 @@ impl QueryReport {
         let incomplete = self.datasets.iter().filter(|dataset| !dataset.is_complete());
         incomplete.flat_map(|d| &d.fetches).filter(|f| f.outcome != FetchOutcome::Complete)
     }
+}
+
+/// `complete`, or one line of what is missing, such as `wss://relay.example.com: timed out`.
+impl fmt::Display for QueryReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_complete() {
+            return f.write_str("complete");
+        }
+        let mut separator = "";
+        for fetch in self.missing() {
+            match &fetch.url {
+                Some(url) => write!(f, "{separator}{url}: {}", fetch.outcome)?,
+                None => write!(f, "{separator}source {}: {}", fetch.source, fetch.outcome)?,
+            }
+            separator = "; ";
+        }
+        for hole in &self.holes {
+            write!(f, "{separator}{hole}")?;
+            separator = "; ";
+        }
+        Ok(())
+    }
+}
+
+/// The result of a count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct CountReport {
+    /// The largest of the relays' numbers and of the events that are known here. Numbers cannot be added,
+    /// since the same event is in many places.
+    pub count: u64,
+    /// It is exact only if no relay was asked, and every other source has answered in full.
+    pub is_approximate: bool,
+    /// How the sources that are not local have answered. A relay's number is its `received`.
+    pub elsewhere: QueryReport,
 }
 
 /// An event, and where it was.
@@ -225,6 +262,10 @@ pub(crate) enum NoInbox {
 }
 
 impl PublishReport {
+    pub(crate) fn new(decision: Decision, sources: Vec<SourceOutcome>) -> Self {
+        Self { decision, sources, is_stranded: false, no_inbox: None }
+    }
+
     /// Whether any source accepted the event, be it only a store, and the publish has not
     /// [failed](Self::has_failed). See [`reach`](Self::reach).
     pub fn is_accepted(&self) -> bool {
@@ -255,7 +296,7 @@ impl PublishReport {
     }
 }
 
-/// One line, such as `1: accepted; 2: refused: blocked: not a member`.
+/// One line, such as `store: accepted; wss://relay.example.com: refused: blocked: not a member`.
 impl fmt::Display for PublishReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.no_inbox {
@@ -270,9 +311,10 @@ impl fmt::Display for PublishReport {
         if self.sources.is_empty() {
             return f.write_str("no route was selected");
         }
-        self.sources.iter().enumerate().try_for_each(|(at, each)| {
-            write!(f, "{}{}: {}", if at == 0 { "" } else { "; " }, each.source, each.outcome)
-        })
+        let separators = core::iter::once("").chain(core::iter::repeat("; "));
+        separators
+            .zip(&self.sources)
+            .try_for_each(|(separator, each)| write!(f, "{separator}{each}"))
     }
 }
 
@@ -283,10 +325,18 @@ impl fmt::Display for PublishReport {
 pub struct SourceOutcome {
     /// The source.
     pub source: SourceId,
+    /// Its address, if it is one of a provider's relays.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    pub url: Option<RelayUrl>,
     /// Its route's priority, plus what policy adds for the source and for the event.
     pub priority: i32,
     /// What became of the event there.
     pub outcome: PublishOutcome,
+    /// If the event is queued after a refusal, the relay's words.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    pub refusal: Option<Excerpt>,
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    kind: Option<SourceKind>,
     /// What it proves if the source accepts.
     #[cfg_attr(feature = "serde", serde(default = "least_proof"))]
     pub(crate) proves: Reach,
@@ -298,14 +348,33 @@ fn least_proof() -> Reach {
     Reach::Here
 }
 
+impl fmt::Display for SourceOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.url, self.kind) {
+            (Some(url), _) => write!(f, "{url}")?,
+            (None, Some(SourceKind::LocalIndex)) => f.write_str("store")?,
+            (None, Some(SourceKind::Peer | SourceKind::FipsEndpoint)) => f.write_str("mesh")?,
+            (None, _) => write!(f, "source {}", self.source)?,
+        }
+        write!(f, ": {}", self.outcome)?;
+        self.refusal.iter().try_for_each(|words| write!(f, ", since the relay says: {words}"))
+    }
+}
+
 impl SourceOutcome {
-    pub(crate) fn new(route: &Route, priority: i32, outcome: PublishOutcome) -> Self {
+    pub(crate) fn new(
+        route: &Route,
+        url: Option<RelayUrl>,
+        priority: i32,
+        outcome: PublishOutcome,
+    ) -> Self {
         let proves = match route.kind {
             SourceKind::LocalIndex => Reach::Here,
             SourceKind::FipsEndpoint | SourceKind::Peer => Reach::Offered,
             SourceKind::Relay => Reach::Relay,
         };
-        Self { source: route.source, priority, outcome, proves }
+        let (source, kind) = (route.source, Some(route.kind));
+        Self { source, url, priority, outcome, refusal: None, kind, proves }
     }
 
     fn reach(&self) -> Reach {

@@ -2,25 +2,31 @@
 
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use nostr::event::EventId;
 use nostr::filter::Filter;
 
 use super::gate::{Arrival, Item};
 use super::output::Output;
-use super::owner::{Asker, Behalf, Owner, Ticket};
+use super::owner::{Asker, Behalf, FeedId, Owner, Ticket};
 use super::parts::Session;
 use super::plan::{Plan, unknown_sources};
 use super::posts::Post;
 use super::publish::Order;
 use super::writes::Write;
-use super::{Action, Listing, Query, Refusal, Role};
+use super::{Action, Listing, Query, Refusal, Role, Target};
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Mark};
 use crate::id::{LinkId, RequestId, SourceId};
 use crate::nip65::Party;
 use crate::outbox::{self, Record, Saved, Sender};
+use crate::pasted::spell_in_hex;
 use crate::relay::client::{Direction, Failure, SyncReport};
+
+const MAX_COUNT: usize = 1_000_000;
+/// A number on a screen is not worth a long wait, and many relays ignore a `COUNT`.
+const COUNT_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Session<'_> {
     /// It ends in `QueryDone` or `Refused`.
@@ -29,10 +35,38 @@ impl Session<'_> {
             return self.refuse(ticket, reason);
         }
         query.filters.retain(|filter| filter.limit != Some(0) && query.limit != Some(0));
+        self.start_query(ticket, query);
+    }
+
+    /// It ends in `CountDone` or `Refused`. The local indexes count up to `most`, or 1,000,000.
+    pub(crate) fn count(&mut self, ticket: Ticket, mut query: Query, most: Option<usize>) {
+        query.limit = None;
+        query.filters.iter_mut().for_each(|filter| filter.limit = None);
+        if let Err(reason) = self.admit(ticket, &mut query.filters) {
+            return self.refuse(ticket, reason);
+        }
+        let Self { parts, step, .. } = self;
+        parts.counts.start(step, &mut parts.jobs, ticket, (&query, most.unwrap_or(MAX_COUNT)));
+        if !query.audience.sees_all() {
+            // Another source cannot know who asks, and would count what is not for them.
+            let privacy = &step.setup.duties.privacy;
+            for kinds in query.filters.iter_mut().filter_map(|filter| filter.kinds.as_mut()) {
+                kinds.retain(|kind| !privacy.is_private(*kind));
+            }
+            query.filters.retain(|filter| filter.kinds.as_ref().is_none_or(|it| !it.is_empty()));
+        }
+        let timeout = query.timeout.or(Some(COUNT_TIMEOUT));
+        self.start_query(ticket, Query { is_count: true, timeout, ..query });
+    }
+
+    fn start_query(&mut self, ticket: Ticket, query: Query) {
         let (owner, is_applications) = (Owner::Asker(ticket), ticket.asker == Asker::Application);
         let mut plan = match self.plan(ticket, &query, core::iter::empty()) {
             Ok(plan) => plan,
-            Err(reason) => return self.refuse(ticket, reason),
+            Err(reason) => {
+                self.parts.counts.cancel(&mut self.step, &mut self.parts.jobs, ticket);
+                return self.refuse(ticket, reason);
+            }
         };
         let Self { parts, step, .. } = self;
         parts.requests.insert(ticket, None);
@@ -63,11 +97,46 @@ impl Session<'_> {
         parts.requests.insert(ticket, Some(feed));
     }
 
+    fn feed(&self, request: RequestId) -> Option<FeedId> {
+        *self.parts.requests.get(&Ticket::application(request))?
+    }
+
+    /// Has the application's feed reach further back.
+    pub(crate) fn load_more(&mut self, request: RequestId, events: usize) {
+        if let Some(feed) = self.feed(request) {
+            self.parts.feeds.load_more(&self.step, &mut self.parts.jobs, feed, events);
+        }
+    }
+
+    /// Filters that are refused end the feed, which would otherwise seem to have them.
+    pub(crate) fn set_filters(&mut self, request: RequestId, filters: Vec<Filter>) {
+        let (ticket, Some(feed)) = (Ticket::application(request), self.feed(request)) else {
+            return;
+        };
+        let mut query = Query { filters, ..self.parts.feeds.query(feed).clone() };
+        let checked = self.check_filters(&mut query.filters);
+        match checked
+            .and_then(|()| self.plan(ticket, &query, self.parts.feeds.parties_beside(feed)))
+        {
+            Ok(plan) => {
+                self.parts.feeds.set_filters(
+                    &mut self.step,
+                    &mut self.parts.jobs,
+                    feed,
+                    (query, plan),
+                );
+            }
+            Err(reason) => {
+                self.cancel(ticket);
+                self.refuse(ticket, reason);
+            }
+        }
+    }
+
     /// Holds up the application's feed while its reader is behind, or lets it go on.
     pub(crate) fn set_paused(&mut self, request: RequestId, is_paused: bool) {
-        let Self { parts, step, .. } = self;
-        if let Some(&Some(feed)) = parts.requests.get(&Ticket::application(request)) {
-            parts.feeds.set_paused(step, &mut parts.jobs, feed, is_paused);
+        if let Some(feed) = self.feed(request) {
+            self.parts.feeds.set_paused(&mut self.step, &mut self.parts.jobs, feed, is_paused);
         }
     }
 
@@ -78,7 +147,7 @@ impl Session<'_> {
         query: &Query,
         others: impl Iterator<Item = &'a Party>,
     ) -> Result<Plan, Refusal> {
-        if ticket.asker != Asker::Application {
+        if !ticket.asker.reads_for_the_user() {
             return Ok(Plan::default());
         }
         let plan = Plan::new(self.step.setup, query);
@@ -109,7 +178,7 @@ impl Session<'_> {
         &mut self,
         request: RequestId,
         relay: SourceId,
-        filter: Filter,
+        mut filter: Filter,
         direction: Direction,
     ) {
         let (ticket, setup) = (Ticket::application(request), self.step.setup);
@@ -117,12 +186,15 @@ impl Session<'_> {
             && (direction == Direction::Up || setup.uses(relay, Role::Query))
             && (direction == Direction::Down || setup.uses(relay, Role::Publish));
         let failure = match self.admit(ticket, &mut [filter.clone()].into()) {
-            Err(Refusal::InUse) => return self.refuse(ticket, Refusal::InUse),
+            Err(reason @ (Refusal::InUse | Refusal::TagValue(_))) => {
+                return self.refuse(ticket, reason);
+            }
             _ if !is_routed => Failure::UnknownRelay,
             Err(Refusal::Busy) => Failure::Busy,
             Err(_) => Failure::TooLarge,
             Ok(()) => {
                 self.parts.requests.insert(ticket, None);
+                spell_in_hex(&mut filter).expect("it has been admitted");
                 let owner = Owner::Asker(ticket);
                 return self.parts.jobs.sync(&mut self.step, owner, relay, filter, direction);
             }
@@ -136,21 +208,47 @@ impl Session<'_> {
         request: RequestId,
         event: VerifiedEvent,
         origin: Option<SourceId>,
-        targets: Option<Vec<SourceId>>,
+        targets: Option<Vec<Target>>,
     ) {
         let ticket = Ticket::application(request);
-        if self.is_in_use(ticket) {
+        if self.parts.is_in_use(ticket) {
             return self.refuse(ticket, Refusal::InUse);
         } else if self.parts.posts.as_ref().is_some_and(|posts| posts.awaits_restore) {
             return self.refuse(ticket, Refusal::OutboxNotRestored);
         }
         let Self { parts, step, .. } = self;
+        let names_a_url = targets.iter().flatten().any(|it| matches!(it, Target::Relay(_)));
+        if names_a_url && !step.setup.duties.dials_relays {
+            return self.refuse(ticket, Refusal::NoRelays);
+        }
         parts.intake.on_publish(event.id(), targets.is_some());
         parts.lists.iter_mut().for_each(|lists| lists.directory.on_publish(&event));
-        let order = Order { request, event, origin, targets };
+        let mut by_url = Vec::new();
+        let source = |target| match target {
+            Target::Source(source) => source,
+            Target::Relay(url) => {
+                let relay = parts.leases.lease_named(step.setup, &url);
+                by_url.push(relay);
+                relay
+            }
+        };
+        let targets = targets.map(|targets| targets.into_iter().map(source).collect());
+        let order = Order { request, event, origin, targets, by_url };
+        if order.by_url.iter().all(|relay| step.setup.route(*relay).is_some()) {
+            self.start_publish(order);
+        } else {
+            parts.publishes.wait(order);
+        }
+    }
+
+    /// Each of its targets is a source by now.
+    pub(super) fn start_publish(&mut self, order: Order) {
+        let (Self { parts, step, .. }, ticket) = (&mut *self, Ticket::application(order.request));
+        let leased = order.by_url.clone();
         if let Err(reason) =
             parts.publishes.start(step, &mut parts.jobs, parts.posts.as_mut(), order)
         {
+            leased.into_iter().for_each(|relay| parts.leases.release(relay));
             self.refuse(ticket, reason);
         }
     }
@@ -169,11 +267,11 @@ impl Session<'_> {
     ) {
         let posts = self.parts.posts.as_mut().expect("only an outbox has relays to queue for");
         let (owner, sender) = (Owner::Asker(ticket), Sender::Guest { link });
-        let (follows_lists, awaits_relays) = (false, false);
+        let (by_url, follows_lists, awaits_relays) = Default::default();
         posts.post(
             &mut self.step,
             &mut self.parts.jobs,
-            Post { owner, event, sender, relays, follows_lists, awaits_relays },
+            Post { owner, event, sender, relays, by_url, follows_lists, awaits_relays },
         );
     }
 
@@ -201,6 +299,7 @@ impl Session<'_> {
             Some(&Some(feed)) => parts.feeds.close(step, &mut parts.jobs, feed),
             _ => parts.jobs.cancel(step, Owner::Asker(ticket)),
         }
+        parts.counts.cancel(step, &mut parts.jobs, ticket);
         if ticket.asker == Asker::Application {
             parts.publishes.cancel(step, &mut parts.jobs, ticket.request);
         }
@@ -228,33 +327,32 @@ impl Session<'_> {
         }
     }
 
-    fn is_in_use(&self, ticket: Ticket) -> bool {
-        self.parts.requests.contains_key(&ticket)
-            || ticket.asker == Asker::Application && self.parts.publishes.contains(ticket.request)
+    /// Checks a request that takes one of `max_requests`.
+    fn admit(&self, ticket: Ticket, filters: &mut Vec<Filter>) -> Result<(), Refusal> {
+        if self.parts.is_in_use(ticket) {
+            return Err(Refusal::InUse);
+        }
+        self.check_filters(filters)?;
+        if self.parts.requests.len() >= self.step.config.max_requests {
+            return Err(Refusal::Busy);
+        }
+        Ok(())
     }
 
-    /// Checks a request that takes one of `max_requests`. It also removes the filters that match
-    /// nothing, which other software may read as "everything".
-    fn admit(&self, ticket: Ticket, filters: &mut Vec<Filter>) -> Result<(), Refusal> {
+    /// It also removes the filters that match nothing, which other software may read as "everything".
+    fn check_filters(&self, filters: &mut Vec<Filter>) -> Result<(), Refusal> {
         let config = self.step.config;
-        if self.is_in_use(ticket) {
-            return Err(Refusal::InUse);
-        } else if filters.len() > config.max_filters {
+        if filters.len() > config.max_filters {
             return Err(Refusal::TooManyFilters);
         }
+        filters.iter_mut().try_for_each(spell_in_hex).map_err(Refusal::TagValue)?;
         let mut cost = 0;
         filters.retain(|filter| {
             let compiled = CompiledFilter::new(filter);
             cost += compiled.cost();
             !compiled.matches_nothing()
         });
-        if cost > config.max_filter_cost {
-            Err(Refusal::TooCostly)
-        } else if self.parts.requests.len() >= config.max_requests {
-            Err(Refusal::Busy)
-        } else {
-            Ok(())
-        }
+        if cost > config.max_filter_cost { Err(Refusal::TooCostly) } else { Ok(()) }
     }
 
     fn refuse(&mut self, Ticket { asker, request }: Ticket, reason: Refusal) {

@@ -120,7 +120,7 @@ impl Route {
     }
 
     /// Whether it spreads what it is given to nodes that nobody chose.
-    pub(super) fn is_mesh(&self) -> bool {
+    pub(crate) fn is_mesh(&self) -> bool {
         matches!(self.kind, SourceKind::Peer | SourceKind::FipsEndpoint)
     }
 

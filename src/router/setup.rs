@@ -8,20 +8,24 @@ use core::time::Duration;
 use nostr::event::Kind;
 use nostr::types::{RelayUrl, Timestamp};
 
+use super::accounts::Accounts;
 use super::privacy::Privacy;
 use super::{Config, Context, Policy, PublishOutcome, Refusal, Role, Route, SourceKind};
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledPolicy, Decision, Mark, is_ephemeral};
 use crate::id::SourceId;
+use crate::relay::client::RelayConfig;
 use crate::{nip65, outbox};
 
-/// The IDs of relays that lists name. They are exact in a JavaScript number.
+/// The IDs of relays that only a list or a publish names. They are exact in a JavaScript number.
 pub(crate) const LISTED: Range<u64> = 1 << 48..1 << 49;
 
 /// What a router does as the heart of a provider, whose config says what each means. A bare one
 /// has none.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Duties {
+    /// Whether it can have relays connected that it was not given.
+    pub(crate) dials_relays: bool,
     pub(crate) keep: bool,
     pub(crate) keep_fetched: bool,
     /// Whether what the mesh brings is kept though no feed wants it.
@@ -48,12 +52,18 @@ pub(crate) struct Setup {
     /// Those for which the signer has been asked. It does not end with a connection, since what came
     /// on that may still be on its way in.
     pub(super) signed_in: BTreeSet<SourceId>,
+    /// Those at which the embedder signs with a key of its own choice, unless it names accounts.
+    pub(super) signs_at: BTreeSet<SourceId>,
+    pub(super) accounts: Accounts,
 }
 
 impl Setup {
-    pub(super) fn new(config: Config, duties: Duties, urls: BTreeMap<SourceId, RelayUrl>) -> Self {
+    pub(super) fn new(config: Config, duties: Duties, relays: &[RelayConfig]) -> Self {
         let event_policy = CompiledPolicy::new(&config.policy.events);
-        Self { config, duties, event_policy, urls, signed_in: BTreeSet::new() }
+        let (urls, signed_in, signs_at, accounts) = Default::default();
+        let mut setup = Self { config, duties, event_policy, urls, signed_in, signs_at, accounts };
+        relays.iter().for_each(|relay| setup.add_relay(relay));
+        setup
     }
 
     pub(super) fn set_policy(&mut self, policy: Policy) {
@@ -61,15 +71,23 @@ impl Setup {
         self.config.policy = policy;
     }
 
-    pub(super) fn add(&mut self, route: Route, url: Option<RelayUrl>) {
-        self.urls.extend(url.map(|url| (route.source, url)));
-        self.config.routes.push(route);
+    pub(super) fn add_relay(&mut self, relay: &RelayConfig) {
+        self.urls.insert(relay.id, relay.url.clone());
+        self.signs_at.extend(relay.authenticate.then_some(relay.id));
     }
 
     pub(super) fn remove(&mut self, source: SourceId) {
         self.config.routes.retain(|route| route.source != source);
         self.urls.remove(&source);
-        self.signed_in.remove(&source);
+        self.signs_at.remove(&source);
+        // What was read at an account's own relay may still be on its way in.
+        if !self.is_listed(source) {
+            self.signed_in.remove(&source);
+        }
+    }
+
+    pub(super) fn relays(&self) -> impl Iterator<Item = SourceId> {
+        self.urls.keys().copied()
     }
 
     pub(crate) fn route(&self, source: SourceId) -> Option<&Route> {
@@ -104,13 +122,13 @@ impl Setup {
     }
 
     /// The address of a relay that the provider runs.
-    pub(super) fn url(&self, source: SourceId) -> Option<&RelayUrl> {
+    pub(crate) fn url(&self, source: SourceId) -> Option<&RelayUrl> {
         self.urls.get(&source)
     }
 
-    /// Whether it is a relay that only a list names.
+    /// Whether it is a relay that only a list or a publish names.
     pub(super) fn is_listed(&self, source: SourceId) -> bool {
-        self.duties.nip65.is_some() && LISTED.contains(&source.0)
+        self.duties.dials_relays && LISTED.contains(&source.0)
     }
 
     /// The relays that the application has given.
@@ -119,7 +137,7 @@ impl Setup {
         relays.filter(|(source, _)| !self.is_listed(*source))
     }
 
-    pub(super) fn configured_at(&self, url: &RelayUrl) -> Option<SourceId> {
+    pub(crate) fn configured_at(&self, url: &RelayUrl) -> Option<SourceId> {
         self.configured().find(|(_, other)| *other == url).map(|(source, _)| source)
     }
 
@@ -139,7 +157,7 @@ impl Setup {
     }
 
     /// Whether they let the event go to a source that is named.
-    pub(super) fn may_publish(&self, source: SourceId, event: &VerifiedEvent) -> bool {
+    pub(crate) fn may_publish(&self, source: SourceId, event: &VerifiedEvent) -> bool {
         let (author, named) = (Some(event.author()), Some(source));
         self.uses_for(
             source,
@@ -175,7 +193,7 @@ impl Setup {
     }
 
     /// What event policy says of publishing an event, unless it may not be published at all.
-    pub(super) fn judge(
+    pub(crate) fn judge(
         &self,
         now: Timestamp,
         event: &VerifiedEvent,

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use nostr::types::Timestamp;
+use nostr::types::{RelayUrl, Timestamp};
 
 use super::{Dropped, Hole};
 use crate::id::SourceId;
@@ -58,12 +58,15 @@ pub struct SubscriptionStatus {
 }
 
 /// One source's part in a subscription.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct SourceStatus {
     /// The source.
     pub source: SourceId,
+    /// Its address, if it is one of a provider's relays.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    pub url: Option<RelayUrl>,
     /// Whether it is delivering.
     pub status: DeliveryStatus,
     /// What it sent that was not delivered, apart from repeats.

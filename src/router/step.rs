@@ -47,6 +47,8 @@ pub(super) struct Synced {
     pub(super) report: SyncReport,
     /// The filter's events that were here before.
     pub(super) listed: Vec<(Timestamp, EventId)>,
+    /// Those that have come, if the filter has a `limit`.
+    pub(super) received: Vec<(Timestamp, EventId)>,
     /// Whether an event that came was not let in, and so may have used up some of a `limit`.
     pub(super) has_hidden: bool,
     /// Whether the local indexes have failed to list, to vet or to store something.

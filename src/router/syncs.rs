@@ -36,6 +36,8 @@ struct Sync {
     direction: Direction,
     stage: Stage,
     listed: Vec<(Timestamp, EventId)>,
+    /// `None` unless the filter has a `limit`.
+    received: Option<Vec<(Timestamp, EventId)>>,
     /// Events that have come down and are not yet stored.
     unstored: usize,
     has_hidden: bool,
@@ -76,6 +78,7 @@ impl Syncs {
         filter: Filter,
         direction: Direction,
     ) -> u64 {
+        let received = filter.limit.map(|_| Vec::new());
         let (stage, (listed, unstored, has_hidden, is_flawed, report)) =
             (Stage::Listing(filter), Default::default());
         self.latest += 1;
@@ -85,6 +88,7 @@ impl Syncs {
             direction,
             stage,
             listed,
+            received,
             unstored,
             has_hidden,
             is_flawed,
@@ -143,6 +147,12 @@ impl Syncs {
         step.emit(Output::Supplied { attempt, source, events });
     }
 
+    pub(super) fn on_received(&mut self, number: u64, events: &[VerifiedEvent]) {
+        if let Some(Sync { received: Some(received), .. }) = self.open.get_mut(&number) {
+            received.extend(events.iter().map(|event| (event.created_at(), event.id())));
+        }
+    }
+
     /// An event has come down, and is on its way into the local indexes.
     pub(super) fn on_storing(&mut self, number: u64) {
         self.open.entry(number).and_modify(|sync| sync.unstored += 1);
@@ -178,12 +188,16 @@ impl Syncs {
     fn end_if_through(&mut self, step: &mut Step<'_>, number: u64) {
         let is_through = |sync: &Sync| matches!(sync.stage, Stage::Storing) && sync.unstored == 0;
         if self.open.get(&number).is_some_and(is_through)
-            && let Some(Sync { owner, listed, has_hidden, is_flawed, report, .. }) =
+            && let Some(Sync { owner, listed, received, has_hidden, is_flawed, report, .. }) =
                 self.open.remove(&number)
         {
             self.numbers.remove(&owner);
             let report = report.expect("a link reports before it ends");
-            step.report(owner, Outcome::Synced(Synced { report, listed, has_hidden, is_flawed }));
+            let received = received.unwrap_or_default();
+            step.report(
+                owner,
+                Outcome::Synced(Synced { report, listed, received, has_hidden, is_flawed }),
+            );
         }
     }
 }

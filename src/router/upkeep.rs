@@ -5,7 +5,7 @@ use super::gate::Arrival;
 use super::lists::Lists;
 use super::parts::{Parts, Session};
 use crate::id::SourceId;
-use crate::nip65;
+use crate::{nip65, outbox};
 
 impl Session<'_> {
     /// Timers run only here, so that the answers which a late driver has at hand beat their deadlines.
@@ -43,6 +43,22 @@ impl Session<'_> {
     /// A source has come up without a word to its subscriptions, as a mesh does with its first link.
     pub(crate) fn read_again(&mut self, source: SourceId) {
         self.parts.feeds.read_again(&mut self.step, &mut self.parts.jobs, source);
+    }
+
+    pub(super) fn on_new_policy(&mut self, is_looser: bool) {
+        self.parts.feeds.on_new_policy(&mut self.step, &mut self.parts.jobs, is_looser);
+    }
+
+    /// A relay may now show what it has refused.
+    pub(super) fn ask_anew(&mut self, relay: SourceId) {
+        self.parts.feeds.ask_anew(&mut self.step, &mut self.parts.jobs, relay);
+    }
+
+    /// Relays may now take what they have refused for want of `AUTH`.
+    pub(super) fn retry_outbox(&mut self) {
+        if let Some(posts) = &mut self.parts.posts {
+            posts.tell(&self.step, outbox::Input::RetryRefused);
+        }
     }
 
     /// Every request leaves the sources that it may no longer use. Unless the change is only of a
@@ -100,6 +116,9 @@ impl Session<'_> {
         let has_asked =
             parts.lists.as_mut().is_some_and(|it| it.visits.ask_leased(step, &mut parts.jobs));
         parts.posts.iter_mut().for_each(|posts| posts.write_to_leased(step, &mut parts.jobs));
+        for order in parts.publishes.take_waiting() {
+            self.start_publish(order);
+        }
         if self.is_idle() {
             self.parts.feeds.on_idle(&mut self.step, &mut self.parts.jobs);
         }

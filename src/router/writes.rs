@@ -106,9 +106,14 @@ impl Writes {
                 PublishOutcome::Unknown
             };
             let priority = choice.priority.saturating_add(bonus);
-            sources.push(SourceOutcome::new(route, priority, outcome));
+            sources.push(SourceOutcome::new(
+                route,
+                step.setup.url(source).cloned(),
+                priority,
+                outcome,
+            ));
         }
-        let report = PublishReport { decision, sources, is_stranded: false, no_inbox: None };
+        let report = PublishReport::new(decision, sources);
         if open.is_empty() {
             step.report(owner, Outcome::Written(Ok(report)));
         } else {

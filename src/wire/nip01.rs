@@ -22,7 +22,7 @@ mod reason;
 pub use self::decode::DecodeError;
 pub(crate) use self::decode::{SplitToClient, SplitToRelay};
 pub use self::encode::EncodeError;
-pub use self::message::{Hint, ToClient, ToRelay};
+pub use self::message::{Count, Hint, ToClient, ToRelay};
 pub use self::reason::{Prefix, Reason};
 
 /// Reads and writes one WebSocket message at a time, within a size limit.

@@ -10,5 +10,6 @@ mod clients;
 mod leaks;
 mod losses;
 mod memory;
+mod messages;
 mod rig;
 mod upstream;

@@ -270,7 +270,8 @@ fn the_driver_is_told_to_check_what_a_listed_name_resolves_to() {
     let mut provider = Provider::new(config, Seed::insecure(1)).unwrap();
     let (request, event, targets) = (FEED, writes_at(1, &[1]), vec![Provider::STORE]);
     let follow = Input::Subscribe { request, query: Query::new([notes_of([1])]) };
-    let inputs = [Input::Publish { request, event, targets: Some(targets) }, follow, Input::Tick];
+    let targets = Some(targets.into_iter().map(Into::into).collect());
+    let inputs = [Input::Publish { request, event, targets }, follow, Input::Tick];
     let actions =
         (0..).zip(inputs).flat_map(|(n, input)| provider.handle_input(at_ms(n * 100), input));
     let dials = Vec::from_iter(actions.filter_map(|action| match action {

@@ -175,7 +175,10 @@ fn a_publish_goes_to_its_targets_and_no_further() {
     app.world.set_condition(&url(1), Condition::Down);
     let message = event(0, 1_059, EPOCH, &[], "secret");
     let (report, _) = app.try_publish(&message, Some(vec![source(0), source(1)])).unwrap();
-    assert_eq!(report.to_string(), "10: accepted; 11: queued");
+    assert_eq!(
+        report.to_string(),
+        "wss://relay0.example.com: accepted; wss://relay1.example.com: queued"
+    );
     app.world.set_condition(&url(1), Condition::Up);
     app.publish(&note(1));
     app.wait(60);

@@ -144,6 +144,7 @@ impl App {
     ) -> Result<(PublishReport, u64), Refusal> {
         self.requests += 1;
         let (own, event, earlier) = (RequestId(self.requests), event.clone(), self.news.len());
+        let targets = targets.map(|targets| targets.into_iter().map(Into::into).collect());
         self.input(Input::Publish { request: own, event, targets });
         for ms in (0..60_000).step_by(10) {
             for action in &self.news[earlier..] {

@@ -96,7 +96,8 @@ fn a_change_that_is_not_allowed_says_why_and_changes_nothing() {
     assert!(refusal(&mut app, Input::AddSource(relay.clone())).contains("twice"));
     assert!(refusal(&mut app, add(1, Some(relay))).contains("`route`"));
     let again = Input::AddRelay { relay: RelayConfig::new(source(1), url(0)), route: None };
-    assert!(refusal(&mut app, again).contains("`url`"));
+    app.input(again);
+    assert_eq!(app.world.provider(app.node).config().client, config([0]).client);
     for source in [Provider::STORE, Provider::MESH, source(7)] {
         assert!(refusal(&mut app, Input::RemoveSource(source)).contains("`source`"));
     }

@@ -86,7 +86,7 @@ fn any_input() -> impl Strategy<Value = (u64, Input)> {
         (request(), event()).prop_map(move |(request, event)| Input::Publish {
             request,
             event,
-            targets: Some(vec![relay])
+            targets: Some(vec![relay.into()])
         }),
         event()
             .prop_map(move |event| Input::Source(router::Answer::Heard { source: relay, event })),

@@ -184,7 +184,7 @@ fn the_information_document_states_the_limits_that_are_enforced() {
     config.store.as_mut().unwrap().max_event_bytes = 1_000;
     (config.router.max_filters, config.server.as_mut().unwrap().max_event_tags) = (2, 3);
     let document = json!(config.relay_information().unwrap());
-    assert_eq!(document["supported_nips"], json!([1, 9, 11, 40, 50, 62, 67, 70, 77]));
+    assert_eq!(document["supported_nips"], json!([1, 9, 11, 40, 45, 50, 62, 67, 70, 77]));
     let limit = |name| document["limitation"][name].as_u64().unwrap();
     let mut net = Net::new([config]);
     let client = net.connect(0);

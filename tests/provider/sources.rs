@@ -29,7 +29,10 @@ fn an_event_that_every_source_brings_is_delivered_once_and_kept() {
     else {
         panic!("{news:?}")
     };
-    assert_eq!(report.to_string(), "0: accepted; 1: accepted; 12: accepted");
+    assert_eq!(
+        report.to_string(),
+        "store: accepted; mesh: accepted; ws://127.0.0.1:1002: accepted"
+    );
 
     let (report, _) = net.ask(0, query("{}"));
     let sources: Vec<_> = report.events[0].provenance.iter().map(|from| from.source).collect();

@@ -1,8 +1,8 @@
 //! The router against a merge of everything that is reachable, and against inputs in any order.
 
-use nostr_sansio::filter::EventRule;
+use nostr_sansio::filter::{CompiledFilter, EventRule};
 use nostr_sansio::router::{Answer, AttemptId, FetchOutcome, Input, PublishOutcome, Query};
-use nostr_sansio::{Event, Excerpt, Filter, Kind, RequestId, SourceId};
+use nostr_sansio::{Event, Excerpt, Filter, Kind, RequestId, SourceId, VerifiedEvent};
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -33,12 +33,16 @@ fn run(masks: &[u8], query: Query) -> Result<(), TestCaseError> {
     });
     harness.ms = START_SECS * 1_000;
     harness.ask(query.clone());
+    let mut pages = [const { Vec::new() }; 3];
     while let Some((&source, (_, filters))) = harness.fetches.first_key_value() {
         if source == 3 {
             harness.tick();
         } else {
             let page = naive::scan(&held(source), filters, None).into_iter().rev();
             let page: Vec<_> = page.map(|event| VERIFIED[number(event.id)].clone()).collect();
+            if filters.iter().any(|filter| filter.search.is_some()) {
+                pages[source as usize] = page.iter().map(VerifiedEvent::id).collect();
+            }
             harness.answer(source, &page, FetchOutcome::Complete);
         }
     }
@@ -53,10 +57,29 @@ fn run(masks: &[u8], query: Query) -> Result<(), TestCaseError> {
         all.retain(|event| !rivals.iter().any(|rival| beats(rival, event)));
     }
     let found: Vec<_> = report.events.iter().map(|found| found.event.id()).collect();
-    let expected = naive::scan(&all, &query.filters, query.limit);
-    prop_assert_eq!(found, expected.iter().map(|event| event.id).collect::<Vec<_>>());
+    let asks = |filter: &&Filter| {
+        filter.limit != Some(0) && !CompiledFilter::new(filter).matches_nothing()
+    };
+    let asked = Vec::from_iter(query.filters.iter().filter(asks));
+    let mut expected = Vec::new();
+    let is_ranked = asked.iter().all(|filter| filter.search.is_some());
+    if is_ranked {
+        // Each relay's first hit, and then each one's second.
+        for id in (0..UNIVERSE.len()).flat_map(|n| pages.iter().filter_map(move |it| it.get(n))) {
+            if all.iter().any(|event| event.id == *id) && !expected.contains(id) {
+                expected.push(*id);
+            }
+        }
+        let limits = asked.iter().map(|filter| filter.limit.unwrap_or(UNIVERSE.len())).sum();
+        expected.truncate(query.limit.unwrap_or(limits).min(limits));
+    } else {
+        expected.extend(naive::scan(&all, &query.filters, query.limit).iter().map(|it| it.id));
+    }
+    prop_assert_eq!(found, expected);
     for found in &report.events {
-        let holders = (0..3).filter(|&source| holds(source, number(found.event.id())));
+        let id = found.event.id();
+        let has_sent = |source| !is_ranked || pages[source as usize].contains(&id);
+        let holders = (0..3).filter(|&source| holds(source, number(id)) && has_sent(source));
         prop_assert!(found.provenance.iter().map(|from| from.source.0).eq(holders));
     }
     let missing: Vec<_> = report.missing().map(|fetch| fetch.source.0).collect();

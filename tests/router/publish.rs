@@ -41,7 +41,7 @@ fn each_source_has_its_outcome_as_soon_as_it_is_known() {
     harness.send(Answer::Published { attempt: harness.attempts[&1], outcome });
     harness.send(Answer::Failed { attempt: harness.attempts[&2], reason: Excerpt::new("down") });
     let actions = harness.tick();
-    let expected = r"0: accepted; 1: refused: blocked: no\nentry; 2: failed: down; 3: unknown";
+    let expected = r"store: accepted; source 1: refused: blocked: no\nentry; source 2: failed: down; source 3: unknown";
     assert_eq!((harness.ms, done(&actions).to_string().as_str()), (5_000, expected));
     assert_eq!(done(&actions).priority(), Some(300));
     harness.assert_idle();

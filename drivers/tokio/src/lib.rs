@@ -8,8 +8,7 @@
 //! | drive any other machine | [`Clock`] and [`random_seed`] |
 //!
 //! ```
-//! use nostr_sansio_tokio::nostr::prelude::*;
-//! use nostr_sansio_tokio::{Node, Update};
+//! use nostr_sansio_tokio::prelude::*;
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -48,6 +47,7 @@
 #[macro_use]
 mod throttle;
 
+mod arguments;
 mod clock;
 #[cfg(any(feature = "join", feature = "trace"))]
 mod files;
@@ -56,6 +56,7 @@ mod join;
 mod mesh;
 mod net;
 mod node;
+pub mod prelude;
 #[cfg(feature = "trace")]
 mod traced;
 #[cfg(any(feature = "relays", feature = "server"))]
@@ -67,6 +68,9 @@ pub use nostr_sansio::net::Traffic;
 #[cfg(feature = "disk")]
 pub use nostr_sansio_disk;
 
+#[cfg(feature = "join")]
+pub use self::arguments::ContactText;
+pub use self::arguments::{AddressText, UrlText};
 pub use self::clock::{Clock, random_seed};
 #[cfg(feature = "join")]
 pub use self::join::{JoinError, Joined, Joining};
@@ -74,7 +78,8 @@ pub use self::mesh::{MeshDriver, Peers};
 #[cfg(feature = "sim")]
 pub use self::node::Simulated;
 pub use self::node::{
-    Answers, Builder, Error, Node, Source, StartError, Status, Subscription, Update,
+    Answers, Builder, Edit, Error, IntoTarget, Node, Signer, Source, StartError, Status,
+    Subscription, Update,
 };
 pub use self::throttle::Throttle;
 #[cfg(feature = "trace")]
@@ -92,3 +97,7 @@ mod local_first {}
 #[cfg(all(doctest, feature = "join"))]
 #[doc = include_str!("../../../docs/guide-mesh.md")]
 mod guide_mesh {}
+
+#[cfg(all(doctest, feature = "disk", feature = "relays"))]
+#[doc = include_str!("../../../docs/guide-app.md")]
+mod guide_app {}

@@ -76,7 +76,7 @@ async fn relays_come_and_go_and_a_publish_names_its_targets() {
     let mut feed = app.subscribe([Filter::new()]);
     let source = app.add_relay(&public_url).await.unwrap();
     assert_eq!(next_event(&mut feed).await, note(1));
-    assert!(matches!(app.add_relay(&public_url).await, Err(Error::Source(_))));
+    assert_eq!(app.add_relay(&public_url).await, Ok(source));
 
     let named = app.add_relay_with(&inbox_url, |route| route.with_capability(Route::ON_REQUEST));
     let targets = [named.await.unwrap()];

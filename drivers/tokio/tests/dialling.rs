@@ -297,7 +297,8 @@ async fn a_login_is_sent_to_its_relay_and_is_in_no_trace_name_or_error() {
     assert_eq!(node.relay(url(second)), Ok(added));
 
     texts.push(format!("{node:?} {:?}", node.relay_url(added)));
-    texts.push(format!("{:?}", node.add_relay(url(first)).await.unwrap_err()));
+    let note = EventBuilder::new(Kind::TextNote, "").finalize(&Keys::generate()).unwrap();
+    texts.push(format!("{:?}", node.publish_to(note, [url(first)]).await.unwrap_err()));
     texts.push(format!(
         "{:?}",
         node.add_relay(url(first).replace("ws:", "ftp:")).await.unwrap_err()

@@ -3,7 +3,10 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
+use nostr::event::{EventId, Kind};
 use nostr::filter::Filter;
+use nostr::key::PublicKey;
+use nostr::types::Timestamp;
 
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
@@ -49,6 +52,10 @@ impl Decision {
             Self::Drop { .. } => None,
         }
     }
+
+    fn drops(&self) -> bool {
+        matches!(self, Self::Drop { .. })
+    }
 }
 
 /// Judges events by the first rule that applies. The default allows everything.
@@ -60,6 +67,46 @@ pub struct EventPolicy {
     pub rules: Vec<EventRule>,
     /// For an event that no rule applies to. Default: allow.
     pub otherwise: Decision,
+}
+
+impl EventPolicy {
+    /// Whether it drops an event of which only this much is known, whatever the rest is.
+    pub(crate) fn surely_drops(
+        &self,
+        id: EventId,
+        author: Option<PublicKey>,
+        kind: Kind,
+        date: Timestamp,
+    ) -> bool {
+        for EventRule { filter, source, decision } in &self.rules {
+            let is_ruled_out = filter.ids.as_ref().is_some_and(|ids| !ids.contains(&id))
+                || filter.authors.as_ref().zip(author).is_some_and(|(all, it)| !all.contains(&it))
+                || filter.kinds.as_ref().is_some_and(|kinds| !kinds.contains(&kind))
+                || filter.since.is_some_and(|since| date < since)
+                || filter.until.is_some_and(|until| date > until);
+            let is_sure = source.is_none()
+                && filter.generic_tags.is_empty()
+                && filter.search.is_none()
+                && (author.is_some() || filter.authors.is_none());
+            if !is_ruled_out && (is_sure || !decision.drops()) {
+                return decision.drops();
+            }
+        }
+        self.otherwise.drops()
+    }
+
+    /// Whether it may let in an event that an earlier policy has dropped.
+    pub(crate) fn may_allow_more_than(&self, earlier: &Self) -> bool {
+        let leading = self.rules.iter().take_while(|rule| rule.decision.drops());
+        let leading =
+            Vec::from_iter(leading.map(|it| (it.source, CompiledFilter::new(&it.filter))));
+        let is_kept = |rule: &EventRule| {
+            let filter = CompiledFilter::new(&rule.filter);
+            leading.iter().any(|(source, own)| *source == rule.source && own.includes(&filter))
+        };
+        let mut dropping = earlier.rules.iter().filter(|rule| rule.decision.drops());
+        self != earlier && (earlier.otherwise.drops() || !dropping.all(is_kept))
+    }
 }
 
 /// One rule of an [`EventPolicy`].
@@ -98,7 +145,7 @@ pub(crate) struct CompiledPolicy {
 impl CompiledPolicy {
     pub(crate) fn new(policy: &EventPolicy) -> Self {
         let compile =
-            |r: &EventRule| (r.source, CompiledFilter::new(&r.filter), r.decision.clone());
+            |r: &EventRule| (r.source, CompiledFilter::new(&in_hex(&r.filter)), r.decision.clone());
         Self {
             rules: policy.rules.iter().map(compile).collect(),
             otherwise: policy.otherwise.clone(),
@@ -114,4 +161,11 @@ impl CompiledPolicy {
             })
             .map_or(&self.otherwise, |(_, _, decision)| decision)
     }
+}
+
+/// A value that cannot be read matches nothing either way.
+fn in_hex(filter: &Filter) -> Filter {
+    let mut filter = filter.clone();
+    _ = crate::pasted::spell_in_hex(&mut filter);
+    filter
 }

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 use nostr::event::EventId;
 use nostr::filter::Filter;
+use nostr::key::PublicKey;
 use nostr::types::{RelayUrl, Timestamp};
 
 use super::challenge::Challenge;
@@ -13,7 +14,7 @@ use super::config::RelayConfig;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::{LinkId, RequestId, SourceId};
-use crate::wire::nip01::{DecodeError, Reason};
+use crate::wire::nip01::{Count, DecodeError, Reason};
 
 /// What can happen to a [`Client`](super::Client).
 ///
@@ -63,6 +64,15 @@ pub enum Input {
         /// The request's token.
         request: RequestId,
         /// An event must match one of these.
+        filters: Vec<Filter>,
+    },
+    /// Asks how many stored events match (NIP-45). One [`Action::Counted`] follows.
+    Count {
+        /// Whom to ask.
+        relay: SourceId,
+        /// The request's token.
+        request: RequestId,
+        /// An event counts once if it matches any of these. They must fit one message.
         filters: Vec<Filter>,
     },
     /// Asks for new events from now on, across reconnects. `limit` plays no part: for history, fetch.
@@ -226,6 +236,9 @@ pub enum Action {
         request: RequestId,
         /// What to sign.
         challenge: Challenge,
+        /// Whose signature it must be, if the relay's config names an [`account`](RelayConfig::account).
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+        account: Option<PublicKey>,
     },
     /// An event that matches a fetch, a subscription or a sync, and has not expired. It comes once.
     #[non_exhaustive]
@@ -246,6 +259,16 @@ pub enum Action {
         request: RequestId,
         /// How it ended.
         outcome: FetchOutcome,
+    },
+    /// A count has ended.
+    #[non_exhaustive]
+    Counted {
+        /// Its relay.
+        relay: SourceId,
+        /// Its token.
+        request: RequestId,
+        /// What the relay says. It is approximate also if the relay may count more after `AUTH`.
+        result: Result<Count, Failure>,
     },
     /// A subscription is up to date, for the first time or after [`Action::Interrupted`].
     #[non_exhaustive]
@@ -426,6 +449,9 @@ pub enum Failure {
     /// The config does not name this relay.
     #[error("no such relay")]
     UnknownRelay,
+    /// The relay does not answer `COUNT` (NIP-45).
+    #[error("the relay does not count")]
+    DoesNotCount,
 }
 
 /// What was wrong with a relay's message.

@@ -1,6 +1,7 @@
 //! NIP-42. The client authenticates only when a relay demands it, and the embedder signs.
 
 use alloc::string::String;
+use core::time::Duration;
 
 use nostr::event::{EventId, Kind};
 use nostr::filter::Filter;
@@ -58,6 +59,14 @@ impl Auth {
         self.round.is_some()
     }
 
+    pub(super) fn is_signing(&self) -> bool {
+        matches!(self.round, Some((Round::Signing(..), _)))
+    }
+
+    pub(super) fn has_challenge(&self) -> bool {
+        self.challenge.is_some()
+    }
+
     /// Whether there is a challenge, and no `AUTH` has succeeded.
     fn is_challenged(&self) -> bool {
         self.challenge.is_some() && self.successes == 0
@@ -95,8 +104,7 @@ impl Auth {
     pub(super) fn begin(&mut self, step: &mut Step<'_>, relay: &RelayConfig, demand: Reason) {
         if self.round.is_none() {
             (self.round, self.restarts) = (Some((Round::AwaitingChallenge, demand)), 0);
-            let deadline = step.now.monotonic + step.config.request_timeout;
-            step.timers.reset(&mut self.timer, Some(deadline), (relay.id, Timer::Auth));
+            self.allow(step, relay, step.config.request_timeout);
             self.ask_for_signature(step, relay);
         }
     }
@@ -115,7 +123,14 @@ impl Auth {
         {
             let (request, challenge) = ask_to_sign(step, relay, text);
             *round = Round::Signing(request, challenge);
+            self.allow(step, relay, step.config.signer_timeout);
         }
+    }
+
+    /// Gives the round this long from now.
+    fn allow(&mut self, step: &mut Step<'_>, relay: &RelayConfig, time: Duration) {
+        let deadline = step.now.monotonic + time;
+        step.timers.reset(&mut self.timer, Some(deadline), (relay.id, Timer::Auth));
     }
 
     /// Returns the event to send, or the round's failure. It is `None` if nobody waits for this.
@@ -131,10 +146,12 @@ impl Auth {
         if *expected != request {
             return None;
         }
-        match event.filter(|event| challenge.is_answered_by(event)) {
+        let is_its = |event: &VerifiedEvent| relay.account.is_none_or(|key| key == event.author());
+        match event.filter(|event| challenge.is_answered_by(event) && is_its(event)) {
             Some(event) => {
                 *round =
                     Round::Sent { id: event.id(), challenge: challenge.text().into(), mark: None };
+                self.allow(step, relay, step.config.request_timeout);
                 Some(Ok(event))
             }
             None => self.end_round(step, relay).map(Err),
@@ -202,15 +219,23 @@ impl Auth {
 
 /// Whose key signs for a relay. Only that author's protected events (NIP-70) may be sent to it.
 ///
-/// Many relays send no challenge until they have seen such an event. So the key is read from the
-/// answer to an empty challenge, which is never sent.
-#[derive(Clone, Debug, Default)]
+/// Many relays send no challenge until they have seen such an event. So unless the config names the
+/// key, it is read from the answer to an empty challenge, which is never sent.
+#[derive(Clone, Debug)]
 pub(super) struct Signer {
     key: Option<PublicKey>,
     question: Option<(RequestId, Challenge, Instant)>,
 }
 
 impl Signer {
+    pub(super) fn new(key: Option<PublicKey>) -> Self {
+        Self { key, question: None }
+    }
+
+    pub(super) fn is_being_asked(&self, now: Instant) -> bool {
+        self.question.as_ref().is_some_and(|(.., expiry)| now < *expiry)
+    }
+
     pub(super) fn key(&self) -> Option<PublicKey> {
         self.key
     }
@@ -218,9 +243,9 @@ impl Signer {
     /// Asks, unless an answer is still to be expected.
     pub(super) fn ask(&mut self, step: &mut Step<'_>, relay: &RelayConfig) {
         let now = step.now.monotonic;
-        if self.question.as_ref().is_none_or(|(.., expiry)| *expiry <= now) {
+        if !self.is_being_asked(now) {
             let (request, challenge) = ask_to_sign(step, relay, String::new());
-            self.question = Some((request, challenge, now + step.config.request_timeout));
+            self.question = Some((request, challenge, now + step.config.signer_timeout));
         }
     }
 
@@ -242,6 +267,7 @@ impl Signer {
 fn ask_to_sign(step: &mut Step<'_>, relay: &RelayConfig, text: String) -> (RequestId, Challenge) {
     let request = RequestId(step.next_number());
     let challenge = Challenge::new(relay.url.clone(), text, step.now.unix);
-    step.out.push(Action::Sign { relay: relay.id, request, challenge: challenge.clone() });
+    let (account, relay) = (relay.account, relay.id);
+    step.out.push(Action::Sign { relay, request, challenge: challenge.clone(), account });
     (request, challenge)
 }

@@ -3,7 +3,7 @@
 use alloc::string::String;
 
 use nostr::event::{Kind, Tag, UnsignedEvent};
-use nostr::key::PublicKey;
+use nostr::key::{PublicKey, SecretKey};
 use nostr::types::{RelayUrl, Timestamp};
 
 use crate::event::VerifiedEvent;
@@ -22,6 +22,11 @@ impl Challenge {
         Self { url, text, created_at }
     }
 
+    /// The relay that asks.
+    pub fn relay(&self) -> &RelayUrl {
+        &self.url
+    }
+
     pub(super) fn text(&self) -> &str {
         &self.text
     }
@@ -30,6 +35,12 @@ impl Challenge {
     pub fn to_unsigned(&self, author: PublicKey) -> UnsignedEvent {
         let tags = self.tags().map(|tag| Tag::parse(tag).expect("no tag is empty"));
         UnsignedEvent::new(author, self.created_at, Kind::Authentication, tags, "")
+    }
+
+    /// The answer, by a key that is at hand.
+    pub fn sign(&self, key: &SecretKey) -> Option<VerifiedEvent> {
+        let tags = self.tags().map(|tag| Tag::parse(tag).expect("no tag is empty"));
+        VerifiedEvent::sign(key, self.created_at, Kind::Authentication, tags, "").ok()
     }
 
     fn tags(&self) -> [[&str; 2]; 2] {

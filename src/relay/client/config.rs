@@ -4,6 +4,7 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use nostr::key::PublicKey;
 use nostr::types::RelayUrl;
 
 use crate::error::ConfigError;
@@ -23,6 +24,9 @@ pub struct RelayConfig {
     /// events (NIP-70) can then be published here. Default: false.
     #[cfg_attr(feature = "serde", serde(default))]
     pub authenticate: bool,
+    /// The key to authenticate with, if that is known. A signature by any other declines. Default: none.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    pub account: Option<PublicKey>,
     /// Whether a challenge alone counts as that demand, for a relay that hides events from strangers
     /// without a word. It needs `authenticate`. Default: false.
     #[cfg_attr(feature = "serde", serde(default))]
@@ -58,7 +62,15 @@ impl RelayConfig {
     /// A relay to which the client does not authenticate.
     pub fn new(id: SourceId, url: RelayUrl) -> Self {
         let (authenticate, authenticate_on_challenge, limits, public_only) = Default::default();
-        Self { id, url, authenticate, authenticate_on_challenge, limits, public_only }
+        Self {
+            id,
+            url,
+            authenticate,
+            account: None,
+            authenticate_on_challenge,
+            limits,
+            public_only,
+        }
     }
 
     fn validate(&self) -> Result<(), ConfigError> {
@@ -106,9 +118,12 @@ pub struct Config {
     pub max_remembered_events: usize,
     /// Signatures remembered, for all relays together, so that each is checked once. Default: 16,384.
     pub verification_cache: usize,
-    /// How long the relay may be silent about a request, or a round of `AUTH` may take. Time does not
+    /// How long the relay may be silent about a request or about our `AUTH`. Time does not
     /// count that goes to sending it, or to the answers ahead of it. Default: 10 s.
     pub request_timeout: Duration,
+    /// How long the embedder may take to answer a [`Sign`](super::Action::Sign), as when a person has to
+    /// agree on another device. Requests that need it wait that long. Default: 5 minutes.
+    pub signer_timeout: Duration,
     /// The time for a connection to open, or to answer a probe. Default: 10 s.
     pub connect_timeout: Duration,
     /// The silence after which a connection is probed, or closed if nothing needs it. Default: 60 s.
@@ -145,6 +160,7 @@ impl Default for Config {
             max_remembered_events: 16_384,
             verification_cache: 16_384,
             request_timeout: Duration::from_secs(10),
+            signer_timeout: Duration::from_secs(300),
             connect_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(60),
             retry_delay: Duration::from_millis(500),
@@ -167,6 +183,7 @@ impl Config {
             ("max_sync_events", self.max_sync_events == 0),
             ("max_remembered_events", self.max_remembered_events == 0),
             ("request_timeout", self.request_timeout.is_zero()),
+            ("signer_timeout", self.signer_timeout.is_zero()),
             ("connect_timeout", self.connect_timeout.is_zero()),
             ("idle_timeout", self.idle_timeout.is_zero()),
             ("retry_delay", self.retry_delay.is_zero()),

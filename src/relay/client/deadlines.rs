@@ -1,7 +1,7 @@
 //! When a request is given up.
 //!
 //! It has `request_timeout` from its last step forward. Time does not count that goes to sending it,
-//! to what is ahead of it on the connection, or to the relay's rate limit.
+//! to what is ahead of it on the connection, to the relay's rate limit, or to waiting for the signer.
 
 use core::time::Duration;
 
@@ -51,7 +51,9 @@ impl Relay {
         let (asker, sort) = match &request.job {
             Job::Publish(event) => (Asker::Publish(event.id(), id), Sort::Write),
             Job::Sync(transfer) if transfer.is_waiting() => (Asker::Read(id), Sort::Write),
-            Job::Fetch | Job::Sync(_) | Job::Subscribe(_) => (Asker::Read(id), Sort::Read),
+            Job::Fetch | Job::Count | Job::Sync(_) | Job::Subscribe(_) => {
+                (Asker::Read(id), Sort::Read)
+            }
         };
         let refusal = self.retries.reason(asker);
         let excused = self.silent_since(step, id).filter(|_| refusal.is_none());
@@ -62,6 +64,10 @@ impl Relay {
             self.set_deadline(step, id, Some(self.link.flow.next_review(now, due)));
         } else if is_subscription {
             self.interrupt(step, id);
+        } else if self.auth.is_under_way() && self.retries.is_awaiting_auth()
+            || self.signer.is_being_asked(now) && sort == Sort::Write
+        {
+            self.start_clock(step, id);
         } else if !self.link.is_up() {
             self.fail(step, id, Failure::Unreachable);
         } else if self.pacer.is_holding_back(now, sort) && now < latest {

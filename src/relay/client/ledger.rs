@@ -51,6 +51,8 @@ pub(super) enum Purpose {
     Page(RequestId),
     /// NIP-77. Relays count it as a subscription.
     Compare(RequestId),
+    /// NIP-45. It ends with its answer.
+    Count(RequestId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -224,9 +226,10 @@ impl Ledger {
     /// Forgets a `REQ`, and queues the message that closes it.
     pub(super) fn close(&mut self, id: ReqId) -> Option<Req> {
         let req = self.remove_req(id)?;
-        self.closes.push_back(match req.purpose {
-            Purpose::Compare(_) => ToRelay::NegClose(id.to_wire()),
-            Purpose::Live | Purpose::Page(_) => ToRelay::Close(id.to_wire()),
+        self.closes.extend(match req.purpose {
+            Purpose::Compare(_) => Some(ToRelay::NegClose(id.to_wire())),
+            Purpose::Live | Purpose::Page(_) => Some(ToRelay::Close(id.to_wire())),
+            Purpose::Count(_) => None,
         });
         Some(req)
     }
@@ -261,6 +264,13 @@ impl Ledger {
             |req: &Req| matches!(req.purpose, Purpose::Compare(_)) && !req.is_follow_up;
         let (id, _) = self.unanswered().find(|(_, req)| is_opening(req))?;
         Some((id, self.events.is_empty() && self.unanswered().all(|(_, req)| is_opening(req))))
+    }
+
+    /// The oldest `COUNT` that is unanswered, and whether nothing else is.
+    pub(super) fn unanswered_count(&self) -> Option<(ReqId, bool)> {
+        let is_count = |req: &Req| matches!(req.purpose, Purpose::Count(_));
+        let (id, _) = self.unanswered().find(|(_, req)| is_count(req))?;
+        Some((id, self.events.is_empty() && self.unanswered().all(|(_, req)| is_count(req))))
     }
 
     /// Returns the message to blame at once, if any.
@@ -362,7 +372,7 @@ impl Req {
             (Purpose::Live, Eose::Unknown | Eose::Omitted) => Some(since),
             (Purpose::Live, Eose::Sent) | (Purpose::Page(_), Eose::Unknown) => self.heard_at,
             (Purpose::Page(_), Eose::Omitted) => self.heard_at.or(Some(since)),
-            (Purpose::Page(_), Eose::Sent) | (Purpose::Compare(_), _) => None,
+            (Purpose::Page(_), Eose::Sent) | (Purpose::Compare(_) | Purpose::Count(_), _) => None,
         };
         Some((quiet_since?.max(since) + QUIET, Silence::Ended { had_events }))
     }

@@ -212,6 +212,7 @@ impl Machine for Client {
                 step.links.get(link)
             }
             Input::Fetch { relay, .. }
+            | Input::Count { relay, .. }
             | Input::Subscribe { relay, .. }
             | Input::Publish { relay, .. }
             | Input::Cancel { relay, .. }
@@ -247,6 +248,9 @@ fn dispatch(step: &mut Step<'_>, target: Option<&mut Relay>, input: Input) {
     match (input, target) {
         (Input::Fetch { relay, request, filters }, target) => {
             submit(step, target, relay, request, Order::Fetch(filters));
+        }
+        (Input::Count { relay, request, filters }, target) => {
+            submit(step, target, relay, request, Order::Count(filters));
         }
         (Input::Subscribe { relay, request, filters, reads_history }, target) => {
             let start = if reads_history { Start::Anywhere } else { Start::Now };
@@ -285,7 +289,9 @@ fn dispatch(step: &mut Step<'_>, target: Option<&mut Relay>, input: Input) {
 fn on_timer(step: &mut Step<'_>, relay: &mut Relay, timer: Timer) {
     match timer {
         Timer::Link | Timer::Pulse => {
-            let (is_needed, eose) = (!relay.requests.is_empty(), relay.profile.eose());
+            // A signature that takes long is of use only on the connection that it is for.
+            let is_needed = !relay.requests.is_empty() || relay.auth.is_signing();
+            let eose = relay.profile.eose();
             let ending = match timer {
                 Timer::Link => relay.link.on_timer(step, is_needed, eose),
                 _ => relay.link.on_pulse(step, is_needed, eose),

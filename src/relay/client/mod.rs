@@ -1,7 +1,7 @@
 //! The client end of NIP-01 links: one machine for several relays, so that an event that many of
 //! them send has its signature checked once.
 //!
-//! The owner fetches, subscribes, publishes and syncs. The client decides when to connect, keeps within
+//! The owner fetches, counts, subscribes, publishes and syncs. The client decides when to connect, keeps within
 //! each relay's limits, pages through capped answers, authenticates on demand, and carries
 //! subscriptions across reconnects without losing or repeating an event. Each request is whole, or
 //! says that it is not. `docs/relay-links.md` gives the rules.
@@ -82,7 +82,7 @@
 //! - A request's filters share each `REQ`. Those that match the same event go on alone.
 //! - Some relays leave out the very second of `until` or `since`. Until a relay has shown that it does not,
 //!   it is asked for a second more at each end.
-//! - A list of IDs is asked for until no more of them come.
+//! - A list of IDs is asked for until no more of them come, and so is a list of authors for one replaceable kind.
 //! - A relay's `search` is trusted: the other conditions are checked, and the text is not. Hits that come
 //!   ranked cannot be paged by date, so they must fit one page.
 //! - At a relay that has never sent `EOSE`, 2 s of silence after some events ends a page.
@@ -98,8 +98,8 @@
 //!
 //! # Protected events
 //!
-//! A protected event (NIP-70) is sent only if its author is the signer. If the client has not yet
-//! authenticated, it learns the key from a `Sign` with an empty challenge, whose answer it does not send. In
+//! A protected event (NIP-70) is sent only if its author is the signer. If the config names no
+//! `account` and the client has not yet authenticated, it learns the key from a `Sign` with an empty challenge, whose answer it does not send. In
 //! a provider, set `router.forward_protected` as well.
 
 mod api;

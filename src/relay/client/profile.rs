@@ -69,6 +69,7 @@ struct Lessons {
     /// Whether a connection has ended while a large message was unanswered.
     is_wary_of_size: bool,
     lacks_sync: bool,
+    lacks_count: bool,
 }
 
 impl Profile {
@@ -163,6 +164,17 @@ impl Profile {
 
     pub(super) fn note_sync(&mut self, now: Instant, is_spoken: bool) {
         self.lessons.lacks_sync = !is_spoken;
+        if !is_spoken {
+            self.lessons.learnt_at = now;
+        }
+    }
+
+    pub(super) fn lacks_count(&self) -> bool {
+        self.lessons.lacks_count
+    }
+
+    pub(super) fn note_count(&mut self, now: Instant, is_spoken: bool) {
+        self.lessons.lacks_count = !is_spoken;
         if !is_spoken {
             self.lessons.learnt_at = now;
         }

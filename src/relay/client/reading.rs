@@ -1,5 +1,5 @@
-//! Reads a relay's stored events for some filters, one `REQ` at a time: for a fetch, a catch-up or a
-//! sync.
+//! Reads a relay's stored events for some filters, one `REQ` at a time: for a fetch, a catch-up, a
+//! sync or a count.
 //!
 //! Given the events that we hold, it first compares each filter by NIP-77 and then asks for the
 //! missing IDs. Otherwise, or if that fails, it pages. Filters share a `REQ` for as long as the answer
@@ -25,7 +25,7 @@ use crate::event::VerifiedEvent;
 use crate::filter::{Probe, ShortPage, Sizes};
 use crate::sync::Set;
 use crate::time::Instant;
-use crate::wire::nip01::Hint;
+use crate::wire::nip01::{Count, Hint};
 
 /// Splitting stops here, since two long lists in one filter multiply.
 const MAX_PARTS: usize = 4_096;
@@ -44,6 +44,8 @@ pub(super) struct Reading {
     local: Option<Local>,
     /// Events that were delivered.
     known: BTreeSet<EventId>,
+    /// Whether it only asks how many there are (NIP-45).
+    is_count: bool,
     pass: Pass,
 }
 
@@ -59,6 +61,8 @@ struct Local {
 /// All that starts over once the relay knows who we are.
 #[derive(Clone, Debug, Default)]
 struct Pass {
+    needs_count: bool,
+    count: Count,
     to_compare: Vec<Filter>,
     strands: VecDeque<Strand>,
     open: Option<Open>,
@@ -88,6 +92,7 @@ enum Open {
         junk: usize,
     },
     Comparison(Comparison),
+    Count,
     /// Asks for any events, to see whether the relay sends more than this many.
     Gauge(usize, BTreeSet<EventId>),
 }
@@ -96,6 +101,7 @@ enum Open {
 pub(super) enum Ask {
     Req(Vec<Filter>),
     Compare(Filter, Vec<u8>),
+    Count(Vec<Filter>),
 }
 
 /// How a page has ended.
@@ -109,7 +115,15 @@ impl Reading {
     pub(super) fn new(mut filters: Vec<Filter>, max_events: usize) -> Self {
         filters.retain(|f| f.limit != Some(0) && !shape::compile(f).matches_nothing());
         let (local, known, pass) = Default::default();
-        let mut reading = Self { filters, max_events, local, known, pass };
+        let mut reading = Self { filters, max_events, local, known, is_count: false, pass };
+        reading.restart();
+        reading
+    }
+
+    /// Each filter must be able to match.
+    pub(super) fn counting(filters: Vec<Filter>) -> Self {
+        let filters = filters.into_iter().map(Filter::remove_limit).collect();
+        let mut reading = Self { filters, is_count: true, ..Self::new(Vec::new(), 0) };
         reading.restart();
         reading
     }
@@ -132,6 +146,10 @@ impl Reading {
     /// Starts from the top, and repeats no event.
     pub(super) fn restart(&mut self) {
         self.pass = Pass::default();
+        if self.is_count {
+            self.pass.needs_count = !self.filters.is_empty();
+            return;
+        }
         for filter in self.filters.clone() {
             if self.local.is_some() && filter.search.is_none() {
                 self.pass.to_compare.push(filter);
@@ -164,6 +182,7 @@ impl Reading {
             && open.is_none()
             && !needs_check
             && !needs_gauge
+            && !self.pass.needs_count
     }
 
     /// A lone event is no sign of a cap.
@@ -187,6 +206,11 @@ impl Reading {
         }
     }
 
+    /// Once it is done, what a count has come to.
+    pub(super) fn count(&self) -> Result<Count, Failure> {
+        self.pass.failure.clone().map_or(Ok(self.pass.count), Err)
+    }
+
     pub(super) fn is_reconciled(&self) -> bool {
         !self.pass.has_paged
     }
@@ -201,10 +225,34 @@ impl Reading {
 
     /// Opens the next `REQ` or comparison. `None` if it is done after all.
     pub(super) fn open(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
-        self.open_comparison(profile, config)
+        self.open_count(profile, config)
+            .or_else(|| self.open_comparison(profile, config))
             .or_else(|| self.open_page(profile, config))
             .or_else(|| self.open_check(profile, config))
             .or_else(|| self.open_gauge(profile, config))
+    }
+
+    /// The counts of a filter's halves would not add up, so it is never split.
+    fn open_count(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
+        if !core::mem::take(&mut self.pass.needs_count) {
+            return None;
+        }
+        let bytes = REQ_BYTES + self.filters.iter().map(shape::size).sum::<usize>();
+        if profile.lacks_count() {
+            self.pass.failure = Some(Failure::DoesNotCount);
+        } else if bytes > profile.max_bytes(config) || self.filters.len() > profile.max_filters() {
+            self.pass.failure = Some(Failure::TooLarge);
+        } else {
+            self.pass.open = Some(Open::Count);
+            return Some(Ask::Count(self.filters.clone()));
+        }
+        None
+    }
+
+    /// The relay `may_hide` events from us without saying so.
+    pub(super) fn on_count(&mut self, count: Count, may_hide: bool) {
+        self.pass.open = None;
+        self.pass.count = Count { is_approximate: count.is_approximate || may_hide, ..count };
     }
 
     fn open_comparison(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
@@ -262,7 +310,7 @@ impl Reading {
         loop {
             let mut strand = self.pass.strands.pop_front()?;
             while (REQ_BYTES + strand.bytes() > profile.req_bytes(config)
-                || strand.has_too_many_ids(sizes))
+                || strand.names_too_many(sizes))
                 && self.pass.strands.len() < MAX_PARTS
                 && let Some(other) = strand.split_off()
             {
@@ -297,7 +345,7 @@ impl Reading {
     ) -> Option<bool> {
         let sheets = match self.pass.open.as_mut()? {
             Open::Page { sheets, .. } => sheets,
-            Open::Comparison(_) => return None,
+            Open::Comparison(_) | Open::Count => return None,
             Open::Gauge(events, ids) => {
                 ids.extend((ids.len() <= *events).then(|| event.id()));
                 profile.note_page(ids.len());
@@ -360,6 +408,7 @@ impl Reading {
         let has_more = end == End::Eose(Some(Hint::More));
         let is_void = sheets.iter().any(|(_, sheet)| sheet.is_void);
         let is_tight = total > 0 && total >= sizes.shown.min(least_asked);
+        let is_empty = total + junk == 0 && !is_void && !has_more;
         let mut stalled = Vec::new();
         let strands = sheets.len();
         for (mut strand, sheet) in sheets {
@@ -368,8 +417,8 @@ impl Reading {
             let is_crowded = is_shared && (is_squeezed || is_void || has_more || junk > 0);
             let is_finished = end == End::Eose(Some(Hint::Finish));
             let until = strand.until();
-            let mut progress =
-                strand.close(&sheet, Ending { sizes, is_finished, has_more, junk, is_crowded });
+            let mut progress = strand
+                .close(&sheet, Ending { sizes, is_finished, has_more, junk, is_crowded, is_empty });
             if end == End::Silence && sheet.events() < sheet.asked() {
                 // The relay may only have paused, so a short page proves nothing.
                 progress.doubt = Some(until);
@@ -461,6 +510,7 @@ impl Reading {
                 }
             }
             Some(Open::Comparison(comparison)) => self.pass.to_compare.push(comparison.filter),
+            Some(Open::Count) => self.pass.needs_count = true,
             Some(Open::Gauge(..)) | None => {}
         }
     }
@@ -519,6 +569,7 @@ impl Reading {
                 (self.pass.open, self.pass.refused) = (None, None);
             }
             Some(Open::Comparison(_)) => self.fall_back(),
+            Some(Open::Count) => (self.pass.open, self.pass.failure) = (None, Some(failure)),
             Some(Open::Gauge(..)) => (self.pass.open, self.pass.has_gauged) = (None, true),
             None => {}
         }

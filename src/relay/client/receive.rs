@@ -18,7 +18,7 @@ use super::request::Job;
 use super::step::Step;
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
-use crate::wire::nip01::{Codec, DecodeError, Hint, Reason, SplitToClient, ToRelay};
+use crate::wire::nip01::{Codec, Count, DecodeError, Hint, Reason, SplitToClient, ToRelay};
 
 const MAX_CHALLENGE_BYTES: usize = 1_024;
 
@@ -46,6 +46,9 @@ impl Relay {
             }
             Ok(M::NegMsg { subscription, message }) => {
                 self.on_comparison(step, ReqId::parse(subscription.as_str())?, &message)?;
+            }
+            Ok(M::Count { subscription, count }) => {
+                self.on_count(step, ReqId::parse(subscription.as_str())?, count)?;
             }
             Ok(M::Ok { event_id, accepted, reason }) => {
                 self.on_ok(step, event_id, accepted, reason)
@@ -99,6 +102,7 @@ impl Relay {
                     Purpose::Page(request) | Purpose::Compare(request) => {
                         self.on_stored_event(step, request, event)
                     }
+                    Purpose::Count(_) => None,
                 };
                 if asked_for.is_some() {
                     self.ledger.count_event(id).into_iter().for_each(|at| self.note_flow(step, at));
@@ -143,7 +147,7 @@ impl Relay {
                         transfer.note_received();
                         true
                     }
-                    Job::Fetch | Job::Publish(_) => true,
+                    Job::Fetch | Job::Count | Job::Publish(_) => true,
                 };
         if is_new {
             self.note_progress(step, request);
@@ -158,7 +162,7 @@ impl Relay {
             Purpose::Page(request) => self.reads.get_mut(request)?.on_junk(may_be_real),
             Purpose::Compare(_) => self.give_up_comparison(step, id, false),
             Purpose::Live if may_be_real && self.live.is_open(id) => self.note_live_flaw(step, id),
-            Purpose::Live => {}
+            Purpose::Live | Purpose::Count(_) => {}
         }
         Some(())
     }
@@ -222,7 +226,23 @@ impl Relay {
                 self.read_on(step, request);
             }
             Purpose::Compare(_) => self.give_up_comparison(step, id, false),
+            // It has taken the `COUNT` for a `REQ`.
+            Purpose::Count(_) => {
+                self.transmit(step, &ToRelay::Close(id.to_wire()));
+                self.give_up_count(step, id, true);
+            }
         }
+        Some(())
+    }
+
+    fn on_count(&mut self, step: &mut Step<'_>, id: ReqId, count: Count) -> Option<()> {
+        self.profile.note_count(step.now.monotonic, true);
+        let Purpose::Count(request) = self.hear(step, id)? else { return None };
+        self.ledger.close(id);
+        self.reads.set_aside(request);
+        let may_hide = self.may_hide(request);
+        self.reads.get_mut(request)?.on_count(count, may_hide);
+        self.read_on(step, request);
         Some(())
     }
 
@@ -360,7 +380,9 @@ impl Relay {
                 self.link.flow.on_timeout(step.now.monotonic, step.uplink);
                 let late = match purpose {
                     Purpose::Live => self.live.subscriptions_of(id),
-                    Purpose::Page(request) | Purpose::Compare(request) => [request].into(),
+                    Purpose::Page(request)
+                    | Purpose::Compare(request)
+                    | Purpose::Count(request) => [request].into(),
                 };
                 late.into_iter().for_each(|request| self.note_timeout(request));
                 Some(Failure::TimedOut)
@@ -377,6 +399,8 @@ impl Relay {
                     self.fail_live(step, id, &failure);
                 }
             }
+            (Purpose::Count(request), Some(failure)) => self.fail_reading(step, request, failure),
+            (Purpose::Count(request), None) => self.read_again(step, request),
             (Purpose::Page(request) | Purpose::Compare(request), failure) => {
                 let reading = self.reads.get_mut(request)?;
                 match failure {

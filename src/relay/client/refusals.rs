@@ -14,7 +14,7 @@ use super::relay::Relay;
 use super::retries::Asker;
 use super::step::Step;
 use crate::id::RequestId;
-use crate::wire::nip01::Reason;
+use crate::wire::nip01::{Prefix, Reason};
 
 /// What may still get a refused message through.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +36,15 @@ impl Relay {
             self.give_up_comparison(step, id, is_alone || is_named);
             if is_alone || is_named {
                 return;
+            }
+        }
+        if complaint == Complaint::Other
+            && let Some((id, is_alone)) = self.ledger.unanswered_count()
+        {
+            let text = reason.as_str().to_ascii_lowercase();
+            let is_named = ["count", "unknown", "unsupported"].iter().any(|it| text.contains(it));
+            if is_alone || is_named {
+                return self.give_up_count(step, id, is_named);
             }
         }
         match self.ledger.on_notice(now, reason) {
@@ -83,6 +92,25 @@ impl Relay {
             self.note_progress(step, request);
             self.read_on(step, request);
         }
+    }
+
+    /// If that `is_certain`, no other count is tried for a while.
+    pub(super) fn give_up_count(&mut self, step: &mut Step<'_>, id: ReqId, is_certain: bool) {
+        if is_certain {
+            self.profile.note_count(step.now.monotonic, false);
+        }
+        if let Some(Purpose::Count(request)) = self.ledger.remove_req(id).map(|req| req.purpose) {
+            self.fail_reading(step, request, Failure::DoesNotCount);
+        }
+    }
+
+    /// Some relays say `restricted:` where they mean that their challenge is unanswered.
+    fn understand(&self, reason: &Reason, sent: Sent) -> Reason {
+        let was_a_stranger = self.auth.has_challenge() && sent.auth_successes == 0;
+        if reason.prefix() == Some(Prefix::Restricted) && was_a_stranger {
+            return Reason::new(Prefix::AuthRequired, reason);
+        }
+        reason.clone()
     }
 
     fn remedy(&mut self, step: &mut Step<'_>, reason: &Reason, sent: Sent, sort: Sort) -> Remedy {
@@ -161,6 +189,7 @@ impl Relay {
         req: &Req,
         reason: &Reason,
     ) {
+        let reason = &self.understand(reason, req.sent);
         let remedy = self.remedy(step, reason, req.sent, Sort::Read);
         let failure = Failure::Refused(reason.clone());
         match req.purpose {
@@ -172,7 +201,7 @@ impl Relay {
                     }
                 }
             }
-            Purpose::Page(request) => {
+            Purpose::Page(request) | Purpose::Count(request) => {
                 self.reads.set_aside(request);
                 let wants_auth = Complaint::of(reason.as_str()) == Complaint::AuthRequired;
                 if wants_auth && self.stop_guessing_wraps(step, request) {
@@ -229,6 +258,7 @@ impl Relay {
         is_certain: bool,
     ) {
         let Some(sent) = self.ledger.remove_event(event) else { return };
+        let reason = &self.understand(reason, sent);
         let remedy = self.remedy(step, reason, sent, Sort::Write);
         if remedy == Remedy::None && !is_certain {
             // An `OK` may yet come.

@@ -4,6 +4,7 @@
 use alloc::vec::Vec;
 
 use nostr::event::Kind;
+use nostr::filter::{Filter, SingleLetterTag};
 
 use super::api::{Action, DisconnectReason, Failure, FetchOutcome, PublishOutcome};
 use super::auth::{Auth, Signer};
@@ -23,10 +24,11 @@ use super::step::{Step, Timer};
 use super::window::Window;
 use crate::bounded::QueueMap;
 use crate::event::VerifiedEvent;
+use crate::filter::is_message;
 use crate::id::RequestId;
 use crate::seed::Salt;
 use crate::time::Instant;
-use crate::wire::nip01::Reason;
+use crate::wire::nip01::{Count, Reason};
 
 #[derive(Clone, Debug)]
 pub(super) struct Relay {
@@ -56,10 +58,10 @@ impl Relay {
         Self {
             profile: Profile::new(config.limits),
             link: Link::new(config.id),
+            signer: Signer::new(config.account),
             pacer: Pacer::new(config.limits.messages_per_minute),
             config,
             auth: Auth::default(),
-            signer: Signer::default(),
             ledger: Ledger::default(),
             retries: Retries::default(),
             live: Live::default(),
@@ -88,6 +90,9 @@ impl Relay {
             return step.out.push(job.failed(relay, id, failure));
         } else if matches!(&job, Job::Subscribe(feed) if feed.filters().is_empty()) {
             return step.out.push(Action::Ended { relay, request: id, failure: None });
+        } else if matches!(job, Job::Count) && reading.iter().all(|r| r.filters().is_empty()) {
+            let result = Ok(Count::default());
+            return step.out.push(Action::Counted { relay, request: id, result });
         } else if matches!(job, Job::Fetch) && reading.iter().all(|r| r.filters().is_empty()) {
             return step.out.push(Action::Fetched {
                 relay,
@@ -104,7 +109,7 @@ impl Relay {
         match &job {
             Job::Subscribe(feed) => self.live.subscribe(id, feed.filters()),
             Job::Publish(event) => self.enqueue_event(step, id, event.clone()),
-            Job::Fetch | Job::Sync(_) => {}
+            Job::Fetch | Job::Count | Job::Sync(_) => {}
         }
         self.publish_bytes = publish_bytes;
         self.requests.push(
@@ -160,15 +165,27 @@ impl Relay {
     pub(super) fn read_on(&mut self, step: &mut Step<'_>, id: RequestId) {
         let Some(reading) = self.reads.get(id) else { return };
         if !reading.is_done(&self.profile, step.config) {
-            let is_fetch = matches!(self.job_mut(id), Some(Job::Fetch));
+            let is_fetch = matches!(self.job_mut(id), Some(Job::Fetch | Job::Count));
             let delay = step.config.request_timeout / 2 * u32::from(!is_fetch);
             return self.reads.enqueue(id, step.now.monotonic + delay);
+        }
+        // A relay that is asked for an account's messages learns nothing more from its `AUTH`.
+        if reading.is_restricted()
+            && reading.filters().iter().any(|it| self.is_for_own_messages(it))
+        {
+            self.auth.on_hint(step, &self.config);
         }
         if reading.is_restricted() && self.auth.is_under_way() {
             self.retries.await_auth(Asker::Read(id));
         } else if let Some(reading) = self.stop_reading(id) {
             self.end_reading(step, id, reading);
         }
+    }
+
+    fn is_for_own_messages(&self, filter: &Filter) -> bool {
+        let tagged = filter.generic_tags.get(&SingleLetterTag::LOWERCASE_P);
+        filter.kinds.iter().flatten().copied().any(is_message)
+            && self.config.account.zip(tagged).is_some_and(|(key, all)| all.contains(&key.to_hex()))
     }
 
     /// Closes a reading's `REQ`, which is to be asked again, and goes on.
@@ -201,6 +218,10 @@ impl Relay {
             Some(Job::Sync(transfer)) => {
                 transfer.on_read(outcome, reading.is_reconciled(), reading.take_only_ours());
                 self.send_on(step, id);
+            }
+            Some(Job::Count) => {
+                let result = reading.count();
+                self.finish(step, id, Some(Action::Counted { relay, request: id, result }));
             }
             _ => self.finish(step, id, Some(Action::Fetched { relay, request: id, outcome })),
         }
@@ -278,7 +299,7 @@ impl Relay {
         let Some(Request { job, .. }) = self.requests.remove(&id) else { return };
         self.stop_reading(id);
         match &job {
-            Job::Fetch => {}
+            Job::Fetch | Job::Count => {}
             Job::Subscribe(_) => self.live.unsubscribe(id),
             Job::Publish(event) => _ = self.withdraw_event((event.id(), id)),
             Job::Sync(transfer) => {
@@ -373,7 +394,7 @@ impl Relay {
         let is_size_to_blame = reason.is_none() && self.blame_size(step);
         self.link.end(step, reason, is_size_to_blame);
         self.auth.end_round(step, &self.config);
-        self.signer.set_key(None);
+        self.signer.set_key(self.config.account);
         self.live.reset();
         if let Some((ticket, bytes)) = self.publishes.reset().filter(|_| is_size_to_blame) {
             self.profile.rule_out(bytes);
@@ -413,10 +434,10 @@ impl Relay {
     fn suspend(&mut self, step: &mut Step<'_>, id: RequestId) {
         let is_unreachable = self.link.is_unreachable();
         match self.job_mut(id) {
-            Some(Job::Fetch | Job::Sync(_)) if is_unreachable => {
+            Some(Job::Fetch | Job::Count | Job::Sync(_)) if is_unreachable => {
                 self.fail(step, id, Failure::Unreachable)
             }
-            Some(Job::Fetch | Job::Sync(_)) => self.read_again(step, id),
+            Some(Job::Fetch | Job::Count | Job::Sync(_)) => self.read_again(step, id),
             Some(Job::Subscribe(feed)) => {
                 feed.on_outage();
                 self.interrupt(step, id);
@@ -439,7 +460,7 @@ impl Relay {
         let events = requests().map(|request| match &request.job {
             Job::Publish(_) => 1,
             Job::Sync(transfer) => transfer.sending().count(),
-            Job::Fetch | Job::Subscribe(_) => 0,
+            Job::Fetch | Job::Count | Job::Subscribe(_) => 0,
         });
         assert_eq!(self.publishes.len(), events.sum::<usize>());
         self.reads.check_invariants();

@@ -1,4 +1,4 @@
-//! One fetch, subscription, publish or sync.
+//! One fetch, count, subscription, publish or sync.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -31,6 +31,7 @@ pub(super) struct Request {
 #[derive(Clone, Debug)]
 pub(super) enum Job {
     Fetch,
+    Count,
     Subscribe(Box<Feed>),
     Publish(VerifiedEvent),
     Sync(Box<Transfer>),
@@ -39,6 +40,7 @@ pub(super) enum Job {
 /// What an owner can ask for.
 pub(super) enum Order {
     Fetch(Vec<Filter>),
+    Count(Vec<Filter>),
     Subscribe(Vec<Filter>, Start),
     Publish(VerifiedEvent),
     Sync(Box<Filter>, Direction, Vec<(Timestamp, EventId)>),
@@ -52,6 +54,9 @@ impl Job {
             Order::Fetch(filters) => {
                 let reading = |filters| Some(Reading::new(filters, config.max_events_per_filter));
                 (Self::Fetch, checked(filters, config).map(reading))
+            }
+            Order::Count(filters) => {
+                (Self::Count, checked(filters, config).map(Reading::counting).map(Some))
             }
             Order::Subscribe(filters, start) => {
                 let filters = checked(filters, config);
@@ -83,6 +88,7 @@ impl Job {
             Self::Fetch => {
                 Action::Fetched { relay, request, outcome: FetchOutcome::Failed(failure) }
             }
+            Self::Count => Action::Counted { relay, request, result: Err(failure) },
             Self::Subscribe(_) => Action::Ended { relay, request, failure: Some(failure) },
             Self::Publish(_) => {
                 Action::Published { relay, request, outcome: PublishOutcome::Failed(failure) }

@@ -144,6 +144,9 @@ impl Relay {
             Ask::Req(filters) => {
                 (Purpose::Page(request), ToRelay::Req { subscription: id.to_wire(), filters })
             }
+            Ask::Count(filters) => {
+                (Purpose::Count(request), ToRelay::Count { subscription: id.to_wire(), filters })
+            }
             Ask::Compare(filter, message) => {
                 let open =
                     ToRelay::NegOpen { subscription: id.to_wire(), filter: filter.into(), message };

@@ -2,8 +2,9 @@
 
 use alloc::collections::BTreeSet;
 
-use nostr::event::EventId;
+use nostr::event::{EventId, Kind};
 use nostr::filter::Filter;
+use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use super::profile::Profile;
@@ -13,7 +14,7 @@ use crate::filter::{CompiledFilter, Page, Pager, Position, Probe, ShortPage, Siz
 
 #[derive(Clone, Debug)]
 pub(super) struct Strand {
-    /// Without its `limit`. If it lists IDs, it loses each as the event comes.
+    /// Without its `limit`. If it [names its events](Self::named_events), it loses each name as that comes.
     filter: Filter,
     bytes: usize,
     /// What an event must match to be delivered.
@@ -26,6 +27,8 @@ pub(super) struct Strand {
     is_capped: bool,
     /// How many more events may be kept or found expired, whatever the relay does.
     allowance: usize,
+    /// Whether it asks for one event of each of its authors.
+    is_by_author: bool,
     /// How many events the next page will repeat.
     ties: usize,
     /// Whether it needs a `REQ` to itself.
@@ -38,6 +41,8 @@ pub(super) struct Sheet {
     /// The filter as it was sent.
     sent: CompiledFilter,
     ids: BTreeSet<EventId>,
+    /// Those whose event has come, for a strand that goes by them.
+    authors: BTreeSet<PublicKey>,
     /// The oldest second, and how many events have it.
     oldest: Option<(u64, usize)>,
     last: Option<u64>,
@@ -61,6 +66,8 @@ pub(super) struct Ending {
     pub(super) junk: usize,
     /// Whether the relay, if it limits the `REQ` as a whole, may have had no room for this strand.
     pub(super) is_crowded: bool,
+    /// Whether nothing at all has come, for any strand, and the relay does not say that there is more.
+    pub(super) is_empty: bool,
 }
 
 /// What follows for a strand from a page.
@@ -78,8 +85,10 @@ pub(super) struct Progress {
 impl Strand {
     pub(super) fn new(mut filter: Filter, max_events: usize) -> Self {
         let (wanted, limit) = (shape::compile(&filter), filter.limit.take());
+        let has_room = |authors| limit.unwrap_or(usize::MAX).min(max_events) > authors;
         Self {
             bytes: shape::size(&filter),
+            is_by_author: authors_of_one_event(&filter).is_some_and(has_room),
             filter,
             pager: Pager::new(wanted.since, wanted.until),
             wanted,
@@ -111,9 +120,15 @@ impl Strand {
         self.pager.until().min(self.wanted.until)
     }
 
-    /// Whether it lists more IDs than one page can answer.
-    pub(super) fn has_too_many_ids(&self, sizes: Sizes) -> bool {
-        self.filter.ids.as_ref().is_some_and(|ids| ids.len() > sizes.wide.max(1))
+    /// How many events it names, if it does: by their IDs, or as the authors of one replaceable kind.
+    fn named_events(&self) -> Option<usize> {
+        let authors = self.filter.authors.as_ref().filter(|_| self.is_by_author);
+        self.filter.ids.as_ref().map(BTreeSet::len).or(authors.map(BTreeSet::len))
+    }
+
+    /// Whether it names more events than one page can answer.
+    pub(super) fn names_too_many(&self, sizes: Sizes) -> bool {
+        self.named_events().is_some_and(|events| events > sizes.wide.max(1))
     }
 
     /// Gives half of its longest list to a new strand. Each then has the whole `limit`.
@@ -135,8 +150,8 @@ impl Strand {
         profile: &Profile,
     ) -> (Filter, Sheet) {
         let mut filter = self.filter.clone();
-        let size = match &filter.ids {
-            Some(ids) => ids.len().min(sizes.largest),
+        let size = match self.named_events() {
+            Some(events) => events.min(sizes.largest),
             // Results that are ranked cannot be paged by date, so they are asked for all at once.
             None if filter.search.is_some() && !self.is_capped => {
                 self.pager.size(self.quota, sizes)
@@ -153,6 +168,7 @@ impl Strand {
         let sheet = Sheet {
             sent: shape::compile(&filter),
             ids: BTreeSet::new(),
+            authors: BTreeSet::new(),
             oldest: None,
             last: None,
             rises: 0,
@@ -185,6 +201,9 @@ impl Strand {
             < sheet.asked().saturating_add(self.quota).saturating_add(self.allowance);
         if sheet.is_void || !is_in_span || !has_room || !sheet.note(event) {
             return false;
+        }
+        if self.is_by_author {
+            sheet.authors.insert(event.author());
         }
         let position = Position::of(event);
         if self.kept.contains(&position) || !self.wanted.matches(event) {
@@ -229,8 +248,8 @@ impl Strand {
             done(self.is_capped.then_some(until))
         } else if is_full || self.allowance == 0 {
             done(Some(self.kept.last().map_or(until, Position::second)))
-        } else if self.filter.ids.is_some() {
-            self.strike_ids(sheet, ending)
+        } else if self.named_events().is_some() {
+            self.strike_names(sheet, ending)
         } else if is_ranked {
             self.close_ranked(sheet, ending)
         } else {
@@ -238,15 +257,19 @@ impl Strand {
         }
     }
 
-    /// A list of IDs needs no dates: ask for the rest until none of them comes.
-    fn strike_ids(&mut self, sheet: &Sheet, ending: Ending) -> Progress {
+    /// Events that are named need no dates: ask for the rest until none of them comes.
+    fn strike_names(&mut self, sheet: &Sheet, ending: Ending) -> Progress {
         let mut progress = Progress::default();
-        let ids = self.filter.ids.get_or_insert_default();
-        ids.retain(|id| !sheet.ids.contains(id));
-        if sheet.ids.is_empty() && (ending.is_crowded || sheet.too_new > 0) {
+        if let Some(ids) = &mut self.filter.ids {
+            ids.retain(|id| !sheet.ids.contains(id));
+        } else if let Some(authors) = &mut self.filter.authors {
+            authors.retain(|author| !sheet.authors.contains(author));
+        }
+        let has_all = self.named_events() == Some(0);
+        if sheet.ids.is_empty() && (ending.is_crowded && !ending.is_empty || sheet.too_new > 0) {
             progress.is_stalled = true;
-        } else if sheet.ids.is_empty() || ids.is_empty() {
-            let is_hiding = !ids.is_empty() && sheet.may_hide_more(ending);
+        } else if sheet.ids.is_empty() || has_all {
+            let is_hiding = !has_all && sheet.may_hide_more(ending);
             (progress.is_done, progress.doubt) = (true, is_hiding.then(|| self.until()));
         }
         self.bytes = shape::size(&self.filter);
@@ -296,6 +319,18 @@ impl Strand {
         progress.unproven = self.pager.unproven().filter(|_| progress.is_done);
         progress
     }
+}
+
+/// How many authors a filter has, if all that it asks for is each one's event of a replaceable kind.
+/// A relay that keeps older versions sends the newest first.
+fn authors_of_one_event(filter: &Filter) -> Option<usize> {
+    let (authors, kinds) = (filter.authors.as_ref()?, filter.kinds.as_ref()?);
+    let is_plain = filter.ids.is_none()
+        && filter.search.is_none()
+        && filter.generic_tags.is_empty()
+        && (filter.since, filter.until) == (None, None);
+    let is_replaceable = |kind: &Kind| matches!(kind.as_u16(), 0 | 3 | 10_000..20_000);
+    (is_plain && kinds.len() == 1 && kinds.iter().all(is_replaceable)).then_some(authors.len())
 }
 
 impl Sheet {

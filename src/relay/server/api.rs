@@ -13,7 +13,7 @@ use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::Audience;
 use crate::id::{LinkId, RequestId};
-use crate::wire::nip01::{DecodeError, Hint, Reason};
+use crate::wire::nip01::{Count, DecodeError, Hint, Reason};
 
 /// What can happen to a [`Server`](super::Server). An unknown link or request is ignored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,6 +110,13 @@ pub enum Input {
         items: Vec<(Timestamp, EventId)>,
         /// Whether those are all. If not, the sync is refused.
         is_complete: bool,
+    },
+    /// Answers [`Action::Count`].
+    Counted {
+        /// Its token.
+        request: RequestId,
+        /// How many events match.
+        count: Count,
     },
     /// A request has cost work, which its client pays for by waiting. Send it before the answer.
     Charge {
@@ -240,6 +247,24 @@ pub enum Action {
         /// With more matches than this, the owner can stop and say that the list is not complete.
         max_items: usize,
     },
+    /// A client wants to know how many events match. Answer with [`Input::Counted`] or [`Input::End`].
+    #[non_exhaustive]
+    Count {
+        /// Its token.
+        request: RequestId,
+        /// An event counts once if it matches any. A `limit` plays no part.
+        filters: Vec<Filter>,
+        /// What the client may see. The server cannot check this.
+        audience: Audience,
+        /// With more matches than this, the owner can stop and call its count approximate.
+        max_count: usize,
+    },
+    /// A client no longer waits for the answer to an [`Action::Count`].
+    #[non_exhaustive]
+    CancelCount {
+        /// Its token.
+        request: RequestId,
+    },
     /// A sync has ended before its [`Action::List`] was answered.
     #[non_exhaustive]
     CancelList {
@@ -301,6 +326,8 @@ pub struct RetainedState {
     pub syncs: usize,
     /// The events that they list.
     pub sync_items: usize,
+    /// `COUNT`s that have yet to be answered.
+    pub counts: usize,
     /// What counts towards `max_memory_bytes`.
     pub memory_bytes: usize,
     /// Running timers, beside the one for each client's ping.

@@ -88,6 +88,10 @@ pub struct Config {
     pub max_syncs: usize,
     /// The events in all of one client's syncs, at 40 bytes each. Default: 500,000.
     pub max_sync_items: usize,
+    /// Whether the owner answers [`Count`](super::Action::Count) (NIP-45). A provider does, and sets
+    /// this itself. Default: false.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "core::ops::Not::not"))]
+    pub counts: bool,
 }
 
 impl Default for Config {
@@ -117,6 +121,7 @@ impl Default for Config {
             private_kinds: BTreeSet::new(),
             max_syncs: 8,
             max_sync_items: 500_000,
+            counts: false,
         }
     }
 }

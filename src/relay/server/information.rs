@@ -103,6 +103,7 @@ impl Config {
         };
         information.set_supported(11, true);
         information.set_supported(42, self.auth_url.is_some());
+        information.set_supported(45, self.counts);
         information.set_supported(67, self.eose_hints);
         information.set_supported(77, self.offers_sync());
         information

@@ -104,7 +104,8 @@ impl Server {
             reserved += session.memory().1;
         }
         assert_eq!((subscriptions, timers), (state.subscriptions, state.timers));
-        assert_eq!(self.tokens.len(), subscriptions + state.syncs + state.pending_publishes);
+        let others = state.syncs + state.counts + state.pending_publishes;
+        assert_eq!(self.tokens.len(), subscriptions + others);
         assert_eq!((held, reserved), (self.memory.held, self.memory.reserved));
         assert!(state.memory_bytes <= config.countable_bytes());
         assert!(state.clients > 0 || state.memory_bytes == 0);
@@ -170,6 +171,7 @@ impl Clients {
             | Input::Verdict { request, .. }
             | Input::Notice { request, .. }
             | Input::Listed { request, .. }
+            | Input::Counted { request, .. }
             | Input::Charge { request, .. }
             | Input::Gathered { request, .. }
             | Input::Working { request }

@@ -34,6 +34,7 @@
 //! | Limit | Value | Past it | Memory, at most |
 //! |---|---|---|---|
 //! | live hits of an upstream's own search | 4,096 | the oldest goes | 128 B each |
+//! | events in a `COUNT` | 100,000 | the count stops there, and is marked as approximate | 80 B each |
 //!
 //! # Owning a server
 //!
@@ -45,7 +46,8 @@
 //! | `Query` | `Stored`, or `End` to refuse. Apply its `audience` before the limits. |
 //! | `Publish` | `Verdict`, which becomes the `OK` |
 //! | `List`, unless `max_syncs` is zero | `Listed`, or `End` to refuse |
-//! | `CancelList` | none |
+//! | `Count`, if `counts` is set | `Counted`, or `End` to refuse |
+//! | `CancelList`, `CancelCount` | none |
 //!
 //! An owner that does not answer in 30 s causes a `CLOSED`, a `NEG-ERR` or an `OK false` with `error:`. To
 //! make clients pay, send `Charge` for work that you have done, or `Working` and `Worked` around work on
@@ -113,6 +115,7 @@ mod api;
 mod auth;
 mod config;
 mod connection;
+mod counts;
 mod information;
 mod machine;
 mod memory;

@@ -7,6 +7,7 @@ use super::api::{Action, DisconnectReason, Input, RetainedState};
 use super::auth::Auth;
 use super::config::Config;
 use super::connection::Connection;
+use super::counts::Counts;
 use super::memory::STALLED_AFTER;
 use super::publishes::{self, Publishes};
 use super::step::{Step, Token};
@@ -25,6 +26,7 @@ pub(super) struct Session {
     publishes: Publishes,
     subscriptions: Subscriptions,
     syncs: Syncs,
+    counts: Counts,
     /// What the budget has it down for.
     charged: usize,
 }
@@ -32,8 +34,8 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(step: &mut Step<'_>, link: LinkId, serial: u64) -> Self {
         let client = Connection::new(link, Auth::new(step, serial));
-        let (publishes, subscriptions, syncs) = Default::default();
-        Self { client, publishes, subscriptions, syncs, charged: 0 }
+        let (publishes, subscriptions, syncs, counts) = Default::default();
+        Self { client, publishes, subscriptions, syncs, counts, charged: 0 }
     }
 
     /// The memory that it holds, with its part in the live events that all share.
@@ -45,7 +47,7 @@ impl Session {
 
     /// What stays however fast the client reads.
     fn standing_bytes(&self) -> usize {
-        self.subscriptions.bytes() + self.syncs.bytes()
+        self.subscriptions.bytes() + self.syncs.bytes() + self.counts.bytes()
     }
 
     fn own_bytes(&self) -> usize {
@@ -114,7 +116,7 @@ impl Session {
         index: &mut SubscriptionStore,
         message: SplitToRelay<'_>,
     ) {
-        let Self { client, publishes, subscriptions, syncs, .. } = self;
+        let Self { client, publishes, subscriptions, syncs, counts, .. } = self;
         match message {
             SplitToRelay::Event(event) => {
                 if let Err(reason) = publishes.open(step, client, &event) {
@@ -127,12 +129,23 @@ impl Session {
             }
             SplitToRelay::Req { subscription, filters } => {
                 subscriptions.withdraw(step, client, index, &subscription);
+                counts.remove(step, client, &subscription);
                 if let Err(reason) = subscriptions.open(step, client, index, &subscription, filters)
                 {
                     subscriptions.close(step, client, index, subscription, reason);
                 }
             }
-            SplitToRelay::Close(id) => subscriptions.withdraw(step, client, index, &id),
+            SplitToRelay::Count { subscription, filters } => {
+                // A `CLOSED` for this ID must not be taken for the end of a subscription that goes on.
+                subscriptions.withdraw(step, client, index, &subscription);
+                if let Err(reason) = counts.open(step, client, &subscription, filters) {
+                    counts.close(step, client, subscription, reason);
+                }
+            }
+            SplitToRelay::Close(id) => {
+                subscriptions.withdraw(step, client, index, &id);
+                counts.remove(step, client, &id);
+            }
             SplitToRelay::NegOpen { subscription, filter, message } => {
                 if let Err(reason) = syncs.open(step, client, &subscription, filter, message) {
                     syncs.close(step, client, subscription, reason);
@@ -157,7 +170,6 @@ impl Session {
     fn complain(&mut self, step: &mut Step<'_>, index: &mut SubscriptionStore, error: DecodeError) {
         let prefix = match error {
             DecodeError::Filter { error: FilterError::UnknownKey(_), .. }
-            | DecodeError::Count(_)
             | DecodeError::UnknownType(_) => Prefix::Unsupported,
             _ => Prefix::Invalid,
         };
@@ -165,8 +177,8 @@ impl Session {
         match &error {
             DecodeError::Event { event_id: Some(id), .. } => self.send_ok(step, *id, Err(reason)),
             DecodeError::Filter { subscription, .. }
-            | DecodeError::TooManyFilters(subscription)
-            | DecodeError::Count(subscription) => {
+            | DecodeError::TooManyFilters(subscription) => {
+                self.counts.remove(step, client, subscription);
                 self.subscriptions.withdraw(step, client, index, subscription);
                 self.subscriptions.close(step, client, index, subscription.clone(), reason);
             }
@@ -191,7 +203,7 @@ impl Session {
         token: Token,
         input: Input,
     ) {
-        let Self { client, publishes, subscriptions, syncs, .. } = self;
+        let Self { client, publishes, subscriptions, syncs, counts, .. } = self;
         match (input, token) {
             (Input::Verdict { request, accepted, reason }, Token::Publish) => {
                 publishes.on_verdict(step, client, request, accepted, reason);
@@ -210,6 +222,10 @@ impl Session {
                 syncs.on_listed(step, client, id, items, is_complete);
             }
             (Input::End { reason, .. }, Token::Sync(id)) => syncs.close(step, client, id, reason),
+            (Input::Counted { count, .. }, Token::Count(id)) => {
+                counts.on_counted(step, client, id, count);
+            }
+            (Input::End { reason, .. }, Token::Count(id)) => counts.close(step, client, id, reason),
             (Input::Charge { work, .. }, _) => client.turns.charge(step, work),
             (Input::Gathered { request, bytes }, _) => {
                 client.turns.on_gathered(step, request, bytes)
@@ -233,10 +249,13 @@ impl Session {
         request: RequestId,
         token: Token,
     ) {
-        let Self { client, publishes, subscriptions, syncs, .. } = self;
+        let Self { client, publishes, subscriptions, syncs, counts, .. } = self;
         match token {
             Token::Subscription(id) => subscriptions.on_timer(step, client, index, id),
             Token::Sync(id) => syncs.on_timer(step, client, id),
+            Token::Count(id) => {
+                counts.close(step, client, id, Reason::new(Prefix::Error, "the count timed out"));
+            }
             Token::Publish => {
                 let reason = Reason::new(Prefix::Error, "the event was not confirmed in time");
                 publishes.on_verdict(step, client, request, false, reason);
@@ -258,7 +277,8 @@ impl Session {
                 self.subscriptions.start(step, &mut self.client, &id)
             }
             Some((_, Token::Sync(id))) => self.syncs.start(step, &mut self.client, id),
-            _ => unreachable!("only open subscriptions and syncs stand in line"),
+            Some((_, Token::Count(id))) => self.counts.start(step, &self.client, &id),
+            _ => unreachable!("only open subscriptions, syncs and counts stand in line"),
         }
     }
 
@@ -275,7 +295,6 @@ impl Session {
     }
 
     /// Returns whether there was room for the event. If not, [`overrun`](Self::overrun) must follow.
-    /// Returns whether there was room for the event. If not, the subscription must end.
     pub(super) fn on_live(
         &mut self,
         step: &mut Step<'_>,
@@ -304,11 +323,12 @@ impl Session {
 
     /// Releases everything that the connection held.
     pub(super) fn end(self, step: &mut Step<'_>, index: &mut SubscriptionStore) {
-        let Self { mut client, publishes, subscriptions, syncs, charged } = self;
+        let Self { mut client, publishes, subscriptions, syncs, counts, charged } = self;
         step.memory.held -= charged;
         step.memory.line.retain(|waiter| waiter.link != client.link);
         subscriptions.end(step, &mut client, index);
         syncs.end(step, &mut client);
+        counts.end(step, &mut client);
         publishes.end(step);
         client.turns.schedule(step);
         client.outbox.end(step);
@@ -321,6 +341,7 @@ impl Session {
         state.overlap_ids += self.subscriptions.overlap_ids();
         state.waiting_requests += self.client.turns.waiting();
         state.syncs += self.syncs.len();
+        state.counts += self.counts.len();
         state.sync_items += self.syncs.items();
     }
 
@@ -334,9 +355,12 @@ impl Session {
         assert!(self.client.outbox.backlog() <= config.max_backlog_bytes);
         assert!(self.publishes.len() <= config.max_pending_publishes);
         let (subscriptions, subscription_timers) = self.subscriptions.check_invariants(config);
-        assert!(self.client.turns.waiting() <= subscriptions + self.syncs.len());
+        assert!(
+            self.client.turns.waiting() <= subscriptions + self.syncs.len() + self.counts.len()
+        );
         let timers = subscription_timers
             + self.publishes.len()
+            + self.counts.timers()
             + self.syncs.check_invariants(config)
             + self.client.outbox.check_invariants()
             + self.client.turns.check_invariants(config.max_open_queries);

@@ -48,6 +48,7 @@ pub(super) struct Tokens {
 pub(super) enum Token {
     Subscription(SubscriptionId),
     Sync(SubscriptionId),
+    Count(SubscriptionId),
     Publish,
 }
 

@@ -18,6 +18,7 @@ use super::step::{Step, Timer, Token};
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, SubscribeError, SubscriptionStore};
 use crate::id::{PeerId, RequestId};
+use crate::pasted::has_pasted_values;
 use crate::time::Instant;
 use crate::wire::nip01::{Hint, Prefix, Reason, ToClient};
 
@@ -25,7 +26,7 @@ use crate::wire::nip01::{Hint, Prefix, Reason, ToClient};
 const OVERLAP_WINDOW: Duration = Duration::from_secs(30);
 
 /// About what a unit of a filter's cost takes, here and at the owner.
-const BYTES_PER_COST: usize = 200;
+pub(super) const BYTES_PER_COST: usize = 200;
 
 /// One client's subscriptions. In the shared index, its `PeerId` is the number of its link.
 #[derive(Clone, Debug, Default)]
@@ -104,33 +105,10 @@ impl Subscriptions {
         let config = step.config;
         client.spend(step)?;
         check_id(id)?;
-        if !(1..=config.max_filters).contains(&filters.len()) {
-            let text = alloc::format!("a REQ has 1 to {} filters", config.max_filters);
-            return Err(Reason::new(Prefix::Invalid, text));
-        }
-        let mut bytes = 0;
-        filters.retain(|filter| {
-            let compiled = CompiledFilter::new(filter).without_search();
-            bytes += compiled.cost() * BYTES_PER_COST;
-            !compiled.matches_nothing()
-        });
+        let bytes = check_filters(step, client, &mut filters)? * BYTES_PER_COST;
         if filters.is_empty() {
             client.outbox.send(step, eose(config, id, Some(Hint::Finish)));
             return Ok(());
-        }
-        if filters.iter().any(|filter| config.seeks_private(filter)) {
-            client.challenge(step);
-        }
-        if client.auth.is_anonymous() && filters.iter().all(|f| is_wholly_private(config, f)) {
-            let (prefix, text) = match client.auth.is_offered() {
-                true => {
-                    (Prefix::AuthRequired, "these kinds are only for their author and recipients")
-                }
-                false => {
-                    (Prefix::Restricted, "private kinds need NIP-42, which this relay has off")
-                }
-            };
-            return Err(Reason::new(prefix, text));
         }
         for filter in &mut filters {
             filter.limit = Some(filter.limit.unwrap_or(config.default_limit).min(config.max_limit));
@@ -348,6 +326,46 @@ fn release(step: &mut Step<'_>, held: &[VerifiedEvent]) -> usize {
 
 fn eose(config: &Config, id: &SubscriptionId, hint: Option<Hint>) -> ToClient {
     ToClient::Eose { subscription: id.clone(), hint: hint.filter(|_| config.eose_hints) }
+}
+
+/// Checks the filters of a `REQ` or a `COUNT`, and removes those that match nothing. Returns their cost.
+pub(super) fn check_filters(
+    step: &mut Step<'_>,
+    client: &mut Connection,
+    filters: &mut Vec<Filter>,
+) -> Result<usize, Reason> {
+    let config = step.config;
+    if !(1..=config.max_filters).contains(&filters.len()) {
+        let text = alloc::format!("a REQ has 1 to {} filters", config.max_filters);
+        return Err(Reason::new(Prefix::Invalid, text));
+    }
+    filters.iter().try_for_each(check_values)?;
+    let mut cost = 0;
+    filters.retain(|filter| {
+        let compiled = CompiledFilter::new(filter).without_search();
+        cost += compiled.cost();
+        !compiled.matches_nothing()
+    });
+    if !filters.iter().any(|filter| config.seeks_private(filter)) {
+        return Ok(cost);
+    }
+    client.challenge(step);
+    if !client.auth.is_anonymous() || !filters.iter().all(|f| is_wholly_private(config, f)) {
+        Ok(cost)
+    } else if client.auth.is_offered() {
+        let text = "these kinds are only for their author and recipients";
+        Err(Reason::new(Prefix::AuthRequired, text))
+    } else {
+        Err(Reason::new(Prefix::Restricted, "private kinds need NIP-42, which this relay has off"))
+    }
+}
+
+/// An npub in `#p` would match nothing, and its client would take that for the answer.
+pub(super) fn check_values(filter: &Filter) -> Result<(), Reason> {
+    if has_pasted_values(filter) {
+        return Err(Reason::new(Prefix::Invalid, "#p and #e take 64 lowercase hex digits"));
+    }
+    Ok(())
 }
 
 fn is_wholly_private(config: &Config, filter: &Filter) -> bool {

@@ -18,6 +18,7 @@ use super::api::Action;
 use super::config::Config;
 use super::connection::{Connection, check_id};
 use super::step::{Step, Timer, Token};
+use super::subscriptions::check_values;
 use crate::filter::CompiledFilter;
 use crate::id::RequestId;
 use crate::sync::Set;
@@ -84,6 +85,7 @@ impl Syncs {
         self.remove(step, client, id);
         client.spend(step)?;
         check_id(id)?;
+        check_values(&filter)?;
         if !config.offers_sync() {
             return Err(Reason::new(Prefix::Blocked, "this relay does not sync"));
         }

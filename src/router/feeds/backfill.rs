@@ -1,9 +1,14 @@
 //! One pass through a source's history. A relay's is compared with what the local indexes hold, filter
 //! by filter, and any other source's is fetched.
 
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use nostr::filter::Filter;
+use nostr::types::Timestamp;
+
+use super::scroll::{whole_since, whole_since_in};
 use crate::error::Excerpt;
 use crate::relay::client::Direction;
 use crate::router::gate::Unfit;
@@ -21,6 +26,13 @@ pub(super) struct Backfill {
     behalf: Behalf,
     /// With the filters that have yet to be read. The last is under way.
     query: Query,
+    /// The place of each of those among its leg's.
+    places: Vec<usize>,
+    /// By that place, the date from which each filter that has been read is whole.
+    pub(super) whole_since: BTreeMap<usize, Timestamp>,
+    syncs: bool,
+    /// Whether a sync may leave out what the local indexes hold.
+    skips_stored: bool,
     /// Its first flaw.
     pub(super) outcome: FetchOutcome,
     /// Whether only the differences have crossed.
@@ -32,30 +44,32 @@ pub(super) struct Backfill {
 }
 
 impl Backfill {
-    /// `query` names the source, and has a filter.
+    /// `query` names the source, and has a filter for each of the `places`.
     pub(super) fn start(
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leg: LegId,
-        behalf: Behalf,
-        query: Query,
+        (leg, behalf): (LegId, Behalf),
+        (query, places): (Query, Vec<usize>),
+        skips_stored: bool,
     ) -> Self {
-        let can_sync = step.setup.url(leg.source).is_some();
+        let syncs = step.setup.url(leg.source).is_some();
         let mut backfill = Self {
             leg,
             behalf,
             query,
+            places,
+            whole_since: BTreeMap::new(),
+            syncs,
+            skips_stored,
             outcome: FetchOutcome::Complete,
-            is_reconciled: can_sync && step.setup.keeps_events(),
+            is_reconciled: syncs && skips_stored && step.setup.keeps_events(),
             events: 0,
             has_met_a_limit: false,
         };
-        if can_sync {
+        if syncs {
             backfill.sync_last(step, jobs);
         } else {
-            let query = backfill.query.clone();
-            backfill.query.filters.clear();
-            jobs.queries.start(step, Owner::Backfill(leg), behalf, query);
+            jobs.queries.start(step, Owner::Backfill(leg), behalf, backfill.query.clone());
         }
         backfill
     }
@@ -73,8 +87,21 @@ impl Backfill {
         report: &QueryReport,
     ) -> bool {
         report.missing().for_each(|fetch| self.note(fetch.outcome.clone()));
-        self.query.filters.pop();
+        let asked = if self.syncs { 1 } else { self.query.filters.len() };
+        for _ in 0..asked {
+            self.end_last(|filter| whole_since_in(report, filter));
+        }
+        if !self.syncs {
+            self.events = report.events.len();
+            self.has_met_a_limit = report.cut_at.is_some();
+        }
         self.sync_last(step, jobs)
+    }
+
+    fn end_last(&mut self, whole_since: impl FnOnce(&Filter) -> Timestamp) {
+        if let Some((filter, place)) = self.query.filters.pop().zip(self.places.pop()) {
+            self.whole_since.insert(place, whole_since(&filter));
+        }
     }
 
     /// Returns whether it goes on.
@@ -84,7 +111,7 @@ impl Backfill {
         jobs: &mut Jobs,
         synced: Synced,
     ) -> bool {
-        let Synced { report, listed, has_hidden, is_flawed } = synced;
+        let Synced { report, listed, received, has_hidden, is_flawed } = synced;
         let filter = self.query.filters.last().expect("a sync is of a filter");
         let has_met_limit =
             filter.limit.is_some_and(|limit| listed.len() + report.received >= limit);
@@ -97,7 +124,9 @@ impl Backfill {
         }
         self.note(report.outcome.into());
         let Some(filter) = refill else {
-            self.query.filters.pop();
+            // The relay's newest are among these, which may be more.
+            let all = BTreeSet::from_iter(listed.into_iter().chain(received));
+            self.end_last(|filter| whole_since(filter, all.into_iter().map(|(date, _)| date)));
             return self.sync_last(step, jobs);
         };
         // Events that were not let in have used up some of the limit, and a query makes up for those.
@@ -113,7 +142,13 @@ impl Backfill {
 
     fn sync_last(&mut self, step: &mut Step<'_>, jobs: &mut Jobs) -> bool {
         let Some(filter) = self.query.filters.last().cloned() else { return false };
-        jobs.sync(step, Owner::Backfill(self.leg), self.leg.source, filter, Direction::Down);
+        let (owner, relay) = (Owner::Backfill(self.leg), self.leg.source);
+        if self.skips_stored {
+            jobs.sync(step, owner, relay, filter, Direction::Down);
+        } else {
+            let number = jobs.syncs.open(owner, relay, filter, Direction::Down);
+            jobs.syncs.on_listed(step, number, Vec::new(), true);
+        }
         true
     }
 

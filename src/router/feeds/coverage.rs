@@ -25,12 +25,16 @@ pub(super) struct Coverage<'a> {
     pub(super) ahead: &'a Ahead,
     /// Those of the plan.
     pub(super) holes: Vec<Hole>,
+    /// Whether the local indexes are still being read, for pieces that have no legs yet.
+    pub(super) is_reading: bool,
 }
 
 impl Coverage<'_> {
     fn by_source(&self) -> BTreeMap<SourceId, Vec<&Leg>> {
         let mut legs = BTreeMap::<_, Vec<_>>::new();
-        self.legs.iter().for_each(|(id, leg)| legs.entry(id.source).or_default().push(leg));
+        for (id, leg) in self.legs.iter().filter(|(_, leg)| !leg.is_watch()) {
+            legs.entry(id.source).or_default().push(leg);
+        }
         legs
     }
 
@@ -65,13 +69,18 @@ impl Coverage<'_> {
             HoleCause::LookingUp => DeliveryStatus::Unreported,
             _ => DeliveryStatus::Lagged,
         });
-        DeliveryStatus::overall(sources.iter().map(|(_, status, _)| *status).chain(holes))
+        let reading = self.is_reading.then_some(DeliveryStatus::Unreported);
+        let sources = sources.iter().map(|(_, status, _)| *status);
+        DeliveryStatus::overall(sources.chain(holes).chain(reading))
     }
 
     /// Whether every source has had its say, so that a report need wait no longer.
     pub(super) fn is_settled(&self) -> bool {
-        self.holes.iter().all(|hole| hole.cause != HoleCause::LookingUp)
-            && self.legs.values().all(|leg| !leg.has_history || leg.outcome.is_some())
+        let has_answered =
+            |leg: &Leg| !leg.has_history || leg.is_watch() || leg.outcome().is_some();
+        !self.is_reading
+            && self.holes.iter().all(|hole| hole.cause != HoleCause::LookingUp)
+            && self.legs.values().all(has_answered)
     }
 
     pub(super) fn status(&self) -> SubscriptionStatus {
@@ -79,7 +88,7 @@ impl Coverage<'_> {
         let source = |(source, status, _)| {
             let dropped =
                 legs[&source].iter().fold(Dropped::default(), |sum, leg| sum + leg.dropped);
-            SourceStatus { source, status, dropped }
+            SourceStatus { source, url: self.setup.url(source).cloned(), status, dropped }
         };
         SubscriptionStatus {
             overall,
@@ -93,7 +102,7 @@ impl Coverage<'_> {
         let dataset = |(source, mut legs): (SourceId, Vec<&Leg>)| {
             legs.retain(|leg| leg.has_history);
             let outcomes =
-                legs.iter().map(|leg| leg.outcome.clone().unwrap_or(FetchOutcome::TimedOut));
+                legs.iter().map(|leg| leg.outcome().cloned().unwrap_or(FetchOutcome::TimedOut));
             let outcome = outcomes.max_by_key(|outcome| *outcome != FetchOutcome::Complete)?;
             let received = legs.iter().map(|leg| leg.received).sum();
             let oldest = legs.iter().filter_map(|leg| leg.oldest).min();
@@ -112,7 +121,7 @@ impl Coverage<'_> {
     }
 
     fn whole_since(&self) -> Timestamp {
-        self.legs.values().map(|leg| leg.whole_since).max().unwrap_or(Timestamp::zero())
+        self.legs.values().map(Leg::whole_since).max().unwrap_or_default()
     }
 }
 

@@ -31,6 +31,8 @@ pub(super) enum Timer {
     Page,
     Backfill(LegId),
     Ahead,
+    Expiry,
+    Watch,
     Report,
 }
 

@@ -6,29 +6,32 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use nostr::event::{EventId, Kind};
+use nostr::filter::Filter;
 use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use super::ahead::Ahead;
 use super::desk::{Desk, FeedNews, Proof, Timer};
-use super::horizon::Horizons;
 use super::leg::Leg;
+use super::scroll::{Scroll, is_paged};
+use super::shown::{Places, Shown};
 use super::stored::Stored;
-use crate::bounded::QueueMap;
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Probe};
 use crate::id::{RequestId, SourceId};
 use crate::nip65::Party;
 use crate::router::deletions::Suspects;
 use crate::router::output::Output;
-use crate::router::owner::{Behalf, FeedId, LegId, Owner, Ticket};
-use crate::router::plan::Plan;
+use crate::router::owner::{Asker, Behalf, FeedId, LegId, Owner, Ticket};
+use crate::router::plan::{Plan, filters_for};
 use crate::router::step::Step;
 use crate::router::{Action, DeliveryStatus, Hole, Provenance, Query, QueryReport, Role};
 use crate::time::Instant;
 
+/// The first wait before the relays are asked about more authors' deletions. It doubles each time.
+pub(super) const FIRST_WATCH_DELAY: Duration = Duration::from_secs(1);
 /// A wrong clock may be put right at any time, so a wait for a date is never longer.
-const CLOCK_CHECK: Duration = Duration::from_secs(30);
+pub(super) const CLOCK_CHECK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub(super) struct Feed {
@@ -38,13 +41,20 @@ pub(super) struct Feed {
     pub(super) query: Query,
     pub(super) plan: Plan,
     filters: Box<[CompiledFilter]>,
-    opened: Timestamp,
-    pub(super) seen: QueueMap<EventId, ()>,
-    /// Those of `seen` that a local index has failed to take.
+    /// Those of them that can be scrolled back.
+    pub(super) paged: Places,
+    pub(super) opened: Timestamp,
+    pub(super) shown: Shown,
+    pub(super) expiry_timer: Option<Instant>,
+    /// Those of `shown` that a local index has failed to take.
     unstored: BTreeSet<EventId>,
     pub(super) stored: Stored,
     pub(super) suspects: Suspects,
-    pub(super) horizons: Horizons,
+    pub(super) watch_timer: Option<Instant>,
+    pub(super) watch_delay: Duration,
+    pub(super) scroll: Scroll,
+    /// Whether it has scrolled back, and the local indexes have yet to give their part.
+    pub(super) is_scrolling: bool,
     pub(super) ahead: Ahead,
     ahead_timer: Option<Instant>,
     /// The authors of whom nothing has come.
@@ -88,22 +98,25 @@ impl Feed {
         step: &mut Step<'_>,
         desk: &mut Desk<'_>,
         (id, ticket): (FeedId, Option<Ticket>),
-        (query, plan): (Query, Plan),
+        (mut query, plan): (Query, Plan),
     ) -> Self {
-        let report_at = step.now.monotonic + query.timeout.unwrap_or(step.config.query_timeout);
-        let compile = |filter| CompiledFilter::new(filter).without_search();
-        let authors = plan.parties.iter().filter(|party| matches!(party, Party::Author(_)));
+        let filters = core::mem::take(&mut query.filters);
         let mut feed = Self {
             id,
             ticket,
-            filters: query.filters.iter().map(compile).collect(),
-            stored: Stored::new(step, &query),
-            horizons: Horizons::new(&query.filters, step.now.unix),
-            silent: authors.filter(|_| ticket.is_some()).cloned().collect(),
             query,
-            plan,
+            plan: Plan::default(),
+            filters: Box::default(),
+            paged: Places::default(),
             opened: step.now.unix,
-            seen: QueueMap::new(desk.shared.salt),
+            shown: Shown::new(step.config.max_remembered_events, desk.shared.salt),
+            expiry_timer: None,
+            stored: Stored::default(),
+            watch_timer: None,
+            watch_delay: FIRST_WATCH_DELAY,
+            scroll: Scroll::default(),
+            is_scrolling: false,
+            silent: BTreeSet::new(),
             unstored: BTreeSet::new(),
             suspects: Suspects::default(),
             ahead: Ahead::default(),
@@ -116,19 +129,59 @@ impl Feed {
             report_at: None,
             told: Told::default(),
         };
+        feed.take_filters(filters, plan);
         if !feed.is_guests() {
-            feed.set_report_timer(desk, Some(report_at));
+            feed.owe_report(step, desk);
         }
-        feed.read_page(step, desk);
+        feed.read_stored(step, desk);
         feed
     }
 
-    pub(super) fn close(mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
-        match self.phase {
-            Phase::Reading => desk.jobs.cancel(step, Owner::Page(self.id)),
-            Phase::Yielding(until) => desk.shared.timers.cancel(until, (self.id, Timer::Page)),
-            Phase::Paused(_) | Phase::Read | Phase::Following => {}
+    pub(super) fn take_filters(&mut self, filters: Vec<Filter>, plan: Plan) {
+        let compile = |filter| CompiledFilter::new(filter).without_search();
+        self.filters = filters.iter().map(compile).collect();
+        self.paged = (0..filters.len()).filter(|place| is_paged(&filters[*place])).collect();
+        if self.ticket.is_some() {
+            let is_new = |party: &&Party| !self.plan.parties.contains(party);
+            let authors = plan.parties.iter().filter(|party| matches!(party, Party::Author(_)));
+            self.silent.extend(Vec::from_iter(authors.filter(is_new).cloned()));
+            self.silent.retain(|party| plan.parties.contains(party));
         }
+        (self.query.filters, self.plan) = (filters, plan);
+    }
+
+    /// Reads the local indexes for the pieces that have no leg there. The other legs follow.
+    pub(super) fn read_stored(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+        self.stop_reading(step, desk);
+        let pieces = self.unread_pieces(step, desk, &Stored::indexes(step, &self.query));
+        let filters = filters_for(&self.query.filters, &pieces);
+        self.stored = Stored::new(step, &self.query, filters, &self.scroll);
+        self.read_page(step, desk);
+    }
+
+    fn stop_reading(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+        match self.phase {
+            Phase::Reading => {
+                desk.jobs.cancel(step, Owner::Page(self.id));
+                step.outcomes.retain(|(owner, _)| *owner != Owner::Page(self.id));
+            }
+            Phase::Yielding(until) => desk.shared.timers.cancel(until, (self.id, Timer::Page)),
+            Phase::Paused(Some(_)) => self.owe_report(step, desk),
+            Phase::Paused(None) | Phase::Read | Phase::Following => {}
+        }
+    }
+
+    /// A report follows, once every source has had its say or its time.
+    pub(super) fn owe_report(&mut self, step: &Step<'_>, desk: &mut Desk<'_>) {
+        let time = self.query.timeout.unwrap_or(step.config.query_timeout);
+        self.set_report_timer(desk, Some(step.now.monotonic + time));
+        self.legs.values_mut().for_each(Leg::renew_outcome);
+    }
+
+    pub(super) fn close(mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+        self.stop_reading(step, desk);
+        desk.shared.timers.reset(&mut self.expiry_timer, None, (self.id, Timer::Expiry));
+        desk.shared.timers.reset(&mut self.watch_timer, None, (self.id, Timer::Watch));
         self.set_report_timer(desk, None);
         desk.shared.timers.reset(&mut self.ahead_timer, None, (self.id, Timer::Ahead));
         self.legs.into_values().for_each(|leg| leg.close(step, desk));
@@ -138,6 +191,15 @@ impl Feed {
     /// and drops repeats for all its clients together.
     pub(super) fn is_guests(&self) -> bool {
         self.ticket.is_some_and(|ticket| ticket.behalf().is_guest)
+    }
+
+    pub(super) fn is_applications(&self) -> bool {
+        self.ticket.is_some_and(|ticket| ticket.asker == Asker::Application)
+    }
+
+    /// Whether relays are also asked for the deletion requests that concern it.
+    pub(super) fn follows_deletions(&self, step: &Step<'_>) -> bool {
+        self.is_applications() && step.setup.keeps_events()
     }
 
     pub(super) fn behalf(&self) -> Behalf {
@@ -165,7 +227,7 @@ impl Feed {
 
     /// Whether it has had the event, and that needs no storing.
     pub(super) fn is_done_with(&self, event: &EventId) -> bool {
-        self.seen.contains(event) && !self.unstored.contains(event)
+        self.shown.contains(event) && !self.unstored.contains(event)
     }
 
     /// Returns whether the event is new to it.
@@ -174,30 +236,58 @@ impl Feed {
         step: &mut Step<'_>,
         desk: &mut Desk<'_>,
         source: SourceId,
-        event: &VerifiedEvent,
+        (event, is_live): (&VerifiedEvent, bool),
     ) -> bool {
-        if self.seen.contains(&event.id()) || !self.query.audience.may_see(event) {
+        let places = || {
+            let probe = Probe::new(event);
+            (0..self.filters.len()).filter(|place| probe.matches(&self.filters[*place])).collect()
+        };
+        if self.shown.contains(&event.id()) || !self.query.audience.may_see(event) {
+            if !is_live && step.setup.is_local(source) {
+                self.shown.add_places(&event.id(), places);
+            }
             return false;
         }
-        if !self.is_guests() {
-            self.seen.push_within(step.config.max_remembered_events, event.id(), ());
+        let places: Places = if self.shown.has_newer(event) { Places::default() } else { places() };
+        self.remove_ended_by(step, event);
+        // Any other that matches nothing is of an author who has been dropped, and may be added again.
+        if !self.is_guests() && (!places.is_empty() || event.kind() == Kind::EventDeletion) {
+            self.shown.add(event, places);
         }
-        // It was asked for only so that the local indexes learn of it.
-        if event.kind() == Kind::EventDeletion && !Probe::new(event).matches_any(&self.filters) {
+        if places.is_empty() {
             return true;
-        }
-        if self.ticket.is_none() {
+        } else if self.ticket.is_none() {
             desk.shared.news.push((self.id, FeedNews::Event(event.clone())));
             return true;
+        } else if self.is_applications() {
+            self.note_delivered(step, desk, event, places);
         }
-        self.horizons.on_delivered(event);
+        if step.setup.is_local(source) && !is_live {
+            self.suspects.add(event);
+        }
         self.silent.remove(&Party::Author(event.author()));
         let context = self.legs_at(source).next().map(|leg| leg.query.context.clone());
         let priority =
             step.setup.priority(source, context.as_ref().unwrap_or(&self.query.context), event);
         let (event, from) = (event.clone(), Provenance { source, priority });
-        self.tell_asker(step, |request| Action::Deliver { request, event, from });
+        self.tell_asker(step, |request| Action::Deliver { request, event, from, is_live });
         true
+    }
+
+    fn note_delivered(
+        &mut self,
+        step: &Step<'_>,
+        desk: &mut Desk<'_>,
+        event: &VerifiedEvent,
+        places: Places,
+    ) {
+        if places.overlaps(self.paged) {
+            self.scroll.add(event.created_at());
+        }
+        if event.expiration().is_some() {
+            self.set_expiry_timer(step, desk);
+        }
+        self.watch_author(step, desk, event);
     }
 
     /// Takes an event of a backfill, and returns whether it is to be stored.
@@ -208,7 +298,7 @@ impl Feed {
         leg: LegId,
         event: &VerifiedEvent,
     ) -> bool {
-        let is_new = self.deliver(step, desk, leg.source, event);
+        let is_new = self.deliver(step, desk, leg.source, (event, false));
         if let Some(leg) = self.legs.get_mut(&leg).filter(|_| is_new) {
             leg.received += 1;
             leg.oldest = leg.oldest.into_iter().chain([event.created_at()]).min();
@@ -226,9 +316,9 @@ impl Feed {
     ) {
         let shown_until = step.setup.latest_date(self.opened);
         let remembers_all =
-            !self.is_guests() && self.seen.len() < step.config.max_remembered_events;
+            !self.is_guests() && self.shown.len() < step.config.max_remembered_events;
         if remembers_all
-            && listed.iter().any(|(date, id)| *date > shown_until && !self.seen.contains(id))
+            && listed.iter().any(|(date, id)| *date > shown_until && !self.shown.contains(id))
         {
             for index in Vec::from_iter(step.setup.local_indexes()) {
                 self.legs_at(index).for_each(|leg| leg.read_again(step, desk));
@@ -246,7 +336,7 @@ impl Feed {
     ) -> bool {
         let legs = self.legs_at(source).filter(|leg| leg.wants(event));
         let is_concerned = legs.map(|leg| leg.on_unstored(step, desk)).count() > 0;
-        if is_concerned && self.unstored.len() < self.seen.len() {
+        if is_concerned && self.unstored.len() < self.shown.len() {
             self.unstored.insert(event.id());
         }
         is_concerned
@@ -260,7 +350,7 @@ impl Feed {
         source: SourceId,
         event: &VerifiedEvent,
     ) {
-        if !self.seen.contains(&event.id()) && self.query.audience.may_see(event) {
+        if !self.shown.contains(&event.id()) && self.query.audience.may_see(event) {
             self.ahead.hold(source, event);
             self.set_ahead_timer(step, desk);
         }
@@ -288,8 +378,7 @@ impl Feed {
     pub(super) fn on_page(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>, page: &QueryReport) {
         for found in &page.events {
             let source = found.provenance.first().expect("it was found somewhere").source;
-            self.suspects.add(&found.event);
-            self.deliver(step, desk, source, &found.event);
+            self.deliver(step, desk, source, (&found.event, false));
         }
         if self.stored.finish(page) {
             let next = step.now.monotonic + Duration::from_micros(1);
@@ -331,6 +420,8 @@ impl Feed {
                 }
                 self.set_ahead_timer(step, desk);
             }
+            Timer::Expiry => self.remove_expired(step, desk),
+            Timer::Watch => self.watch_deletions(step, desk),
             Timer::Report => unreachable!("a report needs the plan"),
         }
     }

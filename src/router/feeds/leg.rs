@@ -1,10 +1,10 @@
 //! Some of a feed's pieces at one source: a live subscription, and a backfill whenever that comes up.
 //!
 //! The backfill starts only once the subscription is open, so no moment is uncovered. A leg keeps its
-//! pieces for life. When a source is to be asked for more, another leg opens, and nothing is read twice.
+//! filters for life. When a source is to be asked for more, another leg opens, and nothing is read twice.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -13,15 +13,18 @@ use nostr::types::Timestamp;
 
 use super::backfill::Backfill;
 use super::desk::{Desk, FeedNews, Timer};
-use super::horizon::Horizons;
 use super::line::Line;
+use super::scroll::{Scroll, is_paged};
+use super::stored::Read;
 use crate::bounded::backoff;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Probe};
 use crate::nip65::Outcome;
+use crate::router::deletions::Suspects;
 use crate::router::owner::{Behalf, LegId, Owner};
 use crate::router::plan::Piece;
+use crate::router::setup::Setup;
 use crate::router::step::Step;
 use crate::router::{
     AttemptId, DeliveryStatus, Dropped, FetchOutcome, Query, Role, Route, SourceKind,
@@ -43,23 +46,44 @@ pub(super) struct Part {
     pub(super) places: Vec<usize>,
 }
 
+/// What a leg goes by of its feed.
+pub(super) struct Terms<'a> {
+    pub(super) behalf: Behalf,
+    /// When the feed began to want new events.
+    pub(super) opened: Timestamp,
+    pub(super) scroll: &'a Scroll,
+    /// Whether it has been given what the local indexes hold, so that a relay need not send that.
+    pub(super) has_stored: bool,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Leg {
     id: LegId,
     behalf: Behalf,
+    opened: Timestamp,
+    has_stored: bool,
+    /// Those that the feed still has, of the `width` that it was opened for.
     pub(super) pieces: BTreeSet<Piece>,
+    pub(super) width: usize,
     pub(super) query: Query,
-    places: Vec<usize>,
+    pub(super) places: Vec<usize>,
     /// What the source's live events must match.
     filters: Box<[CompiledFilter]>,
     /// Whether it reads anything at its start.
     pub(super) has_history: bool,
-    /// What the next backfill reads.
-    history: Vec<Filter>,
+    /// What the next backfill reads, with each filter's place among its own.
+    history: Vec<(usize, Filter)>,
     /// Whether that is all that may be missing, so that a backfill fills any gap.
     fills_gaps: bool,
-    /// The date from which it is whole, while it is.
-    pub(super) whole_since: Timestamp,
+    /// For each of the feed's filters that it has, the date from which it is whole, while it is. It is
+    /// empty until it has been read in full.
+    whole_since: Vec<Timestamp>,
+    /// The date before which the limited filters of the next or the current read are not read.
+    floor: Timestamp,
+    /// Whether the feed has scrolled back since it last read a page.
+    owes_a_page: bool,
+    /// While the backfill is only such a page, its floor and the feed's depth.
+    page: Option<(Timestamp, usize)>,
     /// A source without the live role has none, and counts as up.
     line: Option<Line>,
     pub(super) backfill: Option<Backfill>,
@@ -77,7 +101,7 @@ pub(super) struct Leg {
     failures: u32,
     timer: Option<Instant>,
     /// For the feed's report: how it has first or last fared, and what it has brought.
-    pub(super) outcome: Option<FetchOutcome>,
+    outcome: Option<FetchOutcome>,
     pub(super) received: usize,
     pub(super) oldest: Option<Timestamp>,
     pub(super) dropped: Dropped,
@@ -88,26 +112,30 @@ impl Leg {
     pub(super) fn open(
         step: &mut Step<'_>,
         desk: &mut Desk<'_>,
-        (id, behalf): (LegId, Behalf),
-        (Part { pieces, query, places }, horizons): (Part, &Horizons),
-        read: Option<FetchOutcome>,
+        id: LegId,
+        (Part { pieces, query, places }, terms): (Part, Terms<'_>),
+        read: Option<Read>,
     ) -> Self {
+        let Terms { behalf, opened, scroll, has_stored } = terms;
         let route = step.setup.route(id.source).expect("a leg is opened at a route");
         let may_read = step.setup.uses_for(id.source, Role::Query, &query.context);
-        let history = query.filters.iter().filter(|filter| may_read && filter.limit != Some(0));
-        let history = Vec::from_iter(history.cloned());
-        let has_history = !history.is_empty();
+        let history = if may_read { first_pages(&query, scroll) } else { Vec::new() };
+        let (has_history, outcome) =
+            (!history.is_empty(), read.as_ref().map(|it| it.outcome.clone()));
         // A relay matches `search` in its own way (NIP-50), so its hits are not tested again.
         let compile = |filter| match route.kind {
             SourceKind::Relay => CompiledFilter::new(filter).without_search(),
             _ => CompiledFilter::new(filter),
         };
         let reads_all = may_read && query.filters.iter().all(|filter| filter.limit.is_none());
-        let is_late = horizons.opened < step.now.unix
-            && query.filters.iter().any(|filter| filter.limit == Some(0));
+        let is_late =
+            opened < step.now.unix && query.filters.iter().any(|filter| filter.limit == Some(0));
         let mut leg = Self {
             id,
             behalf,
+            opened,
+            has_stored,
+            width: pieces.len(),
             pieces,
             filters: query.filters.iter().map(compile).collect(),
             query,
@@ -116,23 +144,29 @@ impl Leg {
             history,
             // A mesh answers in full with what its peers still have, which says nothing of what they had.
             fills_gaps: reads_all && !Route::is_mesh(route),
-            whole_since: Timestamp::zero(),
+            whole_since: Vec::new(),
+            floor: scroll.floor(),
+            owes_a_page: false,
+            page: None,
             line: None,
             backfill: None,
-            proof: if has_history { read.clone() } else { Some(FetchOutcome::Complete) },
+            proof: if has_history { outcome.clone() } else { Some(FetchOutcome::Complete) },
             is_outdated: false,
             is_late,
             has_gap: false,
             last: None,
             failures: 0,
             timer: None,
-            outcome: read,
+            outcome,
             received: 0,
             oldest: None,
             dropped: Dropped::default(),
         };
         if leg.proof.is_some() {
-            leg.note_horizons(step, horizons);
+            let dates = read.map(|read| read.whole_since).unwrap_or_default();
+            let own =
+                leg.places.iter().enumerate().filter_map(|(own, at)| Some((own, *dates.get(at)?)));
+            leg.note_read(step, &own.collect(), scroll.depth());
             leg.proof.take_if(|_| leg.is_outdated);
         }
         match step.config.choice(id.source, Role::Live, &leg.query.context) {
@@ -148,30 +182,138 @@ impl Leg {
         leg
     }
 
-    /// The source has been read up to the limits. From now on a relay is read from where they have
-    /// reached, so that the feed stays whole from there.
-    fn note_horizons(&mut self, step: &Step<'_>, horizons: &Horizons) {
-        let dates = Vec::from_iter(self.places.iter().map(|at| horizons.of(*at)));
-        self.whole_since = dates.iter().copied().max().unwrap_or(Timestamp::zero());
+    /// The source has been read up to the limits, which were met at these dates.
+    fn note_read(&mut self, step: &Step<'_>, dates: &BTreeMap<usize, Timestamp>, depth: usize) {
+        let date = |(own, filter): (usize, &Filter)| match filter.limit {
+            None => Timestamp::zero(),
+            Some(0) => self.opened + 1,
+            Some(_) => self.floor.max(dates.get(&own).copied().unwrap_or_default()),
+        };
+        let own = self.query.filters.iter().take(self.places.len());
+        self.whole_since = own.enumerate().map(date).collect();
+        self.plan_refill(step, depth);
+    }
+
+    /// From now on a relay is read from where the limits have reached, so that the feed stays whole
+    /// from there.
+    fn plan_refill(&mut self, step: &Step<'_>, depth: usize) {
         let is_relay = step.setup.url(self.id.source).is_some();
         let may_read = step.setup.uses_for(self.id.source, Role::Query, &self.query.context);
-        let has_search = self.query.filters.iter().any(|filter| filter.search.is_some());
-        if !is_relay || !may_read || has_search || self.behalf.is_guest || self.is_outdated {
+        if !is_relay || !may_read || self.has_search() || self.behalf.is_guest || self.is_outdated {
             return;
         }
-        let dates = dates.into_iter().chain(core::iter::repeat(self.whole_since));
+        let dates = self.whole_since.iter().copied().chain(core::iter::repeat(self.whole_since()));
         let from = |(filter, date): (&Filter, Timestamp)| match filter.limit {
             None => filter.clone(),
             Some(limit) => {
                 // The second before holds the last event within the limit.
                 let since = if limit == 0 { date } else { date - 1 };
-                let (since, limit) = (filter.since.max(Some(since)), Some(limit.max(MAX_REFILL)));
-                Filter { since, limit, ..filter.clone() }
+                let limit = Some(limit.max(MAX_REFILL).saturating_add(depth));
+                Filter { since: filter.since.max(Some(since)), limit, ..filter.clone() }
             }
         };
-        self.history = self.query.filters.iter().zip(dates).map(from).collect();
+        self.history = self.query.filters.iter().zip(dates).map(from).enumerate().collect();
         self.fills_gaps = true;
         self.is_outdated |= core::mem::take(&mut self.is_late);
+    }
+
+    fn has_search(&self) -> bool {
+        self.query.filters.iter().any(|filter| filter.search.is_some())
+    }
+
+    /// The date from which it is whole, while it is.
+    pub(super) fn whole_since(&self) -> Timestamp {
+        self.whole_since.iter().copied().max().unwrap_or_default()
+    }
+
+    /// The same, for the filters that can be scrolled back.
+    pub(super) fn paged_since(&self) -> Timestamp {
+        let dates = self.whole_since.iter().zip(&self.query.filters);
+        dates.filter(|(_, it)| is_paged(it)).map(|(date, _)| *date).max().unwrap_or_default()
+    }
+
+    /// Whether it only asks for [deletion requests](super::removals).
+    pub(super) fn is_watch(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    /// For the feed's report, once it has had its say.
+    pub(super) fn outcome(&self) -> Option<&FetchOutcome> {
+        self.outcome.as_ref().filter(|it| !self.owes_a_page || is_failure(it))
+    }
+
+    /// Another report is to be made, which says how it stands now.
+    pub(super) fn renew_outcome(&mut self) {
+        self.outcome = match (self.line.as_ref().and_then(|line| line.outage.clone()), &self.proof)
+        {
+            (Some(reason), _) => Some(FetchOutcome::Failed(reason)),
+            (None, _) if self.backfill.is_some() => None,
+            (None, Some(FetchOutcome::Complete)) if self.has_gap => Some(FetchOutcome::CutShort),
+            (None, proof) => proof.clone(),
+        };
+    }
+
+    /// Whether it is reading a page, or is about to.
+    pub(super) fn is_paging(&self) -> bool {
+        self.page.is_some() || self.owes_a_page && self.is_up()
+    }
+
+    pub(super) fn ask_for_a_page(&mut self) {
+        self.owes_a_page |= self.has_history && self.query.filters.iter().any(is_paged);
+    }
+
+    /// Reads the page that it owes, once it is free to. The page also asks whether the `suspects` were deleted.
+    pub(super) fn read_page(
+        &mut self,
+        step: &mut Step<'_>,
+        desk: &mut Desk<'_>,
+        scroll: &Scroll,
+        suspects: Option<&Suspects>,
+    ) {
+        if !self.owes_a_page || self.backfill.is_some() || self.proof.is_none() || !self.is_up() {
+            return;
+        }
+        self.owes_a_page = false;
+        // Hits that are ranked have no date to go on from.
+        if self.whole_since.is_empty() || self.has_search() {
+            (self.history, self.floor) = (first_pages(&self.query, scroll), scroll.floor());
+            self.read_again(step, desk);
+            return self.renew_outcome();
+        }
+        let (mut places, mut filters) = (Vec::new(), Vec::new());
+        for (own, (filter, date)) in self.query.filters.iter().zip(&self.whole_since).enumerate() {
+            if let Some(page) = scroll.next_page(filter, *date) {
+                places.push(own);
+                filters.push(page);
+            }
+        }
+        if let Some(suspects) = suspects {
+            suspects.follow(&mut filters);
+            filters.retain(|filter| filter.limit != Some(0));
+            places.resize(filters.len(), usize::MAX);
+        }
+        if !filters.is_empty() {
+            self.page = Some((scroll.floor(), scroll.depth()));
+            self.start_backfill(step, desk, filters, places);
+        }
+        self.renew_outcome();
+    }
+
+    fn end_page(&mut self, step: &Step<'_>, page: Backfill, (floor, depth): (Timestamp, usize)) {
+        // Something may have been missed meanwhile, so it is read again once that is mended.
+        self.owes_a_page |= self.is_outdated || !self.is_up();
+        if page.outcome != FetchOutcome::Complete {
+            self.outcome = Some(page.outcome);
+            return;
+        } else if !self.is_outdated {
+            for (own, date) in page.whole_since {
+                if let Some(known) = self.whole_since.get_mut(own) {
+                    *known = date.max(floor).min(*known);
+                }
+            }
+            self.plan_refill(step, depth);
+        }
+        self.renew_outcome();
     }
 
     /// Its live attempt, and whether the source has heard of that.
@@ -180,8 +322,8 @@ impl Leg {
     }
 
     /// Whether the routes and the policy still let it do all that it does.
-    pub(super) fn is_routed(&self, step: &Step<'_>) -> bool {
-        let may = |role| step.setup.uses_for(self.id.source, role, &self.query.context);
+    pub(super) fn is_routed(&self, setup: &Setup) -> bool {
+        let may = |role| setup.uses_for(self.id.source, role, &self.query.context);
         may(Role::Live) == self.line.is_some()
             && (may(Role::Query) || !self.has_history && self.line.is_some())
     }
@@ -313,14 +455,13 @@ impl Leg {
     /// One of its events is not in a local index, which has failed. It is read again after a while.
     pub(super) fn on_unstored(&mut self, step: &Step<'_>, desk: &mut Desk<'_>) {
         let flaw = FetchOutcome::Failed(Excerpt::new("its events could not be stored"));
-        match &mut self.backfill {
-            Some(backfill) => backfill.note(flaw),
-            None if self.history.is_empty() => {}
-            None => {
-                self.proof = Some(flaw);
-                if self.timer.is_none() {
-                    self.retry(step, desk);
-                }
+        if let Some(backfill) = &mut self.backfill {
+            backfill.note(flaw.clone());
+        }
+        if (self.backfill.is_none() || self.page.is_some()) && !self.history.is_empty() {
+            self.proof = Some(flaw);
+            if self.timer.is_none() {
+                self.retry(step, desk);
             }
         }
     }
@@ -339,17 +480,24 @@ impl Leg {
         &mut self,
         step: &mut Step<'_>,
         desk: &mut Desk<'_>,
-        horizons: &Horizons,
+        scroll: &Scroll,
     ) -> Option<Timestamp> {
         let backfill = self.backfill.take()?;
-        let gap = (self.fills_gaps && backfill.has_met_a_limit).then_some(self.whole_since);
+        if let Some(terms) = self.page.take() {
+            self.end_page(step, backfill, terms);
+            if self.proof.as_ref().is_none_or(is_failure) && self.timer.is_none() {
+                self.retry(step, desk);
+            }
+            return None;
+        }
+        let gap = (self.fills_gaps && backfill.has_met_a_limit).then_some(self.whole_since());
         self.has_gap |= gap.is_some();
         let (is_cheap, has_events) = (backfill.is_cheap(), backfill.events > 0);
         let outcome = backfill.outcome;
         let has_failed = is_failure(&outcome);
         self.last = Some((step.now.monotonic, is_cheap));
         if outcome == FetchOutcome::Complete && !self.fills_gaps {
-            self.note_horizons(step, horizons);
+            self.note_read(step, &backfill.whole_since, scroll.depth());
         }
         self.outcome = Some(outcome.clone());
         self.proof = (has_failed || !self.is_outdated).then_some(outcome);
@@ -377,8 +525,20 @@ impl Leg {
         }
         self.set_timer(desk, None);
         self.is_outdated = false;
-        let query = Query { filters: self.history.clone(), ..self.query.clone() };
-        self.backfill = Some(Backfill::start(step, desk.jobs, self.id, self.behalf, query));
+        let (places, filters) = self.history.iter().cloned().unzip();
+        self.start_backfill(step, desk, filters, places);
+    }
+
+    fn start_backfill(
+        &mut self,
+        step: &mut Step<'_>,
+        desk: &mut Desk<'_>,
+        filters: Vec<Filter>,
+        places: Vec<usize>,
+    ) {
+        let (owner, query) = ((self.id, self.behalf), Query { filters, ..self.query.clone() });
+        self.backfill =
+            Some(Backfill::start(step, desk.jobs, owner, (query, places), self.has_stored));
     }
 
     fn retry(&mut self, step: &Step<'_>, desk: &mut Desk<'_>) {
@@ -394,10 +554,16 @@ impl Leg {
     }
 
     fn tell_planner(&self, step: &Step<'_>, desk: &mut Desk<'_>, outcome: Outcome) {
-        if step.setup.duties.nip65.is_some() && !self.behalf.is_guest {
+        if step.setup.duties.nip65.is_some() && !self.behalf.is_guest && !self.is_watch() {
             desk.shared.news.push((self.id.feed, FeedNews::Asked(self.id.source, outcome)));
         }
     }
+}
+
+/// What a source is asked that has not been read, with each filter's place.
+fn first_pages(query: &Query, scroll: &Scroll) -> Vec<(usize, Filter)> {
+    let with_history = query.filters.iter().enumerate().filter(|(_, it)| it.limit != Some(0));
+    with_history.map(|(own, filter)| (own, scroll.first_page(filter))).collect()
 }
 
 /// Whether another try may end otherwise.

@@ -9,17 +9,21 @@ mod backfill;
 mod coverage;
 mod desk;
 mod feed;
-mod horizon;
 mod leg;
 mod line;
+mod removals;
 mod routing;
+mod scroll;
+mod shown;
 mod spread;
 mod stored;
 mod telling;
+mod timeline;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 
 use self::backfill::Backfill;
@@ -35,11 +39,11 @@ use super::owner::{FeedId, LegId, Ticket};
 use super::plan::Plan;
 use super::setup::Setup;
 use super::step::{Step, Synced};
-use super::{Answer, AttemptId, Config, Query, QueryReport, SubscriptionStatus};
+use super::{Answer, AttemptId, Config, DeliveryStatus, Query, QueryReport, SubscriptionStatus};
 use crate::bounded::Timers;
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
-use crate::filter::{SubscriptionLimits, SubscriptionStore};
+use crate::filter::{Mark, SubscriptionLimits, SubscriptionStore, is_deletion, is_ephemeral};
 use crate::id::{PeerId, SourceId};
 use crate::nip65::Party;
 use crate::seed::Seed;
@@ -54,8 +58,8 @@ pub(super) struct Feeds {
     latest: FeedId,
     /// The filters of all but guests' feeds. Each feed stands in it as a peer of its own.
     index: SubscriptionStore,
-    /// How many are in the index.
-    indexed: usize,
+    /// Those that are in the index.
+    indexed: BTreeSet<FeedId>,
     shared: Shared,
     spread: Spread,
     /// Those whose lists have changed since the spread was made.
@@ -79,7 +83,7 @@ impl Feeds {
             open: BTreeMap::new(),
             latest: FeedId(0),
             index: SubscriptionStore::new(most, limits, seed)?,
-            indexed: 0,
+            indexed: BTreeSet::new(),
             shared: Shared {
                 timers: Timers::default(),
                 news: Vec::new(),
@@ -100,7 +104,7 @@ impl Feeds {
     }
 
     pub(super) fn seen_ids(&self) -> usize {
-        self.open.values().map(|feed| feed.seen.len()).sum()
+        self.open.values().map(|feed| feed.shown.len()).sum()
     }
 
     pub(super) fn attempts(&self) -> impl Iterator<Item = (AttemptId, Purpose)> {
@@ -109,9 +113,9 @@ impl Feeds {
     }
 
     pub(super) fn check_invariants(&self, config: &Config) {
-        assert_eq!(self.index.stats().subscriptions, self.indexed);
-        assert_eq!(self.open.values().filter(|feed| !feed.is_guests()).count(), self.indexed);
-        assert!(self.open.values().all(|feed| feed.seen.len() <= config.max_remembered_events));
+        assert_eq!(self.index.stats().subscriptions, self.indexed.len());
+        assert_eq!(self.open.values().filter(|feed| !feed.is_guests()).count(), self.indexed.len());
+        assert!(self.open.values().all(|feed| feed.shown.len() <= config.max_remembered_events));
         assert!(self.touched.is_empty() && self.shared.news.is_empty());
     }
 
@@ -134,7 +138,7 @@ impl Feeds {
 
     /// Whether a feed of the application's, or a lookup, wants the event.
     pub(super) fn wants(&self, event: &VerifiedEvent) -> bool {
-        self.indexed > 0 && self.index.matches(event).into_iter().next().is_some()
+        !self.indexed.is_empty() && self.index.matches(event).into_iter().next().is_some()
     }
 
     /// Without a ticket it looks up relay lists. No filter may match nothing.
@@ -150,10 +154,8 @@ impl Feeds {
         self.latest.0 += 1;
         let (id, desk) = (self.latest, &mut Desk { jobs, shared: &mut self.shared });
         if !ticket.is_some_and(|ticket| ticket.behalf().is_guest) {
-            self.indexed += 1;
-            self.index
-                .subscribe(PeerId(id.0), SubscriptionId::new(""), &query.filters)
-                .expect("the feed was admitted under the same limits");
+            self.indexed.insert(id);
+            index_feed(&mut self.index, id, &query.filters);
         }
         let mut feed = Feed::open(step, desk, (id, ticket), (query, plan));
         // Sources are thus subscribed before any query that follows, and no event falls in between.
@@ -168,13 +170,71 @@ impl Feeds {
 
     pub(super) fn close(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, id: FeedId) {
         let Some(feed) = self.open.remove(&id) else { return };
-        if !feed.is_guests() {
-            self.indexed -= 1;
+        if self.indexed.remove(&id) {
             self.index.remove_peer(PeerId(id.0));
         }
         self.has_new_parties |= feed.ticket.is_some() && !feed.plan.parties.is_empty();
         self.touched.remove(&id);
         feed.close(step, &mut Desk { jobs, shared: &mut self.shared });
+    }
+
+    /// The query with which it was opened, and its filters now.
+    pub(super) fn query(&self, id: FeedId) -> &Query {
+        &self.open[&id].query
+    }
+
+    /// The parties of the others, beside which this one's count.
+    pub(super) fn parties_beside(&self, id: FeedId) -> impl Iterator<Item = &Party> {
+        self.routed().filter(move |feed| feed.id != id).flat_map(|feed| &feed.plan.parties)
+    }
+
+    pub(super) fn load_more(
+        &mut self,
+        step: &Step<'_>,
+        jobs: &mut Jobs,
+        id: FeedId,
+        events: usize,
+    ) {
+        if let Some((feed, mut desk)) = self.touch(jobs, id) {
+            feed.load_more(step, &mut desk, events);
+        }
+    }
+
+    pub(super) fn set_filters(
+        &mut self,
+        step: &mut Step<'_>,
+        jobs: &mut Jobs,
+        id: FeedId,
+        (mut query, plan): (Query, Plan),
+    ) {
+        query.apply_limit();
+        index_feed(&mut self.index, id, &query.filters);
+        self.has_new_parties = true;
+        if let Some((feed, mut desk)) = self.touch(jobs, id) {
+            feed.set_filters(step, &mut desk, query.filters, plan);
+        }
+    }
+
+    /// The event policy has changed. If it `is_looser`, it may let in what it has kept out.
+    pub(super) fn on_new_policy(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, is_looser: bool) {
+        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        for feed in self.open.values_mut().filter(|feed| !feed.is_guests()) {
+            feed.remove_muted(step);
+            if is_looser {
+                feed.start_over(step, desk);
+                self.touched.insert(feed.id);
+            }
+        }
+    }
+
+    /// A relay is now asked under another identity, to which it may show other events.
+    pub(super) fn ask_anew(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, relay: SourceId) {
+        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        for feed in self.open.values_mut().filter(|feed| !feed.is_guests()) {
+            feed.close_legs(step, desk, |id, _| id.source == relay);
+            self.touched.insert(feed.id);
+            self.needs_reroute = true;
+        }
     }
 
     /// While it is paused, it reads no further in the local indexes.
@@ -220,8 +280,12 @@ impl Feeds {
         event: &VerifiedEvent,
         is_history: bool,
     ) {
-        if self.indexed == 0 {
+        if self.indexed.is_empty() {
             return;
+        } else if may_end_others(event) {
+            for id in &self.indexed {
+                self.open.get_mut(id).expect("it is open").remove_ended_by(step, event);
+            }
         }
         let (is_kept, desk) =
             (step.setup.keeps_events(), &mut Desk { jobs, shared: &mut self.shared });
@@ -229,7 +293,7 @@ impl Feeds {
             let feed = self.open.get_mut(&FeedId(peer.0)).expect("the index has only open feeds");
             let is_wanted = !is_history || feed.takes_from_history(event);
             if is_wanted && (is_kept || feed.listens_to(step, source)) {
-                feed.deliver(step, desk, source, event);
+                feed.deliver(step, desk, source, (event, !is_history));
             }
         }
     }
@@ -299,14 +363,15 @@ impl Feeds {
         }
     }
 
-    /// Takes a source's live events, and returns those that were asked for and are let in.
+    /// Takes a source's live events, and returns those that were asked for and are let in, each with
+    /// whether it is new. A relay also sends stored ones when it is subscribed to, or after an outage.
     pub(super) fn on_live_events(
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
         leg @ LegId { feed: id, source, .. }: LegId,
         batch: Batch,
-    ) -> Vec<VerifiedEvent> {
+    ) -> Vec<(bool, VerifiedEvent)> {
         let desk = &mut Desk { jobs, shared: &mut self.shared };
         let Some(feed) = self.open.get_mut(&id) else { return Vec::new() };
         let Some(leg) = feed.legs.get_mut(&leg) else { return Vec::new() };
@@ -334,8 +399,16 @@ impl Feeds {
             *count += 1;
             false
         });
+        let is_read = matches!(before, DeliveryStatus::Active | DeliveryStatus::Lagged);
+        let (opened, is_back) = (feed.opened, before == DeliveryStatus::Closed);
+        let is_new = |event: &VerifiedEvent| {
+            is_read || is_ephemeral(event.kind()) || !is_back && event.created_at() >= opened
+        };
+        let taken = Vec::from_iter(taken.into_iter().map(|event| (is_new(&event), event)));
         feed.tell_gap(step, source, gap);
-        taken.iter().for_each(|event| _ = feed.deliver(step, desk, source, event));
+        for (is_live, event) in &taken {
+            feed.deliver(step, desk, source, (event, *is_live));
+        }
         taken
     }
 
@@ -427,7 +500,7 @@ impl Feeds {
             && let Some(backfill) = &mut leg.backfill
             && !goes_on(backfill, step, desk.jobs)
         {
-            let gap = leg.end_backfill(step, &mut desk, &feed.horizons);
+            let gap = leg.end_backfill(step, &mut desk, &feed.scroll);
             feed.tell_gap(step, id.source, gap);
         }
     }
@@ -526,6 +599,7 @@ impl Feeds {
             if needs_reroute || feed.needs_routing() {
                 feed.reroute(step, desk, &self.spread);
             }
+            feed.read_pages(step, desk);
         }
         if !step.is_idle() {
             return;
@@ -537,4 +611,16 @@ impl Feeds {
             feed.tell(step, desk, (&self.spread, &self.stale));
         }
     }
+}
+
+/// It takes the place of the filters that the feed had.
+fn index_feed(index: &mut SubscriptionStore, id: FeedId, filters: &[Filter]) {
+    index
+        .subscribe(PeerId(id.0), SubscriptionId::new(""), filters)
+        .expect("the feed was admitted under the same limits");
+}
+
+fn may_end_others(event: &VerifiedEvent) -> bool {
+    let kind = event.kind();
+    kind.is_replaceable() || kind.is_addressable() || is_deletion(event, Mark::default())
 }

@@ -5,9 +5,11 @@ use alloc::vec::Vec;
 
 use super::desk::Desk;
 use super::feed::{Feed, Phase};
-use super::leg::{Leg, Part};
+use super::leg::{Leg, Part, Terms};
 use super::spread::Spread;
+use super::stored::{Read, Stored};
 use crate::id::SourceId;
+use crate::nip65::Party;
 use crate::router::owner::LegId;
 use crate::router::plan::{Piece, filters_for, unknown_sources};
 use crate::router::step::Step;
@@ -23,10 +25,34 @@ impl Feed {
 
     /// Closes the legs that the routes or the policy no longer allow.
     pub(super) fn leave_unrouted(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
-        let lost = self.legs.iter().filter(|(_, leg)| !leg.is_routed(step));
-        for id in Vec::from_iter(lost.map(|(id, _)| *id)) {
-            self.legs.remove(&id).into_iter().for_each(|leg| leg.close(step, desk));
+        let setup = step.setup;
+        self.close_legs(step, desk, |_, leg| !leg.is_routed(setup));
+    }
+
+    pub(super) fn close_legs(
+        &mut self,
+        step: &mut Step<'_>,
+        desk: &mut Desk<'_>,
+        is_closed: impl Fn(&LegId, &Leg) -> bool,
+    ) {
+        let closed = self.legs.iter().filter(|(id, leg)| is_closed(id, leg));
+        for id in Vec::from_iter(closed.map(|(id, _)| *id)) {
+            self.legs.remove(&id).expect("it has just been seen").close(step, desk);
         }
+    }
+
+    /// Cuts whole filters into their authors, so that one more author is one more piece.
+    pub(super) fn by_author(&self, pieces: BTreeSet<Piece>) -> BTreeSet<Piece> {
+        let mut cut = BTreeSet::new();
+        for (place, key) in pieces {
+            match Party::routing_authors(&self.query.filters[place]) {
+                Some(authors) if key.is_none() && self.is_applications() => {
+                    cut.extend(authors.iter().map(|author| (place, Some(*author))));
+                }
+                _ => _ = cut.insert((place, key)),
+            }
+        }
+        cut
     }
 
     pub(super) fn reroute(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>, spread: &Spread) {
@@ -60,7 +86,10 @@ impl Feed {
             if !is_used(Role::Query) && !is_used(Role::Live) {
                 wanted.clear();
             }
-            let missing = self.keep_legs(step, desk, source, wanted);
+            if wanted.is_empty() {
+                self.close_legs(step, desk, |id, _| id.source == source);
+            }
+            let missing = self.keep_legs(step, desk, source, self.by_author(wanted));
             if !missing.is_empty() {
                 self.open_leg(step, desk, (source, context), missing, is_first);
             }
@@ -69,7 +98,7 @@ impl Feed {
 
     /// Closes a source's legs that are mostly for what is no longer wanted there, and returns the pieces
     /// that no leg has. A large request under way is finished first, or a slow link would finish none.
-    fn keep_legs(
+    pub(super) fn keep_legs(
         &mut self,
         step: &mut Step<'_>,
         desk: &mut Desk<'_>,
@@ -80,8 +109,8 @@ impl Feed {
         for id in Vec::from_iter(self.legs.keys().filter(|id| id.source == source).copied()) {
             let leg = &self.legs[&id];
             let needed = leg.pieces.intersection(&wanted).count();
-            let is_wide = 2 * needed < leg.pieces.len();
-            let must_finish = needed > 0 && leg.pieces.len() > FEW_PIECES && leg.is_busy();
+            let is_wide = 2 * needed < leg.width;
+            let must_finish = needed > 0 && leg.width > FEW_PIECES && leg.is_busy();
             if is_wide && !must_finish {
                 self.legs.remove(&id).into_iter().for_each(|leg| leg.close(step, desk));
             } else {
@@ -102,17 +131,35 @@ impl Feed {
     ) {
         let (places, mut filters): (Vec<_>, Vec<_>) =
             filters_for(&self.query.filters, &pieces).into_iter().unzip();
-        let is_applications = self.ticket.is_some() && !self.is_guests();
-        if is_applications && step.setup.keeps_events() && step.setup.url(source).is_some() {
+        if self.follows_deletions(step) && step.setup.url(source).is_some() {
             self.suspects.follow(&mut filters);
         }
         let query =
             Query { context, ..Query::new(filters).with_audience(self.query.audience.clone()) };
+        let read = if is_first { self.stored.read(source) } else { None };
+        self.add_leg(step, desk, source, Part { pieces, query, places }, read);
+    }
+
+    pub(super) fn add_leg(
+        &mut self,
+        step: &mut Step<'_>,
+        desk: &mut Desk<'_>,
+        source: SourceId,
+        part: Part,
+        read: Option<Read>,
+    ) {
         desk.shared.latest_leg += 1;
         let id = LegId { feed: self.id, source, number: desk.shared.latest_leg };
-        let read = self.stored.outcomes.get(&source).filter(|_| is_first).cloned();
-        let part = (Part { pieces, query, places }, &self.horizons);
-        let leg = Leg::open(step, desk, (id, self.behalf()), part, read);
+        let has_stored =
+            Stored::indexes(step, &self.query).len() == step.setup.local_indexes().count();
+        let (behalf, opened, scroll) = (self.behalf(), self.opened, &self.scroll);
+        let is_read = read.is_some();
+        let mut leg =
+            Leg::open(step, desk, id, (part, Terms { behalf, opened, scroll, has_stored }), read);
+        // The feed has scrolled back while the index was being read.
+        if is_read && self.is_scrolling {
+            leg.ask_for_a_page();
+        }
         self.legs.insert(id, leg);
     }
 }

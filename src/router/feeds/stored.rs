@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
+use super::scroll::{Scroll, is_paged, whole_since_in};
 use crate::id::{RequestId, SourceId};
 use crate::router::step::Step;
 use crate::router::{
@@ -17,7 +18,13 @@ const MAX_PAGE_SIZE: usize = 65_536;
 /// A feed reads one page at a time, so they need no names of their own.
 const PAGE: RequestId = RequestId(0);
 
-#[derive(Clone, Debug)]
+/// How a source has been read before it has a leg.
+pub(super) struct Read {
+    pub(super) outcome: FetchOutcome,
+    pub(super) whole_since: BTreeMap<usize, Timestamp>,
+}
+
+#[derive(Clone, Debug, Default)]
 pub(super) struct Stored {
     parts: VecDeque<Part>,
     /// The size of the page that is under way.
@@ -25,31 +32,51 @@ pub(super) struct Stored {
     /// Whether the feed goes on to a relay, which has again what an index has evicted of its events.
     asks_relays: bool,
     /// The first flaw of each index, or that it has none.
-    pub(super) outcomes: BTreeMap<SourceId, FetchOutcome>,
+    outcomes: BTreeMap<SourceId, FetchOutcome>,
+    /// For the filters that have a limit, by their places in the feed, the date from which each is whole.
+    whole_since: BTreeMap<usize, Timestamp>,
+    /// They are not read before this date.
+    floor: Timestamp,
 }
 
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "a feed has few, and not for long")]
 enum Part {
     /// The filters that have a limit, from all indexes together.
-    Limited(Vec<Filter>),
+    Limited(Vec<(usize, Filter)>),
     Paged(SourceId, HistoryCursor),
 }
 
 impl Stored {
-    pub(super) fn new(step: &Step<'_>, query: &Query) -> Self {
+    /// The local indexes that a feed reads.
+    pub(super) fn indexes(step: &Step<'_>, query: &Query) -> Vec<SourceId> {
         let is_used = |source: &SourceId| step.setup.uses_for(*source, Role::Query, &query.context);
-        let indexes = Vec::from_iter(step.setup.local_indexes().filter(is_used));
-        let (limited, unlimited): (Vec<_>, Vec<_>) =
-            query.filters.iter().cloned().partition(|filter| filter.limit.is_some());
+        step.setup.local_indexes().filter(is_used).collect()
+    }
+
+    /// Each filter comes with its place in the feed.
+    pub(super) fn new(
+        step: &Step<'_>,
+        query: &Query,
+        filters: Vec<(usize, Filter)>,
+        scroll: &Scroll,
+    ) -> Self {
+        let is_used = |source: &SourceId| step.setup.uses_for(*source, Role::Query, &query.context);
+        let indexes = Self::indexes(step, query);
+        let (limited, unlimited): (Vec<_>, Vec<_>) = filters
+            .into_iter()
+            .map(|(place, it)| (place, scroll.first_page(&it)))
+            .partition(|(_, filter)| filter.limit.is_some());
         let mut parts = VecDeque::new();
-        if !indexes.is_empty() && limited.iter().any(|filter| filter.limit != Some(0)) {
+        if !indexes.is_empty() && limited.iter().any(|(_, filter)| is_paged(filter)) {
             parts.push_back(Part::Limited(limited));
         }
         let largest = step.config.max_fetch_events.min(MAX_PAGE_SIZE);
         // An event may be dated ahead, and a database may keep dates as signed numbers.
         let latest = Timestamp::from_secs(i64::MAX.unsigned_abs());
-        for (filter, &index) in unlimited.iter().flat_map(|f| indexes.iter().map(move |i| (f, i))) {
+        for (filter, &index) in
+            unlimited.iter().flat_map(|(_, f)| indexes.iter().map(move |i| (f, i)))
+        {
             let filter = filter.clone().limit(PAGE_SIZE.min(largest));
             // It fails only for a span of time that holds no event.
             let cursor = HistoryCursor::new(index, filter, largest, latest);
@@ -58,7 +85,20 @@ impl Stored {
         let outcomes = indexes.into_iter().map(|index| (index, FetchOutcome::Complete)).collect();
         let mut relays = step.config.routes.iter().filter(|route| route.kind == SourceKind::Relay);
         let asks_relays = relays.any(|route| is_used(&route.source));
-        Self { parts, asked: 0, asks_relays, outcomes }
+        Self {
+            parts,
+            asked: 0,
+            asks_relays,
+            outcomes,
+            whole_since: BTreeMap::new(),
+            floor: scroll.floor(),
+        }
+    }
+
+    /// How an index has been read, once all is.
+    pub(super) fn read(&self, index: SourceId) -> Option<Read> {
+        let outcome = self.outcomes.get(&index)?.clone();
+        Some(Read { outcome, whole_since: self.whole_since.clone() })
     }
 
     /// The next page's query, unless all is read.
@@ -66,7 +106,8 @@ impl Stored {
         let (filters, sources) = loop {
             match self.parts.front_mut()? {
                 Part::Limited(filters) => {
-                    break (filters.clone(), self.outcomes.keys().copied().collect());
+                    let filters = Vec::from_iter(filters.iter().map(|(_, filter)| filter.clone()));
+                    break (filters, self.outcomes.keys().copied().collect());
                 }
                 Part::Paged(index, cursor) => match cursor.begin(PAGE) {
                     Some(page) => break (page.filters, Vec::from([*index])),
@@ -89,7 +130,11 @@ impl Stored {
     fn take_page(&mut self, report: &QueryReport) -> bool {
         let Some(Part::Paged(index, cursor)) = self.parts.front_mut() else {
             report.missing().for_each(|fetch| self.note(fetch.source, fetch.outcome.clone()));
-            self.parts.pop_front();
+            if let Some(Part::Limited(filters)) = self.parts.pop_front() {
+                for (place, filter) in filters {
+                    self.whole_since.insert(place, whole_since_in(report, &filter).max(self.floor));
+                }
+            }
             return false;
         };
         let (index, status) = (*index, cursor.finish_with_report(PAGE, report).status);

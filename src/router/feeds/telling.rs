@@ -28,7 +28,8 @@ impl Feed {
         if !is_looking_up && !stale.is_disjoint(&self.plan.parties) {
             holes.push(Hole::new(HoleCause::LookingUp, None));
         }
-        Coverage { setup, legs: &self.legs, ahead: &self.ahead, holes }
+        let is_reading = self.phase != Phase::Following;
+        Coverage { setup, legs: &self.legs, ahead: &self.ahead, holes, is_reading }
     }
 
     /// Says what has changed, and makes the report once every source has had its say.
@@ -38,7 +39,8 @@ impl Feed {
         desk: &mut Desk<'_>,
         (spread, stale): (&Spread, &BTreeSet<Party>),
     ) {
-        if self.phase != Phase::Following {
+        let has_spoken = self.told.overall.is_some();
+        if self.phase != Phase::Following && !has_spoken {
             return;
         } else if self.ticket.is_none() {
             return self.tell_directory(step, desk);
@@ -46,6 +48,21 @@ impl Feed {
         self.tell_uncovered(step, spread);
         let coverage = self.coverage(step.setup, stale);
         let (sources, overall) = (coverage.sources(), coverage.overall());
+        if coverage.is_reading {
+            // Legs that have been closed are about to be opened again, which is no news.
+            let (&source, &status) = match self.told.sources.first_key_value() {
+                Some(first) if self.told.overall == Some(DeliveryStatus::Active) => first,
+                _ => return,
+            };
+            let (overall, reason) = (*self.told.overall.insert(DeliveryStatus::Unreported), None);
+            return self.tell_asker(step, |request| Action::Status {
+                request,
+                source,
+                status,
+                overall,
+                reason,
+            });
+        }
         let hole = coverage.holes.first().map(Excerpt::new);
         let is_settled = coverage.is_settled();
         self.tell_statuses(step, sources, (overall, hole));

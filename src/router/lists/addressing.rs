@@ -146,7 +146,14 @@ impl Addressing {
                 let Some(event) = events.next() else { return };
                 let (event_id, request, sender) = (event.id(), UNATTENDED, Sender::Application);
                 self.for_the_outbox.extend([
-                    Input::Add { request, event, relays: Vec::new(), is_open: true, sender },
+                    Input::Add {
+                        request,
+                        event,
+                        relays: Vec::new(),
+                        named: Vec::new(),
+                        is_open: true,
+                        sender,
+                    },
                     Input::Route {
                         event_id,
                         own: Vec::new(),

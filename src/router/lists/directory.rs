@@ -24,6 +24,8 @@ use crate::router::step::Step;
 use crate::router::{HoleCause, Query};
 
 const MAX_USERS: usize = 64;
+/// The lists in which an account names its own relays.
+const OWN_LISTS: [Kind; 2] = [Kind::RelayList, Kind::InboxRelays];
 
 /// A list's kind and author.
 pub(super) type Name = (Kind, PublicKey);
@@ -37,6 +39,10 @@ pub(in crate::router) struct Directory {
     unasked: BTreeSet<Name>,
     /// Those whose blocked relays count. Their lists are wanted while any other is.
     users: BTreeSet<PublicKey>,
+    /// They are users too, and their own lists are wanted likewise.
+    accounts: Vec<PublicKey>,
+    /// Those of their lists that have yet to be taken.
+    accounts_lists: BTreeSet<Name>,
     wanted_users: Vec<Name>,
     wanted: usize,
     changes: Changes,
@@ -95,9 +101,21 @@ pub(super) fn name_of(party: &Party) -> Option<Name> {
 /// Wanting lists.
 impl Directory {
     pub(in crate::router) fn new(config: Config) -> Self {
-        let (entries, lookups, unasked, wanted_users, changes) = Default::default();
+        let (entries, lookups, unasked, accounts, accounts_lists, wanted_users, changes) =
+            Default::default();
         let users = config.users.iter().copied().collect();
-        Self { config, entries, lookups, unasked, users, wanted_users, wanted: 0, changes }
+        Self {
+            config,
+            entries,
+            lookups,
+            unasked,
+            users,
+            accounts,
+            accounts_lists,
+            wanted_users,
+            wanted: 0,
+            changes,
+        }
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -151,6 +169,31 @@ impl Directory {
         }
     }
 
+    pub(in crate::router) fn set_accounts(&mut self, accounts: &[PublicKey]) {
+        self.accounts = accounts.into();
+        self.accounts_lists = self.own_lists().collect();
+    }
+
+    fn own_lists(&self) -> impl Iterator<Item = Name> {
+        self.accounts.iter().flat_map(|key| OWN_LISTS.map(|kind| (kind, *key)))
+    }
+
+    fn users(&self) -> impl Iterator<Item = PublicKey> {
+        self.users.iter().chain(&self.accounts).copied()
+    }
+
+    /// The accounts' own lists that have changed, each with all its relays.
+    pub(in crate::router) fn take_accounts_lists(
+        &mut self,
+    ) -> Vec<(PublicKey, Kind, Vec<RelayUrl>)> {
+        let names = core::mem::take(&mut self.accounts_lists).into_iter();
+        let with_relays = |name @ (kind, key): Name| {
+            let list = self.list(&name)?;
+            Some((key, kind, [&list.write[..], &list.read[..]].concat()))
+        };
+        names.filter_map(with_relays).collect()
+    }
+
     /// The application publishes an event.
     pub(in crate::router) fn on_publish(&mut self, event: &VerifiedEvent) {
         if event.kind() == Kind::BlockedRelays && self.users.len() < MAX_USERS {
@@ -182,6 +225,9 @@ impl Directory {
         if entry.latest.as_ref().is_none_or(|(latest, ..)| position < *latest) {
             entry.latest = Some((position, event.id(), RelayList::new(event, &self.config)));
             self.changes.lists.insert(name);
+            if self.own_lists().any(|own| own == name) {
+                self.accounts_lists.insert(name);
+            }
         }
     }
 
@@ -196,8 +242,12 @@ impl Directory {
         jobs: &mut Jobs,
         feeds: &mut Feeds,
     ) {
-        let users = self.users.iter().filter(|_| self.wanted > self.wanted_users.len());
-        let users = Vec::from_iter(users.map(|user| (Kind::BlockedRelays, *user)));
+        let mut users = Vec::new();
+        if self.wanted > self.wanted_users.len() {
+            users.extend(
+                self.users().map(|user| (Kind::BlockedRelays, user)).chain(self.own_lists()),
+            );
+        }
         if users != self.wanted_users {
             self.want(users.iter().copied());
             let earlier = core::mem::replace(&mut self.wanted_users, users);
@@ -268,13 +318,13 @@ impl Directory {
 
     /// Whether the users' blocked relays have been looked for, so that other relays may be dialled.
     pub(super) fn knows_blocked(&self) -> bool {
-        let mut names = self.users.iter().map(|user| (Kind::BlockedRelays, *user));
+        let mut names = self.users().map(|user| (Kind::BlockedRelays, user));
         names.all(|name| self.has_list(&name) || self.progress(&name).is_reported)
     }
 
     /// Whether a user has blocked a relay, or the author of an event that is being published has.
     pub(super) fn is_blocked(&self, relay: &RelayUrl, author: Option<PublicKey>) -> bool {
-        let keys = self.users.iter().copied().chain(author);
+        let keys = self.users().chain(author);
         keys.filter_map(|key| self.list(&(Kind::BlockedRelays, key)))
             .any(|it| it.write.contains(relay))
     }

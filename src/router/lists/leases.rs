@@ -1,4 +1,4 @@
-//! The relays that lists name. Each is a source for as long as something uses it.
+//! The relays that lists or publishes name. Each is a source for as long as something uses it.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -13,7 +13,8 @@ use crate::seed::Salt;
 #[derive(Clone, Debug)]
 pub(in crate::router) struct Leases {
     users: BTreeMap<SourceId, usize>,
-    leased: Vec<(SourceId, RelayUrl)>,
+    /// Each with whether the application has named it.
+    leased: Vec<(SourceId, RelayUrl, bool)>,
     /// They go unless they are in use again by then.
     released: Vec<SourceId>,
     salt: Salt,
@@ -32,10 +33,19 @@ impl Leases {
     }
 
     pub(in crate::router) fn lease(&mut self, setup: &Setup, url: &RelayUrl) -> SourceId {
+        self.take(setup, url, false)
+    }
+
+    /// For a URL of the application's own, which may be a private one.
+    pub(in crate::router) fn lease_named(&mut self, setup: &Setup, url: &RelayUrl) -> SourceId {
+        self.take(setup, url, true)
+    }
+
+    fn take(&mut self, setup: &Setup, url: &RelayUrl, is_named: bool) -> SourceId {
         let source = self.source_at(setup, url);
         if setup.is_listed(source) {
             if !self.users.contains_key(&source) {
-                self.leased.push((source, url.clone()));
+                self.leased.push((source, url.clone(), is_named));
             }
             *self.users.entry(source).or_default() += 1;
         }
@@ -50,7 +60,7 @@ impl Leases {
     }
 
     /// The relays that are to become sources.
-    pub(in crate::router) fn take_leased(&mut self) -> Vec<(SourceId, RelayUrl)> {
+    pub(in crate::router) fn take_leased(&mut self) -> Vec<(SourceId, RelayUrl, bool)> {
         core::mem::take(&mut self.leased)
     }
 

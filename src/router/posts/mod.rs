@@ -12,7 +12,7 @@ use nostr::types::RelayUrl;
 
 use self::places::{Places, Pool};
 use self::waiters::Waiters;
-pub(super) use self::waiters::{Post, Posted};
+pub(super) use self::waiters::{AtRelay, Post, Posted};
 use super::jobs::Jobs;
 use super::lists::{Addressing, Changes, Directory, Leases, UNATTENDED};
 use super::output::Output;
@@ -26,7 +26,7 @@ use crate::filter::Mark;
 use crate::id::SourceId;
 use crate::machine::{Machine, Nested};
 use crate::nip65;
-use crate::outbox::{self, Answer, Entry, Input, Outbox, Record, Sender, State};
+use crate::outbox::{self, Answer, Delivery, Entry, Input, Outbox, Record, Sender, State};
 use crate::relay::client::Failure;
 use crate::seed::Seed;
 use crate::time::{Instant, earliest};
@@ -65,7 +65,7 @@ impl Posts {
         nip65: Option<nip65::Config>,
         seed: Seed,
     ) -> Result<Self, ConfigError> {
-        let places = Places::new(nip65.as_ref().map_or(0, |it| it.max_publish_connections));
+        let places = Places::new(nip65.clone().unwrap_or_default().max_publish_connections);
         Ok(Self {
             awaits_restore: config.durable,
             outbox: Nested::new(Outbox::new(config, seed)?),
@@ -140,10 +140,17 @@ impl Posts {
 
     pub(super) fn post(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, post: Post) {
         let request = self.waiters.open(step, &post);
-        let Post { event, sender, relays, follows_lists: is_open, .. } = post;
-        let relays =
-            relays.into_iter().filter_map(|relay| step.setup.url(relay)).cloned().collect();
-        self.tell(step, Input::Add { request, event: event.clone(), relays, is_open, sender });
+        let Post { event, sender, relays, by_url, follows_lists: is_open, .. } = post;
+        let (mut configured, mut named) = (Vec::new(), Vec::new());
+        for relay in relays {
+            let urls = if by_url.contains(&relay) { &mut named } else { &mut configured };
+            urls.extend(step.setup.url(relay).cloned());
+        }
+        let relays = configured;
+        self.tell(
+            step,
+            Input::Add { request, event: event.clone(), relays, named, is_open, sender },
+        );
         if is_open && self.outbox.get(&event.id()).is_some() {
             self.addressing.iter_mut().for_each(|addressing| addressing.add(step, jobs, &event));
         }
@@ -192,7 +199,12 @@ impl Posts {
         match action {
             outbox::Action::Send { event, relay, is_listed } => {
                 let is_known = step.setup.configured_at(&relay).is_some();
-                if is_known || is_listed && step.setup.duties.nip65.is_some() {
+                let duties = &step.setup.duties;
+                let is_named = self.delivery(event.id(), &relay).is_some_and(|it| it.is_named);
+                if is_known
+                    || is_named && duties.dials_relays
+                    || is_listed && duties.nip65.is_some()
+                {
                     self.send(step, jobs, leases, event.id(), relay);
                 } else {
                     // The relay has been removed, or was that of an earlier run.
@@ -262,7 +274,9 @@ impl Posts {
             self.tell(step, input);
             let relays = self.outbox.get(&event_id).into_iter().flat_map(|entry| &entry.relays);
             let pending = relays.filter(|(_, to)| to.state == State::Pending);
-            let pending = Vec::from_iter(pending.map(|(url, _)| leases.source_at(step.setup, url)));
+            let pending = Vec::from_iter(
+                pending.map(|(url, _)| (leases.source_at(step.setup, url), url.clone())),
+            );
             self.waiters.on_routed(step, event_id, &pending, is_last);
         }
     }
@@ -291,18 +305,21 @@ impl Posts {
         id: EventId,
         relay: RelayUrl,
     ) {
-        let Some(entry) = self.outbox.get(&id) else {
+        let Some(&Delivery { is_own, is_named, .. }) = self.delivery(id, &relay) else {
             return self.answer(step, id, relay, Answer::Unknown);
         };
-        let is_own = entry.relays.get(&relay).is_some_and(|delivery| delivery.is_own);
         let source = leases.source_at(step.setup, &relay);
-        let pool = if is_own { Pool::Own } else { Pool::Inboxes };
+        let pool = if is_own || is_named { Pool::Own } else { Pool::Inboxes };
         let pool = step.setup.is_listed(source).then_some(pool);
         if let Some(pool) = pool {
             if !self.places[pool as usize].take(source, &relay, id) {
                 return;
             }
-            leases.lease(step.setup, &relay);
+            if is_named {
+                leases.lease_named(step.setup, &relay);
+            } else {
+                leases.lease(step.setup, &relay);
+            }
         }
         self.latest += 1;
         self.sends.insert(self.latest, Send { id, relay, source, pool });
@@ -312,6 +329,10 @@ impl Posts {
         } else {
             self.unwritten.push(self.latest);
         }
+    }
+
+    fn delivery(&self, event: EventId, relay: &RelayUrl) -> Option<&Delivery> {
+        self.outbox.get(&event)?.relays.get(relay)
     }
 
     fn write(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, number: u64) {
@@ -350,7 +371,8 @@ impl Posts {
         }
         let was_waiting = self.outbox.get(&id).is_some();
         self.answer(step, id, relay.clone(), answer(&outcome));
-        let state = self.outbox.get(&id).and_then(|entry| entry.relays.get(&relay));
+        let state = self.delivery(id, &relay);
+        let refusal = state.and_then(|to| to.refusal.clone());
         let outcome = match (state.map(|to| &to.state), outcome) {
             (Some(State::Pending), PublishOutcome::Failed(_)) => PublishOutcome::Queued,
             (Some(State::Pending), outcome) => {
@@ -360,7 +382,7 @@ impl Posts {
             (_, outcome) => outcome,
         };
         if was_waiting {
-            self.waiters.on_answer(step, id, source, &outcome);
+            self.waiters.on_answer(step, id, source, (&outcome, refusal.as_ref()));
         }
     }
 

@@ -4,6 +4,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
 use nostr::event::EventId;
+use nostr::types::RelayUrl;
 
 use crate::bounded::Timers;
 use crate::error::Excerpt;
@@ -20,8 +21,9 @@ pub(in crate::router) struct Post {
     pub(in crate::router) owner: Owner,
     pub(in crate::router) event: VerifiedEvent,
     pub(in crate::router) sender: Sender,
-    /// Configured ones.
     pub(in crate::router) relays: Vec<SourceId>,
+    /// Those that the application has named by URL. The others are configured ones.
+    pub(in crate::router) by_url: Vec<SourceId>,
     /// Whether it also goes to the relays that lists name.
     pub(in crate::router) follows_lists: bool,
     /// Whether the answer waits for the relays, for `outbox_wait` at most.
@@ -32,8 +34,17 @@ pub(in crate::router) struct Post {
 pub(in crate::router) struct Posted {
     pub(in crate::router) owner: Owner,
     /// Those that the post has waited for.
-    pub(in crate::router) outcomes: Vec<(SourceId, PublishOutcome)>,
+    pub(in crate::router) outcomes: Vec<AtRelay>,
     pub(in crate::router) result: Result<(), AddError>,
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::router) struct AtRelay<Outcome = PublishOutcome> {
+    pub(in crate::router) source: SourceId,
+    pub(in crate::router) url: RelayUrl,
+    pub(in crate::router) outcome: Outcome,
+    /// The relay's words, if it has refused for now.
+    pub(in crate::router) refusal: Option<Excerpt>,
 }
 
 /// Each waits for `outbox_wait` and `save_timeout` at most.
@@ -52,7 +63,7 @@ pub(super) struct Waiters {
 #[derive(Clone, Debug)]
 struct Waiter {
     owner: Owner,
-    outcomes: BTreeMap<SourceId, Option<PublishOutcome>>,
+    outcomes: BTreeMap<SourceId, AtRelay<Option<PublishOutcome>>>,
     awaits_lists: bool,
     /// While it waits for relays.
     until: Option<Instant>,
@@ -72,7 +83,8 @@ impl Waiters {
     pub(super) fn open(&mut self, step: &Step<'_>, post: &Post) -> RequestId {
         self.posts += 1;
         let (ticket, owner, awaits_lists) = (RequestId(self.posts), post.owner, post.follows_lists);
-        let outcomes = post.relays.iter().map(|&relay| (relay, None)).collect();
+        let at_relay = |&relay| Some((relay, unanswered(relay, step.setup.url(relay)?)));
+        let outcomes = post.relays.iter().filter_map(at_relay).collect();
         let mut waiter = Waiter { owner, outcomes, awaits_lists, until: None, added: None };
         let until = post.awaits_relays.then(|| step.now.monotonic + step.setup.duties.outbox_wait);
         self.timers.reset(&mut waiter.until, until, ticket);
@@ -101,12 +113,14 @@ impl Waiters {
         &mut self,
         step: &Step<'_>,
         id: EventId,
-        relays: &[SourceId],
+        relays: &[(SourceId, RelayUrl)],
         is_last: bool,
     ) {
         self.change(step, id, |waiter| {
             if waiter.awaits_lists {
-                relays.iter().for_each(|&relay| _ = waiter.outcomes.entry(relay).or_default());
+                for (relay, url) in relays {
+                    waiter.outcomes.entry(*relay).or_insert_with(|| unanswered(*relay, url));
+                }
                 waiter.awaits_lists = !is_last;
             }
         });
@@ -117,10 +131,12 @@ impl Waiters {
         step: &Step<'_>,
         id: EventId,
         relay: SourceId,
-        outcome: &PublishOutcome,
+        (outcome, refusal): (&PublishOutcome, Option<&Excerpt>),
     ) {
         self.change(step, id, |waiter| {
-            waiter.outcomes.entry(relay).and_modify(|known| *known = Some(outcome.clone()));
+            if let Some(known) = waiter.outcomes.get_mut(&relay) {
+                (known.outcome, known.refusal) = (Some(outcome.clone()), refusal.cloned());
+            }
         });
     }
 
@@ -128,7 +144,7 @@ impl Waiters {
     pub(super) fn on_done(&mut self, step: &Step<'_>, id: EventId, why: &Excerpt) {
         self.change(step, id, |waiter| {
             waiter.awaits_lists = false;
-            for outcome in waiter.outcomes.values_mut() {
+            for AtRelay { outcome, .. } in waiter.outcomes.values_mut() {
                 if matches!(outcome, None | Some(PublishOutcome::Queued)) {
                     *outcome = Some(PublishOutcome::Failed(why.clone()));
                 }
@@ -171,7 +187,7 @@ impl Waiters {
         let (waiter, now) = (&self.open[&key], step.now.monotonic);
         let is_up = |relay| self.down.get(&relay).is_none_or(|until| *until <= now);
         let expects_more =
-            waiter.outcomes.iter().any(|(&at, outcome)| outcome.is_none() && is_up(at))
+            waiter.outcomes.iter().any(|(&at, known)| known.outcome.is_none() && is_up(at))
                 || waiter.awaits_lists && step.setup.configured().any(|(relay, _)| is_up(relay));
         if waiter.added.is_none() || waiter.until.is_some() && expects_more {
             return;
@@ -190,7 +206,17 @@ impl Waiters {
             }
             (Some(outcome), _) => outcome,
         };
-        let outcomes = outcomes.into_iter().map(|(relay, known)| (relay, outcome(known))).collect();
+        let settled = |AtRelay { source, url, outcome: known, refusal }| AtRelay {
+            source,
+            url,
+            outcome: outcome(known),
+            refusal,
+        };
+        let outcomes = outcomes.into_values().map(settled).collect();
         self.answered.push_back(Posted { owner, outcomes, result });
     }
+}
+
+fn unanswered(source: SourceId, url: &RelayUrl) -> AtRelay<Option<PublishOutcome>> {
+    AtRelay { source, url: url.clone(), outcome: None, refusal: None }
 }

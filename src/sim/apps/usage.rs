@@ -5,8 +5,9 @@ use alloc::vec::Vec;
 
 use nostr::event::{Kind, Tag};
 use nostr::filter::Filter;
+use nostr::nips::nip01::Coordinate;
 
-use super::cast::{APPS, CONFIGURED, Cast, PEOPLE, source, tag, url};
+use super::cast::{APPS, CONFIGURED, Cast, PEOPLE, RELAYS, source, tag, url};
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::provider::Input;
@@ -19,12 +20,45 @@ const DRAFT: u16 = 31_234;
 impl Cast {
     pub(super) fn act(&mut self) {
         let app = self.below(APPS);
-        match self.below(10) {
+        match self.below(13) {
             0..=2 => self.write_elsewhere(),
             _ if self.apps[app].is_asleep => {}
             3..=5 => self.write(app),
-            _ => self.read(app),
+            6..=9 => self.read(app),
+            10 => self.look_up(app),
+            _ => self.change_feed(app),
         }
+    }
+
+    fn look_up(&mut self, app: usize) {
+        let (person, request) = (self.below(PEOPLE), RequestId(self.next_number()));
+        let pointer = Coordinate::new(Kind::ContactList, self.people[person].key).into();
+        self.world.input(NodeId(app), Input::Lookup { request, pointer });
+    }
+
+    /// Scrolls back, or follows other people.
+    fn change_feed(&mut self, app: usize) {
+        let feeds = self.apps[app].feeds.clone();
+        if feeds.is_empty() {
+            return;
+        }
+        let request = self.pick(&feeds);
+        let input = if self.one_in(2) {
+            Input::LoadMore { request, events: self.pick(&[1, 5, 20]) }
+        } else {
+            Input::SetFilters {
+                request,
+                filters: vec![self.follows().kind(Kind::TextNote).limit(5)],
+            }
+        };
+        self.world.input(NodeId(app), input);
+    }
+
+    fn follows(&mut self) -> Filter {
+        let someone = self.below(PEOPLE);
+        let follows =
+            Vec::from_iter((0..PEOPLE).filter(|person| *person == someone || self.one_in(2)));
+        Filter::new().authors(follows.into_iter().map(|person| self.people[person].key))
     }
 
     /// Makes a query, or opens a feed.
@@ -46,10 +80,7 @@ impl Cast {
 
     fn filter(&mut self, app: usize) -> Filter {
         let (own, someone) = (self.people[app].key, self.below(PEOPLE));
-        let follows =
-            Vec::from_iter((0..PEOPLE).filter(|person| *person == someone || self.one_in(2)));
-        let theirs =
-            Filter::new().authors(follows.into_iter().map(|person| self.people[person].key));
+        let theirs = self.follows();
         match self.below(9) {
             0 | 1 => theirs.kind(Kind::TextNote),
             2 => theirs.kinds([1, 6, 7].map(Kind::from)),
@@ -78,7 +109,11 @@ impl Cast {
             3 => self.sign(app, date, DRAFT.into(), vec![other, tag(["d", "draft"])]),
             4 => self.deletion(app, date),
             5 => {
-                targets = Some(vec![World::DISK, source(self.below(CONFIGURED))]);
+                let relay = match self.one_in(2) {
+                    true => source(self.below(CONFIGURED)).into(),
+                    false => url(self.below(RELAYS)).into(),
+                };
+                targets = Some(vec![World::DISK.into(), relay]);
                 self.sign(app, date, Kind::TextNote, Vec::new())
             }
             6 => self.sign(app, date, Kind::Reporting, Vec::new()),

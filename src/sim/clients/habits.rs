@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use nostr::event::Kind;
+use nostr::key::PublicKey;
 
 /// How a simulated [`Relay`](super::Relay) behaves. The default keeps NIP-01 and has no limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,6 +55,12 @@ pub struct Habits {
     pub hides_wraps: bool,
     /// Each answer has an event with a bad signature.
     pub sends_junk: bool,
+    /// It answers `COUNT` (NIP-45) as it does any message that it does not know.
+    pub lacks_count: bool,
+    /// Its `guard` is for gift wraps too.
+    pub guards_wraps: bool,
+    /// Who may publish. Unless that is anyone, it sends a challenge on connecting (NIP-42).
+    pub writers: Writers,
     /// When it sends `EOSE`.
     pub eose: Eose,
     /// How it keeps direct messages (kind 4) from strangers.
@@ -88,6 +95,19 @@ pub enum Guard {
     Hints,
     /// It leaves them out without a word.
     Silent,
+}
+
+/// Whose events a relay takes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Writers {
+    /// It asks for no `AUTH`.
+    #[default]
+    Anyone,
+    /// Whoever has authenticated, with any key. It tells others `auth-required:`.
+    Authenticated,
+    /// Whoever has authenticated as one of these. It tells all others `restricted:`.
+    Members(Vec<PublicKey>),
 }
 
 /// What a relay makes of NIP-77.

@@ -45,7 +45,7 @@ mod wiring;
 mod world;
 
 pub use self::device::Device;
-pub use self::habits::{Eose, Guard, Habits, Negentropy};
+pub use self::habits::{Eose, Guard, Habits, Negentropy, Writers};
 pub use self::id::NodeId;
 pub use self::judge::Verdict;
 pub use self::relay::Relay;

@@ -99,10 +99,7 @@ impl Node {
     }
 
     pub(super) fn sign(&self, challenge: &Challenge) -> Option<VerifiedEvent> {
-        let key = self.key.as_ref()?;
-        let author = VerifiedEvent::sign(key, 0.into(), 0.into(), [], "").ok()?.author();
-        let unsigned = challenge.to_unsigned(author);
-        VerifiedEvent::sign(key, unsigned.created_at, unsigned.kind, unsigned.tags, "").ok()
+        challenge.sign(self.key.as_ref()?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A relay that can take any combination of the habits of real ones. It is naive on purpose: every
 //! answer is a scan of a list, and it shares no code with the relay server.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use alloc::{format, vec};
@@ -13,16 +13,16 @@ use nostr::key::PublicKey;
 use nostr::message::SubscriptionId;
 use serde_json::json;
 
-use super::habits::{Eose, Guard, Habits, Negentropy};
+use super::habits::{Eose, Guard, Habits, Negentropy, Writers};
+use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, deletes, is_ephemeral, standard_order, supersedes};
 use crate::id::LinkId;
 use crate::sync::Set;
 use crate::time::Instant;
-use crate::wire::nip01::{Codec, Hint, Reason, ToClient, ToRelay};
+use crate::wire::nip01::{Codec, Count, Hint, Reason, ToClient, ToRelay};
 
 const CODEC: Codec = Codec::new(usize::MAX);
-const SECRET: Kind = Kind::EncryptedDirectMessage;
 
 /// A simulated relay. A [`World`](super::World) drives it, and so can a test of a bare client: each
 /// method returns the messages to send, with their connections.
@@ -37,6 +37,8 @@ pub struct Relay {
     pub refusals: usize,
     /// How many `EVENT`s it has been sent, and has not refused for their rate.
     pub writes: usize,
+    /// Set it to keep every message that comes, with its connection.
+    pub heard: Option<Vec<(LinkId, ToRelay)>>,
     clients: BTreeMap<LinkId, Client>,
     answered_at: VecDeque<Instant>,
     written_at: VecDeque<Instant>,
@@ -82,7 +84,7 @@ impl Relay {
     /// Opens a connection, in place of any other of this name.
     pub fn connect(&mut self, link: LinkId) -> Vec<(LinkId, String)> {
         self.clients.insert(link, Client::default());
-        if self.habits.guard != Guard::None {
+        if self.habits.guard != Guard::None || self.habits.writers != Writers::Anyone {
             self.say(link, &ToClient::Auth("challenge".into()));
         }
         core::mem::take(&mut self.out)
@@ -105,6 +107,9 @@ impl Relay {
             return None;
         }
         let message = CODEC.decode_to_relay(text.as_bytes()).ok()?;
+        if let Some(heard) = &mut self.heard {
+            heard.push((link, message.clone()));
+        }
         let is_write = matches!(message, ToRelay::Event(_));
         if !is_within(self.habits.per_minute, &mut self.answered_at, now)
             || is_write && !is_within(self.habits.writes_per_minute, &mut self.written_at, now)
@@ -136,6 +141,11 @@ impl Relay {
         let mut found = scan(&self.stored, filter);
         found.retain(|event| !self.is_hidden_wrap(event));
         found
+    }
+
+    fn guarded(&self) -> &'static [Kind] {
+        let all = &[Kind::EncryptedDirectMessage, Kind::GiftWrap];
+        if self.habits.guards_wraps { all } else { &all[..1] }
     }
 
     fn client(&mut self, link: LinkId) -> &mut Client {
@@ -173,6 +183,17 @@ impl Relay {
                 self.send_stored(link, subscription, filters);
                 self.client(link).open.insert(subscription.clone(), filters.clone());
             }
+            ToRelay::Count { .. } if self.habits.lacks_count => {
+                self.say(link, &ToClient::Notice(Excerpt::new("ERROR: bad msg: unknown cmd")));
+            }
+            ToRelay::Count { subscription, filters } => {
+                self.check(link, filters)?;
+                let found = filters.iter().flat_map(|filter| self.find(link, filter));
+                let events = BTreeSet::from_iter(found.map(|event| event.id())).len() as u64;
+                let (subscription, count) =
+                    (subscription.clone(), Count { events, is_approximate: false });
+                self.say(link, &ToClient::Count { subscription, count });
+            }
             ToRelay::Close(subscription) => _ = self.client(link).open.remove(subscription),
             ToRelay::Event(event) => self.write(link, event)?,
             ToRelay::Auth(event) => {
@@ -188,8 +209,15 @@ impl Relay {
         self.writes += 1;
         let writes = self.writes;
         let is_turn = |one_in: Option<usize>| one_in.is_some_and(|n| writes.is_multiple_of(n));
+        let user = self.client(link).user;
         if self.habits.banned_kinds.contains(&event.kind()) {
             return Err("blocked: no".into());
+        } else if self.habits.writers == Writers::Authenticated && user.is_none() {
+            return Err("auth-required: say who you are".into());
+        } else if let Writers::Members(members) = &self.habits.writers
+            && user.is_none_or(|user| !members.contains(&user))
+        {
+            return Err("restricted: for members only".into());
         } else if event.is_protected() && self.client(link).user != Some(event.author()) {
             self.say(link, &ToClient::Auth("challenge".into()));
             return Err("auth-required: only its author may publish it".into());
@@ -210,7 +238,10 @@ impl Relay {
             _ if habits.banned_kinds.iter().any(names) => {
                 "ERROR: bad req: that kind is not served".into()
             }
-            _ if habits.guard == Guard::Refuses && client.user.is_none() && names(&SECRET) => {
+            _ if habits.guard == Guard::Refuses
+                && client.user.is_none()
+                && self.guarded().iter().any(names) =>
+            {
                 "ERROR: auth-required: that kind needs authentication".into()
             }
             _ if habits.max_subscriptions.is_some_and(|most| client.open.len() >= most) => {
@@ -264,7 +295,9 @@ impl Relay {
         if let Some((_, genuine)) = self.out.last().filter(|_| habits.sends_junk) {
             self.out.push((link, genuine.replace(r#""content":""#, r#""content":"forged "#)));
         }
-        let may_be_secret = |f: &Filter| f.kinds.as_ref().is_none_or(|k| k.contains(&SECRET));
+        let may_be_secret = |f: &Filter| {
+            f.kinds.as_ref().is_none_or(|k| self.guarded().iter().any(|it| k.contains(it)))
+        };
         if self.clients[&link].user.is_none() && filters.iter().any(may_be_secret) {
             match habits.guard {
                 Guard::None => {}
@@ -289,7 +322,7 @@ impl Relay {
 
     fn shows(&self, link: LinkId, filter: &Filter, event: &VerifiedEvent) -> bool {
         let is_guarded = self.habits.guard != Guard::None && self.clients[&link].user.is_none();
-        !(is_guarded && event.kind() == SECRET
+        !(is_guarded && self.guarded().contains(&event.kind())
             || self.habits.excludes_until && filter.until == Some(event.created_at()))
     }
 

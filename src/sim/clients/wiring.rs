@@ -348,7 +348,9 @@ impl Wiring {
                     self.plan(host, HTTP_TIME, Task::Tell(answer));
                 }
             }
-            Action::Client(C::Sign { relay, request, challenge }) if !node.device.has_signer => {
+            Action::Client(C::Sign { relay, request, challenge, .. })
+                if !node.device.has_signer =>
+            {
                 let signed = Input::Signed { relay, request, event: node.sign(&challenge) };
                 self.plan(host, Duration::ZERO, Task::Tell(signed));
             }

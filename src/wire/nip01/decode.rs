@@ -10,7 +10,7 @@ use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 use smallvec::SmallVec;
 
-use super::{Codec, Hint, Reason, ToClient, ToRelay};
+use super::{Codec, Count, Hint, Reason, ToClient, ToRelay};
 use crate::error::Excerpt;
 use crate::event::{EventError, RawEvent, VerifiedEvent};
 use crate::filter::{FilterError, parse_filter};
@@ -47,7 +47,7 @@ pub enum DecodeError {
         /// What is wrong with it.
         error: EventError,
     },
-    /// A filter of a `REQ` is not valid.
+    /// A filter of a `REQ` or a `COUNT` is not valid.
     #[error("{error}")]
     Filter {
         /// The subscription, so that a `CLOSED` can name it.
@@ -55,12 +55,9 @@ pub enum DecodeError {
         /// What is wrong with the filter.
         error: FilterError,
     },
-    /// This `REQ` has more than [`Codec::MAX_FILTERS`].
+    /// This `REQ` or `COUNT` has more than [`Codec::MAX_FILTERS`].
     #[error("too many filters in one subscription")]
     TooManyFilters(SubscriptionId),
-    /// It is a `COUNT` (NIP-45) with this ID, which a relay that does not count answers with `CLOSED`.
-    #[error("COUNT is not implemented")]
-    Count(SubscriptionId),
     /// The filter or the hex of a `NEG-OPEN` or a `NEG-MSG` is not valid.
     #[error("{detail}")]
     Sync {
@@ -85,6 +82,9 @@ impl Codec {
             SplitToRelay::Event(event) => ToRelay::Event(verify(&event)?),
             SplitToRelay::Auth(event) => ToRelay::Auth(verify(&event)?),
             SplitToRelay::Req { subscription, filters } => ToRelay::Req { subscription, filters },
+            SplitToRelay::Count { subscription, filters } => {
+                ToRelay::Count { subscription, filters }
+            }
             SplitToRelay::Close(subscription) => ToRelay::Close(subscription),
             SplitToRelay::NegOpen { subscription, filter, message } => {
                 ToRelay::NegOpen { subscription, filter, message }
@@ -113,6 +113,7 @@ impl Codec {
             SplitToClient::Closed { subscription, reason } => {
                 ToClient::Closed { subscription, reason }
             }
+            SplitToClient::Count { subscription, count } => ToClient::Count { subscription, count },
             SplitToClient::Notice(text) => ToClient::Notice(text),
             SplitToClient::Auth(challenge) => ToClient::Auth(challenge),
             SplitToClient::NegMsg { subscription, message } => {
@@ -133,17 +134,14 @@ impl Codec {
             "EVENT" => raw_event(parts.read(1, Some)?).map(SplitToRelay::Event),
             "AUTH" => raw_event(parts.read(1, Some)?).map(SplitToRelay::Auth),
             "CLOSE" => parts.subscription().map(SplitToRelay::Close),
-            "COUNT" => Err(DecodeError::Count(parts.subscription()?)),
-            "REQ" => {
-                let (subscription, filters) = (parts.subscription()?, &parts.0[2..]);
-                if filters.len() > Self::MAX_FILTERS {
-                    return Err(DecodeError::TooManyFilters(subscription));
-                }
-                match filters.iter().map(|filter| parse_filter(filter.text())).collect() {
-                    Ok(filters) => Ok(SplitToRelay::Req { subscription, filters }),
-                    Err(error) => Err(DecodeError::Filter { subscription, error }),
-                }
-            }
+            "REQ" => Ok(SplitToRelay::Req {
+                subscription: parts.subscription()?,
+                filters: parts.filters()?,
+            }),
+            "COUNT" => Ok(SplitToRelay::Count {
+                subscription: parts.subscription()?,
+                filters: parts.filters()?,
+            }),
             "NEG-OPEN" => Ok(SplitToRelay::NegOpen {
                 subscription: parts.subscription()?,
                 filter: parts.sync_filter(2)?.into(),
@@ -180,6 +178,10 @@ impl Codec {
             "CLOSED" => SplitToClient::Closed {
                 subscription: parts.subscription()?,
                 reason: parts.reason(2),
+            },
+            "COUNT" => SplitToClient::Count {
+                subscription: parts.subscription()?,
+                count: parts.read(2, count)?,
             },
             "NOTICE" => SplitToClient::Notice(Excerpt::new(parts.string(1)?)),
             "AUTH" => SplitToClient::Auth(parts.string(1)?.into_owned()),
@@ -220,6 +222,7 @@ impl Codec {
 pub(crate) enum SplitToRelay<'a> {
     Event(RawEvent<'a>),
     Req { subscription: SubscriptionId, filters: Vec<Filter> },
+    Count { subscription: SubscriptionId, filters: Vec<Filter> },
     Close(SubscriptionId),
     Auth(RawEvent<'a>),
     NegOpen { subscription: SubscriptionId, filter: Box<Filter>, message: Vec<u8> },
@@ -233,6 +236,7 @@ pub(crate) enum SplitToClient<'a> {
     Ok { event_id: EventId, accepted: bool, reason: Reason },
     Eose { subscription: SubscriptionId, hint: Option<Hint> },
     Closed { subscription: SubscriptionId, reason: Reason },
+    Count { subscription: SubscriptionId, count: Count },
     Notice(Excerpt),
     Auth(String),
     NegMsg { subscription: SubscriptionId, message: Vec<u8> },
@@ -253,6 +257,18 @@ impl<'a> Parts<'a> {
 
     fn subscription(&self) -> Result<SubscriptionId, DecodeError> {
         self.string(1).map(SubscriptionId::new)
+    }
+
+    /// All that follow the subscription ID.
+    fn filters(&self) -> Result<Vec<Filter>, DecodeError> {
+        let (subscription, filters) = (self.subscription()?, &self.0[2..]);
+        if filters.len() > Codec::MAX_FILTERS {
+            return Err(DecodeError::TooManyFilters(subscription));
+        }
+        let filters = filters.iter().map(|filter| parse_filter(filter.text()));
+        filters
+            .collect::<Result<_, _>>()
+            .map_err(|error| DecodeError::Filter { subscription, error })
     }
 
     /// A verdict stands even if its reason is missing.
@@ -294,6 +310,12 @@ impl<'a> Parts<'a> {
         .ok()?;
         hint
     }
+}
+
+fn count(object: Raw<'_>) -> Option<Count> {
+    let [events, approximate] = json::members(object.text(), ["count", "approximate"]).ok()?;
+    let is_approximate = approximate.and_then(Raw::scalar) == Some(true);
+    Some(Count { events: events?.scalar()?, is_approximate })
 }
 
 fn raw_event(event: Raw<'_>) -> Result<RawEvent<'_>, DecodeError> {

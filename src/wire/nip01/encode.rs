@@ -21,7 +21,7 @@ pub enum EncodeError {
         /// The codec's limit.
         limit: usize,
     },
-    /// No filter of a `REQ` or a `NEG-OPEN` can match an event.
+    /// No filter of a `REQ`, a `COUNT` or a `NEG-OPEN` can match an event.
     #[error("no filter can match an event")]
     MatchesNothing,
 }
@@ -45,8 +45,10 @@ impl Codec {
             }
             ToRelay::Auth(event) => out.raw(r#"["AUTH","#).raw(event.as_json()),
             ToRelay::Close(subscription) => out.raw(r#"["CLOSE","#).string(subscription.as_str()),
-            ToRelay::Req { subscription, filters } => {
-                let bare = out.raw(r#"["REQ","#).string(subscription.as_str()).len();
+            ToRelay::Req { subscription, filters } | ToRelay::Count { subscription, filters } => {
+                let is_req = matches!(message, ToRelay::Req { .. });
+                let start = if is_req { r#"["REQ","# } else { r#"["COUNT","# };
+                let bare = out.raw(start).string(subscription.as_str()).len();
                 for filter in filters.iter().filter(|f| !CompiledFilter::new(f).matches_nothing()) {
                     write_filter(out.raw(","), filter);
                 }
@@ -115,6 +117,11 @@ impl ToClient {
             Self::Closed { subscription, reason } => {
                 out.raw(r#"["CLOSED","#).string(subscription.as_str());
                 out.raw(",").string(reason.as_str())
+            }
+            Self::Count { subscription, count } => {
+                out.raw(r#"["COUNT","#).string(subscription.as_str());
+                out.raw(r#",{"count":"#).number(count.events);
+                out.raw(if count.is_approximate { r#","approximate":true}"# } else { "}" })
             }
             Self::Notice(text) => out.raw(r#"["NOTICE","#).string(text.as_str()),
             Self::Auth(challenge) => out.raw(r#"["AUTH","#).string(challenge),

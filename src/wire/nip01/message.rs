@@ -25,6 +25,13 @@ pub enum ToRelay {
         /// An event must match one of these.
         filters: Vec<Filter>,
     },
+    /// `COUNT`: asks how many stored events match (NIP-45).
+    Count {
+        /// The client's name for the question.
+        subscription: SubscriptionId,
+        /// An event counts once if it matches any of these.
+        filters: Vec<Filter>,
+    },
     /// `CLOSE`: ends a subscription.
     Close(SubscriptionId),
     /// `AUTH`: answers a challenge (NIP-42).
@@ -83,6 +90,13 @@ pub enum ToClient {
         /// Why. It may be empty.
         reason: Reason,
     },
+    /// `COUNT`: answers the client's (NIP-45).
+    Count {
+        /// The question.
+        subscription: SubscriptionId,
+        /// The answer.
+        count: Count,
+    },
     /// `NOTICE`: text for a person.
     Notice(Excerpt),
     /// `AUTH`: a challenge to sign (NIP-42).
@@ -101,6 +115,17 @@ pub enum ToClient {
         /// Why. It may be empty.
         reason: Reason,
     },
+}
+
+/// How many events match (NIP-45).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[allow(clippy::exhaustive_structs, reason = "a server's owner builds it")]
+pub struct Count {
+    /// The number.
+    pub events: u64,
+    /// Whether it is an estimate.
+    pub is_approximate: bool,
 }
 
 /// What a relay says about the stored events that it has sent (NIP-67).

@@ -6,7 +6,7 @@ use arbitrary::{Result, Unstructured};
 use nostr_sansio::relay::client::{
     Action, Client, Config, FetchOutcome, Input, PublishOutcome, RelayConfig, RetainedState,
 };
-use nostr_sansio::wire::nip01::{Codec, ToClient, ToRelay};
+use nostr_sansio::wire::nip01::{Codec, Count, ToClient, ToRelay};
 use nostr_sansio::{
     Bytes, EventId, Filter, Kind, LinkId, Now, PublicKey, RequestId, SourceId, VerifiedEvent,
 };
@@ -27,12 +27,14 @@ pub struct Asking {
     supplies: Vec<(SourceId, RequestId, Vec<EventId>)>,
     /// Whose keys have signed for `AUTH`.
     signers: BTreeSet<PublicKey>,
+    last_step: Option<Now>,
 }
 
 enum Request {
     Fetch(Vec<Filter>, BTreeSet<EventId>),
     Subscribe(Vec<Filter>, BTreeSet<EventId>),
     Publish(EventId),
+    Count,
     /// With what the owner holds, and then with what has come too.
     Sync(Vec<Filter>, BTreeSet<EventId>),
 }
@@ -48,7 +50,7 @@ impl Sent {
     pub fn note(&mut self, link: LinkId, message: &str) -> ToRelay {
         let message = CODEC.decode_to_relay(message.as_bytes()).unwrap();
         match &message {
-            ToRelay::Req { subscription, filters } => {
+            ToRelay::Req { subscription, filters } | ToRelay::Count { subscription, filters } => {
                 assert!(!filters.is_empty() && !filters.iter().any(has_empty_list));
                 self.reqs.push((link, subscription.to_string()));
             }
@@ -73,7 +75,9 @@ impl Sent {
     ) -> Result<()> {
         let mut parts: Vec<&[u8]> = message.splitn(5, |&byte| byte == b'"').collect();
         let names = match parts[..] {
-            [_, b"EVENT" | b"EOSE" | b"CLOSED" | b"NEG-MSG" | b"NEG-ERR", _, _, _] => &self.reqs,
+            [_, b"EVENT" | b"EOSE" | b"CLOSED" | b"COUNT" | b"NEG-MSG" | b"NEG-ERR", _, _, _] => {
+                &self.reqs
+            }
             [_, b"OK", _, _, _] => &self.events,
             _ => return Ok(()),
         };
@@ -103,7 +107,18 @@ impl Model for Asking {
         Ok(config)
     }
 
-    fn aim(&mut self, u: &mut Unstructured<'_>, _: Now, mut input: Input) -> Result<Input> {
+    fn aim(&mut self, u: &mut Unstructured<'_>, now: Now, mut input: Input) -> Result<Input> {
+        // A clock that has jumped ends requests first, and under one ID the old and the new look alike.
+        if let Input::Fetch { relay, request, .. }
+        | Input::Count { relay, request, .. }
+        | Input::Subscribe { relay, request, .. }
+        | Input::Publish { relay, request, .. }
+        | Input::Sync { relay, request, .. } = input
+            && self.requests.contains_key(&(relay, request))
+            && self.last_step != Some(now)
+        {
+            return Ok(Input::Tick);
+        }
         if let Input::LinkUp { link } | Input::LinkDown { link } | Input::Received { link, .. } =
             &mut input
         {
@@ -131,6 +146,7 @@ impl Model for Asking {
 
     fn check(&mut self, client: &Client, step: &Step<'_, Self>) {
         client.check_invariants();
+        self.last_step = Some(step.now);
         self.note_input(step.input);
         for action in step.actions {
             self.check_action(client.config(), step, action);
@@ -171,6 +187,7 @@ impl Asking {
                 let held = items.iter().map(|(_, id)| *id).collect();
                 open(relay, request, Request::Sync(unsearched(vec![filter]), held));
             }
+            Input::Count { relay, request, .. } => open(relay, request, Request::Count),
             Input::Signed { event: Some(event), .. } => _ = self.signers.insert(event.author()),
             Input::Publish { relay, request, event } => {
                 open(relay, request, Request::Publish(event.id()))
@@ -219,6 +236,15 @@ impl Asking {
                     self.requests.remove(&(*relay, *request)),
                     Some(Request::Fetch(..))
                 ));
+            }
+            Action::Counted { relay, request, result, .. } => {
+                assert!(matches!(self.requests.remove(&(*relay, *request)), Some(Request::Count)));
+                if let Ok(Count { events: events @ 1.., .. }) = *result {
+                    let said = self.said(step.input, *relay);
+                    assert!(
+                        matches!(said, ToClient::Count { count, .. } if count.events == events)
+                    );
+                }
             }
             Action::Supply { relay, request, ids, .. } => {
                 let Request::Sync(_, held) = &self.requests[&(*relay, *request)] else {

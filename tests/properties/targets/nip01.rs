@@ -1,7 +1,7 @@
 //! NIP-01 messages. The bytes are one message, which is read as a client's and as a relay's.
 
 use nostr_sansio::filter::CompiledFilter;
-use nostr_sansio::wire::nip01::{Codec, EncodeError, Hint, Reason, ToClient, ToRelay};
+use nostr_sansio::wire::nip01::{Codec, Count, EncodeError, Hint, Reason, ToClient, ToRelay};
 use nostr_sansio::{ClientMessage, Excerpt, RelayMessage, SubscriptionId};
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ const CODEC: Codec = Codec::new(usize::MAX);
 pub fn nip01(data: &[u8]) {
     if let Some(mut message) = json::agree(data, |b| CODEC.decode_to_relay(b), read_to_relay) {
         let written = CODEC.encode_to_relay(&message);
-        if let ToRelay::Req { filters, .. } = &mut message {
+        if let ToRelay::Req { filters, .. } | ToRelay::Count { filters, .. } = &mut message {
             filters.retain(|filter| !CompiledFilter::new(filter).matches_nothing());
             if filters.is_empty() {
                 return assert_eq!(written, Err(EncodeError::MatchesNothing));
@@ -47,6 +47,13 @@ fn read_to_relay(value: &Value) -> Option<ToRelay> {
             let filters = value.as_array()?.get(2..).filter(|f| f.len() <= Codec::MAX_FILTERS)?;
             ToRelay::Req { subscription: subscription()?, filters: list_of(filters, read_filter)? }
         }
+        "COUNT" => {
+            let filters = value.as_array()?.get(2..).filter(|f| f.len() <= Codec::MAX_FILTERS)?;
+            ToRelay::Count {
+                subscription: subscription()?,
+                filters: list_of(filters, read_filter)?,
+            }
+        }
         "NEG-OPEN" => ToRelay::NegOpen {
             subscription: subscription()?,
             filter: read_filter(&value[2])?.into(),
@@ -74,6 +81,14 @@ fn read_to_client(value: &Value) -> Option<ToClient> {
             let hints = [("auth", Hint::Auth), ("more", Hint::More), ("finish", Hint::Finish)];
             let hint = hints.into_iter().find(|(word, _)| says(*word)).map(|(_, hint)| hint);
             ToClient::Eose { subscription: subscription()?, hint }
+        }
+        "COUNT" => {
+            let (events, is_approximate) =
+                (value[2]["count"].as_u64()?, value[2]["approximate"] == true);
+            ToClient::Count {
+                subscription: subscription()?,
+                count: Count { events, is_approximate },
+            }
         }
         "CLOSED" => ToClient::Closed { subscription: subscription()?, reason: reason(2) },
         "NOTICE" => ToClient::Notice(Excerpt::new(text(&value[1])?)),

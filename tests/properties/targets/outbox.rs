@@ -104,11 +104,12 @@ impl Model for Posting {
             let records = rig.model.disk.values().cloned().collect();
             let long_ago = Now { unix: Timestamp::from_secs(0), ..crate::common::at_ms(0) };
             _ = again.handle_input(long_ago, Input::Restore { records });
-            // A connection does not outlast a restart.
+            // Neither a connection nor a relay's words outlast a restart.
             let saved = rig.machine.entries().cloned().map(|mut entry| {
                 if let Sender::Guest { link } = &mut entry.sender {
                     *link = None;
                 }
+                entry.relays.values_mut().for_each(|delivery| delivery.refusal = None);
                 entry
             });
             assert!(again.entries().cloned().eq(saved));

@@ -38,7 +38,9 @@ pub struct Providing {
 struct Request {
     filters: Vec<Filter>,
     awaits_report: bool,
-    /// `None` unless it is a subscription.
+    is_feed: bool,
+    is_edit: bool,
+    /// `None` unless it is a subscription, or awaits replies.
     delivered: Option<BTreeSet<EventId>>,
 }
 
@@ -106,7 +108,7 @@ impl Model for Providing {
         self.note_input(step, provider.mode() != Mode::LocalOnly);
         for action in step.actions {
             self.check_transport(provider.config(), action);
-            self.check_outcome(provider.config(), action);
+            self.check_outcome(provider.config(), step.input, action);
         }
     }
 
@@ -142,13 +144,36 @@ impl Model for Providing {
 
 impl Providing {
     fn note_input(&mut self, step: &Step<'_, Self>, has_relay: bool) {
+        let is_refused = |id| {
+            step.actions
+                .iter()
+                .any(|it| matches!(it, Action::Refused { request, .. } if *request == id))
+        };
         let (id, mut request) = match step.input.clone() {
-            Input::Publish { request, .. } | Input::Sync { request, .. } => {
-                (request, Request::default())
+            Input::Publish { request, .. }
+            | Input::Sync { request, .. }
+            | Input::Edit { request, .. }
+            | Input::Lookup { request, .. }
+            | Input::Count { request, .. } => (request, Request::default()),
+            Input::Request { request, replies, .. } => {
+                let (filters, delivered) = (replies.filters, Some(BTreeSet::new()));
+                (request, Request { filters, delivered, ..Request::default() })
+            }
+            Input::LoadMore { request, .. } => {
+                return self.feed(request).into_iter().for_each(|feed| feed.awaits_report = true);
+            }
+            Input::SetFilters { request, filters } => {
+                let Some(feed) = self.feed(request) else { return };
+                feed.filters = if has_relay { unsearched(filters) } else { filters };
+                feed.awaits_report = true;
+                if is_refused(request) {
+                    self.requests.remove(&request);
+                }
+                return;
             }
             Input::Subscribe { request, query } => {
                 let (filters, delivered) = (query.filters, Some(BTreeSet::new()));
-                (request, Request { filters, awaits_report: true, delivered })
+                (request, Request { filters, awaits_report: true, delivered, ..Request::default() })
             }
             Input::Query { request, query } => (
                 request,
@@ -160,9 +185,15 @@ impl Providing {
         if has_relay {
             request.filters = unsearched(request.filters);
         }
-        if !step.actions.iter().any(|action| matches!(action, Action::Refused { .. })) {
+        request.is_feed = matches!(step.input, Input::Subscribe { .. });
+        request.is_edit = matches!(step.input, Input::Edit { .. });
+        if !is_refused(id) {
             assert!(self.requests.insert(id, request).is_none(), "an ID in use");
         }
+    }
+
+    fn feed(&mut self, id: RequestId) -> Option<&mut Request> {
+        self.requests.get_mut(&id).filter(|request| request.is_feed)
     }
 
     fn check_transport(&mut self, config: &Config, action: &Action) {
@@ -227,7 +258,7 @@ impl Providing {
         }
     }
 
-    fn check_outcome(&mut self, config: &Config, action: &Action) {
+    fn check_outcome(&mut self, config: &Config, input: &Input, action: &Action) {
         match action {
             Action::QueryDone { request: id, report, .. } => {
                 let request = self.requests.get_mut(id).expect("a report that nobody waits for");
@@ -248,7 +279,27 @@ impl Providing {
                     "a repeat"
                 );
             }
-            Action::PublishDone { request, .. } | Action::SyncDone { request, .. } => {
+            Action::Removed { request, event_id, reason, .. } => {
+                let delivered = self.feed(*request).unwrap().delivered.as_mut().unwrap();
+                assert!(delivered.contains(event_id), "it was never delivered");
+                if matches!(reason, router::Removal::Muted | router::Removal::Unmatched) {
+                    delivered.remove(event_id);
+                }
+            }
+            Action::RequestDone { request, .. } => {
+                let request = self.requests.remove(request).expect("a request that is not open");
+                assert!(!request.is_feed && request.delivered.is_some());
+            }
+            // Only an edit is refused after its own input.
+            Action::Refused { request, reason, .. } if *reason != router::Refusal::InUse => {
+                if input.request() != Some(*request) && !matches!(input, Input::SetFilters { .. }) {
+                    assert!(self.requests.remove(request).unwrap().is_edit);
+                }
+            }
+            Action::PublishDone { request, .. }
+            | Action::SyncDone { request, .. }
+            | Action::LookupDone { request, .. }
+            | Action::CountDone { request, .. } => {
                 let request = self.requests.remove(request).expect("a publish that is not open");
                 assert!(!request.awaits_report && request.delivered.is_none());
             }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arbitrary::{Result, Unstructured};
 use nostr_sansio::router::{
-    Action, Answer, Ask, AttemptId, Capability, Config, Input, Query, QueryReport, RetainedState,
-    Role, Route, Router, SourceKind,
+    Action, Answer, Ask, AttemptId, Capability, Config, Input, Query, QueryReport, Removal,
+    RetainedState, Role, Route, Router, SourceKind,
 };
 use nostr_sansio::{Event, EventId, Filter, Kind, Now, RequestId, SourceId, VerifiedEvent};
 
@@ -27,6 +27,7 @@ pub struct Routing {
 enum Request {
     Query(Query),
     Live { query: Query, awaits_report: bool, delivered: BTreeSet<EventId> },
+    Count,
     Publish,
     Listing,
 }
@@ -119,6 +120,22 @@ impl Routing {
                 open(request, Request::Live { query, awaits_report: true, delivered });
             }
             Input::Publish { request, .. } => open(request, Request::Publish),
+            Input::Count { request, .. } => open(request, Request::Count),
+            Input::LoadMore { request, .. } => {
+                if let Some(Request::Live { awaits_report, .. }) = self.requests.get_mut(request) {
+                    *awaits_report = true;
+                }
+            }
+            Input::SetFilters { request, filters } => {
+                if let Some(Request::Live { query, awaits_report, .. }) =
+                    self.requests.get_mut(request)
+                {
+                    (query.filters, *awaits_report) = (filters.clone(), true);
+                    if is_refused {
+                        self.requests.remove(request);
+                    }
+                }
+            }
             Input::List { request, .. } => open(request, Request::Listing),
             Input::Cancel { request } => _ = self.requests.remove(request),
             Input::Answer(Answer::Heard { source, event }) => {
@@ -175,6 +192,18 @@ impl Routing {
                         .any(|r| r.source == *source && r.capabilities.contains(&needed))
                 );
                 self.open_attempt(router, *attempt, *source, Role::Query);
+            }
+            Action::CountDone { request, .. } => {
+                assert!(matches!(self.requests.remove(request), Some(Request::Count)));
+            }
+            Action::Removed { request, event_id, reason, .. } => {
+                let Some(Request::Live { delivered, .. }) = self.requests.get_mut(request) else {
+                    panic!("a removal that nobody waits for");
+                };
+                assert!(delivered.contains(event_id), "it was never delivered");
+                if matches!(reason, Removal::Muted | Removal::Unmatched) {
+                    delivered.remove(event_id);
+                }
             }
             Action::ListDone { request, .. } => {
                 assert!(matches!(self.requests.remove(request), Some(Request::Listing)));
@@ -253,7 +282,15 @@ impl Routing {
             ..filter.clone()
         });
         let is_all_found = |filters: &[Filter]| naive::scan(&found, filters, query.limit) == found;
-        assert!(is_all_found(&filters) || is_all_found(&Vec::from_iter(trusting)));
+        let trusting = Vec::from_iter(trusting);
+        // A search keeps its relays' order, whatever that is.
+        let is_ranked =
+            filters.iter().all(|filter| filter.search.is_some() || filter.limit == Some(0))
+                && found
+                    .iter()
+                    .all(|event| trusting.iter().any(|filter| naive::matches(filter, event)))
+                && found.len() <= query.limit.unwrap_or(usize::MAX);
+        assert!(is_all_found(&filters) || is_all_found(&trusting) || is_ranked);
         for (a, b) in found.iter().flat_map(|a| found.iter().map(move |b| (a, b))) {
             assert!(!naive::replaces(a, b) && !naive::deletes(a, b));
         }

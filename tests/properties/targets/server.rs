@@ -52,6 +52,7 @@ impl Model for Serving {
         config.max_remembered_events = *u.choose(&[30, 1])?;
         (config.max_syncs, config.max_sync_items) = (2, 5);
         config.max_memory_bytes = *u.choose(&[1 << 20, 12_000])?;
+        config.counts = u.ratio(3, 4)?;
         config.max_open_queries = *u.choose(&[16, 1])?;
         if u.ratio(1, 4)? {
             config.auth_url = "ws://localhost".parse().ok();
@@ -69,6 +70,7 @@ impl Model for Serving {
             Input::Stored { request, .. }
             | Input::End { request, .. }
             | Input::Listed { request, .. }
+            | Input::Counted { request, .. }
             | Input::Charge { request, .. }
             | Input::Gathered { request, .. }
             | Input::Working { request }
@@ -190,6 +192,10 @@ impl Serving {
             }
             Action::List { request, audience, .. } => {
                 assert!(self.lists.insert(*request) && *audience == config.anonymous());
+                self.queries.push(*request);
+            }
+            Action::Count { request, audience, .. } => {
+                assert_eq!(*audience, config.anonymous());
                 self.queries.push(*request);
             }
             Action::CancelList { request, .. } => assert!(self.lists.remove(request)),

@@ -91,7 +91,7 @@ fn a_private_event_reaches_its_recipient_and_no_peer_wherever_it_comes_from() {
     net.publish(0, &from_app);
     net.publish(2, &from_upstream);
     let (request, event) = (RequestId(99), from_peer.clone());
-    net.send(3, Input::Publish { request, event, targets: Some(vec![Provider::MESH]) });
+    net.send(3, Input::Publish { request, event, targets: Some(vec![Provider::MESH.into()]) });
     net.publish(0, &note(1));
     net.wait(2_000);
 

@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use nostr_sansio::SecretKey;
 use nostr_sansio::membership::{Snapshot, SnapshotError};
 
 use super::text::read_text;
@@ -66,7 +65,7 @@ fn read(path: &Path) -> io::Result<Snapshot> {
     if text.trim().is_empty() {
         return Ok(Snapshot::default());
     }
-    if SecretKey::parse(text.trim()).is_ok() {
+    if nostr_sansio::pasted::secret_key(&text).is_ok() {
         return Err(io::Error::new(ErrorKind::InvalidInput, "not an address book, but a key"));
     }
     Snapshot::decode(text).map_err(|error| match error {

@@ -66,7 +66,7 @@ impl Joining {
 
     /// Adds a node to join through, as `npub1…@host:port`. A name is looked up anew for each
     /// dial, by the proxy if there is one.
-    pub fn through(mut self, contact: impl ToString) -> Self {
+    pub fn through(mut self, contact: impl crate::ContactText) -> Self {
         self.contacts.push(contact.to_string());
         self
     }
@@ -80,7 +80,7 @@ impl Joining {
 
     /// Tells others to dial `host:port`, and not the addresses that the node listens on or learns.
     /// A name is looked up once, at the start.
-    pub fn advertise(mut self, address: impl ToString) -> Self {
+    pub fn advertise(mut self, address: impl crate::AddressText) -> Self {
         self.advertised.push(address.to_string());
         self
     }

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use nostr_sansio::SecretKey;
 use nostr_sansio::nostr::nips::nip19::ToBech32;
+use nostr_sansio::{SecretKey, pasted};
 
 use super::text::read_text;
 use crate::clock::random_bytes;
@@ -24,7 +24,7 @@ pub(super) fn read_or_create(path: &Path) -> io::Result<SecretKey> {
     let text = read_text(path, MAX_FILE_BYTES)?.ok_or(ErrorKind::NotFound)?;
     // The parser's own error could quote a part of the secret.
     let invalid = || io::Error::new(ErrorKind::InvalidData, "expected one nsec, or 64 hex digits");
-    let key = SecretKey::parse(text.trim()).map_err(|_| invalid())?;
+    let key = pasted::secret_key(&text).map_err(|_| invalid())?;
     // It may belong to another user, or be mounted read-only.
     if let Err(error) = files::close_to_others(path) {
         tracing::warn!("cannot close the key file {path:?} to other users: {error}");

@@ -31,15 +31,18 @@ impl<Input, Action, Connected: Default> Absent<Input, Action, Connected> {
 
 #[cfg(not(feature = "relays"))]
 pub(super) mod relays {
-    use nostr_sansio::SourceId;
     use nostr_sansio::provider::Input;
     use nostr_sansio::relay::client::Action;
+    use nostr_sansio::{PublicKey, SourceId};
 
     pub(crate) type Relays = super::Absent<Input, Action, Vec<SourceId>>;
-    pub(crate) type Signer = std::convert::Infallible;
 
     impl Relays {
         pub(crate) fn forget(&mut self, _: SourceId) {}
+
+        pub(crate) fn add_account<S>(&mut self, _: PublicKey, _: S) {}
+
+        pub(crate) fn remove_account(&mut self, _: PublicKey) {}
     }
 }
 

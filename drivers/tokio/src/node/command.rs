@@ -1,14 +1,17 @@
 //! What a handle asks of the node's task.
 
+use std::sync::Arc;
+
 use nostr_sansio::net::Traffic;
 use nostr_sansio::outbox::{End, Entry};
-use nostr_sansio::provider::{Input, RetainedState};
+use nostr_sansio::provider::{Input, Lookup, RetainedState};
 use nostr_sansio::relay::client::SyncReport;
-use nostr_sansio::router::{PublishReport, QueryReport, Refusal, SubscriptionStatus};
-use nostr_sansio::{EventId, PeerId, RequestId, SourceId};
+use nostr_sansio::router::{CountReport, PublishReport, QueryReport, Refusal, SubscriptionStatus};
+use nostr_sansio::{EventId, PeerId, PublicKey, RequestId, SourceId};
 use tokio::sync::{mpsc, oneshot};
 
 use super::error::Error;
+use super::signer::AnySigner;
 use super::sources::Source;
 use super::updates;
 
@@ -32,14 +35,15 @@ pub struct Status {
 pub(super) enum Command {
     /// Gives the provider an input that starts this request.
     Start(RequestId, Input, Asker),
+    /// Gives it an input that has no outcome of its own.
+    Tell(Input),
+    AddAccount(PublicKey, Arc<dyn AnySigner>),
+    RemoveAccount(PublicKey),
     Cancel(RequestId),
-    /// The reader of a feed that was paused has caught up.
-    Resume(RequestId),
     /// Gives the provider an input that adds or removes this source.
-    Change(SourceId, Input, Option<Box<dyn Source>>, oneshot::Sender<Result<(), Error>>),
+    Change(SourceId, Input, Option<Box<dyn Source>>, oneshot::Sender<Result<SourceId, Error>>),
     Unsent(oneshot::Sender<Vec<Entry>>),
     Sent(EventId, oneshot::Sender<Option<(Entry, End)>>),
-    Withdraw(EventId),
     NetworkUp,
     Status(oneshot::Sender<Status>),
     SubscriptionStatus(RequestId, oneshot::Sender<Option<SubscriptionStatus>>),
@@ -50,6 +54,8 @@ pub(super) enum Command {
 pub(super) enum Asker {
     Publish(Reply<PublishReport>),
     Query(Reply<QueryReport>),
+    Lookup(Reply<Lookup>),
+    Count(Reply<CountReport>),
     Sync(Reply<SyncReport>),
     Subscription(updates::Sender),
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io;
 
 use nostr_sansio::event::EventError;
+use nostr_sansio::pasted::PasteError;
 use nostr_sansio::router::{PublishReport, Refusal};
 use nostr_sansio::{ConfigError, Excerpt, RelayUrl};
 
@@ -21,10 +22,19 @@ pub enum Error {
     /// will get it. A local index may have kept it.
     #[error("the event was not published: {0}")]
     NotPublished(PublishReport),
+    /// No reply has come to a request. The report says what became of it at each source.
+    #[error("no reply has come: {0}")]
+    NoReply(PublishReport),
+    /// A text does not name an event.
+    #[error(transparent)]
+    Pasted(#[from] PasteError),
+    /// The signer has failed or declined, in these words.
+    #[error("cannot sign: {0}")]
+    Signer(Excerpt),
     /// The node does not have this relay.
     #[error("the node has no such relay")]
     NoSuchRelay,
-    /// A source was not added or removed, for this reason.
+    /// A source was not added or removed, or a target is no URL, for this reason.
     #[error("{0}")]
     Source(Excerpt),
     /// The node has been shut down.

@@ -7,15 +7,20 @@ use std::sync::{Arc, OnceLock};
 use nostr_sansio::outbox::{End, Entry};
 use nostr_sansio::provider::{Config, Input};
 use nostr_sansio::relay::client::{Direction, SyncReport};
-use nostr_sansio::router::{PublishReport, Query, QueryReport, Route, SourceKind};
-use nostr_sansio::{EventId, Filter, RelayUrl, RequestId, SourceId, VerifiedEvent};
+use nostr_sansio::router::{PublishReport, Query, QueryReport, Route, SourceKind, Target};
+use nostr_sansio::{
+    EventId, Excerpt, Filter, PublicKey, RelayUrl, RequestId, SourceId, VerifiedEvent,
+};
+use tokio::sync::{Mutex, MutexGuard};
 
-use super::command::{Asker, Command, Commands, OpenRequest, Status};
-use super::error::Error;
+use super::command::{Asker, Command, Commands, OpenRequest, Reply, Status};
+use super::error::{Error, parse_url};
 use super::names::Names;
+use super::signer::AnySigner;
 use super::sources::Source;
 use super::subscription::Subscription;
 use super::updates;
+use crate::arguments::UrlText;
 use crate::mesh::Peers;
 
 /// A handle on a running [`Provider`](nostr_sansio::provider::Provider), from
@@ -40,6 +45,8 @@ pub(super) struct Shared {
     pub(super) next_source: AtomicU64,
     pub(super) reach: Reach,
     pub(super) last_request: AtomicU64,
+    /// Two edits at once would be made from the same base, and one would have to be signed again.
+    pub(super) edits: Mutex<()>,
     /// What has ended with the node, once that has stopped.
     pub(super) lost: Arc<OnceLock<Vec<Entry>>>,
 }
@@ -72,28 +79,30 @@ impl Node {
     where
         E: TryInto<VerifiedEvent, Error: Into<Error>>,
     {
-        let (request, event) = (self.new_request(), event.try_into().map_err(Into::into)?);
-        self.start_publish(request, Input::publish(request, event)).await
+        let event = event.try_into().map_err(Into::into)?;
+        self.start_publish(|request| Input::publish(request, event)).await
     }
 
-    /// As [`publish`](Self::publish), to these sources and no other: see [`relay`](Self::relay) and
-    /// [`local_indexes`](Self::local_indexes). The mesh is `Provider::MESH`. The node's own clients are
+    /// As [`publish`](Self::publish), to these targets and no other. A target is a relay's URL or a source:
+    /// see [`local_indexes`](Self::local_indexes), and the mesh is `Provider::MESH`. A relay need not be one
+    /// of the node's, and with a disk the event waits for it through a restart. The node's own clients are
     /// not served the event.
     ///
     /// # Errors
     ///
-    /// As for `publish`, or if the node has no such source.
+    /// As for `publish`, or if a URL is wrong or the node has no such source.
     pub async fn publish_to<E>(
         &self,
         event: E,
-        targets: impl IntoIterator<Item = SourceId>,
+        targets: impl IntoIterator<Item = impl IntoTarget>,
     ) -> Result<PublishReport, Error>
     where
         E: TryInto<VerifiedEvent, Error: Into<Error>>,
     {
-        let (request, event) = (self.new_request(), event.try_into().map_err(Into::into)?);
-        let targets = targets.into_iter().collect();
-        self.start_publish(request, Input::Publish { request, event, targets: Some(targets) }).await
+        let event = event.try_into().map_err(Into::into)?;
+        let targets =
+            Some(targets.into_iter().map(IntoTarget::into_target).collect::<Result<_, _>>()?);
+        self.start_publish(|request| Input::Publish { request, event, targets }).await
     }
 
     /// The events in the outbox, and how each stands at each of its relays.
@@ -116,17 +125,17 @@ impl Node {
 
     /// Takes an event out of the outbox. Relays that have it keep it.
     pub fn withdraw(&self, event: EventId) {
-        self.commands.send(Command::Withdraw(event));
+        self.send(Command::Tell(Input::Withdraw { event_id: event }));
     }
 
     /// Adds a relay, as [`Builder::relay`](super::Builder::relay) would have. Open subscriptions are
-    /// backfilled from it.
+    /// backfilled from it. If the node has it already, that one is returned.
     ///
     /// # Errors
     ///
-    /// If the URL is wrong or in use, or the node is `local_only`.
+    /// If the URL is wrong, or the node is `local_only`.
     #[cfg(feature = "relays")]
-    pub async fn add_relay(&self, url: impl ToString) -> Result<SourceId, Error> {
+    pub async fn add_relay(&self, url: impl UrlText) -> Result<SourceId, Error> {
         self.add_relay_with(url, |route| route).await
     }
 
@@ -139,17 +148,19 @@ impl Node {
     #[cfg(feature = "relays")]
     pub async fn add_relay_with(
         &self,
-        url: impl ToString,
+        url: impl UrlText,
         change: impl FnOnce(Route) -> Route,
     ) -> Result<SourceId, Error> {
-        let url = super::error::parse_url(&url.to_string());
-        let url = url.map_err(|error| Error::Source(nostr_sansio::Excerpt::new(error)))?;
+        let url = parse(url)?;
         let mut relay = nostr_sansio::relay::client::RelayConfig::new(self.new_source(), url);
         relay.authenticate = self.shared.authenticates;
         self.shared.logins.take_from(&mut relay);
         let (id, route) = (relay.id, Some(change(self.shared.config.relay_route(relay.id))));
         let added = self.change(id, Input::AddRelay { relay, route }, None).await;
-        added.inspect_err(|_| self.shared.logins.forget(id))
+        if added != Ok(id) {
+            self.shared.logins.forget(id);
+        }
+        added
     }
 
     /// Adds a source of your own, as [`Builder::source`](super::Builder::source) would have.
@@ -195,25 +206,20 @@ impl Node {
     ///
     /// As for `query`.
     pub async fn query_with(&self, query: Query) -> Result<QueryReport, Error> {
-        let open = self.open_request();
-        let input = Input::Query { request: open.request, query };
-        let command = |reply| Command::Start(open.request, input, Asker::Query(reply));
-        Ok(self.commands.ask(command).await??)
+        self.ask(|request| Input::Query { request, query }, Asker::Query).await
     }
 
     /// Yields the events that match any filter, each once: those of the local index at once, then
     /// each source's stored ones as they come, and new ones. A source is backfilled whenever it comes
-    /// up. A `limit` holds for each source, and with 0 a filter has no stored events.
+    /// up. A `limit` holds for each source, and with 0 a filter has no stored events. With a limit it is a
+    /// timeline, which [scrolls back](Subscription::load_more).
     pub fn subscribe(&self, filters: impl IntoIterator<Item = Filter>) -> Subscription {
         self.subscribe_with(Query::new(filters))
     }
 
     /// As [`subscribe`](Self::subscribe), with sources of your choice, or a timeout for `CaughtUp`.
     pub fn subscribe_with(&self, query: Query) -> Subscription {
-        let (open, (sender, updates)) = (self.open_request(), updates::channel());
-        let input = Input::Subscribe { request: open.request, query };
-        self.commands.send(Command::Start(open.request, input, Asker::Subscription(sender)));
-        Subscription { open, updates }
+        self.stream(|request| Input::Subscribe { request, query })
     }
 
     /// Brings the local index and one of the node's relays in line on a filter, by NIP-77 or else by
@@ -225,15 +231,12 @@ impl Node {
     /// is in the report.
     pub async fn sync(
         &self,
-        relay: impl ToString,
+        relay: impl UrlText,
         filter: Filter,
         direction: Direction,
     ) -> Result<SyncReport, Error> {
         let relay = self.relay(relay)?;
-        let open = self.open_request();
-        let input = Input::Sync { request: open.request, relay, filter, direction };
-        let command = |reply| Command::Start(open.request, input, Asker::Sync(reply));
-        Ok(self.commands.ask(command).await??)
+        self.ask(|request| Input::Sync { request, relay, filter, direction }, Asker::Sync).await
     }
 
     /// Call it when the device is online again. Relays and peers are then dialled without waiting out their
@@ -282,7 +285,7 @@ impl Node {
     /// # Errors
     ///
     /// If the node has no such relay.
-    pub fn relay(&self, url: impl ToString) -> Result<SourceId, Error> {
+    pub fn relay(&self, url: impl UrlText) -> Result<SourceId, Error> {
         let url = RelayUrl::parse(&url.to_string()).ok();
         #[cfg(feature = "relays")]
         let url = url.as_ref().map(crate::websocket::logins::without_login);
@@ -313,12 +316,53 @@ impl Node {
         self.commands.0.closed().await;
     }
 
-    async fn start_publish(
+    /// Adds the account once the signer has given its key. Waiting does not keep the node running.
+    pub(super) fn log_in_later(
         &self,
-        request: RequestId,
-        input: Input,
+        key: impl Future<Output = Result<PublicKey, Error>> + Send + 'static,
+        signer: Arc<dyn AnySigner>,
+    ) {
+        let commands = self.commands.0.downgrade();
+        tokio::spawn(async move {
+            if let Ok(key) = key.await
+                && let Some(commands) = commands.upgrade()
+            {
+                Commands(commands).send(Command::AddAccount(key, signer));
+            }
+        });
+    }
+
+    pub(super) fn send(&self, command: Command) {
+        self.commands.send(command);
+    }
+
+    /// Makes a request that has one outcome, and is cancelled if the future is dropped.
+    pub(super) async fn ask<T>(
+        &self,
+        input: impl FnOnce(RequestId) -> Input,
+        asker: impl FnOnce(Reply<T>) -> Asker,
+    ) -> Result<T, Error> {
+        let open = self.open_request();
+        let command = |reply| Command::Start(open.request, input(open.request), asker(reply));
+        Ok(self.commands.ask(command).await??)
+    }
+
+    pub(super) fn stream(&self, input: impl FnOnce(RequestId) -> Input) -> Subscription {
+        let (open, (sender, updates)) = (self.open_request(), updates::channel());
+        self.send(Command::Start(open.request, input(open.request), Asker::Subscription(sender)));
+        Subscription { open, updates }
+    }
+
+    pub(super) async fn edit_turn(&self) -> MutexGuard<'_, ()> {
+        self.shared.edits.lock().await
+    }
+
+    pub(super) async fn start_publish(
+        &self,
+        input: impl FnOnce(RequestId) -> Input,
     ) -> Result<PublishReport, Error> {
-        let command = |reply| Command::Start(request, input, Asker::Publish(reply));
+        let request = self.new_request();
+        let command = |reply| Command::Start(request, input(request), Asker::Publish(reply));
         let report = self.commands.ask(command).await??;
         if report.has_failed() { Err(Error::NotPublished(report)) } else { Ok(report) }
     }
@@ -329,7 +373,7 @@ impl Node {
         input: Input,
         source: Option<Box<dyn Source>>,
     ) -> Result<SourceId, Error> {
-        self.commands.ask(|reply| Command::Change(id, input, source, reply)).await?.map(|()| id)
+        self.commands.ask(|reply| Command::Change(id, input, source, reply)).await?
     }
 
     fn new_source(&self) -> SourceId {
@@ -343,4 +387,42 @@ impl Node {
     fn open_request(&self) -> OpenRequest {
         OpenRequest { request: self.new_request(), commands: self.commands.clone() }
     }
+}
+
+/// Where [`Node::publish_to`] sends an event: a [`SourceId`], a relay's URL, or a [`Target`].
+pub trait IntoTarget {
+    #[doc(hidden)]
+    fn into_target(self) -> Result<Target, Error>;
+}
+
+impl IntoTarget for Target {
+    fn into_target(self) -> Result<Target, Error> {
+        match self {
+            Self::Relay(url) => url.into_target(),
+            other => Ok(other),
+        }
+    }
+}
+
+impl IntoTarget for SourceId {
+    fn into_target(self) -> Result<Target, Error> {
+        Ok(self.into())
+    }
+}
+
+impl<T: UrlText> IntoTarget for T {
+    fn into_target(self) -> Result<Target, Error> {
+        let url = parse(self)?;
+        let parts = <&nostr::types::Url>::from(&url);
+        if !parts.username().is_empty() || parts.password().is_some() {
+            let why =
+                "a target's URL is stored and logged, so it can have no login: use `add_relay`";
+            return Err(Error::Source(Excerpt::new(why)));
+        }
+        Ok(url.into())
+    }
+}
+
+fn parse(url: impl UrlText) -> Result<RelayUrl, Error> {
+    parse_url(&url.to_string()).map_err(|error| Error::Source(Excerpt::new(error)))
 }

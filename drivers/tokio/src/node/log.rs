@@ -10,9 +10,11 @@ use nostr_sansio::router::{DeliveryStatus, SourceKind};
 use nostr_sansio::wire::WireError;
 use nostr_sansio::{SourceId, mesh};
 
+use super::names::Names;
+
 /// Logs an action that is news, and neither for a socket nor for a request.
-pub(super) fn news(config: &Config, action: &Action) {
-    let name = |source: &SourceId| name(config, *source);
+pub(super) fn news(config: &Config, names: &Names, action: &Action) {
+    let name = |source: &SourceId| name(config, names, *source);
     match action {
         Action::Client(client::Action::Notice { relay, text, .. }) => {
             throttled!(info, "{}: notice: {text}", name(relay));
@@ -95,7 +97,8 @@ pub(super) fn news(config: &Config, action: &Action) {
 pub(super) fn stranded(provider: &Provider) {
     let (config, mut waiting) = (provider.config(), BTreeMap::<_, usize>::new());
     for (url, to) in provider.outbox().flat_map(|entry| &entry.relays) {
-        if to.state == State::Pending && !(to.is_listed && config.nip65.is_some()) {
+        let is_dialled = to.is_named || to.is_listed && config.nip65.is_some();
+        if to.state == State::Pending && !is_dialled {
             *waiting.entry(url).or_default() += 1;
         }
     }
@@ -118,10 +121,11 @@ pub(super) fn lost(entries: &[Entry]) {
     }
 }
 
-fn name(config: &Config, source: SourceId) -> String {
+/// A relay that a list names may be gone by now.
+fn name(config: &Config, names: &Names, source: SourceId) -> String {
     let route = config.router.routes.iter().find(|route| route.source == source);
-    match config.relay(source) {
-        Some(relay) => format!("relay {}", relay.url),
+    match names.url(source) {
+        Some(url) => format!("relay {url}"),
         None if source == Provider::MESH => "mesh".into(),
         None if route.is_some_and(|route| route.kind == SourceKind::LocalIndex) => "store".into(),
         None => format!("source {source}"),

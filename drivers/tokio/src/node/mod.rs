@@ -14,6 +14,8 @@ mod names;
 #[cfg(feature = "relays")]
 mod relays;
 mod requests;
+mod screens;
+mod signer;
 #[cfg(feature = "sim")]
 mod simulated;
 mod sources;
@@ -24,7 +26,9 @@ mod updates;
 pub use self::builder::Builder;
 pub use self::command::Status;
 pub use self::error::{Error, StartError};
-pub use self::handle::Node;
+pub use self::handle::{IntoTarget, Node};
+pub use self::screens::Edit;
+pub use self::signer::Signer;
 #[cfg(feature = "sim")]
 pub use self::simulated::Simulated;
 pub use self::sources::{Answers, Source};

@@ -1,48 +1,29 @@
-//! The connections to relays, and the signer that answers their challenges.
+//! The connections to relays, and the signers that answer their challenges.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use nostr::prelude::{AsyncGetPublicKey, AsyncSignEvent};
 use nostr_sansio::provider::{Config, Input, LinkEvent};
 use nostr_sansio::relay::client::{Action, Challenge, DisconnectReason};
-use nostr_sansio::{Bytes, Excerpt, LinkId, RequestId, SourceId, VerifiedEvent};
+use nostr_sansio::{Bytes, Excerpt, LinkId, PublicKey, RequestId, SourceId, VerifiedEvent};
 use tokio::task::{AbortHandle, JoinSet};
 
+use super::signer::AnySigner;
 use crate::net::Io;
 use crate::websocket::dial::{Connector, Failure, Target};
 use crate::websocket::logins::Logins;
 use crate::websocket::{Ending, News, Role, Sockets};
-
-pub(super) type Signer =
-    Box<dyn Fn(Challenge) -> BoxFuture<'static, Result<VerifiedEvent, Failure>> + Send>;
-
-pub(super) fn signer<S>(signer: Arc<S>) -> Signer
-where
-    S: AsyncGetPublicKey + AsyncSignEvent + Send + Sync + 'static,
-{
-    Box::new(move |challenge| {
-        let signer = signer.clone();
-        let signed = async move {
-            let author = signer.get_public_key_async().await?;
-            let event = signer.sign_event_async(challenge.to_unsigned(author)).await?;
-            Ok(VerifiedEvent::try_from(event)?)
-        };
-        signed.boxed()
-    })
-}
 
 pub(super) struct Relays {
     sockets: Sockets,
     links: HashMap<LinkId, Link>,
     connector: Arc<Connector>,
     logins: Logins,
-    signer: Option<Signer>,
+    /// By account. The builder's has none until it has given its key.
+    signers: HashMap<Option<PublicKey>, Arc<dyn AnySigner>>,
     jobs: JoinSet<Done>,
-    /// Each relay's latest call for a signature. The machine has given up any earlier one.
-    signing: HashMap<SourceId, AbortHandle>,
+    /// The latest call for a signature of each account at each relay. The machine has given up any earlier one.
+    signing: HashMap<(SourceId, Option<PublicKey>), AbortHandle>,
 }
 
 /// A connection that is open or opening.
@@ -61,7 +42,7 @@ enum Done {
 impl Relays {
     pub(super) fn start(
         config: &Config,
-        signer: Option<Signer>,
+        signer: Option<Arc<dyn AnySigner>>,
         connector: Connector,
         logins: Logins,
     ) -> Self {
@@ -70,7 +51,7 @@ impl Relays {
             logins,
             sockets: Sockets::new(Role::Client, config.client.max_message_bytes),
             links: HashMap::new(),
-            signer,
+            signers: signer.map(|signer| (None, signer)).into_iter().collect(),
             jobs: JoinSet::new(),
             signing: HashMap::new(),
         }
@@ -81,8 +62,19 @@ impl Relays {
     }
 
     pub(super) fn forget(&mut self, relay: SourceId) {
-        self.signing.remove(&relay).inspect(AbortHandle::abort);
+        self.signing.extract_if(|(at, _), _| *at == relay).for_each(|(_, job)| job.abort());
         self.logins.forget(relay);
+    }
+
+    pub(super) fn add_account(&mut self, account: PublicKey, signer: Arc<dyn AnySigner>) {
+        self.signers.insert(Some(account), signer);
+    }
+
+    pub(super) fn remove_account(&mut self, account: PublicKey) {
+        self.signing.extract_if(|(_, of), _| *of == Some(account)).for_each(|(_, job)| job.abort());
+        if let Some(removed) = self.signers.remove(&Some(account)) {
+            self.signers.retain(|_, signer| !Arc::ptr_eq(signer, &removed));
+        }
     }
 
     pub(super) fn pause_reading(&mut self, is_paused: bool) {
@@ -112,12 +104,12 @@ impl Relays {
                     Done::Informed(relay, document.ok().and_then(Result::ok))
                 });
             }
-            Action::Sign { relay, request, challenge, .. } => {
-                let signing = self.signer.as_ref().map(|sign| sign(challenge));
-                let job = self
-                    .jobs
-                    .spawn(async move { Done::Signed(relay, request, signature(signing).await) });
-                self.signing.insert(relay, job).inspect(AbortHandle::abort);
+            Action::Sign { relay, request, challenge, account, .. } => {
+                let signer = self.signers.get(&account).or(self.signers.get(&None)).cloned();
+                let signed = signature(signer, account, challenge);
+                let job =
+                    self.jobs.spawn(async move { Done::Signed(relay, request, signed.await) });
+                self.signing.insert((relay, account), job).inspect(AbortHandle::abort);
             }
             other => return Some(other),
         }
@@ -204,8 +196,18 @@ impl Relays {
 
 /// `None` declines the challenge.
 async fn signature(
-    signing: Option<BoxFuture<'static, Result<VerifiedEvent, Failure>>>,
+    signer: Option<Arc<dyn AnySigner>>,
+    account: Option<PublicKey>,
+    challenge: Challenge,
 ) -> Option<VerifiedEvent> {
-    let warn = |error: &Failure| throttled!(warn, "cannot sign: {}", Excerpt::new(error));
-    signing?.await.inspect_err(warn).ok()
+    let signer = signer?;
+    let signed = async {
+        let author = match account {
+            Some(account) => account,
+            None => signer.key().await?,
+        };
+        signer.sign(challenge.to_unsigned(author)).await
+    };
+    let url = challenge.relay();
+    signed.await.inspect_err(|error| throttled!(warn, "relay {url}: no AUTH: {error}")).ok()
 }

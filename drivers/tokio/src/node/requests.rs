@@ -47,14 +47,31 @@ impl Requests {
     /// Takes the actions that answer a request, and gives back any other.
     pub(super) fn answer(&mut self, action: Action) -> Option<Action> {
         match action {
-            Action::Deliver { request, event, from, .. } => {
-                self.update(request, Update::Event { event, source: from.source });
+            Action::Deliver { request, event, from, is_live, .. } => {
+                self.update(request, Update::Event { event, source: from.source, is_live });
             }
-            Action::Status { request, source, status, overall, reason, .. } => {
-                self.update(request, Update::Status { source, status, overall, reason });
+            Action::Removed { request, event_id, reason, .. } => {
+                self.update(request, Update::Removed { event_id, reason });
             }
-            Action::Gap { request, source, since, .. } => {
-                self.update(request, Update::Gap { source, since });
+            Action::RequestDone { request, report, .. } => {
+                self.update(request, Update::TimedOut { report });
+                self.askers.remove(&request);
+            }
+            Action::LookupDone { request, lookup, .. } => {
+                if let Some(Asker::Lookup(reply)) = self.askers.remove(&request) {
+                    _ = reply.send(Ok(lookup));
+                }
+            }
+            Action::CountDone { request, report, .. } => {
+                if let Some(Asker::Count(reply)) = self.askers.remove(&request) {
+                    _ = reply.send(Ok(report));
+                }
+            }
+            Action::Status { request, source, url, status, overall, reason, .. } => {
+                self.update(request, Update::Status { source, url, status, overall, reason });
+            }
+            Action::Gap { request, source, url, since, .. } => {
+                self.update(request, Update::Gap { source, url, since });
             }
             Action::QueryDone { request, report, .. } => {
                 if let Some(Asker::Subscription(updates)) = self.askers.get(&request) {
@@ -109,6 +126,8 @@ impl Requests {
         match self.askers.remove(&request) {
             Some(Asker::Publish(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Query(reply)) => _ = reply.send(Err(reason)),
+            Some(Asker::Lookup(reply)) => _ = reply.send(Err(reason)),
+            Some(Asker::Count(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Sync(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Subscription(updates)) => updates.send(Update::Refused { reason }),
             None => {}

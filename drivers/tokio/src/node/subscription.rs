@@ -5,6 +5,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::Stream;
+use nostr_sansio::Filter;
+use nostr_sansio::provider::Input;
 use nostr_sansio::router::SubscriptionStatus;
 
 use super::command::{Command, OpenRequest};
@@ -25,9 +27,27 @@ impl Subscription {
         poll_fn(|context| self.poll(context)).await
     }
 
+    /// Scrolls back, so that the subscription is whole for this many more events of the filters that have
+    /// a `limit`. They are yielded, and then a `CaughtUp` whose report has the date from which it is whole,
+    /// which is 0 at the end. Calls that are made before that share one.
+    pub fn load_more(&self, events: usize) {
+        self.tell(Input::LoadMore { request: self.open.request, events });
+    }
+
+    /// Replaces the filters. If one has only gained authors, only their events are read, as far back as
+    /// the others are. Events that no longer match are `Removed`, and another `CaughtUp` follows.
+    pub fn set_filters(&self, filters: impl IntoIterator<Item = Filter>) {
+        let filters = filters.into_iter().collect();
+        self.tell(Input::SetFilters { request: self.open.request, filters });
+    }
+
+    fn tell(&self, input: Input) {
+        self.open.commands.send(Command::Tell(input));
+    }
+
     fn poll(&self, context: &Context<'_>) -> Poll<Option<Update>> {
         if self.updates.take_resume() {
-            self.open.commands.send(Command::Resume(self.open.request));
+            self.tell(Input::Pause { request: self.open.request, is_paused: false });
         }
         self.updates.poll(context)
     }

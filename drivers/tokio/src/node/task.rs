@@ -110,7 +110,7 @@ impl<H: Host> Task<H> {
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    pub(super) fn obey(&mut self, command: Command) {
         // A request that follows an `attach` must find the link up.
         self.running.host.catch_up();
         self.carry_out();
@@ -120,7 +120,15 @@ impl<H: Host> Task<H> {
                 self.handle(input);
             }
             Command::Cancel(request) => self.cancel(request),
-            Command::Resume(request) => self.handle(Input::Pause { request, is_paused: false }),
+            Command::Tell(input) => self.handle(input),
+            Command::AddAccount(account, signer) => {
+                self.ends.relays.add_account(account, signer);
+                self.handle(Input::AddAccount(account));
+            }
+            Command::RemoveAccount(account) => {
+                self.ends.relays.remove_account(account);
+                self.handle(Input::RemoveAccount(account));
+            }
             Command::Change(id, input, source, reply) => {
                 _ = reply.send(self.change(id, input, source))
             }
@@ -134,7 +142,6 @@ impl<H: Host> Task<H> {
                     _ = reply.send(None);
                 }
             }
-            Command::Withdraw(event_id) => self.handle(Input::Withdraw { event_id }),
             Command::NetworkUp => {
                 self.running.host.network_up();
                 self.carry_out();
@@ -152,10 +159,15 @@ impl<H: Host> Task<H> {
         id: SourceId,
         input: Input,
         source: Option<Box<dyn Source>>,
-    ) -> Result<(), Error> {
+    ) -> Result<SourceId, Error> {
         if self.ends.sources.keeps_outbox(id) {
             return Err(Error::Source(Excerpt::new("the source keeps the outbox")));
         }
+        // A relay that is there already keeps its ID.
+        let known = match &input {
+            Input::AddRelay { relay, .. } => self.running.host.read(|it| it.relay_at(&relay.url)),
+            _ => None,
+        };
         let is_removal = matches!(input, Input::RemoveSource(_));
         self.running.host.handle(input);
         let mut news = self.running.host.news().iter();
@@ -171,7 +183,7 @@ impl<H: Host> Task<H> {
             self.ends.sources.remove(id);
             self.running.host.read(log::stranded);
         }
-        Ok(())
+        Ok(known.unwrap_or(id))
     }
 
     fn cancel(&mut self, request: RequestId) {
@@ -191,7 +203,7 @@ impl<H: Host> Task<H> {
         self.running.host.describe(&mut status);
         status.peers.sort_unstable();
         status.relays.sort_unstable();
-        // A relay may have a second connection, for guests.
+        // A relay has a connection for each identity.
         status.relays.dedup();
         status
     }
@@ -218,7 +230,9 @@ impl<H: Host> Task<H> {
                         }
                     }
                 }
-                Some(news) => self.running.host.read(|it| log::news(it.config(), &news)),
+                Some(news) => {
+                    self.running.host.read(|it| log::news(it.config(), &self.ends.names, &news))
+                }
                 None => {}
             }
         }

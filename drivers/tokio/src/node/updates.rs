@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
-use nostr_sansio::router::{DeliveryStatus, QueryReport, Refusal};
-use nostr_sansio::{Excerpt, PublicKey, SourceId, Timestamp, VerifiedEvent};
+use nostr_sansio::router::{DeliveryStatus, PublishReport, QueryReport, Refusal, Removal};
+use nostr_sansio::{EventId, Excerpt, PublicKey, RelayUrl, SourceId, Timestamp, VerifiedEvent};
 
 /// The updates that may wait for one reader.
 const MAX_WAITING_BYTES: usize = 16 << 20;
@@ -24,8 +24,19 @@ pub enum Update {
         event: VerifiedEvent,
         /// A source that had it. [`Node::relay_url`](super::Node::relay_url) names a relay.
         source: SourceId,
+        /// Whether it has only now been published, and does not come out of a source's history.
+        is_live: bool,
     },
-    /// Every source has sent its stored events, has failed or has had its time. One that is not done
+    /// An event that was yielded is to leave the screen.
+    #[non_exhaustive]
+    Removed {
+        /// The event.
+        event_id: EventId,
+        /// Why.
+        reason: Removal,
+    },
+    /// Every source has sent its stored events, has failed or has had its time. It comes again after
+    /// `load_more` and `set_filters`. One that is not done
     /// yet goes on, and says so with a `Status` of `Active`.
     #[non_exhaustive]
     CaughtUp {
@@ -37,6 +48,8 @@ pub enum Update {
     Status {
         /// The source.
         source: SourceId,
+        /// Its address, if it is a relay.
+        url: Option<RelayUrl>,
         /// Its state now.
         status: DeliveryStatus,
         /// The state of the whole subscription.
@@ -49,6 +62,8 @@ pub enum Update {
     Gap {
         /// The source.
         source: SourceId,
+        /// Its address, if it is a relay.
+        url: Option<RelayUrl>,
         /// When it last delivered. A missing event can be dated earlier.
         since: Timestamp,
     },
@@ -66,7 +81,14 @@ pub enum Update {
         /// The earliest date among them, and among the `Gap`s that were dropped.
         since: Timestamp,
     },
-    /// The subscription was not started. This is its only update.
+    /// A [request](super::Node::request_with) awaits no more replies: its time is up, or every relay has
+    /// refused it. This is its last update.
+    #[non_exhaustive]
+    TimedOut {
+        /// What became of the event at each source.
+        report: PublishReport,
+    },
+    /// The subscription was not started, or its new filters are past a limit. This is its last update.
     #[non_exhaustive]
     Refused {
         /// Why.
@@ -113,7 +135,13 @@ impl Sender {
         let bytes = update.bytes();
         // What comes before the feed can be paused is one step's, which the provider bounds.
         let has_room = queue.bytes < MAX_WAITING_BYTES || !queue.is_paused;
-        if has_room || matches!(update, Update::CaughtUp { .. }) {
+        // A query cannot make up for these.
+        let must_arrive = matches!(
+            update,
+            Update::CaughtUp { .. } | Update::TimedOut { .. } | Update::Refused { .. }
+        ) || matches!(update, Update::Removed { .. })
+            && queue.bytes < 2 * MAX_WAITING_BYTES;
+        if has_room || must_arrive {
             return queue.push(update, bytes);
         }
         let (dropped, date) = match update {

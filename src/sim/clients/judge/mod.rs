@@ -14,6 +14,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use nostr::event::EventId;
+use nostr::filter::Filter;
 use nostr::types::{RelayUrl, Timestamp};
 
 use self::publication::Publication;
@@ -27,12 +28,15 @@ use crate::filter::{Audience, is_ephemeral};
 use crate::id::{RequestId, SourceId};
 use crate::net::HasMesh;
 use crate::outbox::{self, State};
-use crate::provider::{Action, Input, Provider};
-use crate::router::{DeliveryStatus, PublishOutcome, PublishReport, Query, QueryReport};
+use crate::pasted::{EventName, Pointer};
+use crate::provider::{Action, Input, Lookup, Provider};
+use crate::router::{DeliveryStatus, PublishOutcome, PublishReport, Query, QueryReport, Removal};
 use crate::time::{Instant, Now};
 
 /// How long an event may be on its way to an active feed, or a connection dead before that is noticed.
 const IN_FLIGHT: Duration = Duration::from_secs(120);
+/// How long ago the sources may have been asked for a lookup that says it is complete.
+const LOOKUP_MEMORY: Duration = Duration::from_secs(620);
 /// How long after the last fault a world counts as healthy. It outlasts every backoff.
 const RECOVERY: Duration = Duration::from_secs(900);
 
@@ -154,18 +158,48 @@ impl Judge {
             Input::Query { request, query } => self.open(view, *request, query, false),
             Input::Subscribe { request, query } => self.open(view, *request, query, true),
             Input::Cancel { request } => _ = self.requests.remove(&(view.host, *request)),
+            Input::SetFilters { request, filters } => {
+                if let Some(feed) = self.requests.get_mut(&(view.host, *request)) {
+                    feed.query.filters.clone_from(filters);
+                }
+            }
+            Input::Lookup { request, pointer } => self.open_lookup(view, *request, pointer),
             Input::Publish { request, event, targets } => {
-                let mut publication =
+                let publication =
                     Publication::new(provider.config(), event.clone(), targets.as_ref());
-                self.publications
-                    .remove(&event.id())
-                    .into_iter()
-                    .for_each(|it| publication.widen(it));
-                self.publications.insert(event.id(), publication);
-                self.publishing.insert((view.host, *request), event.id());
-                self.truth.note(event);
+                self.publish(view, *request, publication);
+            }
+            Input::Edit { request, event, .. } => {
+                self.publish(
+                    view,
+                    *request,
+                    Publication::new(provider.config(), event.clone(), None),
+                );
             }
             _ => {}
+        }
+    }
+
+    fn publish(&mut self, view: &View<'_>, request: RequestId, mut publication: Publication) {
+        let id = publication.event.id();
+        if let Some(earlier) = self.publications.remove(&id) {
+            publication.widen(earlier);
+        }
+        self.truth.note(&publication.event);
+        self.publications.insert(id, publication);
+        self.publishing.insert((view.host, request), id);
+    }
+
+    /// It is owed what a query was, as long ago as a lookup may be remembered.
+    fn open_lookup(&mut self, view: &View<'_>, id: RequestId, pointer: &Pointer) {
+        let filter = match &pointer.event {
+            EventName::Id(id) => Filter::new().id(*id),
+            EventName::Latest(address) => address.into(),
+        };
+        self.open(view, id, &Query::new([filter]), false);
+        if let Some(request) = self.requests.get_mut(&(view.host, id)) {
+            request.asked_at = moment_before(view, LOOKUP_MEMORY);
+            request.nearby.retain(|(host, _)| *host == view.host);
         }
     }
 
@@ -210,6 +244,10 @@ impl Judge {
                     request.delivered.insert(event.id(), event.clone());
                 }
             }
+            Action::Removed { request, event_id, reason } => {
+                self.on_removed(view, *request, *event_id, *reason);
+            }
+            Action::LookupDone { request, lookup } => self.on_looked_up(view, *request, lookup),
             Action::QueryDone { request, report } => self.on_report(view, *request, report),
             Action::Status { request: id, overall, .. } => {
                 let Some(request) = self.requests.get_mut(&key(id)) else { return };
@@ -236,6 +274,33 @@ impl Judge {
                 }
             }
             _ => {}
+        }
+    }
+
+    fn on_removed(&mut self, view: &View<'_>, id: RequestId, event: EventId, reason: Removal) {
+        let Some(request) = self.requests.get_mut(&(view.host, id)) else { return };
+        let is_true = request.delivered.get(&event).is_some_and(|event| match reason {
+            Removal::Deleted | Removal::Replaced => self.truth.is_ended(event),
+            Removal::Expired => event.is_expired(view.now.unix),
+            Removal::Muted | Removal::Unmatched => true,
+        });
+        if matches!(reason, Removal::Muted | Removal::Unmatched) {
+            request.delivered.remove(&event);
+        }
+        if !is_true {
+            self.verdict.false_claims += 1;
+            let place = place(view.now.monotonic, view.host);
+            self.verdict
+                .describe(format!("{place}: false claim: {event} of feed {id} is {reason:?}"));
+        }
+    }
+
+    fn on_looked_up(&mut self, view: &View<'_>, id: RequestId, lookup: &Lookup) {
+        let Some(mut request) = self.requests.remove(&(view.host, id)) else { return };
+        request.delivered.extend(lookup.event.iter().map(|event| (event.id(), event.clone())));
+        if lookup.is_complete {
+            let missing = self.missing(view, &request, (request.asked_at, None), |_| true);
+            self.count_claim(view, (id, &request), "complete", missing);
         }
     }
 
@@ -405,8 +470,11 @@ impl Judge {
 
 /// An active feed has what had arrived by then.
 fn live_moment(view: &View<'_>, request: &Request) -> Moment {
-    let settled = view.now.monotonic.duration_since(Instant::ZERO).saturating_sub(IN_FLIGHT);
-    request.asked_at.max((Instant::ZERO + settled, 0))
+    request.asked_at.max(moment_before(view, IN_FLIGHT))
+}
+
+fn moment_before(view: &View<'_>, time: Duration) -> Moment {
+    (Instant::ZERO + view.now.monotonic.duration_since(Instant::ZERO).saturating_sub(time), 0)
 }
 
 fn place(now: Instant, host: usize) -> String {

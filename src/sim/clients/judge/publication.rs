@@ -10,8 +10,8 @@ use nostr::types::RelayUrl;
 use super::truth::{Truth, Use, configured};
 use crate::event::VerifiedEvent;
 use crate::filter::{is_draft, is_private};
-use crate::id::SourceId;
 use crate::provider::{Config, Provider};
+use crate::router::Target;
 
 #[derive(Debug)]
 pub(super) struct Publication {
@@ -28,18 +28,22 @@ impl Publication {
     pub(super) fn new(
         config: &Config,
         event: VerifiedEvent,
-        targets: Option<&Vec<SourceId>>,
+        targets: Option<&Vec<Target>>,
     ) -> Self {
         let follows_lists = targets.is_none() && config.nip65.is_some();
         let relays = match targets {
             Some(targets) => {
-                targets.iter().filter_map(|it| config.relay(*it)).map(|it| it.url.clone()).collect()
+                let url = |target: &Target| match target {
+                    Target::Source(source) => config.relay(*source).map(|it| it.url.clone()),
+                    Target::Relay(url) => Some(url.clone()),
+                };
+                targets.iter().filter_map(url).collect()
             }
             None if follows_lists && event.kind() == Kind::GiftWrap => BTreeSet::new(),
             None => configured(config).cloned().collect(),
         };
         let may_enter_mesh =
-            targets.map_or(!is_private(event.kind()), |it| it.contains(&Provider::MESH));
+            targets.map_or(!is_private(event.kind()), |it| it.contains(&Provider::MESH.into()));
         Self { event, relays, follows_lists, may_enter_mesh, promised: BTreeSet::new() }
     }
 

@@ -7,8 +7,8 @@ mod start;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use nostr_sansio::provider::{Bridge, Config, Mode};
 use nostr_sansio::relay::client::RelayConfig;
 use nostr_sansio::router::Route;
@@ -16,8 +16,9 @@ use nostr_sansio::{PublicKey, SourceId, store};
 
 use super::error::{StartError, parse_url};
 use super::handle::Node;
-use super::relays::Signer;
+use super::signer::AnySigner;
 use super::sources::Source;
+use crate::arguments::{AddressText, UrlText};
 #[cfg(feature = "join")]
 use crate::join::Joining;
 
@@ -51,10 +52,9 @@ pub struct Builder {
     root_certificates: Vec<Vec<u8>>,
     #[cfg(feature = "relays")]
     logins: crate::websocket::logins::Logins,
-    signer: Option<Signer>,
-    /// The signer's key, and the call for it.
-    user: Option<PublicKey>,
-    asking_for_user: Option<BoxFuture<'static, Option<PublicKey>>>,
+    signer: Option<Arc<dyn AnySigner>>,
+    /// Its key, if it has given that in time.
+    account: Option<PublicKey>,
     server_address: Option<String>,
     routes: Vec<Route>,
     sources: BTreeMap<SourceId, Box<dyn Source>>,
@@ -99,12 +99,12 @@ impl Builder {
 
     /// Accepts mesh peers at `host:port`: on secure links if the node joins a mesh, and otherwise on
     /// plain TCP, which authenticates nobody.
-    pub fn listen(self, address: impl ToString) -> Self {
+    pub fn listen(self, address: impl AddressText) -> Self {
         Self { mesh_address: Some(address.to_string()), ..self.mesh() }
     }
 
     /// Keeps a link on plain TCP to the mesh peer at `host:port`.
-    pub fn peer(mut self, address: impl ToString) -> Self {
+    pub fn peer(mut self, address: impl AddressText) -> Self {
         self.peers.push(address.to_string());
         self.mesh()
     }
@@ -123,7 +123,7 @@ impl Builder {
 
     /// Joins a mesh through the node at `npub1…@host:port`: see [`Joining::through`].
     #[cfg(feature = "join")]
-    pub fn join(mut self, contact: impl ToString) -> Self {
+    pub fn join(mut self, contact: impl crate::ContactText) -> Self {
         let joining = self.joining.take().unwrap_or_default();
         self.joining(joining.through(contact))
     }
@@ -151,14 +151,14 @@ impl Builder {
     /// Uses the relay at a `ws://` or `wss://` URL, and connects whenever a request needs it. A
     /// `user:password@` in the URL is sent as HTTP Basic authentication, and appears nowhere else.
     #[cfg(feature = "relays")]
-    pub fn relay(mut self, url: impl ToString) -> Self {
+    pub fn relay(mut self, url: impl UrlText) -> Self {
         self.relays.push(url.to_string());
         self
     }
 
     /// Dials relays and peers through the proxy at an `http://` or `socks5://` URL, in place of any
     /// that the environment names. Loopback addresses are still dialled directly.
-    pub fn proxy(self, url: impl ToString) -> Self {
+    pub fn proxy(self, url: impl UrlText) -> Self {
         Self { dialling: Dialling::Through(url.to_string()), ..self }
     }
 
@@ -191,29 +191,18 @@ impl Builder {
         Self { is_local_only: true, ..self }
     }
 
-    /// Authenticates (NIP-42) to each [`relay`](Self::relay) that demands it, which then learns the
-    /// key. With [`nip65`](Self::nip65), the relays that the key has blocked are avoided.
-    /// It takes the `nostr` crate's `Keys`, or any other of its signers.
+    /// Starts the node logged in, as [`Node::add_account`] would. It takes the `nostr` crate's `Keys`, or
+    /// any other of its signers.
     #[cfg(feature = "relays")]
-    pub fn signer<S>(self, signer: S) -> Self
-    where
-        S: nostr::prelude::AsyncGetPublicKey
-            + nostr::prelude::AsyncSignEvent
-            + Send
-            + Sync
-            + 'static,
-    {
-        let signer = std::sync::Arc::new(signer);
-        let asked = signer.clone();
-        let asking = Box::pin(async move { asked.get_public_key_async().await.ok() });
-        Self { signer: Some(super::relays::signer(signer)), asking_for_user: Some(asking), ..self }
+    pub fn signer(self, signer: impl super::Signer) -> Self {
+        Self { signer: Some(Arc::new(signer)), ..self }
     }
 
     /// Serves Nostr clients on WebSockets at `host:port`, from all the node's sources. If the
     /// config has no `auth_url`, that is this address. Clients never use a link on which the
     /// signer authenticates.
     #[cfg(feature = "server")]
-    pub fn serve(self, address: impl ToString) -> Self {
+    pub fn serve(self, address: impl AddressText) -> Self {
         Self { server_address: Some(address.to_string()), ..self }
     }
 
@@ -296,9 +285,6 @@ impl Builder {
         config.driver_verifies = self.verifying_threads.is_some();
         config.expects_peers = !self.peers.is_empty();
         config.nip65 = self.follows_lists.then(Default::default);
-        if let Some(nip65) = &mut config.nip65 {
-            nip65.users.extend(self.user);
-        }
         config.bridge = self.bridge.clone();
         config.future_tolerance = self.disk.as_ref().map(|disk| disk.rules.future_tolerance);
         #[cfg(feature = "join")]

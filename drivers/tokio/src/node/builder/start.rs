@@ -15,7 +15,7 @@ use crate::clock::random_seed;
 use crate::mesh::{Links, Peers, Verifiers};
 use crate::net::Dialler;
 use crate::node::clients::Clients;
-use crate::node::command::Commands;
+use crate::node::command::{Command, Commands};
 use crate::node::error::StartError;
 use crate::node::handle::{Node, Reach, Shared};
 use crate::node::host::{Host, Provider};
@@ -45,12 +45,20 @@ impl Builder {
     ///
     /// If a setting or a URL is wrong, or an address or the trace file cannot be had.
     pub async fn start(mut self) -> Result<Node, StartError> {
-        if let Some(asking) = self.asking_for_user.take()
-            && self.follows_lists
-        {
-            // A remote signer may be away, and the node must work all the same.
-            self.user = tokio::time::timeout(DIAL_WAIT, asking).await.ok().flatten();
+        let Some(signer) = self.signer.clone() else { return self.start_anywhere().await };
+        let asked = signer.clone();
+        let mut key = Box::pin(async move { asked.key().await });
+        // A remote signer may be away, and the node must work all the same.
+        let early = tokio::time::timeout(DIAL_WAIT, &mut key).await;
+        self.account = early.as_ref().ok().and_then(|key| key.clone().ok());
+        let node = self.start_anywhere().await?;
+        if early.is_err() {
+            node.log_in_later(key, signer);
         }
+        Ok(node)
+    }
+
+    async fn start_anywhere(self) -> Result<Node, StartError> {
         #[cfg(feature = "sim")]
         if let Some(world) = self.world.clone() {
             return self.start_in(world).await;
@@ -116,7 +124,7 @@ impl Builder {
             tls: crate::websocket::tls::Tls::new(&self.root_certificates)
                 .map_err(|error| StartError::Certificates(nostr_sansio::Excerpt::new(error)))?,
         };
-        Ok(Relays::start(config, self.signer.take(), connector, self.logins.clone()))
+        Ok(Relays::start(config, self.signer.clone(), connector, self.logins.clone()))
     }
 
     #[cfg(not(feature = "relays"))]
@@ -154,6 +162,9 @@ impl Builder {
         let ends = Ends { relays, clients, sources, names: names.clone(), verifiers };
         let ((commands, inbox), lost) = (mpsc::unbounded_channel(), Arc::default());
         let mut task = Task::new(host, ends, Arc::clone(&lost));
+        if let Some((account, signer)) = self.account.zip(self.signer.take()) {
+            task.obey(Command::AddAccount(account, signer));
+        }
         unsent.into_iter().for_each(|records| task.restore(records));
         tokio::spawn(task.run(inbox));
         let shared = Shared {
@@ -165,6 +176,7 @@ impl Builder {
             logins: self.logins.clone(),
             reach,
             last_request: 0.into(),
+            edits: ().into(),
             lost,
         };
         Ok(Node::new(Commands(commands), shared))

@@ -1,0 +1,155 @@
+//! What a subscriber can change in an open feed: how far back it reaches, and its filters. Either way
+//! the legs that are there stay, and only what they lack is read.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+
+use nostr::filter::Filter;
+use nostr::types::Timestamp;
+
+use super::desk::Desk;
+use super::feed::{Feed, Phase};
+use super::leg::Leg;
+use super::shown::{Entry, Places};
+use crate::id::SourceId;
+use crate::nip65::Party;
+use crate::router::plan::{Piece, Plan};
+use crate::router::step::Step;
+use crate::router::{DeliveryStatus, Removal};
+
+impl Feed {
+    pub(super) fn load_more(&mut self, step: &Step<'_>, desk: &mut Desk<'_>, events: usize) {
+        self.deepen(events);
+        self.owe_report(step, desk);
+    }
+
+    fn deepen(&mut self, events: usize) {
+        self.scroll.deepen(self.read_since(), self.largest_limit(), events);
+        self.is_scrolling = true;
+        self.legs.values_mut().for_each(Leg::ask_for_a_page);
+    }
+
+    /// What is added is to be read as far back as the rest has been, or further if too few events are left.
+    fn hold_depth(&mut self) {
+        let date = self.read_since();
+        let is_paging = self.is_scrolling || self.legs.values().any(Leg::is_paging);
+        if is_paging || self.scroll.hold_at(date) < self.largest_limit() && date.is_some() {
+            self.deepen(0);
+        }
+    }
+
+    fn largest_limit(&self) -> usize {
+        self.query.filters.iter().filter_map(|filter| filter.limit).max().unwrap_or(0)
+    }
+
+    /// The date from which the sources that are well have been read. One that is not must not keep the
+    /// others from going on.
+    fn read_since(&self) -> Option<Timestamp> {
+        let well = self.legs.values().filter(|leg| leg.status().0 == DeliveryStatus::Active);
+        well.filter(|leg| leg.has_history && !leg.is_watch()).map(Leg::paged_since).max()
+    }
+
+    /// Starts the pages that are owed. The local indexes go first, since they may leave the others
+    /// little to bring.
+    pub(super) fn read_pages(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+        if self.phase != Phase::Following {
+            return;
+        }
+        let mut awaits_an_index = false;
+        for (_, leg) in self.legs.iter_mut().filter(|(id, _)| step.setup.is_local(id.source)) {
+            leg.read_page(step, desk, &self.scroll, None);
+            awaits_an_index |= leg.backfill.is_some();
+        }
+        if awaits_an_index {
+            return;
+        } else if core::mem::take(&mut self.is_scrolling) {
+            self.scroll.raise_floor();
+        }
+        let follows_deletions = self.follows_deletions(step);
+        for (id, leg) in &mut self.legs {
+            let is_asked = follows_deletions && step.setup.url(id.source).is_some();
+            leg.read_page(step, desk, &self.scroll, is_asked.then_some(&self.suspects));
+        }
+    }
+
+    pub(super) fn set_filters(
+        &mut self,
+        step: &mut Step<'_>,
+        desk: &mut Desk<'_>,
+        filters: Vec<Filter>,
+        plan: Plan,
+    ) {
+        let successors = successors(&self.query.filters, &filters);
+        let follow = |&(place, key): &Piece| {
+            let place = successors[place]?;
+            let is_dropped = Party::routing_authors(&filters[place])
+                .is_some_and(|authors| key.is_some_and(|key| !authors.contains(&key)));
+            (!is_dropped).then_some((place, key))
+        };
+        let review = |entry: &Entry| {
+            let places = (0..successors.len()).filter(|place| entry.places.has(*place));
+            places.filter_map(|place| follow(&(place, Some(entry.owner)))).map(|it| it.0).collect()
+        };
+        for entry in self.shown.review(review) {
+            self.tell_removed(step, &entry, Removal::Unmatched);
+        }
+        self.close_legs(step, desk, |_, leg| leg.places.iter().any(|at| successors[*at].is_none()));
+        for leg in self.legs.values_mut() {
+            leg.places = leg.places.iter().filter_map(|place| successors[*place]).collect();
+            leg.pieces = leg.pieces.iter().filter_map(follow).collect();
+        }
+        self.close_legs(step, desk, |_, leg| leg.pieces.is_empty() && !leg.is_watch());
+        self.take_filters(filters, plan);
+        self.hold_depth();
+        self.read_stored(step, desk);
+        self.owe_report(step, desk);
+    }
+
+    /// What was kept out may now come in, so every source is read again.
+    pub(super) fn start_over(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+        self.hold_depth();
+        self.close_legs(step, desk, |_, _| true);
+        self.read_stored(step, desk);
+    }
+
+    /// The pieces for which some local index has no leg. It closes those that the next routing would.
+    pub(super) fn unread_pieces(
+        &mut self,
+        step: &mut Step<'_>,
+        desk: &mut Desk<'_>,
+        indexes: &[SourceId],
+    ) -> BTreeSet<Piece> {
+        let all =
+            self.by_author((0..self.query.filters.len()).map(|place| (place, None)).collect());
+        let mut unread = BTreeSet::new();
+        for &index in indexes {
+            unread.extend(self.keep_legs(step, desk, index, all.clone()));
+        }
+        unread
+    }
+}
+
+/// For each old filter, the place of a new one that differs at most in its authors.
+fn successors(old: &[Filter], new: &[Filter]) -> Vec<Option<usize>> {
+    let shape = |filter: &Filter| match Party::routing_authors(filter) {
+        Some(_) => Filter { authors: Some(BTreeSet::new()), ..filter.clone() },
+        None => filter.clone(),
+    };
+    let mut free = Vec::from_iter(new.iter().take(Places::SHARED).map(shape).enumerate());
+    let mut successors = alloc::vec![None; old.len()];
+    // One that is unchanged must not lose its place to one that is only alike.
+    for must_be_equal in [true, false] {
+        for (filter, successor) in old.iter().zip(&mut successors).take(Places::SHARED) {
+            let own = shape(filter);
+            let fits = |(place, other): &(usize, Filter)| {
+                *other == own && (!must_be_equal || new[*place] == *filter)
+            };
+            if successor.is_none()
+                && let Some(at) = free.iter().position(fits)
+            {
+                *successor = Some(free.remove(at).0);
+            }
+        }
+    }
+    successors
+}
