@@ -173,7 +173,7 @@ impl Addressing {
         jobs: &mut Jobs,
         (directory, changes): (&mut Directory, &Changes),
     ) -> Vec<Input> {
-        while directory.wanted() < 2 * directory.config().max_authors
+        while directory.wanted() < directory.config().max_authors.saturating_mul(2)
             && let Some(id) = self.waiting.pop_first()
         {
             let event = self.events.get_mut(&id).expect("only an open event waits");

@@ -111,6 +111,7 @@ impl Model for Asking {
         // A clock that has jumped ends requests first, and under one ID the old and the new look alike.
         if let Input::Fetch { relay, request, .. }
         | Input::Count { relay, request, .. }
+        | Input::Cancel { relay, request }
         | Input::Subscribe { relay, request, .. }
         | Input::Publish { relay, request, .. }
         | Input::Sync { relay, request, .. } = input
@@ -212,7 +213,10 @@ impl Asking {
                 );
                 assert_eq!(self.links.insert(*link, (*relay, false)), None);
             }
-            Action::Disconnect { link, .. } => assert!(self.links.remove(link).is_some()),
+            Action::Disconnect { link, .. } => {
+                let has_just_ended = *step.input == Input::LinkDown { link: *link };
+                assert!(self.links.remove(link).is_some() || has_just_ended);
+            }
             Action::Send { link, message, .. } => {
                 let (relay, is_open) = self.links[link];
                 assert!(is_open && message.len() <= config.max_message_bytes);

@@ -40,6 +40,7 @@ struct Request {
     awaits_report: bool,
     is_feed: bool,
     is_edit: bool,
+    deliveries: usize,
     /// `None` unless it is a subscription, or awaits replies.
     delivered: Option<BTreeSet<EventId>>,
 }
@@ -272,10 +273,10 @@ impl Providing {
             Action::Deliver { request, event, .. } => {
                 let request = self.requests.get_mut(request).expect("nobody waits for this event");
                 assert!(matches_any(&request.filters, event));
-                let delivered = request.delivered.as_mut().unwrap();
-                let is_first = delivered.insert(event.id());
+                let is_first = request.delivered.as_mut().unwrap().insert(event.id());
+                request.deliveries += usize::from(is_first);
                 assert!(
-                    is_first || delivered.len() > config.router.max_remembered_events,
+                    is_first || request.deliveries > config.router.max_remembered_events,
                     "a repeat"
                 );
             }
@@ -291,10 +292,11 @@ impl Providing {
                 assert!(!request.is_feed && request.delivered.is_some());
             }
             // Only an edit is refused after its own input.
-            Action::Refused { request, reason, .. } if *reason != router::Refusal::InUse => {
-                if input.request() != Some(*request) && !matches!(input, Input::SetFilters { .. }) {
-                    assert!(self.requests.remove(request).unwrap().is_edit);
-                }
+            Action::Refused { request, .. }
+                if input.request() != Some(*request)
+                    && !matches!(input, Input::SetFilters { .. }) =>
+            {
+                assert!(self.requests.remove(request).unwrap().is_edit);
             }
             Action::PublishDone { request, .. }
             | Action::SyncDone { request, .. }

@@ -11,7 +11,7 @@ use nostr_sansio::{Event, EventId, Filter, Kind, Now, RequestId, SourceId, Verif
 
 use super::client::unsearched;
 use super::rig::{Model, Rig, Step, recent};
-use super::universe::{genuine, is_expired, matches_any};
+use super::universe::{find, genuine, is_expired, matches_any};
 use super::{events, naive};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Routing {
 
 enum Request {
     Query(Query),
-    Live { query: Query, awaits_report: bool, delivered: BTreeSet<EventId> },
+    Live { query: Query, awaits_report: bool, delivered: BTreeSet<EventId>, deliveries: usize },
     Count,
     Publish,
     Listing,
@@ -117,7 +117,10 @@ impl Routing {
             Input::Query { request, query } => open(request, Request::Query(query.clone())),
             Input::Subscribe { request, query } => {
                 let (query, delivered) = (query.clone(), BTreeSet::new());
-                open(request, Request::Live { query, awaits_report: true, delivered });
+                open(
+                    request,
+                    Request::Live { query, awaits_report: true, delivered, deliveries: 0 },
+                );
             }
             Input::Publish { request, .. } => open(request, Request::Publish),
             Input::Count { request, .. } => open(request, Request::Count),
@@ -224,7 +227,8 @@ impl Routing {
                 }
             }
             Action::Deliver { request, event, from, .. } => {
-                let Some(Request::Live { query, delivered, .. }) = self.requests.get_mut(request)
+                let Some(Request::Live { query, delivered, deliveries, .. }) =
+                    self.requests.get_mut(request)
                 else {
                     panic!("a delivery that nobody waits for");
                 };
@@ -239,8 +243,9 @@ impl Routing {
                 };
                 assert!(matches_any(&filters, event));
                 let is_first = delivered.insert(event.id());
+                *deliveries += usize::from(is_first);
                 assert!(
-                    is_first || delivered.len() > router.config().max_remembered_events,
+                    is_first || *deliveries > router.config().max_remembered_events,
                     "a repeat"
                 );
             }
@@ -327,7 +332,12 @@ impl Routing {
                 && router.status(id).unwrap().sources.iter().any(|feed| feed.source == source)
                 && matches_any(&query.filters, event)
             {
-                assert!(delivered.contains(&event.id()), "a subscription missed an event");
+                let mut shown = delivered.iter().filter_map(find).map(genuine);
+                let is_outdated = shown.any(|newer| naive::replaces(newer, genuine(event)));
+                assert!(
+                    delivered.contains(&event.id()) || is_outdated,
+                    "a subscription missed an event"
+                );
             }
         }
     }

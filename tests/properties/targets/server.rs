@@ -9,6 +9,7 @@ use nostr_sansio::{
     EventId, Filter, Kind, LinkId, Now, Rate, RequestId, SubscriptionId, VerifiedEvent,
 };
 
+use super::client::unsearched;
 use super::naive;
 use super::rig::{MAX_IDLE_TICKS, Model, Rig, Step, recent};
 use super::universe::{genuine, is_expired, matches_any, may_be_relayed};
@@ -29,6 +30,8 @@ pub struct Serving {
     accepted: BTreeSet<(LinkId, EventId)>,
     /// What the owner has handed over, as stored or as live.
     supplied: BTreeSet<EventId>,
+    /// Whether a client has been charged for more work than it can pay off.
+    has_endless_debt: bool,
 }
 
 struct Subscription {
@@ -112,7 +115,7 @@ impl Model for Serving {
     }
 
     fn finish(rig: &mut Rig<Self>) {
-        if rig.is_tame {
+        if rig.is_tame && !rig.model.has_endless_debt {
             // The pings go on for as long as a client is there.
             let is_at_rest = |_| rig.tick().is_none() || rig.machine.retained_state().timers == 0;
             assert!((0..MAX_IDLE_TICKS).any(is_at_rest), "it never comes to rest");
@@ -134,6 +137,7 @@ impl Serving {
             Input::Received { link, message } if self.links.contains_key(link) => {
                 self.note_message(config, *link, message);
             }
+            Input::Charge { work: usize::MAX, .. } => self.has_endless_debt = true,
             Input::Listed { request, .. } => _ = self.lists.remove(request),
             Input::LinkUp { link } => _ = self.links.entry(*link).or_default(),
             Input::LinkDown { link } => _ = self.forget(*link),
@@ -214,14 +218,19 @@ impl Serving {
             ToClient::Event { subscription, event } => {
                 let subscription = self.subscriptions.get_mut(&(link, subscription)).unwrap();
                 assert!(self.supplied.contains(&event.id()) && is_public(config, &event));
-                assert!(matches_any(&subscription.filters, &event));
+                // It is for the owner to apply a search to its answers.
+                assert!(matches_any(&unsearched(subscription.filters.clone()), &event));
                 subscription.sent.push(event);
             }
             ToClient::Eose { subscription, .. } => {
                 let Some(s) = self.subscriptions.get_mut(&(link, subscription)) else { return };
                 if !std::mem::replace(&mut s.is_live, true) {
                     let stored: Vec<_> = s.sent.iter().map(genuine).collect();
-                    assert_eq!(naive::scan(&stored, &s.filters, None), stored);
+                    let is_all_found =
+                        |filters: &[Filter]| naive::scan(&stored, filters, None) == stored;
+                    assert!(
+                        is_all_found(&s.filters) || is_all_found(&unsearched(s.filters.clone()))
+                    );
                 }
             }
             ToClient::Closed { subscription, .. } => {
