@@ -443,3 +443,14 @@ fn a_feed_waits_for_its_reader() {
     app.wait(1);
     assert!(app.delivered().len() == 1_200 && app.report().unwrap().is_complete());
 }
+
+#[test]
+fn a_listing_that_is_capped_within_one_second_is_read_to_its_end() {
+    let mut app = App::new(config([0]));
+    app.world.relay_mut(&url(0)).habits.max_listed = Some(5);
+    let notes = Vec::from_iter((0..7).map(|author| old_note(author, 0)));
+    app.stock(0, notes.clone());
+    app.follow(notes_of(0..7));
+    app.wait(5);
+    assert_eq!((ids(&app.delivered()), app.overall()), (ids(&notes), DeliveryStatus::Active));
+}

@@ -51,6 +51,15 @@ impl Listing {
         });
     }
 
+    /// If all that was listed has one second, no comparison can show more of that second, but a page may.
+    pub(super) fn crowded_second(&self, most_listed: usize, page: usize) -> Option<Filter> {
+        let (second, ties) = self.oldest?;
+        let is_met = self.filter.limit.is_some_and(|limit| self.events >= limit);
+        let may_be_cut = ties == self.events && ties >= most_listed.max(2) && !is_met;
+        (may_be_cut && ties < page)
+            .then(|| self.filter.clone().since(second.into()).until(second.into()))
+    }
+
     /// The filter for what may lie beyond it, given the most that the relay has ever listed. A lone
     /// event is no sign of a cap.
     pub(super) fn rest(&self, most_listed: usize) -> Option<Filter> {

@@ -176,7 +176,9 @@ impl Reading {
         let Pass { to_compare, strands, open, listings, has_gauged, doubt, .. } = &self.pass;
         let needs_gauge =
             !has_gauged && self.unproven(profile, config).map(|page| page.oldest) > *doubt;
-        let needs_check = listings.iter().any(|it| it.rest(profile.largest_listing).is_some());
+        let (most, page) = (profile.largest_listing, self.sizes(profile, config).wide);
+        let needs_check =
+            listings.iter().any(|it| it.rest(most).or(it.crowded_second(most, page)).is_some());
         to_compare.is_empty()
             && strands.is_empty()
             && open.is_none()
@@ -185,9 +187,10 @@ impl Reading {
             && !self.pass.needs_count
     }
 
-    /// A lone event is no sign of a cap.
+    /// A lone event is no sign of a cap, and nor is a page that has only checked a listing.
     fn unproven(&self, profile: &Profile, config: &Config) -> Option<ShortPage> {
-        self.pass.unproven.filter(|page| page.events >= profile.sizes(config).shown.max(2))
+        let least = profile.sizes(config).shown.max(2);
+        self.pass.unproven.filter(|page| self.pass.has_paged && page.events >= least)
     }
 
     /// The newest second in which events may have been missed.
@@ -325,8 +328,12 @@ impl Reading {
 
     /// Call it once the events of the listings have come.
     fn open_check(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
-        let rests = self.pass.listings.drain(..).filter_map(|it| it.rest(profile.largest_listing));
-        self.pass.to_compare.extend(rests);
+        let (most, page) = (profile.largest_listing, self.sizes(profile, config).wide);
+        for listing in self.pass.listings.drain(..) {
+            self.pass.to_compare.extend(listing.rest(most));
+            let second = listing.crowded_second(most, page);
+            self.pass.strands.extend(second.map(|filter| Strand::new(filter, self.max_events)));
+        }
         self.open_comparison(profile, config).or_else(|| self.open_page(profile, config))
     }
 

@@ -163,6 +163,9 @@ impl Serving {
                 let new = Subscription { filters, is_live: false, is_closed: false, sent: vec![] };
                 self.subscriptions.insert((link, name), new);
             }
+            Ok(ToRelay::Count { subscription: name, .. }) => {
+                self.subscriptions.entry((link, name)).and_modify(|it| it.is_closed = true);
+            }
             Ok(ToRelay::Close(name)) => _ = self.subscriptions.remove(&(link, name)),
             _ => {}
         }

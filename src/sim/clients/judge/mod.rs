@@ -313,12 +313,8 @@ impl Judge {
             self.count_claim(view, (id, &request), "complete", missing);
         } else if missing.is_none() && self.is_needless(view, &request) {
             self.verdict.needless_doubts += 1;
-            let outcomes =
-                report.missing().map(|it| format!("source {}: {}", it.source, it.outcome));
-            let why = Vec::from_iter(outcomes.chain(report.holes.iter().map(ToString::to_string)))
-                .join("; ");
             let place = place(view.now.monotonic, view.host);
-            self.verdict.describe(format!("{place}: needless doubt in request {id}: {why}"));
+            self.verdict.describe(format!("{place}: needless doubt in request {id}: {report}"));
         }
         self.requests.extend(request.is_feed.then_some(((view.host, id), request)));
     }
