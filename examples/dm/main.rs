@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use futures_util::StreamExt;
 use nostr_sansio_tokio::prelude::*;
@@ -17,7 +17,7 @@ struct Args {
     #[arg(long, value_name = "DIR")]
     db: PathBuf,
     /// A file with your nsec or hex secret key
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = examples::KeyFileParser)]
     key: PathBuf,
     /// A relay to look up people's inboxes at. It becomes your own inbox, unless you have one
     #[arg(long, value_name = "URL", num_args = 1.., required = true)]
@@ -79,6 +79,7 @@ async fn list_inbox(node: &Node, keys: &Keys, relays: &[RelayUrl]) -> Result<()>
 
 async fn send(node: &Node, keys: &Keys, to: Option<Nip19Profile>) -> Result<()> {
     let Some(to) = to else { return Ok(()) };
+    ensure!(to.public_key.as_bytes() != keys.secret_key().as_secret_bytes(), "--to is your secret");
     let list = Pointer::from(Coordinate::new(Kind::InboxRelays, to.public_key));
     let send = async |text: Result<String>| {
         if !to.relays.is_empty() {

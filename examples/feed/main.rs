@@ -35,7 +35,7 @@ struct Args {
     #[arg(long)]
     allow_private: bool,
     /// A file with your nsec or hex secret key, to authenticate to each --relay that demands it
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = examples::KeyFileParser)]
     key: Option<PathBuf>,
     /// Publish the signed events in this file, or on standard input for -
     #[arg(long, value_name = "FILE|-")]

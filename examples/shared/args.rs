@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use clap::builder::TypedValueParser;
@@ -41,7 +42,38 @@ impl TypedValueParser for ProfileParser {
         arg: Option<&Arg>,
         value: &OsStr,
     ) -> Result<Nip19Profile, Error> {
-        pasted::profile(&value.to_string_lossy()).map_err(|error| invalid(command, arg, error))
+        let profile = pasted::profile(&value.to_string_lossy())
+            .map_err(|error| invalid(command, arg, error))?;
+        profile
+            .public_key
+            .xonly()
+            .map_err(|_| invalid(command, arg, "it is nobody's public key"))?;
+        Ok(profile)
+    }
+}
+
+/// Reads the name of a key's file. It refuses the key itself, which errors would repeat as a name.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyFileParser;
+
+impl TypedValueParser for KeyFileParser {
+    type Value = PathBuf;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        arg: Option<&Arg>,
+        value: &OsStr,
+    ) -> Result<PathBuf, Error> {
+        let is_key = pasted::secret_key(&value.to_string_lossy()).is_ok();
+        if is_key && !Path::new(value).exists() {
+            return Err(invalid(
+                command,
+                arg,
+                "it is a key, and not the name of a file that holds one",
+            ));
+        }
+        Ok(value.into())
     }
 }
 

@@ -12,7 +12,7 @@ use crate::args::listen_address;
 #[command(about = None, long_about = None)]
 pub struct JoinFlags {
     /// The node's own key, for secure links. The file is created if it is absent
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::KeyFileParser)]
     key: Option<PathBuf>,
     /// A node to join the mesh through. Without --key, this node has a new key at each start
     #[arg(long, value_name = "NPUB@ADDR")]

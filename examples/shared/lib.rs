@@ -14,7 +14,7 @@ mod report;
 mod signals;
 mod text;
 
-pub use self::args::{ProfileParser, RelayUrlParser, filter, listen_address};
+pub use self::args::{KeyFileParser, ProfileParser, RelayUrlParser, filter, listen_address};
 #[cfg(feature = "join")]
 pub use self::join::{JoinFlags, log_contact};
 pub use self::key::read_secret_key;

@@ -7,15 +7,14 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::{Stream, stream};
 use tokio::sync::mpsc;
 
-const MAX_LINE_BYTES: usize = 65_536;
+/// Twice encrypted, a longer one is past the 64 KiB that many clients can open (NIP-44).
+const MAX_LINE_BYTES: usize = 40_000;
 
 /// Each line that is not blank, with its number. A bad one loses only itself.
 pub fn lines_of_stdin() -> impl Stream<Item = (u64, Result<String>)> {
     let (sender, mut receiver) = mpsc::channel(256);
     std::thread::spawn(move || {
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        let mut input =
-            BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(io::stdin()));
+        let mut input = decoded(io::stdin().lock());
         for number in 1.. {
             let (line, has_failed) = match read_line(&mut input) {
                 Ok(line) if line.is_empty() => return,
@@ -29,6 +28,15 @@ pub fn lines_of_stdin() -> impl Stream<Item = (u64, Result<String>)> {
         }
     });
     stream::poll_fn(move |context| receiver.poll_recv(context))
+}
+
+/// The decoder waits for three bytes, which a first line such as `y` does not have.
+fn decoded(mut input: impl BufRead + 'static) -> Box<dyn BufRead> {
+    if input.fill_buf().is_ok_and(|start| start.first().is_some_and(u8::is_ascii)) {
+        return Box::new(input);
+    }
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Box::new(BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(input)))
 }
 
 /// Of a line that is too long, it keeps only enough to show that.

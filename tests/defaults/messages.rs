@@ -105,6 +105,39 @@ fn messages_pass_both_ways_with_nostr_tools_also_when_written_offline() {
 }
 
 #[test]
+fn a_message_that_has_waited_and_finds_no_inbox_is_reported() {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let alice = User::new(1);
+    let mut dm = alice.dm(&format!("ws://{address}"), &["--to", &public_key(2).to_hex()]);
+    // Two bytes, on a pipe that stays open.
+    let mut lines = dm.stdin();
+    lines.write_all(b"k\n").unwrap();
+    dm.wait_for("line 1: ");
+    let _relay = Process::spawn(example("gateway").arg("--listen").arg(address.to_string()));
+    dm.wait_for("is not sent: its recipient lists no inbox");
+}
+
+#[test]
+fn a_secret_in_the_wrong_place_is_refused_and_not_repeated() {
+    let is_also_a_public_key =
+        |person: &u64| secret(*person).parse::<secp256k1::XOnlyPublicKey>().is_ok();
+    let person = (1..).find(is_also_a_public_key).unwrap();
+    let (user, secret) = (User::new(person), secret(person));
+    for (key, to, why) in
+        [("key", &secret, "is your secret"), (&secret, &public_key(0).to_hex(), "it is a key")]
+    {
+        let mut dm = example("dm");
+        dm.current_dir(&user.0).args(["--db", "db", "--relay", "ws://127.0.0.1:1"]);
+        let output = dm.args(["--key", key, "--to", to]).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            !output.status.success() && error.contains(why) && !error.contains(&secret),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn it_has_at_most_100_lines() {
     assert!(include_str!("../../examples/dm/main.rs").lines().count() <= 100);
 }

@@ -357,6 +357,8 @@ impl Lookups {
         for (name, wanted) in batch.wanted {
             let (was_found, is_complete) = (wanted.found.is_some(), !wanted.is_in_doubt);
             let time = match (was_found, has_heard || is_complete) {
+                // A relay that was hinted at may only have been down for a moment.
+                (false, _) if !is_complete && !wanted.hints.is_empty() => continue,
                 (true, true) => FRESH,
                 (true, false) | (false, true) => FRESH_IF_MISSING,
                 (false, false) => continue,

@@ -110,6 +110,10 @@ impl Feed {
         self.hold_depth();
         self.close_legs(step, desk, |_, _| true);
         self.read_stored(step, desk);
+        // With more events in it, a timeline may no longer reach as far back.
+        if self.largest_limit() > 0 {
+            self.owe_report(step, desk);
+        }
     }
 
     /// The pieces for which some local index has no leg. It closes those that the next routing would.

@@ -53,6 +53,7 @@ pub(in crate::router) struct Addressing {
     released: Vec<Name>,
     errands: BTreeMap<u64, Errand>,
     latest_errand: u64,
+    latest_event: u64,
     /// Where the latest events went, and which of the authors' lists have gone where.
     sent: QueueMap<EventId, Vec<RelayUrl>>,
     for_the_outbox: Vec<Input>,
@@ -60,6 +61,8 @@ pub(in crate::router) struct Addressing {
 
 #[derive(Clone, Debug)]
 struct Addressed {
+    /// Events are routed in the order in which they were added.
+    number: u64,
     author: PublicKey,
     is_wrap: bool,
     /// Those whom it is for, in order of importance.
@@ -91,6 +94,7 @@ impl Addressing {
             released,
             errands,
             latest_errand: 0,
+            latest_event: 0,
             sent,
             for_the_outbox,
         }
@@ -105,8 +109,15 @@ impl Addressing {
     ) {
         let (id, author, is_wrap) = (event.id(), event.author(), event.kind() == Kind::GiftWrap);
         self.forget(&id);
-        let mut addressed =
-            Addressed { author, is_wrap, tagged: Vec::new(), named: Vec::new(), names: None };
+        self.latest_event += 1;
+        let mut addressed = Addressed {
+            number: self.latest_event,
+            author,
+            is_wrap,
+            tagged: Vec::new(),
+            named: Vec::new(),
+            names: None,
+        };
         addressed.add_tagged(event, self.max_tagged);
         let filters = named_by(event);
         addressed.named.extend(filters.iter().flat_map(|filter| filter.ids.iter().flatten()));
@@ -185,9 +196,11 @@ impl Addressing {
                 .extend(self.events.iter().filter(|(_, it)| it.names.is_some()).map(|(id, _)| *id));
         }
         if directory.knows_blocked() {
-            core::mem::take(&mut self.due)
-                .into_iter()
-                .for_each(|id| self.route(step, jobs, directory, id));
+            let mut due = Vec::from_iter(core::mem::take(&mut self.due));
+            due.sort_by_key(|id| self.events[id].number);
+            for id in due {
+                self.route(step, jobs, directory, id);
+            }
         }
         directory.release(self.released.drain(..));
         core::mem::take(&mut self.for_the_outbox)

@@ -163,6 +163,9 @@ impl Providing {
             Input::LoadMore { request, .. } => {
                 return self.feed(request).into_iter().for_each(|feed| feed.awaits_report = true);
             }
+            Input::SetPolicy(_) => {
+                return self.requests.values_mut().for_each(|it| it.awaits_report |= it.is_feed);
+            }
             Input::SetFilters { request, filters } => {
                 let Some(feed) = self.feed(request) else { return };
                 feed.filters = if has_relay { unsearched(filters) } else { filters };

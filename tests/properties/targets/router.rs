@@ -129,6 +129,14 @@ impl Routing {
                     *awaits_report = true;
                 }
             }
+            Input::SetPolicy(_) => {
+                for request in self.requests.values_mut() {
+                    if let Request::Live { query, awaits_report, .. } = request {
+                        *awaits_report |= query.limit.is_some()
+                            || query.filters.iter().any(|it| it.limit.is_some());
+                    }
+                }
+            }
             Input::SetFilters { request, filters } => {
                 if let Some(Request::Live { query, awaits_report, .. }) =
                     self.requests.get_mut(request)

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use nostr_sansio::mesh::Offence;
-use nostr_sansio::outbox::{self, Entry, State};
+use nostr_sansio::outbox::{self, End, Entry, State};
 use nostr_sansio::provider::{Action, Config, Provider};
 use nostr_sansio::relay::{client, server};
 use nostr_sansio::router::{DeliveryStatus, SourceKind};
 use nostr_sansio::wire::WireError;
-use nostr_sansio::{SourceId, mesh};
+use nostr_sansio::{Kind, SourceId, mesh};
 
 use super::names::Names;
 
@@ -76,6 +76,15 @@ pub(super) fn news(config: &Config, names: &Names, action: &Action) {
         }
         Action::Outbox(outbox::Action::Done { entry, end, .. }) => {
             let id = entry.event.id();
+            if entry.relays.is_empty()
+                && *end == End::Settled
+                && entry.event.kind() == Kind::GiftWrap
+            {
+                // It is not throttled, since its publish may long have returned, and said that it is queued.
+                tracing::warn!(
+                    "message {id} is not sent: its recipient lists no inbox that may be used"
+                );
+            }
             for (url, to) in entry.relays.iter().filter(|(_, to)| to.state != State::Accepted) {
                 match &to.state {
                     State::Pending => throttled!(info, "relay {url}: event {id}: not sent: {end}"),

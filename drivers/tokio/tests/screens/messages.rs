@@ -27,6 +27,15 @@ async fn two_wraps_at_once_reach_a_strangers_inbox_under_a_throwaway_key() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn wraps_that_have_waited_for_the_list_leave_in_their_order() {
+    let rig = Rig::new();
+    rig.stock(0, [rig.inbox_at(1, 1)]);
+    let (node, sent) = (rig.routed([0]).await, Vec::from_iter((0..10).map(|_| wrap(""))));
+    futures_util::future::try_join_all(sent.iter().map(|it| node.publish(it))).await.unwrap();
+    assert_eq!(Vec::from_iter(rig.stored(1, Kind::GiftWrap).iter().map(Event::from)), sent);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wrap_that_an_inbox_refuses_stays_queued_until_the_policy_lets_the_account_in() {
     let rig = Rig::new();
     rig.stock(0, [rig.inbox_at(1, 1)]);

@@ -146,6 +146,26 @@ async fn a_mute_clears_the_screen_and_its_end_brings_the_notes_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_timeline_says_how_far_back_it_is_whole_after_a_mute_has_ended() {
+    let rig = Rig::new();
+    let notes = history(&rig);
+    rig.stock(0, notes.clone());
+    let node = rig.node([0]).await;
+    node.set_policy(Policy::default().muting([key(2)]));
+    let mut screen = Screen::new(&node, notes_of([1, 2]).limit(10));
+    screen.caught_up().await;
+    screen.feed.load_more(200);
+    assert_eq!(screen.caught_up().await.whole_since(), Some(Timestamp::zero()));
+
+    node.set_policy(Policy::default());
+    let since = screen.caught_up().await.whole_since().unwrap();
+    assert!(screen.ids().is_superset(&ids(notes.iter().filter(|it| it.created_at() >= since))));
+    screen.feed.load_more(200);
+    screen.caught_up().await;
+    assert_eq!(screen.ids(), ids(&notes));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_search_keeps_its_relays_order() {
     let rig = Rig::new();
     let note = |age| rig.old(1, age, EventBuilder::new(Kind::TextNote, "a word"));
