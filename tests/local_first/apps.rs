@@ -22,11 +22,12 @@ fn no_claim_is_false_and_nothing_leaks() {
 }
 
 /// A clock that is set back before a feed, during a query and before a list is read, a feed of new
-/// events with an outage, and a gap during a feed's first reading.
+/// events with an outage, a gap during a feed's first reading, a listing that is capped within a second,
+/// and a timeline that loses authors.
 #[test]
 #[ignore = "it takes a minute"]
 fn seeds_that_have_shown_faults_are_clean() {
-    [191, 234, 403, 77, 1_100].into_iter().for_each(|seed| _ = check(seed..seed + 1));
+    [191, 234, 403, 77, 1_100, 22, 246].into_iter().for_each(|seed| _ = check(seed..seed + 1));
 }
 
 #[test]

@@ -69,7 +69,8 @@ impl Coverage<'_> {
             HoleCause::LookingUp => DeliveryStatus::Unreported,
             _ => DeliveryStatus::Lagged,
         });
-        let reading = self.is_reading.then_some(DeliveryStatus::Unreported);
+        let is_reading = self.is_reading || self.legs.values().any(Leg::is_paging);
+        let reading = is_reading.then_some(DeliveryStatus::Unreported);
         let sources = sources.iter().map(|(_, status, _)| *status);
         DeliveryStatus::overall(sources.chain(holes).chain(reading))
     }

@@ -9,6 +9,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use nostr::filter::Filter;
+use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use super::backfill::Backfill;
@@ -20,7 +21,7 @@ use crate::bounded::backoff;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Probe};
-use crate::nip65::Outcome;
+use crate::nip65::{Outcome, Party};
 use crate::router::deletions::Suspects;
 use crate::router::owner::{Behalf, LegId, Owner};
 use crate::router::plan::Piece;
@@ -284,7 +285,7 @@ impl Leg {
         for (own, (filter, date)) in self.query.filters.iter().zip(&self.whole_since).enumerate() {
             if let Some(page) = scroll.next_page(filter, *date) {
                 places.push(own);
-                filters.push(page);
+                filters.push(self.without_the_dropped(own, page));
             }
         }
         if let Some(suspects) = suspects {
@@ -297,6 +298,18 @@ impl Leg {
             self.start_backfill(step, desk, filters, places);
         }
         self.renew_outcome();
+    }
+
+    /// The events of authors whom the feed no longer has must not fill a page.
+    fn without_the_dropped(&self, own: usize, mut page: Filter) -> Filter {
+        let place = self.places.get(own).filter(|_| Party::routing_authors(&page).is_some());
+        if let (Some(&place), Some(authors)) = (place, &mut page.authors) {
+            let is_kept = |author: &PublicKey| self.pieces.contains(&(place, Some(*author)));
+            if authors.iter().any(is_kept) {
+                authors.retain(is_kept);
+            }
+        }
+        page
     }
 
     fn end_page(&mut self, step: &Step<'_>, page: Backfill, (floor, depth): (Timestamp, usize)) {
