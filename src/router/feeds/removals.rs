@@ -110,5 +110,5 @@ impl Feed {
 }
 
 fn covers(asked: &Filter, needed: &Filter) -> bool {
-    (&asked.kinds, &asked.authors) == (&needed.kinds, &needed.authors)
+    *asked == Filter::new() || (&asked.kinds, &asked.authors) == (&needed.kinds, &needed.authors)
 }
