@@ -3,12 +3,13 @@
 //! The book files everything by address. So each name has a **stand-in** there, an address that no
 //! advert can hold, and is retried by the same rules as any other contact that the user gave.
 
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use core::net::{Ipv4Addr, SocketAddr};
 use core::num::NonZeroU16;
 use core::str::FromStr;
 
 use nostr::key::PublicKey;
+use nostr::types::RelayUrl;
 
 use super::address::{Contact, ContactError};
 
@@ -21,7 +22,7 @@ const MAX_HOST_BYTES: usize = 254;
 pub struct NamedContact {
     /// The key that it has to prove.
     pub key: PublicKey,
-    /// Where it listens, as `host:port`.
+    /// Where it listens: `host:port`, or a `ws://` or `wss://` URL for a link inside a WebSocket.
     pub address: String,
 }
 
@@ -30,6 +31,11 @@ impl FromStr for NamedContact {
 
     fn from_str(text: &str) -> Result<Self, ContactError> {
         let (key, address) = Contact::split(text)?;
+        if address.contains("://") {
+            // A second `@` would be a login, which logs would repeat.
+            let url = RelayUrl::parse(address).ok().filter(|_| !address.contains('@'));
+            return Ok(Self { key, address: url.ok_or(ContactError::Address)?.to_string() });
+        }
         let (host, port) = address.rsplit_once(':').ok_or(ContactError::Address)?;
         let is_valid = (1..=MAX_HOST_BYTES).contains(&host.len())
             && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))

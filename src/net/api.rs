@@ -3,6 +3,7 @@
 use alloc::string::String;
 
 use bytes::Bytes;
+use nostr::types::{RelayUrl, Url};
 
 use super::news::News;
 use crate::error::Excerpt;
@@ -137,7 +138,7 @@ pub enum Action<A> {
     Dial {
         /// The name of the new connection.
         link: LinkId,
-        /// Where to, as `host:port`.
+        /// Where to: `host:port`, or a `ws://` or `wss://` URL whose binary messages carry the bytes.
         address: String,
     },
     /// Write these bytes after all earlier ones, and report them as [`Socket::Written`].
@@ -171,4 +172,14 @@ pub struct Traffic {
     pub bytes_read: u64,
     /// To peers.
     pub bytes_written: u64,
+}
+
+/// Where a WebSocket's URL leads, for [`Socket::Resolved`], if that needs no lookup.
+pub fn literal_address(url: &RelayUrl) -> Option<core::net::SocketAddr> {
+    let url = <&Url>::from(url);
+    let ip = match url.host_str()? {
+        "localhost" => core::net::Ipv4Addr::LOCALHOST.into(),
+        host => host.trim_matches(['[', ']']).parse().ok()?,
+    };
+    Some(core::net::SocketAddr::new(ip, url.port_or_known_default()?))
 }

@@ -58,7 +58,7 @@ mod news;
 mod secure;
 mod stopping;
 
-pub use self::api::{Action, Input, Peer, Socket, Traffic};
+pub use self::api::{Action, Input, Peer, Socket, Traffic, literal_address};
 pub use self::inner::HasMesh;
 pub use self::machine::Net;
 pub use self::news::{News, Reason};

@@ -129,6 +129,7 @@ mod requests;
 mod state;
 mod step;
 mod unoffered;
+mod updates;
 mod vanishing;
 
 pub use self::action::{Action, Lookup};
@@ -138,3 +139,4 @@ pub use self::links::{LinkEvent, MeshInput, NotForProviders};
 pub use self::machine::Provider;
 pub use self::mode::{Mode, ParseModeError};
 pub use self::state::RetainedState;
+pub use self::updates::{Update, UpdateQueue};

@@ -364,3 +364,30 @@ async fn ipv4_is_used_where_ipv6_drops_every_packet() {
     let output = command.output().unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
 }
+
+#[tokio::test]
+async fn a_secure_link_runs_inside_a_websocket_beside_those_on_tcp() {
+    let hub = Node::builder().joining(Joining::default()).listen(ANY_PORT).start().await.unwrap();
+    let contact = hub.joined().unwrap().contact().unwrap().to_string();
+    let by_tcp = Node::builder().join(&contact).start().await.unwrap();
+    let by_websocket = Node::builder().join(contact.replace('@', "@ws://")).start().await.unwrap();
+    by_websocket.joined().unwrap().wait_for_links(1).await;
+
+    let mut notes = by_tcp.subscribe([Filter::new()]);
+    let long = EventBuilder::new(Kind::TextNote, "long".repeat(50_000))
+        .finalize(&Keys::generate())
+        .unwrap();
+    by_websocket.publish(&long).await.unwrap();
+    loop {
+        if let nostr_sansio_tokio::Update::Event { event, .. } = notes.next().await.unwrap() {
+            break assert_eq!(event.id(), long.id);
+        }
+    }
+
+    let error = Node::builder()
+        .join(contact.replace('@', "@ws://alice:sesame@"))
+        .start()
+        .await
+        .unwrap_err();
+    assert!(!format!("{error} {error:?}").contains("sesame"));
+}

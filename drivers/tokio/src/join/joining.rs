@@ -64,7 +64,7 @@ impl Joining {
         Self { key: Key::File(path.into()), ..self }
     }
 
-    /// Adds a node to join through, as `npub1…@host:port`. A name is looked up anew for each
+    /// Adds a node to join through, as `npub1…@host:port` or `npub1…@wss://host/path`. A name is looked up anew for each
     /// dial, by the proxy if there is one.
     pub fn through(mut self, contact: impl crate::ContactText) -> Self {
         self.contacts.push(contact.to_string());

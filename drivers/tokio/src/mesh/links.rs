@@ -141,7 +141,8 @@ impl<M: HasMesh> Links<M> {
             }
             #[cfg(feature = "join")]
             Handover::Accept(stream, from) => {
-                Socket::Accepted { link: self.sockets.adopt(Box::new(stream)), from }.into()
+                let stream = Box::new(crate::net::tunnel::Accepted::new(stream));
+                Socket::Accepted { link: self.sockets.adopt(stream), from }.into()
             }
             #[cfg(feature = "join")]
             Handover::Join(overlay, book, watcher) => {

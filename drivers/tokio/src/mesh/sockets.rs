@@ -10,7 +10,6 @@ use bytes::{Buf, Bytes};
 use nostr_sansio::net::Socket;
 use nostr_sansio::{Excerpt, LinkId};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::net::{Destination, Dialler, Io, Turn, Turns};
@@ -18,7 +17,7 @@ use crate::net::{Destination, Dialler, Io, Turn, Turns};
 const READ_BYTES: usize = 64 << 10;
 
 /// With where it leads, unless that is to a proxy.
-type Dialled = io::Result<(TcpStream, Option<SocketAddr>)>;
+type Dialled = io::Result<(Box<dyn Io>, Option<SocketAddr>)>;
 
 pub(super) struct Sockets {
     open: HashMap<LinkId, Connection>,
@@ -67,13 +66,7 @@ impl Sockets {
 
     pub(super) fn dial(&mut self, link: LinkId, address: String) {
         let dialler = self.dialler.clone();
-        let connect = async move {
-            let to = Destination::new(&address, false, false)?;
-            let stream = dialler.connect(&to).await?;
-            let address = dialler.proxy_for(&to)?.is_none().then(|| stream.peer_addr());
-            Ok((stream, address.transpose()?))
-        };
-        let dial = self.dials.spawn(async move { (link, connect.await) });
+        let dial = self.dials.spawn(async move { (link, connect(dialler, &address).await) });
         self.dialling.insert(link, dial);
     }
 
@@ -132,7 +125,7 @@ impl Sockets {
         }
         match stream {
             Ok((stream, address)) => {
-                self.insert(link, Box::new(stream));
+                self.insert(link, stream);
                 self.done.extend(address.map(|address| Socket::Resolved { link, address }));
                 self.done.push_back(Socket::Connected { link });
             }
@@ -171,6 +164,30 @@ impl Sockets {
         };
         self.done.push_back(done);
     }
+}
+
+async fn connect(dialler: Dialler, address: &str) -> Dialled {
+    #[cfg(all(feature = "join", feature = "relays"))]
+    if let Ok(url) = nostr_sansio::RelayUrl::parse(address) {
+        return connect_by_websocket(dialler, url).await;
+    }
+    let to = Destination::new(address, false, false)?;
+    let stream = dialler.connect(&to).await?;
+    let address = dialler.proxy_for(&to)?.is_none().then(|| stream.peer_addr());
+    Ok((Box::new(stream), address.transpose()?))
+}
+
+#[cfg(all(feature = "join", feature = "relays"))]
+async fn connect_by_websocket(dialler: Dialler, url: nostr_sansio::RelayUrl) -> Dialled {
+    use crate::websocket::dial::{Connector, Target};
+    let connector = Connector {
+        dialler,
+        #[cfg(feature = "tls")]
+        tls: crate::websocket::tls::Tls::new(&[]).map_err(io::Error::other)?,
+    };
+    let address = nostr_sansio::net::literal_address(&url);
+    let opened = connector.open(Target { url, public_only: false, login: None }).await;
+    Ok((crate::net::tunnel::dialled(opened.map_err(io::Error::other)?).await, address))
 }
 
 impl Connection {

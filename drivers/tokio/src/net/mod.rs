@@ -7,6 +7,8 @@ mod dialler;
 mod proxy;
 mod tasks;
 pub(crate) mod tcp;
+#[cfg(feature = "join")]
+pub(crate) mod tunnel;
 mod turns;
 
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -46,17 +46,14 @@ impl Requests {
 
     /// Takes the actions that answer a request, and gives back any other.
     pub(super) fn answer(&mut self, action: Action) -> Option<Action> {
+        let action = match Update::from_action(action) {
+            Ok((request, update)) => {
+                self.update(request, update);
+                return None;
+            }
+            Err(action) => action,
+        };
         match action {
-            Action::Deliver { request, event, from, is_live, .. } => {
-                self.update(request, Update::Event { event, source: from.source, is_live });
-            }
-            Action::Removed { request, event_id, reason, .. } => {
-                self.update(request, Update::Removed { event_id, reason });
-            }
-            Action::RequestDone { request, report, .. } => {
-                self.update(request, Update::TimedOut { report });
-                self.askers.remove(&request);
-            }
             Action::LookupDone { request, lookup, .. } => {
                 if let Some(Asker::Lookup(reply)) = self.askers.remove(&request) {
                     _ = reply.send(Ok(lookup));
@@ -64,19 +61,6 @@ impl Requests {
             }
             Action::CountDone { request, report, .. } => {
                 if let Some(Asker::Count(reply)) = self.askers.remove(&request) {
-                    _ = reply.send(Ok(report));
-                }
-            }
-            Action::Status { request, source, url, status, overall, reason, .. } => {
-                self.update(request, Update::Status { source, url, status, overall, reason });
-            }
-            Action::Gap { request, source, url, since, .. } => {
-                self.update(request, Update::Gap { source, url, since });
-            }
-            Action::QueryDone { request, report, .. } => {
-                if let Some(Asker::Subscription(updates)) = self.askers.get(&request) {
-                    updates.send(Update::CaughtUp { report });
-                } else if let Some(Asker::Query(reply)) = self.askers.remove(&request) {
                     _ = reply.send(Ok(report));
                 }
             }
@@ -90,10 +74,6 @@ impl Requests {
                     _ = reply.send(Ok(report));
                 }
             }
-            Action::Uncovered { request, authors, .. } => {
-                self.update(request, Update::Uncovered { authors });
-            }
-            Action::Refused { request, reason, .. } => self.refuse(request, reason),
             Action::Outbox(outbox::Action::Done { ref entry, end, .. }) => {
                 let watchers = self.watchers.remove(&entry.event.id()).unwrap_or_default();
                 watchers
@@ -115,10 +95,19 @@ impl Requests {
 
     fn update(&mut self, request: RequestId, update: Update) {
         if let Some(Asker::Subscription(updates)) = self.askers.get(&request) {
+            let is_last = update.is_last();
             updates.send(update);
-            if self.updated.last() != Some(&request) {
+            if is_last {
+                self.askers.remove(&request);
+            } else if self.updated.last() != Some(&request) {
                 self.updated.push(request);
             }
+        } else if let Update::Refused { reason, .. } = update {
+            self.refuse(request, reason);
+        } else if let Update::CaughtUp { report, .. } = update
+            && let Some(Asker::Query(reply)) = self.askers.remove(&request)
+        {
+            _ = reply.send(Ok(report));
         }
     }
 
@@ -129,8 +118,7 @@ impl Requests {
             Some(Asker::Lookup(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Count(reply)) => _ = reply.send(Err(reason)),
             Some(Asker::Sync(reply)) => _ = reply.send(Err(reason)),
-            Some(Asker::Subscription(updates)) => updates.send(Update::Refused { reason }),
-            None => {}
+            Some(Asker::Subscription(_)) | None => {}
         }
     }
 }

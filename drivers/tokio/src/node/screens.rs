@@ -172,8 +172,8 @@ impl Node {
         loop {
             match replies.next().await.ok_or(Error::Stopped)? {
                 Update::Event { event, .. } => return Ok(event),
-                Update::TimedOut { report } => return Err(Error::NoReply(report)),
-                Update::Refused { reason } => return Err(reason.into()),
+                Update::TimedOut { report, .. } => return Err(Error::NoReply(report)),
+                Update::Refused { reason, .. } => return Err(reason.into()),
                 _ => {}
             }
         }
