@@ -3,7 +3,7 @@
 import { Node, type NostrEvent } from 'nostr-sansio';
 
 import { demoSigner } from './signer.js';
-import { addNote, element, removeNote, showProgress, showStanding } from './timeline.js';
+import { addNote, element, removeNote, showOutcome, showProgress, showStanding } from './timeline.js';
 
 const PAGE = 20;
 const signer = demoSigner();
@@ -16,16 +16,13 @@ function showError(error: unknown): void {
 
 async function post(content: string): Promise<void> {
   const note = await signer.signEvent({ kind: 1, created_at: Math.floor(Date.now() / 1e3), tags: [], content });
-  await (await starting).publish(note);
+  showOutcome(note.id, (await (await starting).publish(note)).sources);
 }
 
 async function followProgress(node: Node, { id }: NostrEvent): Promise<void> {
-  const [unsent, sent] = [node.unsent(), node.sent(id)];
-  showProgress(
-    id,
-    (await unsent).find(({ event }) => event.id === id),
-  );
-  showProgress(id, (await sent) ?? undefined);
+  showProgress(id);
+  const entry = await node.sent(id);
+  if (entry !== null) showOutcome(id, entry.relays);
 }
 
 async function followTimeline(node: Node): Promise<void> {

@@ -1,6 +1,6 @@
 // The notes on the page. A stranger's text only ever becomes `textContent`.
 
-import type { FeedStatus, NostrEvent, OutboxEntry } from 'nostr-sansio';
+import type { FeedStatus, NostrEvent, SourceOutcome } from 'nostr-sansio';
 import { npubEncode } from 'nostr-tools/nip19';
 
 const dates = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'short' });
@@ -27,16 +27,22 @@ export function removeNote(id: string): void {
   items.delete(id);
 }
 
-/** Without an entry, the post left the outbox earlier. */
-export function showProgress(id: string, entry: OutboxEntry | undefined): void {
+/** The outbox forgets a post once it is sent, so the page remembers. */
+export function showOutcome(id: string, sources: SourceOutcome[]): void {
+  const relay = sources.find(({ source, outcome }) => source !== 'store' && outcome !== 'queued');
+  if (relay === undefined) return;
+  localStorage.setItem(
+    id,
+    relay.isAccepted ? `Accepted by ${relay.source}` : `Not taken by ${relay.source}: ${relay.outcome}`,
+  );
+  showProgress(id);
+}
+
+export function showProgress(id: string): void {
   const progress = items.get(id)?.querySelector('.progress');
   if (!progress) return;
-  const [relay] = entry?.relays ?? [];
-  progress.classList.toggle('sent', relay?.isAccepted ?? false);
-  if (entry === undefined) progress.textContent = 'No longer waiting to be sent';
-  else if (relay?.isAccepted) progress.textContent = `Accepted by ${relay.source}`;
-  else if (entry.end === null) progress.textContent = `Saved on this device, and waiting for ${relay?.source}`;
-  else progress.textContent = `Only on this device: ${relay?.outcome ?? entry.end}`;
+  progress.textContent = localStorage.getItem(id) ?? 'Saved on this device, and waiting for the relay';
+  progress.classList.toggle('sent', progress.textContent.startsWith('Accepted'));
 }
 
 export function showStanding({ overall, wholeSince, missing }: FeedStatus): void {
@@ -51,3 +57,6 @@ export function showStanding({ overall, wholeSince, missing }: FeedStatus): void
   );
   element('more').hidden = wholeSince === 0 || items.size === 0;
 }
+
+// Another tab may be the one that has heard.
+addEventListener('storage', ({ key }) => key !== null && showProgress(key));

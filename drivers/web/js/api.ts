@@ -1,5 +1,7 @@
 // All that the package exports in a page and in Node.js alike.
 
+/// <reference lib="esnext.disposable" preserve="true" />
+
 import load from './generated/core.js';
 
 export type {
@@ -21,7 +23,7 @@ export type * from './generated/types.js';
 export type * from './values.js';
 export { NodeError } from './error.js';
 export { Mesh, RecordReader, frame } from './mesh.js';
-export { Node, type NodeOptions, type ReadOptions } from './node.js';
+export { Node, type Abortable, type NodeOptions, type ReadOptions } from './node.js';
 export type { Subscription } from './subscription.js';
 
 /**

@@ -1,13 +1,7 @@
-// A page's entry point, where the node runs in a worker.
+// A page's entry point.
 
-import { setLauncher, type Notice } from './link.js';
+import { launchInWorkers } from './link.js';
 
-setLauncher((start, onNotice) => {
-  const worker = new Worker(new URL('./worker.js', import.meta.url), { type: 'module' });
-  worker.onmessage = ({ data }: MessageEvent<Notice>) => onNotice(data);
-  worker.onerror = ({ message }) => onNotice({ failed: message || 'the worker could not be loaded' });
-  worker.postMessage(start);
-  return { send: (envelope) => worker.postMessage(envelope), close: () => worker.terminate() };
-});
+launchInWorkers(() => new Worker(new URL('./worker.js', import.meta.url), { type: 'module' }));
 
 export * from './api.js';

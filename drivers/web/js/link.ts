@@ -6,6 +6,8 @@ import type { Call, Message } from './generated/core.js';
 export interface Start {
   settings: string;
   database: string | undefined;
+  /** What the last leader has shared. */
+  shared?: string;
 }
 
 export interface Envelope {
@@ -15,7 +17,7 @@ export interface Envelope {
   json: string;
 }
 
-export type Notice = { leader: number } | { message: string } | { failed: string };
+export type Notice = { leader: number } | { message: string } | { shared: string } | { failed: string };
 
 interface Port {
   send(envelope: Envelope): void;
@@ -26,19 +28,32 @@ type Launcher = (start: Start, onNotice: (notice: Notice) => void) => Port;
 
 let launch: Launcher;
 
+/** Each node gets a worker of its own. */
+export function launchInWorkers(create: () => Worker): void {
+  setLauncher((start, onNotice) => {
+    const worker = create();
+    worker.onmessage = ({ data }: MessageEvent<Notice>) => onNotice(data);
+    worker.onerror = ({ message }) => onNotice({ failed: message || 'the worker could not be loaded' });
+    worker.postMessage(start);
+    return { send: (envelope) => worker.postMessage(envelope), close: () => worker.terminate() };
+  });
+}
+
 export function setLauncher(launcher: Launcher): void {
   launch = launcher;
 }
 
 interface Open {
-  call: Call;
-  json: string;
+  /** What to send a leader. It is `undefined` once that must not be sent again. */
+  json: (() => string) | undefined;
+  isOnce: boolean;
   resolve(value: unknown): void;
   reject(error: unknown): void;
 }
 
 export class Link {
-  readonly #port: Port;
+  readonly #start: Start;
+  #port: Port | undefined;
   readonly #onNews: (message: Message) => void;
   readonly #open = new Map<number, Open>();
   /** What a new leader has to be told first, each under a name that a later call can replace. */
@@ -49,20 +64,35 @@ export class Link {
 
   constructor(start: Start, onNews: (message: Message) => void) {
     this.#onNews = onNews;
-    this.#port = launch(start, (notice) => this.#onNotice(notice));
+    this.#start = start;
+    this.resume();
   }
 
-  /** Returns the call's number, and its reply. */
-  start<T>(call: Call, signal?: AbortSignal): [number, Promise<T>] {
+  /** Ends the worker, which would keep the database from other pages while this one is frozen. */
+  suspend(): void {
+    this.#port?.close();
+    this.#port = this.#leader = undefined;
+  }
+
+  resume(): void {
+    if (this.#end === undefined) this.#port ??= launch(this.#start, (notice) => this.#onNotice(notice));
+  }
+
+  /** Returns the call's number, and its reply. A later leader is sent what `again` gives, or else the same. */
+  start<T>(call: Call, signal?: AbortSignal, again?: () => Call): [number, Promise<T>] {
     const number = ++this.#lastCall;
     const abort = (): void => this.cancel(number, signal?.reason);
     const reply = new Promise<T>((resolve, reject) => {
       signal?.throwIfAborted();
       if (this.#end !== undefined) throw this.#end;
-      const json = JSON.stringify(call);
-      this.#open.set(number, { call, json, resolve: (value) => resolve(value as T), reject });
+      const text = JSON.stringify(call, refuseNaN);
+      const json = again ? () => JSON.stringify(again()) : () => text;
+      // To do one of these twice might pay twice, or add to a list twice.
+      const isOnce = call.method === 'request' || call.method === 'edit';
+      const open = { json, isOnce, resolve: (value: unknown) => resolve(value as T), reject };
+      this.#open.set(number, open);
       signal?.addEventListener('abort', abort);
-      this.#send(number, json);
+      this.#sendOpen(number, open);
     });
     return [number, reply.finally(() => signal?.removeEventListener('abort', abort))];
   }
@@ -76,17 +106,11 @@ export class Link {
     this.#send(0, JSON.stringify(call));
   }
 
-  /** Makes a change that holds under every later leader too. */
-  async change(name: string, call: Call): Promise<void> {
+  /** Tells this leader something of this page, and every later one what `standing` says. */
+  async change(name: string, call: Call, standing = call): Promise<void> {
     await this.ask(call);
     this.#standing.delete(name);
-    this.#standing.set(name, JSON.stringify(call));
-  }
-
-  /** Changes what an open call will be sent as to the next leader. */
-  amend(number: number, call: Call): void {
-    const open = this.#open.get(number);
-    if (open !== undefined) open.json = JSON.stringify(call);
+    this.#standing.set(name, JSON.stringify(standing));
   }
 
   cancel(number: number, reason: unknown): void {
@@ -96,12 +120,21 @@ export class Link {
 
   close(end: NodeError): void {
     this.#end ??= end;
-    this.#port.close();
+    this.suspend();
     for (const number of this.#open.keys()) this.#take(number)?.reject(this.#end);
   }
 
   #send(call: number, json: string): void {
-    if (this.#leader !== undefined && this.#end === undefined) this.#port.send({ leader: this.#leader, call, json });
+    if (this.#leader !== undefined) this.#port?.send({ leader: this.#leader, call, json });
+  }
+
+  #sendOpen(number: number, open: Open): void {
+    if (open.json === undefined) {
+      this.#take(number)?.reject(new NodeError({ code: 'interrupted', message: 'the node has moved to another page' }));
+    } else if (this.#leader !== undefined) {
+      this.#send(number, open.json());
+      if (open.isOnce) open.json = undefined;
+    }
   }
 
   #take(number: number): Open | undefined {
@@ -112,7 +145,9 @@ export class Link {
 
   #onNotice(notice: Notice): void {
     if ('failed' in notice) {
-      this.close(new NodeError({ code: this.#leader === undefined ? 'start' : 'stopped', message: notice.failed }));
+      this.close(new NodeError({ code: 'stopped', message: notice.failed }));
+    } else if ('shared' in notice) {
+      this.#start.shared = notice.shared;
     } else if ('leader' in notice) {
       if (notice.leader !== this.#leader) this.#follow(notice.leader);
     } else {
@@ -124,16 +159,14 @@ export class Link {
   }
 
   #follow(leader: number): void {
-    const isFirst = this.#leader === undefined;
     this.#leader = leader;
     for (const json of this.#standing.values()) this.#send(0, json);
-    for (const [number, { call, json }] of this.#open) {
-      // To do one of these twice might pay twice, or add to a list twice.
-      if (isFirst || (call.method !== 'request' && call.method !== 'edit')) this.#send(number, json);
-      else
-        this.#take(number)?.reject(
-          new NodeError({ code: 'interrupted', message: 'the page that ran the node has closed' }),
-        );
-    }
+    for (const [number, open] of this.#open) this.#sendOpen(number, open);
   }
+}
+
+/** JSON would make it `null`, and a filter would then match more than was meant. */
+function refuseNaN(name: string, value: unknown): unknown {
+  if (typeof value !== 'number' || Number.isFinite(value)) return value;
+  throw new NodeError({ code: 'invalid', message: `\`${name}\` is ${value}` });
 }

@@ -19,6 +19,7 @@ import type { EventTemplate, Filter, NostrEvent, Signer } from './values.js';
 
 /** Each try finds a newer version than the last, so only another device that never stops needs more. */
 const MAX_EDIT_TRIES = 4;
+const DIAL_WAIT = 2_000;
 
 export interface Abortable {
   signal?: AbortSignal;
@@ -59,15 +60,20 @@ export class Node {
     let node;
     try {
       node = new Node(settings, database, log);
-      await node.#link.change('hello', { method: 'hello', settings });
+      await node.#link.change(
+        'hello',
+        { method: 'hello', settings },
+        { method: 'hello', settings: { ...settings, relays: [] } },
+      );
     } catch (error) {
       const failure = new NodeError({ code: 'start', message: describe(error) });
       if (node !== undefined) node.#link.close(failure);
       throw failure;
     }
-    node.#listen();
+    node.#listen(database !== undefined);
     // A signer may wait for its user, and the node must work all the same.
-    if (signer) node.#loggingIn = node.addAccount(signer).catch((error) => node.#log(describe(error)));
+    if (signer) (node.#loggingIn = node.addAccount(signer)).catch((error: unknown) => node.#log(describe(error)));
+    if (settings.join?.length) await node.#waitForAPeer();
     return node;
   }
 
@@ -93,7 +99,7 @@ export class Node {
   subscribe(filters: readonly Filter[], { signal, ...reading }: ReadOptions = {}): Subscription {
     return new Subscription(
       this.#link,
-      { method: 'subscribe', filters: structuredClone(filters), reading, more: 0 },
+      { method: 'subscribe', filters: structuredClone(filters), reading, shown: [] },
       signal,
     );
   }
@@ -120,7 +126,7 @@ export class Node {
    */
   edit(
     kind: number,
-    change: (draft: EventTemplate) => EventTemplate,
+    change: (draft: EventTemplate) => EventTemplate | Promise<EventTemplate>,
     { identifier, insist = false, signal }: Abortable & { identifier?: string; insist?: boolean } = {},
   ): Promise<PublishReport> {
     const edit = async (): Promise<PublishReport> => {
@@ -129,7 +135,9 @@ export class Node {
       for (let tries = 1; ; tries++) {
         const created_at = Math.max(Math.floor(Date.now() / 1e3), (base?.created_at ?? 0) + 1);
         const tags = structuredClone(base?.tags) ?? (identifier === undefined ? [] : [['d', identifier]]);
-        const event = await sign(signer, change({ kind, created_at, tags, content: base?.content ?? '' }));
+        const draft = await change({ kind, created_at, tags, content: base?.content ?? '' });
+        if (!draft) throw new NodeError({ code: 'invalid', message: '`change` must return the new draft' });
+        const event = await sign(signer, draft);
         try {
           return await this.#publish({ method: 'edit', event, base, insists: insist }, signal);
         } catch (error) {
@@ -179,12 +187,12 @@ export class Node {
   }
 
   /** Open subscriptions are read from it too. To add one twice is harmless. */
-  addRelay(url: string): Promise<void> {
-    return this.#link.change(`relay ${url}`, { method: 'add_relay', url });
+  async addRelay(url: string): Promise<void> {
+    await this.#link.ask({ method: 'add_relay', url });
   }
 
-  removeRelay(url: string): Promise<void> {
-    return this.#link.change(`relay ${url}`, { method: 'remove_relay', url });
+  async removeRelay(url: string): Promise<void> {
+    await this.#link.ask({ method: 'remove_relay', url });
   }
 
   /** Logs in, and resolves with the key. The node authenticates as it at its relays, and at those of its lists. */
@@ -203,8 +211,8 @@ export class Node {
   }
 
   /** Replaces who is muted and whom the node authenticates as, also for what is open. */
-  setPolicy(policy: Policy): Promise<void> {
-    return this.#link.change('policy', { method: 'set_policy', policy });
+  async setPolicy(policy: Policy): Promise<void> {
+    await this.#link.ask({ method: 'set_policy', policy });
   }
 
   /** An `Authorization` header (NIP-98) for one request, from the latest account. Send it within a minute. */
@@ -232,9 +240,9 @@ export class Node {
   /** Lets publishes end, and stops. It resolves with the unsent events that no database keeps. */
   shutdown(): Promise<OutboxEntry[]> {
     const stop = async (): Promise<OutboxEntry[]> => {
-      this.#listeners.abort();
       await Promise.allSettled(this.#publishes);
       const lost = await this.#link.ask<OutboxEntry[]>({ method: 'stop' }).catch(() => []);
+      this.#listeners.abort();
       this.#link.close(SHUT_DOWN);
       return lost;
     };
@@ -247,17 +255,31 @@ export class Node {
     return report.finally(() => this.#publishes.delete(report));
   }
 
-  /** Connections may have died while the page was frozen. */
-  #listen(): void {
+  /** Connections may die while the page is frozen. Without a database, the events would go with the worker. */
+  #listen(hasDatabase: boolean): void {
     const { signal } = this.#listeners;
+    const resume = (): void => {
+      this.#link.resume();
+      this.networkUp();
+    };
     globalThis.addEventListener?.('online', () => this.networkUp(), { signal });
-    globalThis.document?.addEventListener('resume', () => this.networkUp(), { signal });
+    globalThis.document?.addEventListener('resume', resume, { signal });
+    if (hasDatabase) globalThis.document?.addEventListener('freeze', () => this.#link.suspend(), { signal });
+  }
+
+  /** So that a query which follows asks it. */
+  async #waitForAPeer(): Promise<void> {
+    const end = performance.now() + DIAL_WAIT;
+    while ((await this.status()).peers === 0 && performance.now() < end) {
+      await new Promise((resolve) => setTimeout(resolve, 20));
+    }
   }
 
   async #account(): Promise<[string, Signer]> {
     if (this.#signers.size === 0) await this.#loggingIn;
     const latest = [...this.#signers].at(-1);
-    if (latest === undefined) throw new NodeError({ code: 'signer', message: 'the node has no account' });
+    if (latest === undefined)
+      throw new NodeError({ code: 'signer', message: 'this page has given the node no account' });
     return latest;
   }
 

@@ -30,12 +30,14 @@ const network: Network = {
   mayFetchFromStrangers: false,
 };
 
-setLauncher(({ settings, database }, onNotice) => {
-  if (database !== undefined) throw new Error('`database` needs a browser. In Node.js, events are kept in memory.');
+setLauncher((start, onNotice) => {
+  if (start.database !== undefined)
+    throw new Error('`database` needs a browser. In Node.js, events are kept in memory.');
   const notify = (notice: Notice) => queueMicrotask(() => onNotice(notice));
-  const platform = new Platform(network, settings, undefined, {
+  const platform = new Platform(network, start, undefined, {
     owner: 1,
     post: (_, message) => notify({ message }),
+    share: () => {},
     onStop: (failed) => failed !== undefined && notify({ failed }),
   });
   notify({ leader: 1 });

@@ -3,6 +3,7 @@
 import { describe } from './error.js';
 import type { DatabaseFile } from './file.js';
 import { Core } from './generated/core.js';
+import type { Start } from './link.js';
 
 const MAX_DOCUMENT_BYTES = 256 << 10;
 /** With more unsent, a mesh link is told of its writes only once the socket has caught up. */
@@ -20,6 +21,7 @@ export interface Pages {
   /** The page that the node ends with. */
   owner: number;
   post(page: number, message: string): void;
+  share(settings: string): void;
   onStop(failure?: string): void;
 }
 
@@ -32,10 +34,10 @@ export class Platform {
   #core: Core | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(network: Network, settings: string, file: DatabaseFile | undefined, pages: Pages) {
+  constructor(network: Network, { settings, shared }: Start, file: DatabaseFile | undefined, pages: Pages) {
     this.#network = network;
     this.#pages = pages;
-    this.#core = new Core(this, pages.owner, settings, file, crypto.getRandomValues(new Uint8Array(160)));
+    this.#core = new Core(this, pages.owner, settings, shared, file, crypto.getRandomValues(new Uint8Array(160)));
   }
 
   call(page: number, call: number, json: string): void {
@@ -105,6 +107,10 @@ export class Platform {
 
   post(page: number, message: string): void {
     this.#pages.post(page, message);
+  }
+
+  share(settings: string): void {
+    this.#pages.share(settings);
   }
 
   wakeIn(milliseconds: number): void {

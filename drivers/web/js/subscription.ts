@@ -27,7 +27,9 @@ export class Subscription implements AsyncIterableIterator<Update> {
   constructor(link: Link, opening: Opening, signal: AbortSignal | undefined) {
     this.#link = link;
     this.#opening = opening;
-    const [feed, reply] = link.start(opening, signal);
+    const [feed, reply] = link.start(opening, signal, () =>
+      opening.method === 'subscribe' ? { ...opening, shown: [...this.#shown] } : opening,
+    );
     this.#feed = feed;
     reply.catch((error: unknown) => this.#ended.abort(error));
   }
@@ -65,15 +67,12 @@ export class Subscription implements AsyncIterableIterator<Update> {
   /** Scrolls back, so that it is whole for this many more events. Another `caught_up` follows them. */
   async loadMore(events: number): Promise<void> {
     await this.#link.ask({ method: 'load_more', feed: this.#feed, events });
-    if (this.#opening.method === 'subscribe') this.#opening.more += events;
-    this.#link.amend(this.#feed, this.#opening);
   }
 
   /** Replaces the filters. Events that no longer match are `removed`, and another `caught_up` follows. */
   async setFilters(filters: readonly Filter[]): Promise<void> {
     await this.#link.ask({ method: 'set_filters', feed: this.#feed, filters });
     this.#opening.filters = structuredClone(filters);
-    this.#link.amend(this.#feed, this.#opening);
   }
 
   /** Whether it is whole now, and why not. It is `null` once it has ended. */
@@ -89,12 +88,16 @@ export class Subscription implements AsyncIterableIterator<Update> {
 
   #isNews(update: Update): boolean {
     if (update.type === 'removed') this.#shown.delete(update.id);
-    if (update.type !== 'event') return true;
+    if (update.type !== 'event' || isEphemeral(update.event.kind)) return true;
     if (this.#shown.has(update.event.id)) return false;
     if (this.#shown.size === MAX_REMEMBERED) this.#shown.clear();
     this.#shown.add(update.event.id);
     return true;
   }
+}
+
+function isEphemeral(kind: number): boolean {
+  return kind >= 20_000 && kind < 30_000;
 }
 
 export const SHUT_DOWN = new NodeError({ code: 'stopped', message: 'the node has been shut down' });

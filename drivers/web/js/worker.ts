@@ -20,7 +20,7 @@ self.onmessage = ({ data: start }: MessageEvent<Start>) => {
     if (envelope.leader === own) platform?.call(own, envelope.call, envelope.json);
     else toLeader?.postMessage({ page: own, envelope });
   };
-  const running = start.database === undefined ? runAlone(start) : share(start, start.database);
+  const running = start.database === undefined ? run(start) : share(start, start.database);
   running.catch((error: unknown) => notify({ failed: describe(error) }));
 };
 
@@ -28,26 +28,22 @@ function notify(notice: Notice): void {
   self.postMessage(notice);
 }
 
-/** Resolves once the node runs. */
-async function run(
-  start: Start,
-  file: DatabaseFile | undefined,
-  post: (page: number, message: string) => void,
-): Promise<void> {
+/** Resolves once the node runs. `others` takes what is for another page, or without a page for all. */
+async function run(start: Start, file?: DatabaseFile, others?: (notice: Notice, page?: number) => void): Promise<void> {
   await load({ module_or_path: new URL('./generated/core_bg.wasm', import.meta.url) });
-  platform = new Platform(network, start.settings, file, {
+  platform = new Platform(network, start, file, {
     owner: own,
-    post: (page, message) => (page === own ? notify({ message }) : post(page, message)),
+    post: (page, message) => (page === own ? notify({ message }) : others?.({ message }, page)),
+    share(shared) {
+      others?.({ shared });
+      notify({ shared });
+    },
     onStop(failed) {
       file?.close();
       if (failed !== undefined) notify({ failed });
     },
   });
   notify({ leader: own });
-}
-
-function runAlone(start: Start): Promise<void> {
-  return run(start, undefined, () => {});
 }
 
 async function share(start: Start, database: string): Promise<void> {
@@ -57,14 +53,17 @@ async function share(start: Start, database: string): Promise<void> {
   await new Promise((resolve) => void navigator.locks.request(name(own), () => (resolve(null), forever)));
   const inbox = new BroadcastChannel(name(own));
   const everyone = new BroadcastChannel(name('everyone'));
-  inbox.onmessage = everyone.onmessage = ({ data }: MessageEvent<Notice>) => notify(data);
+  inbox.onmessage = everyone.onmessage = ({ data }: MessageEvent<Notice>) => {
+    if ('shared' in data) start.shared = data.shared;
+    notify(data);
+  };
   toLeader = new BroadcastChannel(name('leader'));
   toLeader.postMessage({ page: own });
 
   await navigator.locks.request(name('leader'), async () => {
     const followers = new Map<number, BroadcastChannel>();
-    await run(start, await DatabaseFile.open(database), (page, message) =>
-      followers.get(page)?.postMessage({ message }),
+    await run(start, await DatabaseFile.open(database), (notice, page) =>
+      (page === undefined ? everyone : followers.get(page))?.postMessage(notice),
     );
     new BroadcastChannel(name('leader')).onmessage = ({
       data,

@@ -5,13 +5,13 @@ use nostr_sansio::provider::Input;
 use nostr_sansio::relay::client::RelayConfig;
 use nostr_sansio::replay::{BodyHash, Token, authorization_header};
 use nostr_sansio::router::Target;
-use nostr_sansio::{SourceId, net, pasted};
+use nostr_sansio::{RelayUrl, SourceId, net, pasted};
 use serde::Serialize;
 
 use crate::node::Core;
 use crate::options::{self, invalid};
 use crate::platform;
-use crate::protocol::{Call, Failure, GivenEvent};
+use crate::protocol::{Call, Failure, GivenEvent, Policy, Shared};
 use crate::reports::{FeedStatus, NodeStatus, OutboxEntry};
 use crate::requests::{Caller, Feed, Open};
 
@@ -21,25 +21,51 @@ impl Core {
         if self.stopper.is_some() {
             return;
         }
-        let call =
-            serde_json::from_str(json).map_err(|error| invalid("an argument is wrong", error));
+        let call = serde_json::from_str(json).map_err(|error| match error.is_syntax() {
+            // Nothing else that `JSON.stringify` writes is refused as JSON.
+            true => invalid("an argument is wrong", "a string has half of a surrogate pair"),
+            false => invalid("an argument is wrong", error),
+        });
         if let Err(failure) = call.and_then(|call| self.start(caller, call)) {
             self.requests.reply(caller, Err::<(), _>(failure));
         }
     }
 
-    pub(crate) fn add_relays(&mut self, urls: &[String]) -> Result<(), Failure> {
-        for url in options::urls(urls)? {
+    pub(crate) fn take_over(&mut self, inherited: Option<Shared>) -> Result<(), Failure> {
+        let Shared { relays, policy } = match inherited {
+            Some(shared) => shared,
+            None => Shared {
+                relays: options::urls(&self.settings.relays)?.into_iter().collect(),
+                policy: Policy::default(),
+            },
+        };
+        self.set_policy(policy)?;
+        self.add_relays(relays);
+        Ok(())
+    }
+
+    fn set_policy(&mut self, policy: Policy) -> Result<(), Failure> {
+        self.tell(Input::SetPolicy(policy.parse()?));
+        self.shared.policy = policy;
+        Ok(())
+    }
+
+    fn share(&self) {
+        self.platform.share(&serde_json::to_string(&self.shared).expect("it is plain data"));
+    }
+
+    fn add_relays(&mut self, urls: impl IntoIterator<Item = RelayUrl>) {
+        for url in urls {
+            self.shared.relays.insert(url.clone());
             self.last_source.0 += 1;
             self.tell(Input::AddRelay {
                 relay: RelayConfig::new(self.last_source, url),
                 route: None,
             });
         }
-        Ok(())
     }
 
-    /// Starts the requests that the provider answers, and leaves the rest to `change`.
+    /// Starts the requests that the provider answers, and leaves the rest to `look`.
     fn start(&mut self, caller: Caller, call: Call) -> Result<(), Failure> {
         let request = caller.request();
         let (open, input) = match call {
@@ -58,14 +84,17 @@ impl Core {
             Call::Count { filters, reading } => {
                 (Open::Read, Input::Count { request, query: filters.query(&reading)? })
             }
-            Call::Subscribe { filters, reading, more } => {
+            Call::Subscribe { filters, reading, shown } => {
                 let mut query = filters.query(&reading)?;
                 for limit in
                     query.filters.iter_mut().flat_map(|it| &mut it.limit).filter(|it| **it > 0)
                 {
-                    *limit = limit.saturating_add(more);
+                    *limit = shown.len().max(*limit);
                 }
-                (Open::Feed(Feed::default()), Input::Subscribe { request, query })
+                let mut gone: Vec<_> =
+                    shown.iter().map(|id| options::event_id(id)).collect::<Result<_, _>>()?;
+                gone.retain(|id| self.database.as_mut().is_some_and(|it| it.lacks(id)));
+                (Open::Feed(Feed::removing(gone)), Input::Subscribe { request, query })
             }
             Call::Request { event, filters, reading } => {
                 let (event, replies) = (event.verify()?, filters.query(&reading)?);
@@ -160,7 +189,8 @@ impl Core {
         Ok(match call {
             Call::Hello { settings } => {
                 settings.check_beside(&self.settings)?;
-                self.add_relays(&settings.relays)?;
+                self.add_relays(options::urls(&settings.relays)?);
+                self.share();
                 self.pages.insert(page);
                 Vec::new()
             }
@@ -181,10 +211,16 @@ impl Core {
             }
             Call::Withdraw { id } => vec![Input::Withdraw { event_id: options::event_id(&id)? }],
             Call::AddRelay { url } => {
-                self.add_relays(&[url])?;
+                self.add_relays([options::url(&url)?]);
+                self.share();
                 Vec::new()
             }
-            Call::RemoveRelay { url } => vec![Input::RemoveSource(self.relay(&url)?)],
+            Call::RemoveRelay { url } => {
+                let source = self.relay(&url)?;
+                self.shared.relays.remove(&options::url(&url)?);
+                self.share();
+                vec![Input::RemoveSource(source)]
+            }
             Call::AddAccount { account } => vec![self.accounts.add(options::key(&account)?, page)],
             Call::RemoveAccount { account } => {
                 self.accounts.remove(&self.requests, page, Some(options::key(&account)?))
@@ -193,7 +229,11 @@ impl Core {
                 let event = event.and_then(|event| event.verify().ok());
                 Vec::from_iter(self.accounts.on_signed(token, event))
             }
-            Call::SetPolicy { policy } => vec![Input::SetPolicy(policy.parse()?)],
+            Call::SetPolicy { policy } => {
+                self.set_policy(policy)?;
+                self.share();
+                Vec::new()
+            }
             Call::NetworkUp => {
                 self.handle(net::Input::NetworkUp);
                 vec![Input::NetworkUp]

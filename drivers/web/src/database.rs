@@ -9,9 +9,9 @@ use std::time::Duration;
 use nostr_sansio::filter::{CompiledFilter, Origin};
 use nostr_sansio::provider::Input;
 use nostr_sansio::router::{Answer, Ask, FetchOutcome, PublishOutcome, Route, SourceKind};
-use nostr_sansio::store::backend::{Listing, Query, RecordCodec, Rules};
+use nostr_sansio::store::backend::{Listing, Query, RecordCodec, Rules, Tables};
 use nostr_sansio::store::{self, Insertion};
-use nostr_sansio::{Excerpt, Instant, Now, Seed, SourceId, Timestamp, outbox};
+use nostr_sansio::{EventId, Excerpt, Instant, Now, Seed, SourceId, Timestamp, outbox};
 use redb::{Error, ReadableTable, WriteTransaction};
 
 use crate::file::DatabaseFile;
@@ -115,6 +115,12 @@ impl Database {
 
     pub fn push(&mut self, work: Work) {
         self.queue.push_back(work);
+    }
+
+    /// If it cannot be read, nothing is known to be lacking.
+    pub fn lacks(&mut self, id: &EventId) -> bool {
+        let date = |open: &mut Open| View::new(open.transaction()?, self.codec)?.created_at(id);
+        matches!(self.open.as_mut().map(date), Some(Ok(None)))
     }
 
     pub fn next_deadline(&self, now: Instant) -> Option<Instant> {

@@ -15,7 +15,7 @@ use crate::accounts::{Accounts, Signing};
 use crate::database::{Database, Work};
 use crate::file::DatabaseFile;
 use crate::platform::{self, Platform};
-use crate::protocol::{Message, Settings};
+use crate::protocol::{Message, Settings, Shared};
 use crate::reports::OutboxEntry;
 use crate::requests::{Caller, Requests};
 
@@ -26,6 +26,7 @@ const MAX_MESSAGE_BYTES: usize = 64 << 10;
 pub struct Core {
     pub(crate) net: Net<Provider>,
     pub(crate) settings: Settings,
+    pub(crate) shared: Shared,
     pub(crate) requests: Requests,
     pub(crate) accounts: Accounts,
     pub(crate) pages: BTreeSet<u32>,
@@ -36,20 +37,21 @@ pub struct Core {
     pub(crate) owner: u32,
     /// The `Stop` that waits.
     pub(crate) stopper: Option<Caller>,
-    platform: Platform,
-    database: Option<Database>,
+    pub(crate) platform: Platform,
+    pub(crate) database: Option<Database>,
     inputs: VecDeque<net::Input<Input>>,
     timer: Option<Instant>,
 }
 
 #[wasm_bindgen]
 impl Core {
-    /// `random` is 160 secret bytes.
+    /// `inherited` is what an earlier leader has shared. `random` is 160 secret bytes.
     #[wasm_bindgen(constructor)]
     pub fn new(
         platform: Platform,
         owner: u32,
         settings: &str,
+        inherited: Option<String>,
         file: Option<DatabaseFile>,
         random: &[u8],
     ) -> Result<Self, JsError> {
@@ -81,10 +83,14 @@ impl Core {
             database,
             inputs: VecDeque::new(),
             timer: None,
-            settings: settings.clone(),
+            settings,
+            shared: Shared::default(),
         };
-        // Relays first, or the outbox would take them for gone.
-        core.add_relays(&settings.relays).map_err(|it| JsError::new(&it.message))?;
+        // Until the overlay has had an input, the mesh would take itself for alone, and for complete.
+        core.handle(net::Input::Restore(Default::default()));
+        // The policy and the relays come before the outbox, which sends at once.
+        let inherited = inherited.as_deref().map(serde_json::from_str).transpose()?;
+        core.take_over(inherited).map_err(|it| JsError::new(&it.message))?;
         core.inputs
             .extend(unsent.map(|records| net::Input::Inner(Input::RestoreOutbox { records })));
         Ok(core)

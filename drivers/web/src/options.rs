@@ -55,12 +55,14 @@ impl Filters {
             parse_filter(&filter.to_string())
                 .map_err(|error| invalid(&format!("filters[{at}]"), error))
         };
-        self.0.iter().enumerate().map(parse).collect()
+        let filters = self.0.as_array().ok_or_else(|| invalid("filters", "it must be an array"))?;
+        filters.iter().enumerate().map(parse).collect()
     }
 
     pub fn query(&self, reading: &Reading) -> Result<Query, Failure> {
         let mut query = Query::new(self.parse()?).with_hints(urls(&reading.hints)?);
-        query.timeout = reading.timeout.map(Duration::from_millis);
+        let timeout = reading.timeout.map(|ms| Duration::try_from_secs_f64(ms / 1e3)).transpose();
+        query.timeout = timeout.map_err(|error| invalid("timeout", error))?;
         Ok(query)
     }
 }

@@ -37,6 +37,9 @@ extern "C" {
     /// Gives a page a [`Message`](crate::protocol::Message).
     #[wasm_bindgen(method)]
     pub fn post(this: &Platform, page: u32, json: &str);
+    /// Gives every page's worker the [`Shared`](crate::protocol::Shared) settings.
+    #[wasm_bindgen(method)]
+    pub fn share(this: &Platform, json: &str);
     /// Sets the one timer.
     #[wasm_bindgen(method, js_name = wakeIn)]
     pub fn wake_in(this: &Platform, milliseconds: f64);

@@ -1,5 +1,8 @@
 //! What a page and the node say to each other, as JSON. Its TypeScript types are generated from these.
 
+use std::collections::BTreeSet;
+
+use nostr_sansio::RelayUrl;
 use nostr_sansio::nostr::event::UnsignedEvent;
 use nostr_sansio::relay::client::Direction;
 use nostr_sansio::router::Identity;
@@ -28,19 +31,26 @@ pub struct Settings {
     pub join: Vec<String>,
 }
 
+/// What any page has changed for all. Each worker keeps a copy, so that the next leader starts from it.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Shared {
+    pub relays: BTreeSet<RelayUrl>,
+    pub policy: Policy,
+}
+
 /// How a request reads.
 #[derive(Default, Deserialize, Tsify)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reading {
     /// How many milliseconds to wait for the sources.
     #[tsify(optional)]
-    pub timeout: Option<u64>,
+    pub timeout: Option<f64>,
     /// Further relays to ask, with `nip65`.
     pub hints: Vec<String>,
 }
 
 /// Who is muted, and whom the node authenticates as.
-#[derive(Default, Deserialize, Tsify)]
+#[derive(Default, Deserialize, Serialize, Tsify)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     /// Authors whose events are dropped, as hex, npubs or nprofiles.
@@ -50,7 +60,7 @@ pub struct Policy {
 }
 
 /// Whom to authenticate as (NIP-42), at one relay or at all.
-#[derive(Deserialize, Tsify)]
+#[derive(Deserialize, Serialize, Tsify)]
 #[serde(deny_unknown_fields)]
 pub struct AuthRule {
     #[tsify(optional)]
@@ -61,7 +71,7 @@ pub struct AuthRule {
 
 #[derive(Deserialize, Tsify)]
 #[serde(transparent)]
-pub struct Filters(#[tsify(type = "readonly Filter[]")] pub Vec<Value>);
+pub struct Filters(#[tsify(type = "readonly Filter[]")] pub Value);
 
 /// An event that has yet to be checked.
 #[derive(Deserialize, Tsify)]
@@ -104,7 +114,9 @@ pub enum Call {
     Subscribe {
         filters: Filters,
         reading: Reading,
-        more: usize,
+        /// The IDs that the page has had from an earlier leader. The feed reaches back over as many, and
+        /// first removes those that the database has lost.
+        shown: Vec<String>,
     },
     /// Likewise.
     Request {

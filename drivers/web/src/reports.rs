@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tsify::Tsify;
 
+use crate::database::Database;
 use crate::protocol::{ErrorCode, Failure};
 
 #[derive(Serialize, Tsify)]
@@ -21,8 +22,12 @@ impl From<VerifiedEvent> for EventJson {
 }
 
 fn name(source: SourceId, url: Option<&RelayUrl>) -> String {
-    let own = if source == Provider::MESH { "mesh" } else { "store" };
-    url.map_or(own.into(), RelayUrl::to_string)
+    match (url, source) {
+        (Some(url), _) => url.to_string(),
+        (None, Provider::MESH) => "mesh".into(),
+        (None, Provider::STORE | Database::SOURCE) => "store".into(),
+        (None, _) => "a relay".into(),
+    }
 }
 
 #[derive(Serialize, Tsify)]
@@ -97,6 +102,17 @@ impl From<router::PublishReport> for PublishReport {
     fn from(report: router::PublishReport) -> Self {
         let source = |it: &router::SourceOutcome| {
             let source = name(it.source, it.url.as_ref());
+            if it.source == Provider::MESH
+                && it.outcome.is_accepted()
+                && report.reach() == router::Reach::Here
+            {
+                return SourceOutcome::new(
+                    source,
+                    false,
+                    "kept until a peer asks for it",
+                    None::<&str>,
+                );
+            }
             SourceOutcome::new(source, it.outcome.is_accepted(), &it.outcome, it.refusal.as_ref())
         };
         let sources = report.sources.iter().map(source).collect();

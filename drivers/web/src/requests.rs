@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use nostr_sansio::provider::{self, Action, Input, UpdateQueue};
+use nostr_sansio::router::Removal;
 use nostr_sansio::{EventId, RequestId, outbox};
 use serde::Serialize;
 use serde_json::value::to_raw_value;
@@ -44,6 +45,8 @@ pub enum Open {
 
 #[derive(Default)]
 pub struct Feed {
+    /// What to remove before any update.
+    gone: Vec<EventId>,
     updates: UpdateQueue,
     /// The `Pull` that waits.
     reader: Option<Caller>,
@@ -157,9 +160,15 @@ impl Requests {
 }
 
 impl Feed {
+    pub fn removing(gone: Vec<EventId>) -> Self {
+        Self { gone, ..Self::default() }
+    }
+
     fn serve(&mut self, platform: &Platform) {
         let Some(reader) = self.reader else { return };
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let removed = |id: EventId| Update::Removed { id: id.to_hex(), reason: Removal::Deleted };
+        let gone = self.gone.drain(..self.gone.len().min(MAX_BATCH));
+        let (mut batch, mut bytes) = (Vec::from_iter(gone.map(removed)), 0);
         while batch.len() < MAX_BATCH
             && bytes < MAX_BATCH_BYTES
             && let Some(update) = self.updates.pop()

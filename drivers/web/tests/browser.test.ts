@@ -5,7 +5,7 @@ import { after, test } from 'node:test';
 
 import * as sansio from 'nostr-sansio';
 import type { BrowserContext, Page } from 'playwright-core';
-import { build, preview } from 'vite';
+import { build, createServer, preview } from 'vite';
 
 import { Person, browser, example, folder, freePort, gateway } from './rig.js';
 
@@ -29,7 +29,12 @@ async function start(page: Page, options: sansio.NodeOptions): Promise<Page> {
     window.node = await window.sansio.Node.start(options);
     [window.feed, window.shown] = [window.node.subscribe([{ kinds: [1] }]), []];
     void (async () => {
-      for await (const update of window.feed) if (update.type === 'event') window.shown.push(update.event.content);
+      const texts = new Map<string, string>();
+      for await (const update of window.feed) {
+        if (update.type === 'event')
+          window.shown.push(texts.set(update.event.id, update.event.content).get(update.event.id)!);
+        if (update.type === 'removed') window.shown.splice(window.shown.indexOf(texts.get(update.id)!), 1);
+      }
     })();
   }, options);
   return page;
@@ -117,6 +122,43 @@ test('tabs share a database, and lose no publish when the one that runs it close
   assert.deepEqual(await atRelay(url), all.toSorted());
 });
 
+test('the relays and the policy outlast the tab that has set them', async (t) => {
+  const [context, old, fresh, muted] = [await browser(t), await gateway(t), await gateway(t), new Person()];
+  const options = { relays: [old], database: 'app' };
+  const [first, second] = [await open(context, options), await open(context, options)];
+  await first.evaluate(
+    async ([old, fresh, muted]) => {
+      await window.node.addRelay(fresh);
+      await window.node.removeRelay(old);
+      await window.node.setPolicy({ muted: [muted] });
+    },
+    [old, fresh, muted.key],
+  );
+  await first.close();
+  await publish(second, alice.event('later'));
+  await assert.rejects(publish(second, muted.event('unheard')), /muted/);
+  assert.deepEqual([await atRelay(old), await atRelay(fresh)], [[], ['later']]);
+});
+
+test("it starts under Vite's development server", async (t) => {
+  const mode = process.env.NODE_ENV;
+  process.env.NODE_ENV = 'development';
+  const server = await createServer({
+    root: 'app',
+    logLevel: 'error',
+    server: { host: '127.0.0.1', port: await freePort() },
+  });
+  t.after(() => server.close());
+  process.env.NODE_ENV = mode;
+  const page = await (await browser(t)).newPage();
+  await page.goto((await server.listen()).resolvedUrls!.local[0]);
+  const report = await page.evaluate(async (event) => {
+    await window.sansio.init();
+    return (await window.sansio.Node.start({ database: 'app' })).publish(event);
+  }, alice.event('hello'));
+  assert.equal(report.reach, 'here');
+});
+
 test('a full quota is reported, and what was acknowledged stays', async (t) => {
   const context = await browser(t);
   const page = await context.newPage();
@@ -137,17 +179,22 @@ test('a full quota is reported, and what was acknowledged stays', async (t) => {
   await shows(await start(page, { database: 'app' }), kept);
 });
 
-test('a tab that was frozen catches up', async (t) => {
-  const [relays, context] = [[await gateway(t)], await browser(t)];
-  const page = await open(context, { relays, database: 'app' });
-  await page.waitForFunction(async () => (await window.feed.status())?.overall === 'active');
-  const devtools = await context.newCDPSession(page);
+test('a frozen tab holds up no other, and catches up', async (t) => {
+  const [context, typo] = [await browser(t), alice.event('typo')];
+  const options = { relays: [await gateway(t)], database: 'app' };
+  const [frozen, other] = [await open(context, options), await open(context, options)];
+  await publish(other, typo);
+  await shows(frozen, ['typo']);
+  const devtools = await context.newCDPSession(frozen);
+  // Playwright makes every page look visible, and only a hidden one is frozen.
+  await frozen.evaluate(() => document.dispatchEvent(new Event('freeze')));
   await devtools.send('Page.setWebLifecycleState', { state: 'frozen' });
-  const writer = await sansio.Node.start({ relays });
-  await writer.publish(alice.event('meanwhile'));
-  await writer.shutdown();
+  await publish(other, alice.event('', { kind: 5, tags: [['e', typo.id]] }));
+  await publish(other, alice.event('meanwhile'));
   await devtools.send('Page.setWebLifecycleState', { state: 'active' });
-  await shows(page, ['meanwhile']);
+  await frozen.evaluate(() => document.dispatchEvent(new Event('resume')));
+  await frozen.waitForFunction(() => window.shown.includes('meanwhile'), null, { polling: 20 });
+  await shows(frozen, ['meanwhile']);
 });
 
 test('two bare meshes on one page exchange an event', async (t) => {

@@ -8,7 +8,7 @@ import { unwrapEvent, wrapEvent } from 'nostr-tools/nip17';
 import { npubEncode } from 'nostr-tools/nip19';
 import { unpackEventFromToken, validateEvent } from 'nostr-tools/nip98';
 
-import { Person, freePort, gateway } from './rig.js';
+import { Person, example, folder, freePort, gateway } from './rig.js';
 
 async function start(t: TestContext, options: NodeOptions): Promise<Node> {
   const node = await Node.start(options);
@@ -121,6 +121,25 @@ test('what cannot be sent waits, and is returned at the end', async () => {
   );
 });
 
+test('a query right after joining a mesh has its events, or does not say that it has', async (t) => {
+  const contact = await example(
+    t,
+    'gateway',
+    ['--listen', '0', '--mesh-listen', '0', '--key', `${folder()}/key`],
+    'join with ',
+  );
+  const [note, writer] = [new Person().event('early'), await start(t, { join: [contact] })];
+  const alone = await start(t, { join: [contact.replace(/\d+$/, `${await freePort()}`)] });
+  assert.equal((await alone.query([{ kinds: [1] }])).isComplete, false);
+  assert.equal((await alone.publish(note)).sources.find((it) => it.source === 'mesh')?.isAccepted, false);
+
+  const watching = (await start(t, { join: [contact] })).subscribe([{ kinds: [1] }]);
+  await writer.publish(note);
+  await next(watching, 'event');
+  const { events, isComplete } = await (await start(t, { join: [contact] })).query([{ kinds: [1] }]);
+  assert.ok(events.length === 1 || !isComplete);
+});
+
 test('errors say what is wrong, and a signal ends a call', async (t) => {
   await assert.rejects(Node.start({ relays: ['https://example.com'] }), { code: 'start', message: /relay's URL/ });
   await assert.rejects(Node.start({ relay: [] } as NodeOptions), /unknown field `relay`/);
@@ -132,6 +151,9 @@ test('errors say what is wrong, and a signal ends a call', async (t) => {
   const node = await start(t, {});
   await assert.rejects(node.publish({ ...new Person().event('a'), content: 'b' }), { code: 'invalid', message: /ID/i });
   await assert.rejects(node.query([{ kinds: ['1' as never] }]), /filters\[0\].*kinds/);
+  await assert.rejects(node.query({} as never), /filters: it must be an array/);
+  await assert.rejects(node.query([{ since: NaN }]), /`since` is NaN/);
+  await assert.rejects(node.query([{ search: '😀'.slice(0, 1) }]), /surrogate/);
   await assert.rejects(node.subscribe([{ '#p': ['npub1oops'] }]).next(), { code: 'refused' });
   await assert.rejects(node.subscribe([{ authors: ['oops'] }]).next(), { code: 'invalid' });
   await assert.rejects(

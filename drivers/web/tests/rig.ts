@@ -13,10 +13,11 @@ import type { NostrEvent, Signer } from 'nostr-sansio';
 import { finalizeEvent, generateSecretKey, getPublicKey } from 'nostr-tools/pure';
 import { chromium, type BrowserContext } from 'playwright-core';
 
+const scratch = mkdtempSync(join(tmpdir(), 'nostr-sansio-'));
+process.on('exit', () => rmSync(scratch, { recursive: true, force: true }));
+
 export function folder(): string {
-  const path = mkdtempSync(join(tmpdir(), 'nostr-sansio-'));
-  process.on('exit', () => rmSync(path, { recursive: true, force: true }));
-  return path;
+  return mkdtempSync(`${scratch}/`);
 }
 
 export async function freePort(): Promise<number> {
