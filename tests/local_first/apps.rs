@@ -27,7 +27,7 @@ fn no_claim_is_false_and_nothing_leaks() {
 #[test]
 #[ignore = "it takes a minute"]
 fn seeds_that_have_shown_faults_are_clean() {
-    [191, 234, 403, 77, 1_100, 22, 246].into_iter().for_each(|seed| _ = check(seed..seed + 1));
+    [191, 234, 403, 77, 1_100, 22, 246, 697].into_iter().for_each(|seed| _ = check(seed..seed + 1));
 }
 
 #[test]

@@ -134,7 +134,7 @@ fn a_page_of_a_sync_may_take_any_time_while_its_events_keep_coming() {
     use crate::scripted::CLIENT;
 
     let mut world = World::new(habits(|h| h.sync = Sync::Speaks));
-    let notes = Vec::from_iter((0..8).map(crate::common::note));
+    let notes = Vec::from_iter((0..8).map(|n| event(0, 1, EPOCH - n, &[], "")));
     world.relay.stored.clone_from(&notes);
     world.sync(1, "{}", Direction::Down);
     while world.count("REQ") == 0 {

@@ -285,7 +285,7 @@ impl Leg {
         for (own, (filter, date)) in self.query.filters.iter().zip(&self.whole_since).enumerate() {
             if let Some(page) = scroll.next_page(filter, *date) {
                 places.push(own);
-                filters.push(self.without_the_dropped(own, page));
+                filters.push(page);
             }
         }
         if let Some(suspects) = suspects {
@@ -302,7 +302,10 @@ impl Leg {
 
     /// The events of authors whom the feed no longer has must not fill a page.
     fn without_the_dropped(&self, own: usize, mut page: Filter) -> Filter {
-        let place = self.places.get(own).filter(|_| Party::routing_authors(&page).is_some());
+        let place = self
+            .places
+            .get(own)
+            .filter(|_| is_paged(&page) && Party::routing_authors(&page).is_some());
         if let (Some(&place), Some(authors)) = (place, &mut page.authors) {
             let is_kept = |author: &PublicKey| self.pieces.contains(&(place, Some(*author)));
             if authors.iter().any(is_kept) {
@@ -549,6 +552,8 @@ impl Leg {
         filters: Vec<Filter>,
         places: Vec<usize>,
     ) {
+        let narrowed = |(filter, own): (Filter, &usize)| self.without_the_dropped(*own, filter);
+        let filters = filters.into_iter().zip(&places).map(narrowed).collect();
         let (owner, query) = ((self.id, self.behalf), Query { filters, ..self.query.clone() });
         self.backfill =
             Some(Backfill::start(step, desk.jobs, owner, (query, places), self.has_stored));
