@@ -1,4 +1,4 @@
-//! The scenario `apps`. `simulate --scenario apps --seeds 2000` runs many more seeds.
+//! The scenario `apps`. `simulate --scenario apps --seeds 1000` runs many more seeds.
 
 use std::ops::Range;
 
