@@ -172,11 +172,12 @@ impl Core {
             Call::Stop => {
                 self.stopper = Some(caller);
                 let readers = self.requests.close(|_, open| !matches!(open, Open::Publish));
-                readers.into_iter().for_each(|cancel| self.tell(cancel));
+                self.tell_all(readers);
                 self.handle(net::Input::ShutDown);
             }
             other => {
-                self.change(caller, other)?.into_iter().for_each(|input| self.tell(input));
+                let inputs = self.change(caller, other)?;
+                self.tell_all(inputs);
                 self.reply(caller, ());
             }
         }

@@ -77,8 +77,10 @@ impl Open {
         }
         let is_known = meta.get("format")?.is_some_and(|format| format.value() == FORMAT);
         let seed = meta.get("seed")?.and_then(|seed| seed.value().try_into().ok());
-        let unknown = || std::io::Error::other("it is not in a format that this release knows");
-        Ok(Seed::new(seed.filter(|_| is_known).ok_or_else(unknown)?))
+        match seed {
+            Some(seed) if is_known => Ok(Seed::new(seed)),
+            _ => Err(std::io::Error::other("it is not in a format that this release knows").into()),
+        }
     }
 
     fn outbox(&mut self) -> Result<Vec<outbox::Record>, Error> {

@@ -156,6 +156,12 @@ impl Core {
         self.handle(net::Input::Inner(input));
     }
 
+    pub(crate) fn tell_all(&mut self, inputs: Vec<Input>) {
+        for input in inputs {
+            self.tell(input);
+        }
+    }
+
     pub(crate) fn handle(&mut self, input: net::Input<Input>) {
         self.inputs.push_back(input);
         self.run_inputs();
@@ -180,13 +186,13 @@ impl Core {
     fn settle(&mut self) {
         self.run_inputs();
         let answers = self.database.as_mut().map(|database| database.run(platform::now()));
-        answers.into_iter().flatten().for_each(|answer| self.tell(answer));
+        self.tell_all(answers.unwrap_or_default());
         loop {
             let pauses = self.requests.flush();
             if pauses.is_empty() {
                 break;
             }
-            pauses.into_iter().for_each(|pause| self.tell(pause));
+            self.tell_all(pauses);
         }
         let now = platform::now().monotonic;
         let for_database = self.database.as_ref().and_then(|database| database.next_deadline(now));

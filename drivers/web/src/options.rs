@@ -85,7 +85,9 @@ impl Settings {
         let mut config = provider::Config::default();
         if has_database {
             config = config.with_source(Database::route());
-            config.outbox.iter_mut().for_each(|outbox| outbox.durable = true);
+            if let Some(outbox) = &mut config.outbox {
+                outbox.durable = true;
+            }
         }
         if self.nip65 {
             config.nip65.get_or_insert_default().allow_private = self.allow_private;
@@ -93,7 +95,9 @@ impl Settings {
         if !self.join.is_empty() {
             config = config.with_mesh();
             // A leaf fetches only what it subscribes to.
-            config.mesh.iter_mut().for_each(|mesh| mesh.filters.clear());
+            if let Some(mesh) = &mut config.mesh {
+                mesh.filters.clear();
+            }
         }
         config
     }
