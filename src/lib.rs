@@ -47,6 +47,7 @@ pub mod pasted;
 pub mod filter;
 pub mod sync;
 
+pub mod moderation;
 pub mod wire;
 
 pub mod mesh;
@@ -56,6 +57,8 @@ pub mod relay;
 pub mod replay;
 pub mod router;
 pub mod store;
+
+pub mod database;
 
 #[cfg(feature = "link")]
 pub mod link;

@@ -3,25 +3,33 @@
 //! ```text
 //! gateway --listen 7777 --mesh-listen 7368 --db events
 //! gateway --listen 7778 --connect 127.0.0.1:7368
+//! gateway backup --db events copy
 //! ```
 
-use std::path::{Path, PathBuf};
+mod data;
+mod database;
+
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
 use clap::Parser;
 use examples::listen_address;
+use nostr_sansio::nostr::nips::nip19::Nip19Profile;
 use nostr_sansio::provider::Config;
 use nostr_sansio::wire::array;
 use nostr_sansio::{Kind, Rate, RelayUrl, mesh};
-use nostr_sansio_disk::{Cause, Disk};
 use nostr_sansio_tokio::Node;
 use tracing::info;
 
+use self::database::Database;
+
 /// A relay for ordinary Nostr clients, backed by a store, the mesh and any upstream relays.
 #[derive(Clone, Parser)]
-#[command(name = "gateway")]
+#[command(name = "gateway", args_conflicts_with_subcommands = true)]
 struct Args {
+    #[command(subcommand)]
+    command: Option<data::Command>,
     /// Where to accept Nostr clients. A port alone means loopback, and port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7777", value_parser = listen_address)]
     listen: String,
@@ -39,15 +47,25 @@ struct Args {
     /// An upstream ws:// or wss:// relay, which gets the clients' events and filters
     #[arg(long, value_name = "URL", value_parser = examples::RelayUrlParser)]
     relay: Vec<RelayUrl>,
-    /// Keep events, and what upstream relays have yet to take, in a database in this directory
-    #[arg(long, value_name = "DIR")]
-    db: Option<PathBuf>,
-    /// Drop old events once all together have more bytes of JSON than this, and first those that were only read
-    #[arg(long, value_name = "N", requires = "db")]
-    db_max_bytes: Option<usize>,
-    /// Let this start remove the stored events that --db-max-bytes has no room for
-    #[arg(long, requires = "db_max_bytes")]
-    db_allow_removal: bool,
+    #[command(flatten)]
+    database: database::Flags,
+    /// The keys, as npubs or in hex, that may ban and allow over HTTP (NIP-86)
+    #[arg(long, value_name = "KEY", num_args = 1.., value_delimiter = ',', requires = "db")]
+    #[arg(value_parser = examples::ProfileParser)]
+    admin: Vec<Nip19Profile>,
+    /// Take a client's address from the last value of this header, such as X-Forwarded-For, if the
+    /// connection is from loopback or a --trusted-proxy
+    #[arg(long, value_name = "NAME")]
+    real_ip_header: Option<String>,
+    /// A proxy's IP address, or a range such as 10.0.0.0/8. Repeat it for each
+    #[arg(long, value_name = "IP", requires = "real_ip_header")]
+    trusted_proxy: Vec<String>,
+    /// The connections of one address, or of one IPv6 /64. Loopback has no limit. Default: 256
+    #[arg(long, value_name = "N")]
+    max_clients_per_address: Option<usize>,
+    /// Serve Prometheus metrics at /metrics and a health check at /health. A port alone means loopback
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    metrics: Option<String>,
     /// Fetch from each new mesh peer what it has stored of the last N hours and this relay lacks.
     /// Default: 24 with a database, and otherwise 1
     #[arg(long, value_name = "N")]
@@ -72,25 +90,6 @@ struct Args {
 }
 
 impl Args {
-    fn open_disk(&self, directory: &Path) -> anyhow::Result<Disk> {
-        let mut config = nostr_sansio_disk::Config::default();
-        if let Some(max_bytes) = self.db_max_bytes {
-            config = config.with_max_bytes(max_bytes);
-        }
-        config.allow_removal = self.db_allow_removal;
-        match Disk::open(directory, config) {
-            Err(nostr_sansio_disk::Error {
-                cause: Cause::WouldRemove { events, of, .. }, ..
-            }) => {
-                bail!(
-                    "--db-max-bytes, which counts bytes, would remove {events} of the {of} events \
-                     in {directory:?}. Raise it, or confirm with --db-allow-removal"
-                )
-            }
-            result => Ok(result?),
-        }
-    }
-
     fn configure(&self, config: &mut Config) {
         if config.mesh.is_some() || !self.connect.is_empty() {
             let mesh = config.mesh.insert(mesh::Config::default());
@@ -110,6 +109,9 @@ impl Args {
         if let Some((first, others)) = self.url.split_first() {
             (server.auth_url, server.aliases) = (Some(first.clone()), others.to_vec());
         }
+        if let Some(most) = self.max_clients_per_address {
+            server.max_clients_per_address = most;
+        }
         server.eose_hints = !self.no_eose_hints;
         // One client may import as fast as a fraction of one core checks signatures.
         server.request_rate = Rate { burst: 32_768, per_second: 5_000 };
@@ -120,10 +122,17 @@ impl Args {
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<()> {
     examples::log_to_stderr();
     let args = Args::parse();
+    match args.command {
+        Some(command) => command.run(),
+        None => serve(args),
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn serve(args: Args) -> anyhow::Result<()> {
     let mut signals = examples::Signals::watch()?;
     let mut builder = Node::builder().serve(&args.listen);
     if args.relay.is_empty() {
@@ -138,8 +147,23 @@ async fn main() -> anyhow::Result<()> {
     if let Some(joining) = args.join.joining(false) {
         builder = builder.joining(joining);
     }
-    if let Some(directory) = &args.db {
-        builder = builder.disk(args.open_disk(directory)?);
+    if let Some(db) = &args.database.db {
+        builder = match args.database.open(db, args.database.rules())? {
+            Database::Disk(disk) => builder.disk(disk),
+            Database::Postgres(postgres) => builder.postgres(postgres),
+        };
+    }
+    for admin in &args.admin {
+        builder = builder.admin(admin.public_key);
+    }
+    if let Some(name) = &args.real_ip_header {
+        builder = builder.real_ip_header(name);
+    }
+    for proxy in &args.trusted_proxy {
+        builder = builder.trusted_proxy(proxy);
+    }
+    if let Some(address) = &args.metrics {
+        builder = builder.metrics(address);
     }
     if let Some(path) = &args.trace {
         builder = builder.trace(path);
@@ -152,6 +176,7 @@ async fn main() -> anyhow::Result<()> {
 
     node.server_address().inspect(|address| info!("listening on ws://{address}"));
     node.mesh_address().inspect(|address| info!("mesh on {address}"));
+    node.metrics_address().inspect(|address| info!("metrics on http://{address}/metrics"));
     examples::log_contact(node.joined());
     // Only now, so that the log starts with the addresses.
     if let Some(peers) = node.peers() {

@@ -5,6 +5,8 @@ use std::io::{BufRead, BufReader, Read};
 use anyhow::{Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use nostr_sansio::VerifiedEvent;
+use nostr_sansio::database::read_line;
+use nostr_sansio::filter::{Mark, Origin};
 use nostr_sansio::wire::array;
 use serde::de::IgnoredAny;
 
@@ -17,7 +19,15 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The number of the line on which a value starts, and its event or what is wrong with it.
 pub type Line = (u64, Result<VerifiedEvent>);
 
+/// Likewise, with how far the event may go, which a line of an export can say.
+pub type MarkedLine = (u64, Result<Marked>);
+type Marked = (VerifiedEvent, Mark);
+
 pub fn read(input: impl Read) -> impl Iterator<Item = Line> {
+    read_marked(input).map(|(number, marked)| (number, marked.map(|(event, _)| event)))
+}
+
+pub fn read_marked(input: impl Read) -> impl Iterator<Item = MarkedLine> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     Events { text: Text::new(BufReader::new(text), MAX_VALUE_BYTES + 1), open_lists: 0 }
 }
@@ -29,9 +39,9 @@ struct Events<R> {
 }
 
 impl<R: BufRead> Iterator for Events<R> {
-    type Item = Line;
+    type Item = MarkedLine;
 
-    fn next(&mut self) -> Option<Line> {
+    fn next(&mut self) -> Option<MarkedLine> {
         let first = self.skip_to_value();
         let line = self.text.line;
         let event = match first {
@@ -75,7 +85,7 @@ impl<R: BufRead> Events<R> {
         bytes.iter().enumerate().all(|(offset, byte)| self.text.peek(offset) == Some(*byte))
     }
 
-    fn value(&mut self) -> Result<VerifiedEvent> {
+    fn value(&mut self) -> Result<Marked> {
         let reader = serde_json::Deserializer::from_reader(self.text.lookahead());
         let mut values = reader.into_iter::<IgnoredAny>();
         let (value, length) = (values.next(), values.byte_offset());
@@ -117,14 +127,14 @@ impl<R: BufRead> Events<R> {
     }
 }
 
-fn parse(json: &[u8]) -> Result<VerifiedEvent> {
+fn parse(json: &[u8]) -> Result<Marked> {
     ensure!(json.len() <= MAX_VALUE_BYTES, "too large: the line exceeds {MAX_VALUE_BYTES} bytes");
     match json.trim_ascii() {
         wrapped @ [b'[', ..] => match array::Codec::new(MAX_VALUE_BYTES).decode(wrapped) {
-            Ok(array::Message::Event { event, .. }) => Ok(event),
+            Ok(array::Message::Event { event, .. }) => Ok((event, Mark::new(Origin::Client))),
             Ok(_) => bail!(r#"expected one event or ["EVENT",…] on each line"#),
             Err(error) => bail!(r#"expected one event or ["EVENT",…] on each line: {error}"#),
         },
-        json => Ok(VerifiedEvent::from_json(json)?),
+        json => Ok(read_line(json)?),
     }
 }

@@ -8,11 +8,12 @@ use bytes::Bytes;
 use nostr::nips::nip01::Coordinate;
 
 use super::outbox::{record, url};
-use super::relay::{held, information, to_client, to_relay};
+use super::relay::{address, held, information, to_client, to_relay};
 use super::universe::filter;
 use super::{damaged, list, rarely};
 use crate::event::VerifiedEvent;
 use crate::mesh;
+use crate::moderation::{Change, Standing, Update};
 use crate::pasted::Pointer;
 use crate::provider::{Input, LinkEvent};
 use crate::relay::client::RelayConfig;
@@ -21,7 +22,7 @@ use crate::router::Target;
 impl Arbitrary<'_> for Input {
     fn arbitrary(u: &mut Unstructured<'_>) -> Result<Self> {
         let request = u.arbitrary()?;
-        Ok(match u.int_in_range(0..=69)? {
+        Ok(match u.int_in_range(0..=70)? {
             0 => Self::Tick,
             1..=3 => Self::publish(request, u.arbitrary()?),
             4 | 5 => Self::Query { request, query: u.arbitrary()? },
@@ -82,9 +83,23 @@ impl Arbitrary<'_> for Input {
             68 => Self::Request { request, event: u.arbitrary()?, replies: u.arbitrary()? },
             69 if u.arbitrary()? => Self::AddAccount(VerifiedEvent::arbitrary(u)?.author()),
             69 => Self::RemoveAccount(VerifiedEvent::arbitrary(u)?.author()),
+            70 if u.arbitrary()? => Self::Moderate(Update::One(change(u)?)),
+            70 => Self::Moderate(Update::All(list(u, 2, change)?)),
             _ => Self::Saved(u.arbitrary()?),
         })
     }
+}
+
+fn change(u: &mut Unstructured<'_>) -> Result<Change> {
+    let event = VerifiedEvent::arbitrary(u)?;
+    let standings = [Standing::Unlisted, Standing::Banned("".into()), Standing::Allowed("".into())];
+    let standing = u.choose(&standings)?.clone();
+    Ok(match u.int_in_range(0..=3)? {
+        0 => Change::Key(event.author(), standing),
+        1 => Change::Event(event.id(), standing),
+        2 => Change::Kind(event.kind(), standing),
+        _ => Change::Address(address(u)?, standing),
+    })
 }
 
 fn link_event(
@@ -93,7 +108,8 @@ fn link_event(
 ) -> Result<LinkEvent> {
     let link = u.arbitrary()?;
     Ok(match u.int_in_range(0..=19)? {
-        0..=2 => LinkEvent::LinkUp { link },
+        0 | 1 => LinkEvent::LinkUp { link },
+        2 => LinkEvent::Accepted { link, address: address(u)? },
         3 => LinkEvent::LinkDown { link },
         4 => LinkEvent::Arriving { link, read: u.arbitrary()?, held: held(u)? },
         5 => LinkEvent::Congested { link },

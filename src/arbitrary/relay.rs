@@ -2,6 +2,7 @@
 
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
+use core::net::IpAddr;
 
 use arbitrary::{Arbitrary, Result, Unstructured};
 use bytes::Bytes;
@@ -49,6 +50,12 @@ impl Arbitrary<'_> for client::Input {
     }
 }
 
+/// Two of them are one subscriber's.
+pub(super) fn address(u: &mut Unstructured<'_>) -> Result<IpAddr> {
+    let text = u.choose(&["127.0.0.1", "203.0.113.7", "2001:db8::1", "2001:db8::2"])?;
+    Ok(text.parse().expect("it is an address"))
+}
+
 pub(super) fn held(u: &mut Unstructured<'_>) -> Result<usize> {
     u.choose(&[0, 100, 20 << 20, usize::MAX]).copied()
 }
@@ -59,7 +66,9 @@ impl Arbitrary<'_> for server::Input {
         let (link, request) = (u.arbitrary()?, RequestId(u.int_in_range(1..=16)?));
         Ok(match u.int_in_range(0..=31)? {
             0 => Self::Tick,
-            1 | 2 => Self::LinkUp { link },
+            1 => Self::LinkUp { link },
+            2 if one_in(u, 8)? => Self::Expel { addresses: list(u, 2, address)? },
+            2 => Self::Accepted { link, address: address(u)? },
             3 => Self::LinkDown { link },
             4 if one_in(u, 3)? => Self::Arriving { link, read: u.arbitrary()?, held: held(u)? },
             4 => Self::Congested { link },

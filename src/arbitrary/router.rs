@@ -11,6 +11,7 @@ use super::outbox::url;
 use super::universe::{count, events, filter, filters};
 use super::{excuse, list, one_in, rarely};
 use crate::event::VerifiedEvent;
+use crate::filter::Mark;
 use crate::filter::{Decision, EventPolicy, EventRule};
 use crate::router::{
     Answer, AttemptId, AuthRule, Capability, Context, FetchOutcome, Identity, Input, Listing,
@@ -48,7 +49,11 @@ impl Arbitrary<'_> for Answer {
         Ok(match u.int_in_range(0..=19)? {
             0..=3 => Self::Events { attempt, events: list(u, 6, VerifiedEvent::arbitrary)? },
             4 => Self::UnverifiedEvents { attempt, events: list(u, 2, unverified)? },
-            5..=7 => Self::Heard { source: u.arbitrary()?, event: u.arbitrary()? },
+            7 => {
+                let (source, event, mark) = u.arbitrary()?;
+                Self::Stored { source, event, mark: Mark::from_byte(mark) }
+            }
+            5 | 6 => Self::Heard { source: u.arbitrary()?, event: u.arbitrary()? },
             8..=11 => Self::Fetched { attempt, outcome: u.arbitrary()? },
             12 => Self::Published { attempt, outcome: u.arbitrary()? },
             13 | 14 => Self::Subscribed { attempt },

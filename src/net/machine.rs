@@ -30,6 +30,9 @@ pub struct Net<M: Machine> {
     dialler: Dialler,
     #[cfg(feature = "link")]
     overlay: Option<Overlay>,
+    /// Whether there is an overlay that has had no input yet.
+    #[cfg(feature = "link")]
+    is_overlay_new: bool,
     stopping: Option<Stopping>,
     clock: Clock,
 }
@@ -45,6 +48,8 @@ impl<M: HasMesh> Net<M> {
             dialler: Dialler::new(seed.salt("dialler")),
             #[cfg(feature = "link")]
             overlay: None,
+            #[cfg(feature = "link")]
+            is_overlay_new: false,
             stopping: None,
             clock: Clock::default(),
         }
@@ -271,7 +276,7 @@ impl<M: HasMesh> Net<M> {
         if self.overlay.is_some() {
             return Err(overlay.into());
         }
-        self.overlay = Some(overlay);
+        (self.overlay, self.is_overlay_new) = (Some(overlay), true);
         Ok(())
     }
 
@@ -291,6 +296,7 @@ impl<M: HasMesh> Net<M> {
 
     fn tell_overlay(&mut self, step: &mut Step<'_, M::Action>, input: overlay::Input) {
         if let Some(overlay) = &mut self.overlay {
+            self.is_overlay_new = false;
             secure::tell(overlay, &mut self.links, step, input);
         }
     }
@@ -302,6 +308,12 @@ impl<M: HasMesh> Machine for Net<M> {
 
     fn handle_input_into(&mut self, now: Now, input: Self::Input, out: &mut Vec<Self::Action>) {
         let step = &mut Step { now: self.clock.advance(now), out };
+        // Until the mesh has its lanes from the overlay, it would take itself for alone, and for complete.
+        #[cfg(feature = "link")]
+        if self.is_overlay_new && matches!(input, Input::Inner(_)) {
+            self.tell_overlay(step, overlay::Input::Restore(Default::default()));
+            self.run_inner(step);
+        }
         match input {
             Input::Tick => self.tick(step),
             Input::Inner(input) => self.tell_inner(step, input),

@@ -6,6 +6,7 @@ use nostr::event::EventId;
 use nostr::key::PublicKey;
 use nostr::types::{RelayUrl, Timestamp};
 
+use super::client_write::ClientWrite;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
@@ -37,6 +38,9 @@ pub enum Action {
     /// For a source of the embedder's. A local index is never asked to subscribe, since the provider
     /// delivers what it accepts.
     Source(Ask),
+    /// With [`judges_writes`](super::Config::judges_writes): say whether a client's event is taken. Answer
+    /// with [`Judged`](super::Input::Judged), within the server's `answer_timeout`.
+    Judge(ClientWrite),
     /// A query's answer, or how each source has answered a subscription.
     #[non_exhaustive]
     QueryDone {

@@ -3,6 +3,7 @@
 //! The server matches live events against its own index, so an event costs the router nothing for
 //! each subscriber. A `REQ` is subscribed at the router only where a source needs its filters.
 
+mod outages;
 mod upstreams;
 
 use alloc::collections::BTreeMap;
@@ -11,9 +12,12 @@ use core::fmt::Display;
 
 use nostr::filter::Filter;
 
+use self::outages::Outages;
 use self::upstreams::{Upstreams, gap_notice, status_notice};
 use super::billing::{Bill, COST_PER_REMOTE_ASK, Workers};
+use super::client_write::ClientWrite;
 use super::config::{MESH, STORE};
+use super::links::LinkEvent;
 use super::peers::Peers;
 use super::requests::Requests;
 use super::step::Step;
@@ -43,6 +47,9 @@ pub(super) struct Clients {
     served: BTreeMap<RequestId, Vec<RequestId>>,
     workers: Workers,
     upstreams: Upstreams,
+    /// The one feed that all clients have at each shared database.
+    shared: BTreeMap<SourceId, RequestId>,
+    outages: Outages,
     mesh_hears_all: bool,
     /// What the mesh can carry.
     max_event_bytes: usize,
@@ -63,6 +70,8 @@ enum Purpose {
         is_down: bool,
         has_search: bool,
     },
+    /// Whether a shared database can tell of new events.
+    Shared,
     /// A sync's dates and IDs.
     List {
         token: RequestId,
@@ -101,6 +110,8 @@ impl Clients {
             served: BTreeMap::new(),
             workers: Workers::default(),
             upstreams: Upstreams::default(),
+            shared: BTreeMap::new(),
+            outages: Outages::default(),
             mesh_hears_all: config.mesh_hears_all(),
             max_event_bytes: config.mesh.as_ref().map_or(usize::MAX, |mesh| mesh.max_event_bytes),
             unoffered: Unoffered::new(Sender::Guest { link: None }, seed),
@@ -168,10 +179,65 @@ impl Clients {
                     self.requests.cancel(step, request);
                 }
             }
-            server::Action::Publish { request: token, link, event } => {
-                self.on_event(step, (token, link), event);
+            server::Action::Publish { request: token, link, event, keys, address } => {
+                if step.config.judges_writes && step.setup().moderation.admit(&event).is_ok() {
+                    step.emit(Action::Judge(ClientWrite { token, link, event, keys, address }));
+                } else {
+                    self.on_event(step, (token, link), event);
+                }
             }
             for_the_driver => step.emit(Action::Server(for_the_driver)),
+        }
+    }
+
+    pub(super) fn on_link_event(&mut self, step: &mut Step<'_>, event: LinkEvent) {
+        match event {
+            LinkEvent::Accepted { link, address } if step.setup().moderation.blocks(address) => {
+                let reason = server::DisconnectReason::Blocked;
+                step.emit(Action::Server(server::Action::Disconnect { link, reason }));
+            }
+            event => self.tell(step, event.for_server()),
+        }
+    }
+
+    pub(super) fn expel_the_blocked(&mut self, step: &mut Step<'_>) {
+        let addresses = step.setup().moderation.blocked_addresses().collect();
+        self.tell(step, Input::Expel { addresses });
+    }
+
+    pub(super) fn follow_if_shared(&mut self, step: &mut Step<'_>, source: SourceId) {
+        if step.setup().is_shared(source) {
+            let ticket = self.requests.open(Purpose::Shared);
+            self.shared.insert(source, ticket.request);
+            let query = Query::new([Filter::new()]).with_limit(0).with_source(source);
+            step.router().subscribe(ticket, query);
+        }
+    }
+
+    pub(super) fn unfollow(&mut self, step: &mut Step<'_>, source: SourceId) {
+        if let Some(request) = self.shared.remove(&source) {
+            self.requests.cancel(step, request);
+            self.on_outage(step, source, false);
+        }
+    }
+
+    fn on_outage(&mut self, step: &mut Step<'_>, source: SourceId, is_away: bool) {
+        let Some(text) = self.outages.note(source, is_away) else { return };
+        for request in Vec::from_iter(self.served.keys().copied()) {
+            self.tell(step, Input::Notice { request, text: text.clone() });
+        }
+    }
+
+    pub(super) fn on_judged(
+        &mut self,
+        step: &mut Step<'_>,
+        ClientWrite { token, link, event, .. }: ClientWrite,
+        verdict: Result<(), Reason>,
+    ) {
+        match verdict {
+            Ok(()) => self.on_event(step, (token, link), event),
+            Err(reason) if reason.prefix().is_some() => self.refuse_event(step, token, reason),
+            Err(bare) => self.refuse_event(step, token, Reason::new(Prefix::Blocked, bare)),
         }
     }
 
@@ -183,7 +249,9 @@ impl Clients {
         event: VerifiedEvent,
     ) {
         let limit = self.max_event_bytes;
-        if event.size() > limit {
+        if let Err(unwelcome) = step.setup().moderation.admit(&event) {
+            return self.refuse_event(step, token, unwelcome);
+        } else if event.size() > limit {
             let why = alloc::format!("invalid: an event has at most {limit} bytes");
             return self.refuse_event(step, token, why);
         }
@@ -254,6 +322,14 @@ impl Clients {
                     let count =
                         Count { events: report.count, is_approximate: report.is_approximate };
                     self.tell(step, Input::Counted { request: token, count });
+                }
+            }
+            A::Status { source, status, .. } if self.shared.get(&source) == Some(&id) => {
+                self.on_outage(step, source, status == DeliveryStatus::Closed);
+            }
+            A::Gap { source, .. } if self.shared.get(&source) == Some(&id) => {
+                for request in Vec::from_iter(self.served.keys().copied()) {
+                    self.tell(step, Input::End { request, reason: outages::lost_events() });
                 }
             }
             A::Status { source, status, reason, .. } => {
@@ -406,6 +482,10 @@ impl Clients {
     }
 
     fn open_feeds(&mut self, step: &mut Step<'_>, token: RequestId, filters: &[Filter]) {
+        self.served.entry(token).or_default();
+        if let Some(text) = self.outages.notice() {
+            self.tell(step, Input::Notice { request: token, text });
+        }
         let has_search = filters.iter().any(|filter| filter.search.is_some());
         let live = step.setup().remote_routes().filter(|route| route.roles.contains(&Role::Live));
         for source in Vec::from_iter(live.map(|route| route.source)) {

@@ -41,6 +41,10 @@ pub struct Config {
     pub client: client::Config,
     /// Serves Nostr clients from all the sources. Default: none.
     pub server: Option<server::Config>,
+    /// Whether the embedder has the last word on each event of a client's, through
+    /// [`Judge`](super::Action::Judge). Default: false.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "core::ops::Not::not"))]
+    pub judges_writes: bool,
     /// Policy, timeouts and routes. Each part above gets a default route unless it has one here.
     /// Any other route is a source of the embedder's own: give it an ID from 2 up, and only
     /// [`Role::Query`](router::Role) if it is read-only.
@@ -134,6 +138,7 @@ impl Config {
             mesh: None,
             client: client::Config::default(),
             server: None,
+            judges_writes: false,
             router: router::Config::default(),
             mesh_window: Duration::from_millis(500),
             expects_peers: false,

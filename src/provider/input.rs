@@ -7,14 +7,16 @@ use nostr::event::EventId;
 use nostr::filter::Filter;
 use nostr::key::PublicKey;
 
+use super::client_write::ClientWrite;
 use super::links::{LinkEvent, MeshInput, NotForProviders};
 use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
-use crate::mesh;
 use crate::outbox::{Record, Saved};
 use crate::pasted::Pointer;
 use crate::relay::client;
 use crate::router::{Answer, Policy, Query, Route, Target};
+use crate::wire::nip01::Reason;
+use crate::{mesh, moderation};
 
 /// A request of the application's, or news from a link or a source.
 ///
@@ -209,6 +211,16 @@ pub enum Input {
     },
     /// Answers the outbox's [`Save`](crate::outbox::Action::Save).
     Saved(Saved),
+    /// From the database that keeps the relay's bans and allow lists: all of them at the start, and then
+    /// each change once it is stored. They govern what comes from clients, peers and relays.
+    Moderate(moderation::Update),
+    /// Answers [`Judge`](super::Action::Judge).
+    Judged {
+        /// From that action.
+        write: ClientWrite,
+        /// A refusal is what the client's `OK` says.
+        verdict: Result<(), Reason>,
+    },
 }
 
 impl Input {

@@ -2,6 +2,8 @@
 
 use core::ops::Deref;
 
+use core::net::IpAddr;
+
 use bytes::Bytes;
 
 use crate::id::LinkId;
@@ -19,6 +21,13 @@ pub enum LinkEvent {
     LinkUp {
         /// The link of the relay's `Connect`, or the driver's own name for a client's.
         link: LinkId,
+    },
+    /// A client's is open, from an address that is known. It takes the place of `LinkUp`.
+    Accepted {
+        /// The driver's own name for it.
+        link: LinkId,
+        /// Where the client is, behind any proxy.
+        address: IpAddr,
     },
     /// A message has come.
     Received {
@@ -61,6 +70,7 @@ impl LinkEvent {
         use server::Input as I;
         match self {
             Self::LinkUp { link } => I::LinkUp { link },
+            Self::Accepted { link, address } => I::Accepted { link, address },
             Self::Received { link, message } => I::Received { link, message },
             Self::Arriving { link, read, held } => I::Arriving { link, read, held },
             Self::Congested { link } => I::Congested { link },
@@ -73,7 +83,7 @@ impl LinkEvent {
     pub(super) fn for_client(self) -> Option<client::Input> {
         use client::Input as I;
         match self {
-            Self::LinkUp { link } => Some(I::LinkUp { link }),
+            Self::LinkUp { link } | Self::Accepted { link, .. } => Some(I::LinkUp { link }),
             Self::Received { link, message } => Some(I::Received { link, message }),
             Self::Arriving { link, read, held } => Some(I::Arriving { link, read, held }),
             Self::Congested { .. } | Self::Drained { .. } => None,

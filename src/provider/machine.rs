@@ -18,6 +18,7 @@ use crate::error::{ConfigError, Excerpt};
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::mesh::Mesh;
+use crate::moderation::{self, Moderation, Update};
 use crate::outbox::{Entry, Outbox};
 use crate::relay::client::{self, RelayConfig};
 use crate::relay::server;
@@ -104,6 +105,21 @@ impl Provider {
     /// The mesh, for its record limits, its peers' scores and its snapshot.
     pub fn mesh(&self) -> Option<&Mesh> {
         self.parts.peers.as_ref().map(|peers| &*peers.mesh)
+    }
+
+    /// The bans and the allow lists in force.
+    pub fn moderation(&self) -> &Moderation {
+        &self.router.setup().moderation
+    }
+
+    /// The NIP-11 document of [`Config::relay_information`], with what moderation says of the relay.
+    pub fn relay_information(&self) -> Option<server::Information> {
+        Some(self.config.relay_information()?.moderated(self.moderation()))
+    }
+
+    /// What the server has done since the start, if there is one.
+    pub fn server_totals(&self) -> Option<server::Totals> {
+        self.parts.clients.as_ref().map(|clients| clients.server.totals())
     }
 
     /// The events that wait in the outbox.
@@ -267,6 +283,22 @@ impl Provider {
             }
             Input::RestoreOutbox { records } => step.router().restore_outbox(records),
             Input::Saved(saved) => step.router().on_saved(saved),
+            Input::Moderate(update) => self.moderate(now, update, out),
+            Input::Judged { write, verdict } => {
+                if let Some(clients) = &mut parts.clients {
+                    clients.on_judged(step, write, verdict);
+                }
+            }
+        }
+    }
+
+    fn moderate(&mut self, now: Now, update: Update, out: &mut Vec<Action>) {
+        let may_block =
+            matches!(update, Update::All(_) | Update::One(moderation::Change::Address(..)));
+        self.router.moderate(now, &self.indexes, update);
+        let (parts, mut step) = self.lend(now, out);
+        if may_block && let Some(clients) = &mut parts.clients {
+            clients.expel_the_blocked(&mut step);
         }
     }
 
@@ -390,11 +422,11 @@ impl Provider {
                     source,
                     url: relay.as_ref().map(|it| it.url.clone()),
                 });
-                parts.vanishing.review(&mut step, source);
+                parts.on_source_added(&mut step, source);
             }
             Change::Remove(_) => {
                 step.emit(Action::SourceRemoved { source });
-                parts.relays.close_links(&step, source, |_| false);
+                parts.on_source_removed(&mut step, source);
             }
         }
     }

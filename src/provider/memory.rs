@@ -1,9 +1,8 @@
 //! The in-memory store as a source. It answers at once, so there is never anything to cancel.
 
 use super::step::Step;
-use crate::error::Excerpt;
-use crate::router::{Answer, Ask, FetchOutcome, Listing, PublishOutcome};
-use crate::store::{Insertion, Listed};
+use crate::router::{Answer, Ask, FetchOutcome, Listing};
+use crate::store::Listed;
 
 pub(super) fn on_ask(step: &mut Step<'_>, ask: Ask) {
     let (now, store) = (step.now.unix, step.indexes.store.as_mut());
@@ -22,11 +21,7 @@ pub(super) fn on_ask(step: &mut Step<'_>, ask: Ask) {
             step.answer(Answer::Listed { attempt, items, is_complete });
         }
         Ask::Publish { attempt, event, mark, .. } => {
-            let outcome = match store.insert_marked(now, event, mark) {
-                Ok(Insertion::Duplicate) => PublishOutcome::Duplicate,
-                Ok(_) => PublishOutcome::Accepted,
-                Err(refusal) => PublishOutcome::Refused(Excerpt::new(refusal)),
-            };
+            let outcome = store.insert_marked(now, event, mark).into();
             step.answer(Answer::Published { attempt, outcome });
         }
         _ => {}

@@ -111,6 +111,7 @@ mod app;
 mod billing;
 mod bridge;
 mod changes;
+mod client_write;
 mod clients;
 mod config;
 mod indexes;
@@ -133,6 +134,7 @@ mod updates;
 mod vanishing;
 
 pub use self::action::{Action, Lookup};
+pub use self::client_write::ClientWrite;
 pub use self::config::{Bridge, Config};
 pub use self::input::Input;
 pub use self::links::{LinkEvent, MeshInput, NotForProviders};

@@ -16,7 +16,7 @@ use super::vanishing::Vanishing;
 use super::{Action, Config};
 use crate::error::{ConfigError, Excerpt};
 use crate::event::VerifiedEvent;
-use crate::id::RequestId;
+use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
 use crate::mesh;
 use crate::outbox::{Entry, Sender};
@@ -116,8 +116,8 @@ impl Parts {
 
     pub(super) fn on_client_event(&mut self, step: &mut Step<'_>, event: LinkEvent) {
         match (&mut self.clients, event) {
-            (Some(clients), event) => clients.tell(step, event.for_server()),
-            (None, LinkEvent::LinkUp { link }) => {
+            (Some(clients), event) => clients.on_link_event(step, event),
+            (None, LinkEvent::LinkUp { link } | LinkEvent::Accepted { link, .. }) => {
                 let reason = server::DisconnectReason::NoServer;
                 step.emit(Action::Server(server::Action::Disconnect { link, reason }));
             }
@@ -131,7 +131,9 @@ impl Parts {
         match answer {
             // The attempt is not its own, and to end it would leave a part with a request that nobody cancels.
             _ if asked.is_some_and(|source| step.config.is_part(source)) => {}
-            Answer::Heard { source, .. } if step.setup().route(source).is_none() => {
+            Answer::Heard { source, .. } | Answer::Stored { source, .. }
+                if step.setup().route(source).is_none() =>
+            {
                 let reason = Excerpt::new("the provider has no such source");
                 step.emit(Action::SourceRefused { source, reason });
             }
@@ -240,7 +242,21 @@ impl Parts {
     /// Has the local indexes of the embedder's reviewed, which may hold what an earlier run has left.
     pub(super) fn start(&mut self, step: &mut Step<'_>) {
         for index in Vec::from_iter(step.setup().local_indexes().filter(|index| *index != STORE)) {
-            self.vanishing.review(step, index);
+            self.on_source_added(step, index);
+        }
+    }
+
+    pub(super) fn on_source_added(&mut self, step: &mut Step<'_>, source: SourceId) {
+        self.vanishing.review(step, source);
+        if let Some(clients) = &mut self.clients {
+            clients.follow_if_shared(step, source);
+        }
+    }
+
+    pub(super) fn on_source_removed(&mut self, step: &mut Step<'_>, source: SourceId) {
+        self.relays.close_links(step, source, |_| false);
+        if let Some(clients) = &mut self.clients {
+            clients.unfollow(step, source);
         }
     }
 
@@ -248,6 +264,7 @@ impl Parts {
         let source = ask.source();
         if let Ask::Subscribe { attempt, .. } = ask
             && step.setup().is_local(source)
+            && !step.setup().is_shared(source)
         {
             return step.answer(Answer::Subscribed { attempt });
         }

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use core::fmt;
 use core::str::FromStr;
 
-use nostr::types::Url;
+use nostr::types::{RelayUrl, Url};
 
 /// One site among those that a server hosts. Cloning it copies no text.
 ///
@@ -20,12 +20,16 @@ pub struct Tenant {
     /// The path at which a proxy mounts it, and which the proxy strips from each request.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "MountPath::is_root"))]
     pub mount: MountPath,
+    /// It is a relay, whose URL a token may name with `ws` for `http` (NIP-86). Its one resource is the
+    /// mount path itself, with or without a `/` at its end.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "core::ops::Not::not"))]
+    pub is_relay: bool,
 }
 
 impl Tenant {
     /// A community served at an origin. One community may have several.
     pub fn new(community: CommunityId, origin: Origin) -> Self {
-        Self { community, origin, mount: MountPath::default() }
+        Self { community, origin, mount: MountPath::default(), is_relay: false }
     }
 
     /// A community served at a public URL, such as `https://acme.example` or, behind a proxy that
@@ -40,13 +44,29 @@ impl Tenant {
         // A URL with credentials does not begin with its origin.
         let path = url.as_str().strip_prefix(&origin).ok_or(TenantError::PublicUrl)?;
         match (origin.parse(), path.parse()) {
-            (Ok(origin), Ok(mount)) => Ok(Self { community, origin, mount }),
+            (Ok(origin), Ok(mount)) => Ok(Self { mount, ..Self::new(community, origin) }),
             _ => Err(TenantError::PublicUrl),
         }
     }
 
+    /// A community that manages the relay at a URL. Any login or query in it plays no part.
+    ///
+    /// # Errors
+    ///
+    /// If the URL has no plain host or path.
+    pub fn of_relay(community: CommunityId, relay: &RelayUrl) -> Result<Self, TenantError> {
+        let url: &Url = relay.into();
+        let origin = url.origin().ascii_serialization().replacen("ws", "http", 1).parse()?;
+        Ok(Self { community, origin, mount: url.path().parse()?, is_relay: true })
+    }
+
     /// Whether `url` is what a client asks for so that this tenant gets exactly `target`.
     pub(super) fn has_url(&self, url: &str, target: &str) -> bool {
+        if self.is_relay {
+            let as_http = url.strip_prefix("ws").map_or(url.into(), |rest| ["http", rest].concat());
+            let path = self.origin.path_of(&as_http);
+            return path.is_some_and(|path| path.trim_end_matches('/') == self.mount.as_str());
+        }
         let Some(path) = self.origin.path_of(url) else { return false };
         if self.mount.is_root() {
             return path == target;

@@ -25,6 +25,8 @@ impl Session<'_> {
             let arrival =
                 if is_stored { Arrival::Published(Mark::default()) } else { Arrival::New };
             return self.hear(source, event, arrival);
+        } else if let Answer::Stored { source, event, mark } = answer {
+            return self.hear(source, event, Arrival::Published(mark));
         }
         // Nobody waits for a stale attempt's events, so they are not even worth a signature check.
         let Some(attempt) = answer.attempt().and_then(|id| self.announced(id)) else { return };

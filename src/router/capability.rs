@@ -16,6 +16,7 @@ pub(super) enum Sort {
     Vet,
     List,
     Marks,
+    Shared,
     OnRequest,
     Label(String),
 }
@@ -25,7 +26,14 @@ impl Capability {
     /// not know is a label.
     pub fn named(name: impl Into<String>) -> Self {
         let name = name.into();
-        let known = [Sort::HashtreeFetch, Sort::Vet, Sort::List, Sort::Marks, Sort::OnRequest];
+        let known = [
+            Sort::HashtreeFetch,
+            Sort::Vet,
+            Sort::List,
+            Sort::Marks,
+            Sort::Shared,
+            Sort::OnRequest,
+        ];
         let found = known.into_iter().map(Self).find(|known| known.name() == name);
         found.unwrap_or(Self(Sort::Label(name)))
     }
@@ -36,6 +44,7 @@ impl Capability {
             Sort::Vet => "index.vet",
             Sort::List => "index.list",
             Sort::Marks => "index.marks",
+            Sort::Shared => "index.shared",
             Sort::OnRequest => "route.on-request",
             Sort::Label(label) => label,
         }

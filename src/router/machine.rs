@@ -20,11 +20,11 @@ use super::{
 use crate::error::{ConfigError, Excerpt};
 use crate::id::{RequestId, SourceId};
 use crate::machine::Machine;
-use crate::nip65;
 use crate::outbox::Outbox;
 use crate::relay::client::RelayConfig;
 use crate::seed::Seed;
 use crate::time::{Clock, Instant, Now, earliest};
+use crate::{moderation, nip65};
 
 /// Routes queries, subscriptions and publishes across sources. See the [module](super) for its
 /// loop.
@@ -228,6 +228,16 @@ impl Router {
         session.reroute(false);
         session.on_new_policy(is_looser);
         session.retry_outbox();
+    }
+
+    /// What is banned now is taken out of the outbox.
+    pub(crate) fn moderate(&mut self, now: Now, known: &dyn Known, update: moderation::Update) {
+        self.setup.moderation.update(update);
+        let waiting = self.outbox().into_iter().flat_map(Outbox::entries).map(|it| &it.event);
+        let banned = waiting.filter(|event| self.setup.moderation.bans(event));
+        for id in Vec::from_iter(banned.map(|event| event.id())) {
+            self.session(now, known).withdraw(id);
+        }
     }
 
     /// Adds an account, or makes it the latest. Either way its relays are asked anew.

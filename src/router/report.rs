@@ -12,6 +12,7 @@ use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::{Decision, Loss};
 use crate::id::SourceId;
+use crate::store;
 
 /// The result of a query.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -177,6 +178,16 @@ pub enum FetchOutcome {
     /// A local index returned all that it has, but may have given up matches for lack of room. If
     /// those were only copies and the request asks a relay too, the router counts it as complete.
     Evicted(Loss),
+}
+
+impl From<Result<store::Insertion, store::Refusal>> for PublishOutcome {
+    fn from(verdict: Result<store::Insertion, store::Refusal>) -> Self {
+        match verdict {
+            Ok(store::Insertion::Duplicate) => Self::Duplicate,
+            Ok(_) => Self::Accepted,
+            Err(refusal) => Self::Refused(Excerpt::new(refusal)),
+        }
+    }
 }
 
 impl FetchOutcome {

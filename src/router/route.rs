@@ -86,6 +86,9 @@ impl Route {
     /// The capability of a local index that keeps each event's [`Mark`](crate::filter::Mark), and
     /// applies an [`Audience`](crate::filter::Audience) by it. The router then takes its word.
     pub const MARKS: Capability = Capability(Sort::Marks);
+    /// The capability of a local index that other nodes write to as well. It tells of their events with
+    /// [`Stored`](super::Answer::Stored), and answers [`Subscribe`](super::Ask::Subscribe) to say whether it can.
+    pub const SHARED: Capability = Capability(Sort::Shared);
     /// The capability of a source that is used only by a request which names it.
     pub const ON_REQUEST: Capability = Capability(Sort::OnRequest);
 

@@ -14,6 +14,7 @@ use super::{Config, Context, Policy, PublishOutcome, Refusal, Role, Route, Sourc
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledPolicy, Decision, Mark, is_ephemeral};
 use crate::id::SourceId;
+use crate::moderation::Moderation;
 use crate::relay::client::RelayConfig;
 use crate::{nip65, outbox};
 
@@ -55,13 +56,15 @@ pub(crate) struct Setup {
     /// Those at which the embedder signs with a key of its own choice, unless it names accounts.
     pub(super) signs_at: BTreeSet<SourceId>,
     pub(super) accounts: Accounts,
+    pub(crate) moderation: Moderation,
 }
 
 impl Setup {
     pub(super) fn new(config: Config, duties: Duties, relays: &[RelayConfig]) -> Self {
         let event_policy = CompiledPolicy::new(&config.policy.events);
-        let (urls, signed_in, signs_at, accounts) = Default::default();
-        let mut setup = Self { config, duties, event_policy, urls, signed_in, signs_at, accounts };
+        let (urls, signed_in, signs_at, accounts, moderation) = Default::default();
+        let mut setup =
+            Self { config, duties, event_policy, urls, signed_in, signs_at, accounts, moderation };
         relays.iter().for_each(|relay| setup.add_relay(relay));
         setup
     }
@@ -96,6 +99,11 @@ impl Setup {
 
     pub(crate) fn is_local(&self, source: SourceId) -> bool {
         self.route(source).is_some_and(|route| route.kind == SourceKind::LocalIndex)
+    }
+
+    /// Whether it is a local index that other nodes write to as well.
+    pub(crate) fn is_shared(&self, source: SourceId) -> bool {
+        self.is_local(source) && self.route(source).is_some_and(|route| route.can(Route::SHARED))
     }
 
     pub(crate) fn local_indexes(&self) -> impl Iterator<Item = SourceId> {
@@ -175,9 +183,11 @@ impl Setup {
         self.duties.future_tolerance.unwrap_or(Duration::MAX)
     }
 
-    /// Whether event policy lets in an event from this source.
+    /// Whether event policy and moderation let in an event from this source. What is stored already
+    /// stays, whatever the allow lists say.
     pub(super) fn allows(&self, source: SourceId, event: &VerifiedEvent) -> bool {
         self.event_policy.judge(event, Some(source)).priority().is_some()
+            && (self.moderation.admit(event).is_ok() || self.is_local(source))
     }
 
     /// A source's priority for a request, plus what policy adds for it and for an event.

@@ -156,6 +156,16 @@ pub enum Answer {
         /// What turned up.
         event: VerifiedEvent,
     },
+    /// A local index with [`Route::SHARED`](super::Route::SHARED) has taken a new event, perhaps from
+    /// another node. Subscribers and clients here get it, as far as its mark allows.
+    Stored {
+        /// The index.
+        source: SourceId,
+        /// What it has taken. It may be ephemeral.
+        event: VerifiedEvent,
+        /// How far it may go.
+        mark: Mark,
+    },
     /// A source has ended a fetch.
     Fetched {
         /// From [`Fetch`](Ask::Fetch).
@@ -217,7 +227,7 @@ pub enum Answer {
 }
 
 impl Answer {
-    /// The attempt that it answers, unless it is [`Heard`](Self::Heard).
+    /// The attempt that it answers, unless it is [`Heard`](Self::Heard) or [`Stored`](Self::Stored).
     pub fn attempt(&self) -> Option<AttemptId> {
         match *self {
             Self::Events { attempt, .. }
@@ -230,7 +240,7 @@ impl Answer {
             | Self::Failed { attempt, .. }
             | Self::Vetted { attempt, .. }
             | Self::Listed { attempt, .. } => Some(attempt),
-            Self::Heard { .. } => None,
+            Self::Heard { .. } | Self::Stored { .. } => None,
         }
     }
 }

@@ -62,6 +62,16 @@ pub struct Config {
     pub max_misses_per_query: usize,
 }
 
+impl Config {
+    /// The defaults of a database, which keeps events whose JSON sums to `max_bytes`, and an eighth as
+    /// much again of deletion requests. With `usize::MAX` it keeps everything.
+    pub fn up_to(max_bytes: usize) -> Self {
+        let room = |bytes| RetentionPolicy::new([], usize::MAX).with_max_bytes(bytes);
+        let for_deletions = if max_bytes == usize::MAX { max_bytes } else { max_bytes / 8 };
+        Self { retention: vec![room(max_bytes)], deletions: room(for_deletions), ..Self::default() }
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {

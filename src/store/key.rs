@@ -30,10 +30,12 @@ pub(super) enum Section {
     Shares = 5,
     /// The newest date among some events that were evicted. Each list is one number.
     Evictions = 6,
+    /// A key or an event that is banned. Each list is one entry, with the [`Name`]'s check.
+    Bans = 7,
 }
 
 impl Section {
-    pub(super) const COUNT: usize = 7;
+    pub(super) const COUNT: usize = 8;
 }
 
 /// A section in the top three bits, and a number within it.
@@ -125,7 +127,7 @@ impl Summary {
     const EXPIRES: u64 = 1 << 16;
     const MARK_SHIFT: u32 = 17;
 
-    fn of(event: &VerifiedEvent, mark: Mark) -> Self {
+    pub(super) fn of(event: &VerifiedEvent, mark: Mark) -> Self {
         let expires = if event.expiration().is_some() { Self::EXPIRES } else { 0 };
         let flags = expires | u64::from(mark.to_byte()) << Self::MARK_SHIFT;
         let author = author_prefix(event.author().as_bytes());
@@ -212,12 +214,29 @@ impl Lists {
         }
     }
 
+    pub(super) fn key_ban(&self, key: PublicKey) -> Name {
+        self.name(Section::Bans, AUTHOR, key.as_bytes())
+    }
+
+    pub(super) fn event_ban(&self, id: EventId) -> Name {
+        self.name(Section::Bans, EVENT, id.as_bytes())
+    }
+
     pub(super) fn share(&self, author: PublicKey) -> ListId {
         ListId::new(Section::Shares, self.0.mix(AUTHOR, author.as_bytes()))
     }
 
-    /// Every entry of an event but the one in its pool.
-    pub(super) fn entries(&self, event: &VerifiedEvent, mark: Mark) -> Vec<(Key, u64)> {
+    /// The lists of an event's tags.
+    pub(super) fn tags(&self, event: &VerifiedEvent) -> Vec<ListId> {
+        Probe::new(event).tags().iter().map(|(letter, value)| self.tag(*letter, value)).collect()
+    }
+
+    /// The entries by which a query finds an event.
+    pub(super) fn postings(
+        &self,
+        event: &VerifiedEvent,
+        mark: Mark,
+    ) -> impl Iterator<Item = (Key, u64)> + use<> {
         let (position, summary) = (Position::of(event), Summary::of(event, mark));
         let (author, kind) = (event.author().to_bytes(), event.kind().as_u16());
         let fields = [
@@ -226,16 +245,18 @@ impl Lists {
             self.author(&author),
             self.author_and_kind(&author, kind),
         ];
-        let probe = Probe::new(event);
-        let tags = probe.tags().iter().map(|(letter, value)| self.tag(*letter, value));
-        let postings = tags.chain(fields).map(|list| (list.at(position), summary.0));
+        self.tags(event).into_iter().chain(fields).map(move |list| (list.at(position), summary.0))
+    }
 
+    /// The entries by which the rules know of an event, but the one in its pool.
+    pub(super) fn entries(&self, event: &VerifiedEvent, mark: Mark) -> Vec<(Key, u64)> {
+        let position = Position::of(event);
         let address = Address::of(event).map(|address| self.address(&address));
         let tombstones = Target::all_marked(event, mark).map(|target| self.tombstone(&target));
         let names = tombstones.chain(address).map(|name| (name.list.at(position), name.check));
 
         let expiry = |at: Timestamp| (Key::rising(ListId::EXPIRIES, at.as_secs(), event.id()), 0);
-        postings.chain(names).chain(event.expiration().map(expiry)).collect()
+        names.chain(event.expiration().map(expiry)).collect()
     }
 
     fn postings_of(&self, class: u64, value: &[u8]) -> ListId {

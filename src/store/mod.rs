@@ -38,8 +38,10 @@ mod config;
 mod events;
 mod evictions;
 mod key;
+mod matches;
 mod memory;
 mod plan;
+mod planner;
 mod pool;
 mod query;
 mod record;
@@ -64,6 +66,8 @@ pub use self::verdict::{Insertion, Refusal};
 /// [`Query`](backend::Query) the same answers, as an [`EventStore`], which is built from them too.
 pub mod backend {
     pub use super::key::Key;
+    pub use super::matches::Matches;
+    pub use super::planner::{Conditions, Page, Planner};
     pub use super::query::{Listing, Query};
     pub use super::record::{Record, RecordCodec};
     pub use super::rules::Rules;

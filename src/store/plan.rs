@@ -13,6 +13,7 @@ use alloc::vec::Vec;
 use nostr::event::EventId;
 
 use super::key::{ListId, Lists, Summary};
+use super::planner::{Conditions, Planner};
 use super::tables::Tables;
 use super::union::{Union, Work};
 use crate::filter::{CompiledFilter, Position};
@@ -21,6 +22,10 @@ use crate::filter::{CompiledFilter, Position};
 const MAX_PAIRS: usize = 4_096;
 /// Up to this many kinds are worth opening from the start.
 const FEW_KINDS: usize = 8;
+/// The candidates that a database's own planner is asked for. Each page has four times as many as the
+/// last, since those were not enough.
+const MAX_FIRST_PAGE: usize = 1_024;
+const MAX_PAGE: usize = 16_384;
 
 /// One step of a walk.
 pub(super) enum Step {
@@ -34,7 +39,7 @@ pub(super) enum Step {
 }
 
 /// The events that may match one filter, in standard order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Walk {
     Unopened {
         may_defer: bool,
@@ -47,6 +52,13 @@ pub(super) enum Walk {
         /// in vain.
         patience: Option<usize>,
     },
+    /// The database plans it.
+    Pages {
+        /// The next is last.
+        page: Vec<(Position, Summary)>,
+        /// Where the next page starts, if there is one, and its size.
+        next: Option<(Position, usize)>,
+    },
 }
 
 /// What a walk goes by.
@@ -54,6 +66,7 @@ pub(super) struct Terms<'a> {
     pub(super) filter: &'a CompiledFilter,
     pub(super) lists: &'a Lists,
     pub(super) wanted: usize,
+    pub(super) needs_records: bool,
 }
 
 impl Walk {
@@ -70,6 +83,16 @@ impl Walk {
             }
             Self::Ids(ids) => {
                 return Ok(ids.pop().map_or(Step::Ended, |p| Step::Candidate(p, None)));
+            }
+            Self::Pages { page, next } => {
+                if let Some((position, summary)) = page.pop() {
+                    return Ok(Step::Candidate(position, Some(summary)));
+                }
+                let Some((planner, next)) = tables.planner().zip(*next) else {
+                    return Ok(Step::Ended);
+                };
+                *self = terms.read_page(planner, work, next)?;
+                return Ok(Step::Passed);
             }
             Self::Lists { conditions, patience } => (conditions, patience),
         };
@@ -121,7 +144,10 @@ impl Terms<'_> {
         work: &mut Work,
         may_defer: bool,
     ) -> Result<Walk, T::Error> {
-        if let Some(ids) = &self.filter.ids {
+        let first = Position::first_at(self.filter.until);
+        if let Some(planner) = tables.planner() {
+            return self.read_page(planner, work, (first, self.wanted.min(MAX_FIRST_PAGE)));
+        } else if let Some(ids) = &self.filter.ids {
             work.add(ids.len() * Work::SEEK);
             let mut held = Vec::new();
             for id in ids.iter().copied().map(EventId::from_byte_array) {
@@ -130,13 +156,42 @@ impl Terms<'_> {
             held.sort_unstable_by(|a, b| b.cmp(a));
             return Ok(Walk::Ids(held));
         }
-        let first = Position::first_at(self.filter.until);
         let (fewest, all) = (self.fewest_conditions(), self.count_every_list());
         if may_defer && fewest.iter().map(Vec::len).sum::<usize>() < all {
             self.open_lists(tables, work, fewest, first, Some(all * Work::SEEK))
         } else {
             self.open_lists(tables, work, self.every_condition(), first, None)
         }
+    }
+
+    fn read_page<E>(
+        &self,
+        planner: &dyn Planner<E>,
+        work: &mut Work,
+        (first, count): (Position, usize),
+    ) -> Result<Walk, E> {
+        let numbers = |lists: Vec<ListId>| lists.into_iter().map(ListId::number).collect();
+        let found = planner.candidates(&Conditions {
+            ids: self.filter.ids.as_deref(),
+            authors: self.filter.authors.as_deref(),
+            kinds: self.filter.kinds.as_deref(),
+            tags: self.tags().map(numbers).collect(),
+            since: self.filter.since,
+            until: first.second(),
+            first_id: first.id(),
+            count,
+            needs_records: self.needs_records,
+        })?;
+        work.add(found.candidates.len() * Work::SEEK);
+        let mut page = Vec::new();
+        for &(created_at, id, summary) in found.candidates.iter().rev() {
+            page.push((Position::new(created_at.as_secs(), id), Summary(summary)));
+        }
+        let next = match page.first() {
+            Some((last, _)) if !found.is_last => Some((last.next(), MAX_PAGE.min(4 * page.len()))),
+            _ => None,
+        };
+        Ok(Walk::Pages { page, next })
     }
 
     fn open_lists<T: Tables>(

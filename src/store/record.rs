@@ -6,7 +6,7 @@ use core::convert::Infallible;
 
 use nostr::types::Timestamp;
 
-use super::key::{Key, ListId};
+use super::key::{Key, ListId, Summary};
 use crate::event::{Field, Header, UnverifiedEvent, VerifiedEvent};
 use crate::filter::Mark;
 use crate::seed::{Salt, Seed};
@@ -55,6 +55,11 @@ impl Record {
     /// Who brought the event, and how far it may go.
     pub fn mark(&self) -> Mark {
         self.mark
+    }
+
+    /// What a [`Planner`](super::backend::Planner) tells of it, so that it can often be judged unread.
+    pub fn summary(&self) -> u64 {
+        Summary::of(&self.event, self.mark).0
     }
 
     pub(super) fn tier(&self) -> u8 {

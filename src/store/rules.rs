@@ -4,11 +4,13 @@ use alloc::vec::Vec;
 use core::iter;
 
 use nostr::event::{EventId, Kind};
+use nostr::filter::Filter;
 use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use super::config::Config;
-use super::key::{Key, ListId, Lists, Name, Summary};
+use super::key::{Key, ListId, Lists, Name};
+use super::matches::Matches;
 use super::pool::Pool;
 use super::record::{MAX_POOLS, Record};
 use super::tables::{Tables, TablesMut, find, record_by_id, scan_list};
@@ -17,12 +19,15 @@ use super::{evictions, shares};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
 use crate::filter::{Address, Mark, Origin, Position, Target, is_deletion, is_ephemeral};
+use crate::moderation::{Change, Standing};
 use crate::seed::Seed;
 
 /// The pool of deletion requests. Those of the retention policies follow it.
 const DELETIONS: u32 = 0;
+/// How many events one step of a ban removes.
+const BAN_STEP: usize = 512;
 
-/// Replacement, deletion, expiry and retention, over any [`Tables`].
+/// Replacement, deletion, bans, expiry and retention, over any [`Tables`].
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub(super) config: Config,
@@ -61,6 +66,8 @@ impl Rules {
         while self.expire_one(tables, now)? {}
         if let Err(refusal) = self.config.check(now, &event) {
             return Ok(Err(refusal));
+        } else if self.is_banned(tables, &event)? {
+            return Ok(Err(Refusal::Banned));
         } else if is_ephemeral(event.kind()) {
             return Ok(Ok(Insertion::Ephemeral));
         } else if tables.created_at(&event.id())?.is_some() {
@@ -103,14 +110,68 @@ impl Rules {
         }
     }
 
-    /// Whether the tables hold a newer version of an event, or a request that deletes it.
+    /// Whether the tables hold a newer version of an event, a request that deletes it, or a ban.
     pub fn is_obsolete<T: Tables>(
         &self,
         tables: &T,
         event: &VerifiedEvent,
     ) -> Result<bool, T::Error> {
         let held = self.held_version(tables, event)?;
-        Ok(held.is_some_and(|held| held < Position::of(event)) || self.is_deleted(tables, event)?)
+        Ok(held.is_some_and(|held| held < Position::of(event))
+            || self.is_deleted(tables, event)?
+            || self.is_banned(tables, event)?)
+    }
+
+    /// Takes a step towards banning a key or an event, or lifts such a ban, and returns whether the change
+    /// is now in force. Each step may have a transaction of its own. The ban is set by the one that
+    /// finds nothing left to remove, so no crash leaves a banned event stored.
+    pub fn moderate<T: TablesMut>(
+        &self,
+        tables: &mut T,
+        change: &Change,
+    ) -> Result<bool, T::Error> {
+        let (name, banned, standing) = match change {
+            Change::Key(key, it) => (self.lists.key_ban(*key), Filter::new().author(*key), it),
+            Change::Event(id, it) => (self.lists.event_ban(*id), Filter::new().id(*id), it),
+            _ => return Ok(true),
+        };
+        if !matches!(standing, Standing::Banned(_)) {
+            tables.delete_entry(&name.list.start())?;
+            return Ok(true);
+        }
+        let (mut matches, mut removed) = (self.matches(&banned.limit(BAN_STEP)), 0);
+        while self.remove_next(tables, &mut matches)?.is_some() {
+            removed += 1;
+        }
+        if removed < BAN_STEP {
+            tables.put_entry(name.list.start(), name.check)?;
+        }
+        Ok(removed < BAN_STEP)
+    }
+
+    /// Every record that matches a filter.
+    pub fn matches(&self, filter: &Filter) -> Matches {
+        Matches::new(self.lists, filter)
+    }
+
+    /// Removes the next of some matches without leaving a trace, and returns its ID.
+    pub fn remove_next<T: TablesMut>(
+        &self,
+        tables: &mut T,
+        matches: &mut Matches,
+    ) -> Result<Option<EventId>, T::Error> {
+        let Some(record) = matches.next(tables)? else { return Ok(None) };
+        self.erase(tables, &record)?;
+        Ok(Some(record.event.id()))
+    }
+
+    /// A number under 2⁶¹ for each of an event's tags that a filter can name, for a
+    /// [`Planner`](super::backend::Planner) to find it by. Each comes once.
+    pub fn tags(&self, event: &VerifiedEvent) -> Vec<u64> {
+        let mut tags = Vec::from_iter(self.lists.tags(event).into_iter().map(ListId::number));
+        tags.sort_unstable();
+        tags.dedup();
+        tags
     }
 
     /// Removes the event that expired first. False if none has expired.
@@ -180,7 +241,7 @@ impl Rules {
         tables: &mut T,
         record: Record,
     ) -> Result<(), T::Error> {
-        for (key, value) in self.lists.entries(&record.event, record.mark) {
+        for (key, value) in self.entries(tables, &record) {
             tables.put_entry(key, value)?;
         }
         if has_share(&record) {
@@ -202,9 +263,18 @@ impl Rules {
         pools.find_map(|(number, pool)| takes(number, pool).then_some(number))
     }
 
+    /// Every entry of a record but the one in its pool.
+    fn entries<T: Tables>(&self, tables: &T, record: &Record) -> Vec<(Key, u64)> {
+        let mut entries = self.lists.entries(&record.event, record.mark);
+        if tables.planner().is_none() {
+            entries.extend(self.lists.postings(&record.event, record.mark));
+        }
+        entries
+    }
+
     fn erase<T: TablesMut>(&self, tables: &mut T, record: &Record) -> Result<(), T::Error> {
         let event = &record.event;
-        for (key, _) in self.lists.entries(event, record.mark) {
+        for (key, _) in self.entries(tables, record) {
             tables.delete_entry(&key)?;
         }
         if has_share(record) {
@@ -348,18 +418,19 @@ impl Rules {
         key: PublicKey,
         until: u64,
     ) -> Result<Vec<EventId>, T::Error> {
-        let (first, mut ids) = (Position::first_at(until), Vec::new());
-        scan_list(tables, &self.lists.author(key.as_bytes()).at(first), |entry, _| {
-            ids.push(entry.position.id());
-            true
-        })?;
-        scan_list(tables, &self.lists.tag(b'p', &key.to_hex()).at(first), |entry, summary| {
-            if Summary(summary).kind() == Kind::GiftWrap.as_u16() {
-                ids.push(entry.position.id());
+        let (earlier, mut ids) = (Filter::new().until(until.into()), Vec::new());
+        for filter in [earlier.clone().author(key), earlier.kind(Kind::GiftWrap).pubkey(key)] {
+            let mut matches = self.matches(&filter);
+            while let Some(record) = matches.next(tables)? {
+                ids.push(record.event.id());
             }
-            true
-        })?;
+        }
         Ok(ids)
+    }
+
+    fn is_banned<T: Tables>(&self, tables: &T, event: &VerifiedEvent) -> Result<bool, T::Error> {
+        Ok(newest(tables, self.lists.key_ban(event.author()))?.is_some()
+            || newest(tables, self.lists.event_ban(event.id()))?.is_some())
     }
 
     fn is_deleted<T: Tables>(&self, tables: &T, event: &VerifiedEvent) -> Result<bool, T::Error> {

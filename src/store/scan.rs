@@ -139,7 +139,9 @@ impl Scan {
     /// Takes one step towards a filter's next candidate.
     fn walk<T: Tables>(&mut self, tables: &T, at: usize) -> Result<(), T::Error> {
         let scan = &mut self.filters[at];
-        let terms = Terms { filter: &scan.filter, lists: &self.lists, wanted: scan.wanted };
+        let (filter, wanted) = (&scan.filter, scan.wanted);
+        let needs_records = self.yields == Yield::Events || filter.search.is_some();
+        let terms = Terms { filter, lists: &self.lists, wanted, needs_records };
         match scan.walk.step(tables, &mut self.work, &terms)? {
             Step::Candidate(_, Some(summary)) if scan.may_see(summary) == Some(false) => {}
             Step::Candidate(position, summary) => scan.next = Some((position, summary)),

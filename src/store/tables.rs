@@ -4,6 +4,7 @@ use nostr::event::EventId;
 use nostr::types::Timestamp;
 
 use super::key::{Key, ListId};
+use super::planner::Planner;
 use super::record::Record;
 
 /// Records, an index of ordered keys, and a total for each pool. They hold what was put there
@@ -19,11 +20,23 @@ pub trait Tables {
     /// The record of the event with this date and ID.
     fn record(&self, created_at: Timestamp, id: &EventId) -> Result<Option<Record>, Self::Error>;
 
-    /// Visits the index in order, from `first` on, until `visit` returns false.
+    /// Visits the index in order, from `first` on, until `visit` returns false. It may end with the
+    /// list of `first`, whose keys start with the same eight bytes.
     fn scan(&self, first: &Key, visit: impl FnMut(&Key, u64) -> bool) -> Result<(), Self::Error>;
 
     /// What was last set for the pool, or the default.
     fn usage(&self, pool: u32) -> Result<Usage, Self::Error>;
+
+    /// Whether a record was passed over because it is damaged.
+    fn has_met_damage(&self) -> bool {
+        false
+    }
+
+    /// The database's own way to find a filter's events, if it has one. Its index then gets only the
+    /// entries that the rules need, and none for authors, kinds and tags.
+    fn planner(&self) -> Option<&dyn Planner<Self::Error>> {
+        None
+    }
 }
 
 /// Tables that can be changed. After an error they may be out of step, so a database makes the

@@ -32,7 +32,7 @@ const MAX_READ_AHEAD: usize = 8_192;
 const MIN_BATCH: usize = 2;
 
 /// The events in any of some lists, in standard order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Union {
     lists: Vec<List>,
     /// The first position of each list that has one, with its place in `lists`.
@@ -41,7 +41,7 @@ pub(super) struct Union {
     max_batch: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct List {
     id: ListId,
     /// The entries that were read last, of which `passed` are behind us.

@@ -45,6 +45,9 @@ pub enum Refusal {
     /// Its author, or a gift wrap's recipient, asked for it to be deleted.
     #[error("blocked: the author deleted the event")]
     Deleted,
+    /// The relay's operator has banned it, or its author.
+    #[error("blocked: the event or its author is banned")]
+    Banned,
     /// No retention policy accepts it.
     #[error("blocked: such events are not kept here")]
     NotRetained,

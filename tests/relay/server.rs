@@ -1,5 +1,6 @@
 //! The serving end.
 
+mod addresses;
 mod auth;
 mod memory;
 mod sync;

@@ -1,4 +1,5 @@
 //! What the programs of this benchmark share.
 
+pub mod routed;
 pub mod side;
 pub mod workload;

@@ -1,6 +1,7 @@
 //! What a disk keeps, and what one request may cost.
 
-use nostr_sansio::store::{self, RetentionPolicy};
+use nostr_sansio::database::Limits;
+use nostr_sansio::store;
 
 /// The settings of a [`Disk`](crate::Disk).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,14 +27,13 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        let mut store = store::Config::default();
-        (store.retention, store.deletions) = (vec![up_to(usize::MAX)], up_to(usize::MAX));
+        let Limits { max_events, max_bytes, max_work } = Limits::default();
         Self {
-            store,
+            store: store::Config::up_to(usize::MAX),
             allow_removal: false,
-            max_query_events: 10_000,
-            max_query_bytes: 16 << 20,
-            max_query_work: 2_000_000,
+            max_query_events: max_events,
+            max_query_bytes: max_bytes,
+            max_query_work: max_work,
             max_queued_bytes: 32 << 20,
         }
     }
@@ -44,12 +44,17 @@ impl Config {
     /// deletion requests. The index comes on top.
     #[must_use]
     pub fn with_max_bytes(mut self, max_bytes: usize) -> Self {
-        self.store.retention = vec![up_to(max_bytes)];
-        self.store.deletions = up_to(max_bytes / 8);
+        let store::Config { retention, deletions, .. } = store::Config::up_to(max_bytes);
+        (self.store.retention, self.store.deletions) = (retention, deletions);
         self
     }
-}
 
-fn up_to(max_bytes: usize) -> RetentionPolicy {
-    RetentionPolicy::new([], usize::MAX).with_max_bytes(max_bytes)
+    pub(crate) fn limits(&self) -> Limits {
+        let Self { max_query_events, max_query_bytes, max_query_work, .. } = *self;
+        Limits {
+            max_events: max_query_events,
+            max_bytes: max_query_bytes,
+            max_work: max_query_work,
+        }
+    }
 }

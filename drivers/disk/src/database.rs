@@ -1,11 +1,11 @@
 //! The LMDB file: making it, mapping it, and transactions on it.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 
-use heed::{Env, EnvFlags, EnvOpenOptions, MdbError, WithoutTls};
+use heed::{CompactionOption, Env, EnvFlags, EnvOpenOptions, MdbError, WithoutTls};
 use nostr_sansio::filter::Mark;
 use nostr_sansio::store::backend::{Record, RecordCodec, Rules};
 use nostr_sansio::store::{Insertion, Refusal};
@@ -41,7 +41,7 @@ struct Map {
 impl Database {
     pub(crate) fn open(directory: &Directory) -> Result<Self, Cause> {
         if !directory.path().join(EVENTS).try_exists()? {
-            create(directory.path())?;
+            create(directory)?;
         }
         Self::open_with(directory.path(), EnvFlags::empty())
     }
@@ -87,6 +87,16 @@ impl Database {
         })
     }
 
+    /// Writes a compact copy over what the file holds.
+    pub(crate) fn copy_to(&self, file: &File) -> Result<(), Cause> {
+        let mut file = file.try_clone()?;
+        self.with_map(|map| {
+            file.set_len(0)?;
+            file.rewind()?;
+            map.env.copy_to_file(&mut file, CompactionOption::Enabled)
+        })
+    }
+
     /// Returns once the changes are synced. If the map fills up, `write` is run again.
     pub(crate) fn write<T>(
         &self,
@@ -106,7 +116,7 @@ impl Database {
     pub(crate) fn repeat<P: Clone>(
         &self,
         mut place: P,
-        step: impl Fn(&mut Writing<'_>, &mut P) -> heed::Result<bool>,
+        mut step: impl FnMut(&mut Writing<'_>, &mut P) -> heed::Result<bool>,
     ) -> Result<(), Cause> {
         let (mut max_changes, mut has_failed) = (1, false);
         loop {
@@ -219,21 +229,16 @@ impl Map {
 }
 
 /// Makes the file under another name, so that a crash or a full disk leaves no half of one.
-fn create(directory: &Path) -> Result<(), Cause> {
-    let (draft, lock) = (directory.join(DRAFT), directory.join(DRAFT_LOCK));
+fn create(directory: &Directory) -> Result<(), Cause> {
+    let (draft, lock) = (directory.path().join(DRAFT), directory.path().join(DRAFT_LOCK));
     let discard = || {
         _ = fs::remove_file(&draft);
         _ = fs::remove_file(&lock);
     };
     discard();
-    let made = write_empty(&draft, &lock);
-    let made = made.and_then(|()| Ok(fs::rename(&draft, directory.join(EVENTS))?));
+    let made = write_empty(&draft, &lock).and_then(|()| Ok(directory.adopt_draft()?));
     discard();
-    made?;
-    if cfg!(unix) {
-        File::open(directory)?.sync_all()?;
-    }
-    Ok(())
+    made
 }
 
 fn write_empty(path: &Path, lock: &Path) -> Result<(), Cause> {

@@ -55,6 +55,12 @@ impl Directory {
         &self.path
     }
 
+    /// Makes the draft the database, durably.
+    pub(crate) fn adopt_draft(&self) -> io::Result<()> {
+        fs::rename(self.path.join(DRAFT), self.path.join(EVENTS))?;
+        if cfg!(unix) { File::open(&self.path)?.sync_all() } else { Ok(()) }
+    }
+
     /// Fails if another process has the database open, as an earlier release may without taking the
     /// writer's lock. This process must not have it open, or it would lose its own locks.
     pub(crate) fn require_no_other_user(&self) -> Result<(), Cause> {
@@ -123,7 +129,7 @@ pub(crate) fn fill_lock_file(path: &Path) -> io::Result<()> {
 }
 
 /// Opens or makes a file, and leaves what it holds.
-fn open_private(path: &Path) -> io::Result<File> {
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     private().write(true).open(path)
 }
 

@@ -6,29 +6,30 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, JoinHandle};
 
-use nostr_sansio::filter::{CompiledFilter, Mark};
-use nostr_sansio::router::{Answer, Ask, AttemptId, PublishOutcome, Route, SourceKind};
-use nostr_sansio::store::backend::{Listing, Query, Rules};
+use nostr_sansio::database::{self, Job, Written};
+use nostr_sansio::filter::Mark;
+use nostr_sansio::moderation::Update;
+use nostr_sansio::router::{Answer, Ask, AttemptId, PublishOutcome, Route};
+use nostr_sansio::store::backend::Rules;
 use nostr_sansio::{Excerpt, SourceId, Timestamp, VerifiedEvent, outbox};
 
 use crate::config::Config;
 use crate::database::Database;
 use crate::directory::Directory;
 use crate::error::{Cause, Error};
-use crate::job::Job;
 use crate::reader::{Message, Reader};
 use crate::shared::Shared;
-use crate::start;
 use crate::writer::{Write, Writer};
+use crate::{moderation, start};
 
-const READ_ONLY: &str = "the database is open for reading only";
+pub(crate) const READ_ONLY: &str = "the database is open for reading only";
 
 /// Events in a directory. See the [crate](crate) for an example.
 ///
 /// Dropping it commits what is queued, gives up the open queries, and waits for its threads.
 #[derive(Debug)]
 pub struct Disk {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     reader: Sender<Message>,
     /// `None` if it is read-only, and once it is closed.
     writer: Option<Sender<Write>>,
@@ -36,7 +37,7 @@ pub struct Disk {
     published: u64,
     threads: Vec<JoinHandle<()>>,
     /// `None` if it is read-only. It comes last, so that the file is closed before the lock is free.
-    directory: Option<Directory>,
+    pub(crate) directory: Option<Directory>,
 }
 
 impl Disk {
@@ -108,8 +109,7 @@ impl Disk {
     /// The route to a disk. By it, what the disk knows to be deleted or replaced is hidden in the
     /// answers of every other source.
     pub fn route(source: SourceId) -> Route {
-        let route = Route::new(source, SourceKind::LocalIndex);
-        route.with_capability(Route::VET).with_capability(Route::LIST).with_capability(Route::MARKS)
+        database::route(source)
     }
 
     /// Says where the answers go. `answer` is called from any thread, and must not block.
@@ -133,27 +133,18 @@ impl Disk {
         assert!(answers.get().is_some(), "a disk is started before it is asked");
         match action {
             Ask::Publish { attempt, event, mark, .. } => self.publish(attempt, event, mark),
-            Ask::Fetch { attempt, filters, audience, max_bytes, .. } => {
-                let compile = |filter| CompiledFilter::new(filter).for_audience(&audience);
-                let filters: Vec<_> = filters.iter().map(compile).collect();
-                let max_bytes = config.max_query_bytes.min(max_bytes.unwrap_or(usize::MAX));
-                let query = Query::new(rules, clock(), filters.iter().cloned(), None)
-                    .within(config.max_query_events, max_bytes);
-                self.read(attempt, Job::Fetch { query, filters, has_met_damage: false });
-            }
-            Ask::List { attempt, listing: asked, .. } => {
-                let filter = CompiledFilter::new(&asked.filter).for_audience(&asked.audience);
-                let listing = Listing::new(rules, clock(), filter, asked.max_items);
-                self.read(attempt, Job::List { listing, items: Vec::new() });
-            }
-            Ask::Vet { attempt, events, .. } => self.read(attempt, Job::Vet(events)),
             Ask::Cancel { attempt, .. } => _ = self.reader.send(Message::Cancel(attempt)),
             // A provider asks this of no local index: it passes on what is published itself.
             Ask::Subscribe { attempt, .. } => {
                 let reason = Excerpt::new("a database has no live events");
                 self.shared.answer(Answer::Failed { attempt, reason });
             }
-            _ => {}
+            read => {
+                if let Some(job) = Job::new(rules, clock(), config.limits(), &read) {
+                    let start = Message::Start { job: Box::new(job), after: self.published };
+                    self.reader.send(start).expect("the reader runs until the drop");
+                }
+            }
         }
     }
 
@@ -204,6 +195,45 @@ impl Disk {
         }
     }
 
+    /// Keeps a relay's [moderation](nostr_sansio::moderation) too. `update` gets all that is stored before
+    /// this returns, and then each change, for [`Moderate`](nostr_sansio::provider::Input::Moderate). It
+    /// is called from any thread, and must not block.
+    ///
+    /// # Errors
+    ///
+    /// If the records cannot be read.
+    ///
+    /// # Panics
+    ///
+    /// If it has been opened already.
+    pub fn open_moderation(
+        &mut self,
+        update: impl Fn(Update) + Send + Sync + 'static,
+    ) -> Result<(), Cause> {
+        update(Update::All(moderation::read(&self.shared.database)?));
+        let is_first = self.shared.moderation_updates.set(Box::new(update)).is_ok();
+        assert!(is_first, "moderation is opened once");
+        Ok(())
+    }
+
+    /// Stores a change or a claim, and returns at once. `done` is called once that is synced, and a change
+    /// has been passed on.
+    ///
+    /// # Panics
+    ///
+    /// If moderation has not been [opened](Self::open_moderation).
+    pub fn write_moderation(
+        &mut self,
+        write: database::Write,
+        done: impl FnOnce(Written) + Send + 'static,
+    ) {
+        assert!(self.shared.moderation_updates.get().is_some(), "moderation is opened first");
+        if self.is_read_only() {
+            return done(Err(Excerpt::new(READ_ONLY)));
+        }
+        self.write(Write::Moderation(write, Box::new(done)));
+    }
+
     /// Whether half of [`max_queued_bytes`](Config::max_queued_bytes) wait to be written. A driver
     /// that then stops reading until the next answer has no publish fail for lack of room.
     pub fn is_behind(&self) -> bool {
@@ -250,11 +280,6 @@ impl Disk {
     fn write(&self, write: Write) {
         let writer = self.writer.as_ref().expect("it is open until the drop");
         writer.send(write).expect("the writer runs until the drop");
-    }
-
-    fn read(&self, attempt: AttemptId, job: Job) {
-        let start = Message::Start { attempt, job: Box::new(job), after: self.published };
-        self.reader.send(start).expect("the reader runs until the drop");
     }
 }
 

@@ -59,16 +59,17 @@
 #![warn(missing_docs, unnameable_types, unreachable_pub)]
 #![warn(clippy::exhaustive_enums, clippy::missing_errors_doc)]
 
+mod archive;
 mod census;
 mod config;
 mod database;
 mod directory;
 mod disk;
 mod error;
-mod job;
 mod length;
 #[cfg(feature = "migrate")]
 mod migrate;
+mod moderation;
 mod reader;
 mod retention;
 mod shared;

@@ -8,18 +8,20 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
+use nostr_sansio::database::Job;
 use nostr_sansio::filter::Mark;
 use nostr_sansio::router::{Answer, AttemptId};
 use nostr_sansio::{Excerpt, VerifiedEvent};
 
-use crate::job::Job;
 use crate::shared::Shared;
+
+/// The work of one turn: about a millisecond.
+const TURN: usize = 2_000;
 
 #[derive(Debug)]
 pub(crate) enum Message {
     /// A job, which must see this many publishes.
     Start {
-        attempt: AttemptId,
         job: Box<Job>,
         after: u64,
     },
@@ -82,11 +84,15 @@ impl Reader {
 
     fn take_turn(&mut self, attempt: AttemptId) -> Option<Answer> {
         let (shared, open) = (&*self.shared, self.jobs.get_mut(&attempt)?);
-        match shared.database.read(|tables| open.job.take_turn(shared, tables, attempt)) {
+        let send = |events| shared.answer(events);
+        match shared.database.read(|tables| open.job.take_turn((&shared.rules, tables), TURN, send))
+        {
             Ok(Some(ending)) => Some(ending),
             Ok(None) => {
-                if open.turns == 0 {
-                    open.job.offer(shared, attempt, &self.replacing);
+                if open.turns == 0
+                    && let Some(events) = open.job.offer(&self.replacing)
+                {
+                    send(events);
                 }
                 open.turns += 1;
                 self.ready.insert((open.turns, attempt));
@@ -101,14 +107,17 @@ impl Reader {
 
     fn receive(&mut self, message: Message) {
         match message {
-            Message::Start { attempt, job, after } => {
+            Message::Start { job, after } => {
+                let attempt = job.attempt();
                 self.jobs.insert(attempt, Open { job, turns: 0 });
                 self.waiting.push_back((after, attempt));
             }
             Message::Cancel(attempt) => drop(self.jobs.remove(&attempt)),
             Message::Replacing(versions) => {
-                for (attempt, open) in self.jobs.iter().filter(|(_, open)| open.turns > 0) {
-                    open.job.offer(&self.shared, *attempt, &versions);
+                for open in self.jobs.values().filter(|open| open.turns > 0) {
+                    if let Some(events) = open.job.offer(&versions) {
+                        self.shared.answer(events);
+                    }
                 }
                 self.replacing = versions;
             }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 
+use nostr_sansio::moderation::Update;
 use nostr_sansio::router::Answer;
 use nostr_sansio::store::backend::Rules;
 use nostr_sansio::{Timestamp, outbox};
@@ -18,6 +19,7 @@ pub(crate) struct Shared {
     pub(crate) clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     pub(crate) answers: OnceLock<Box<dyn Fn(Answer) + Send + Sync>>,
     pub(crate) outbox_answers: OnceLock<Box<dyn Fn(outbox::Saved) + Send + Sync>>,
+    pub(crate) moderation_updates: OnceLock<Box<dyn Fn(Update) + Send + Sync>>,
     /// The summed size of the events that the writer has yet to answer for.
     pub(crate) queued_bytes: AtomicUsize,
 }
@@ -29,8 +31,17 @@ impl Shared {
         rules: Rules,
         clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     ) -> Self {
-        let (answers, outbox_answers, queued_bytes) = Default::default();
-        Self { config, database, rules, clock, answers, outbox_answers, queued_bytes }
+        let (answers, outbox_answers, moderation_updates, queued_bytes) = Default::default();
+        Self {
+            config,
+            database,
+            rules,
+            clock,
+            answers,
+            outbox_answers,
+            moderation_updates,
+            queued_bytes,
+        }
     }
 
     /// Waits until the disk is started.

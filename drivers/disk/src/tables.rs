@@ -14,7 +14,7 @@ pub(crate) type Table = heed::Database<Bytes, Bytes>;
 pub(crate) const MAX_CHANGES: usize = 8_192;
 const PAGE_BYTES: usize = 4_096;
 /// What the key of an outbox record starts with.
-const OUTBOX: &[u8] = b"outbox";
+const OUTBOX: &str = "outbox";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Schema {
@@ -41,18 +41,19 @@ impl<'e, T: Deref<Target = RoTxn<'e, WithoutTls>>> View<T> {
         Self { txn, schema, changes: 0, has_met_damage: Cell::new(false) }
     }
 
-    /// Whether a record was passed over because its checksum is wrong.
-    pub(crate) fn has_met_damage(&self) -> bool {
-        self.has_met_damage.get()
-    }
-
     pub(crate) fn meta(&self, name: &str) -> heed::Result<Option<Vec<u8>>> {
         Ok(self.schema.meta.get(&self.txn, name.as_bytes())?.map(<[u8]>::to_vec))
     }
 
+    /// The names that start so, with their values.
+    pub(crate) fn meta_under(&self, start: &str) -> heed::Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let entries = self.schema.meta.prefix_iter(&self.txn, start.as_bytes())?;
+        entries.map(|entry| entry.map(|(name, value)| (name.into(), value.into()))).collect()
+    }
+
     pub(crate) fn outbox(&self) -> heed::Result<Vec<outbox::Record>> {
-        let entries = self.schema.meta.prefix_iter(&self.txn, OUTBOX)?;
-        entries.map(|entry| Ok(outbox::Record(entry?.1.to_vec().into()))).collect()
+        let records = self.meta_under(OUTBOX)?.into_iter();
+        Ok(records.map(|(_, record)| outbox::Record(record.into())).collect())
     }
 
     /// The first record after a place in the table, and its own place. Start with an empty one.
@@ -102,6 +103,10 @@ impl<'e, T: Deref<Target = RoTxn<'e, WithoutTls>>> Tables for View<T> {
         Ok(())
     }
 
+    fn has_met_damage(&self) -> bool {
+        self.has_met_damage.get()
+    }
+
     fn usage(&self, pool: u32) -> heed::Result<Usage> {
         let Some(both) = self.schema.meta.get(&self.txn, &usage_key(pool))? else {
             return Ok(Usage::default());
@@ -125,13 +130,17 @@ impl Writing<'_> {
         self.put(self.schema.meta, name.as_bytes(), value)
     }
 
+    pub(crate) fn delete_meta(&mut self, name: &[u8]) -> heed::Result<()> {
+        self.delete(self.schema.meta, name)
+    }
+
     /// `None` removes the event's record.
     pub(crate) fn set_outbox(
         &mut self,
         id: &EventId,
         record: Option<&outbox::Record>,
     ) -> heed::Result<()> {
-        let key = [OUTBOX, id.as_bytes()].concat();
+        let key = [OUTBOX.as_bytes(), id.as_bytes()].concat();
         match record {
             Some(outbox::Record(bytes)) => self.put(self.schema.meta, &key, bytes),
             None => self.delete(self.schema.meta, &key),

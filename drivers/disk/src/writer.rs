@@ -6,13 +6,16 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
+use nostr_sansio::database;
 use nostr_sansio::filter::Mark;
+use nostr_sansio::moderation::Update;
 use nostr_sansio::router::{Answer, AttemptId, PublishOutcome};
-use nostr_sansio::store::{Insertion, Refusal};
+use nostr_sansio::store::Insertion;
 use nostr_sansio::{EventId, Excerpt, RequestId, Timestamp, VerifiedEvent, outbox};
 
 use crate::database::insert_some;
 use crate::error::Cause;
+use crate::moderation::{self, Done};
 use crate::reader::Message;
 use crate::shared::Shared;
 
@@ -25,6 +28,7 @@ type Save = Option<(RequestId, outbox::Record)>;
 pub(crate) enum Write {
     Event(AttemptId, VerifiedEvent, Mark),
     Outbox(EventId, Save),
+    Moderation(database::Write, Done),
 }
 
 pub(crate) struct Writer {
@@ -32,12 +36,14 @@ pub(crate) struct Writer {
     reader: Sender<Message>,
     queue: VecDeque<(AttemptId, VerifiedEvent, Mark)>,
     saves: VecDeque<(EventId, Save)>,
+    moderation: VecDeque<(database::Write, Done)>,
     answered: u64,
 }
 
 impl Writer {
     pub(crate) fn new(shared: Arc<Shared>, reader: Sender<Message>) -> Self {
-        Self { shared, reader, queue: VecDeque::new(), saves: VecDeque::new(), answered: 0 }
+        let (queue, saves, moderation) = Default::default();
+        Self { shared, reader, queue, saves, moderation, answered: 0 }
     }
 
     /// Ends when the inbox is closed and all that it held is written.
@@ -50,8 +56,11 @@ impl Writer {
                 tracing::warn!("cannot purge expired events: {error}");
                 MAX_SLEEP
             });
-            if !self.queue.is_empty() || !self.saves.is_empty() {
+            let has_writes = !self.queue.is_empty() || !self.saves.is_empty();
+            if has_writes {
                 self.commit_some(now);
+            }
+            if self.moderate_some(now) || has_writes {
                 continue;
             }
             match inbox.recv_timeout(sleep) {
@@ -66,7 +75,25 @@ impl Writer {
         match write {
             Write::Event(attempt, event, mark) => self.queue.push_back((attempt, event, mark)),
             Write::Outbox(id, save) => self.saves.push_back((id, save)),
+            Write::Moderation(write, done) => self.moderation.push_back((write, done)),
         }
+    }
+
+    /// A ban goes in steps, between which others' events are written. Returns whether there was work.
+    fn moderate_some(&mut self, now: Timestamp) -> bool {
+        let Some((write, done)) = self.moderation.pop_front() else { return false };
+        let Shared { database, rules, .. } = &*self.shared;
+        match database.write(|tables| moderation::step(tables, rules, now, &write)) {
+            Ok(None) => self.moderation.push_front((write, done)),
+            Ok(Some(is_new)) => {
+                if let database::Write::Change(change) = write {
+                    self.shared.moderation_updates.wait()(Update::One(change));
+                }
+                done(Ok(is_new));
+            }
+            Err(error) => done(Err(Excerpt::new(error))),
+        }
+        true
     }
 
     /// Removes what has expired, and returns how long it is until more does.
@@ -106,7 +133,7 @@ impl Writer {
             Ok((self.saves.len(), verdicts))
         });
         let (saved, error, outcomes): (_, _, Vec<_>) = match committed {
-            Ok((saved, verdicts)) => (saved, None, verdicts.into_iter().map(outcome).collect()),
+            Ok((saved, verdicts)) => (saved, None, verdicts.into_iter().map(Into::into).collect()),
             Err(error) => {
                 tracing::warn!("cannot store events: {error}");
                 let outcomes = vec![PublishOutcome::Failed(Excerpt::new(&error)); self.queue.len()];
@@ -127,12 +154,4 @@ impl Writer {
 
 fn may_replace(event: &VerifiedEvent) -> bool {
     event.kind().is_replaceable() || event.kind().is_addressable()
-}
-
-fn outcome(verdict: Result<Insertion, Refusal>) -> PublishOutcome {
-    match verdict {
-        Ok(Insertion::Duplicate) => PublishOutcome::Duplicate,
-        Ok(_) => PublishOutcome::Accepted,
-        Err(refusal) => PublishOutcome::Refused(Excerpt::new(refusal)),
-    }
 }

@@ -27,8 +27,8 @@
 //! # }
 //! ```
 //!
-//! The features are `join`, `relays` (`ws://`) and `tls` (`wss://`), which are on by default, `disk`, `lan`, `server`,
-//! `sim` and `trace`. The crate logs through [`tracing`], with a [`Throttle`] on whatever a stranger can cause.
+//! The features are `join`, `relays` (`ws://`) and `tls` (`wss://`), which are on by default, `disk`, `lan`, `metrics`,
+//! `postgres`, `server`, `sim` and `trace`. The crate logs through [`tracing`], with a [`Throttle`] on whatever a stranger can cause.
 //!
 //! # Connections
 //!
@@ -37,7 +37,7 @@
 //! | A vanished host | TCP probes end a mesh link or a relay connection within 36 s (on Linux; elsewhere the system's retransmission timeout applies once something is written). |
 //! | Redialling, pings and unfinished messages | The machines see to them: [`net`](nostr_sansio::net) for the mesh, and the two ends of [`relay`](nostr_sansio::relay). |
 //! | A request's head | 10 s and 16 KiB. With 4,096 unfinished, or no descriptor left, the oldest is dropped. |
-//! | A WebSocket's end | A Close frame: 1009 for a message over 4 MiB, 1007 for bad UTF-8, 1002 for a bad frame, 1008 for a missed deadline or a slow reader, 1013 for overload, 1001 at shutdown. |
+//! | A WebSocket's end | A Close frame: 1009 for a message over 4 MiB, 1007 for bad UTF-8, 1002 for a bad frame, 1008 for a missed deadline, a slow reader or a blocked address, 1013 for overload, 1001 at shutdown. |
 //! | Fairness | Connections are read in turns, of 64 messages or one 64 KiB read. |
 
 #![forbid(unsafe_code)]
@@ -67,6 +67,8 @@ pub use nostr_sansio;
 pub use nostr_sansio::net::Traffic;
 #[cfg(feature = "disk")]
 pub use nostr_sansio_disk;
+#[cfg(feature = "postgres")]
+pub use nostr_sansio_postgres;
 
 #[cfg(feature = "join")]
 pub use self::arguments::ContactText;
@@ -78,7 +80,7 @@ pub use self::mesh::{MeshDriver, Peers};
 #[cfg(feature = "sim")]
 pub use self::node::Simulated;
 pub use self::node::{
-    Answers, Builder, Edit, Error, IntoTarget, Node, Signer, Source, StartError, Status,
+    Answers, Builder, Done, Edit, Error, IntoTarget, Node, Signer, Source, StartError, Status,
     Subscription, Update,
 };
 pub use self::throttle::Throttle;

@@ -6,11 +6,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use nostr_sansio::filter::{CompiledFilter, Origin};
+use nostr_sansio::database::{Job, Limits};
+use nostr_sansio::filter::Origin;
 use nostr_sansio::provider::Input;
-use nostr_sansio::router::{Answer, Ask, FetchOutcome, PublishOutcome, Route, SourceKind};
-use nostr_sansio::store::backend::{Listing, Query, RecordCodec, Rules, Tables};
-use nostr_sansio::store::{self, Insertion};
+use nostr_sansio::router::{Answer, Ask};
+use nostr_sansio::store::backend::{RecordCodec, Rules, Tables};
+use nostr_sansio::store;
 use nostr_sansio::{EventId, Excerpt, Instant, Now, Seed, SourceId, Timestamp, outbox};
 use redb::{Error, ReadableTable, WriteTransaction};
 
@@ -19,8 +20,6 @@ use crate::tables::{META, OUTBOX, View};
 
 const FORMAT: [u8; 4] = 1_u32.to_be_bytes();
 const CACHE_BYTES: usize = 32 << 20;
-const MAX_QUERY_EVENTS: usize = 10_000;
-const MAX_QUERY_BYTES: usize = 16 << 20;
 /// What was only read is committed once no more has come for a moment, or after this long.
 const LULL: Duration = Duration::from_millis(30);
 const MAX_DELAY: Duration = Duration::from_secs(1);
@@ -92,11 +91,6 @@ impl Open {
 impl Database {
     pub const SOURCE: SourceId = SourceId(2);
 
-    pub fn route() -> Route {
-        let route = Route::new(Self::SOURCE, SourceKind::LocalIndex);
-        route.with_capability(Route::VET).with_capability(Route::LIST).with_capability(Route::MARKS)
-    }
-
     /// Also returns the outbox of the last run.
     pub fn open(
         file: DatabaseFile,
@@ -152,12 +146,7 @@ impl Database {
                 match work {
                     Work::Outbox(action) => promised.extend(write_outbox(transaction, action)?),
                     Work::Ask(Ask::Publish { attempt, event, mark, .. }) => {
-                        let outcome =
-                            match rules.insert(&mut tables, now.unix, event.clone(), *mark)? {
-                                Ok(Insertion::Duplicate) => PublishOutcome::Duplicate,
-                                Ok(_) => PublishOutcome::Accepted,
-                                Err(refusal) => PublishOutcome::Refused(Excerpt::new(refusal)),
-                            };
+                        let outcome = rules.insert(&mut tables, now.unix, event.clone(), *mark)?.into();
                         promised
                             .push(Input::Source(Answer::Published { attempt: *attempt, outcome }));
                     }
@@ -236,43 +225,13 @@ fn write_outbox(
 }
 
 fn read(rules: &Rules, tables: &View<'_>, now: Timestamp, ask: &Ask) -> Result<Vec<Answer>, Error> {
-    let attempt = ask.attempt();
-    tables.take_damage();
-    Ok(match ask {
-        Ask::Fetch { filters, audience, max_bytes, .. } => {
-            let filters = filters.iter().map(|it| CompiledFilter::new(it).for_audience(audience));
-            let max_bytes = MAX_QUERY_BYTES.min(max_bytes.unwrap_or(usize::MAX));
-            let mut query =
-                Query::new(rules, now, filters, None).within(MAX_QUERY_EVENTS, max_bytes);
-            query.run(tables, usize::MAX)?;
-            let found = query.take();
-            let outcome = if tables.take_damage() {
-                FetchOutcome::Failed(Excerpt::new("a stored event is damaged"))
-            } else {
-                FetchOutcome::of_store(found.is_complete, found.evicted)
-            };
-            vec![
-                Answer::Events { attempt, events: found.events },
-                Answer::Fetched { attempt, outcome },
-            ]
+    let mut answers = Vec::new();
+    let Some(mut job) = Job::new(rules, now, Limits::default(), ask) else { return Ok(answers) };
+    tables.forget_damage();
+    loop {
+        if let Some(ending) = job.take_turn((rules, tables), usize::MAX, |it| answers.push(it))? {
+            answers.push(ending);
+            return Ok(answers);
         }
-        Ask::List { listing: asked, .. } => {
-            let filter = CompiledFilter::new(&asked.filter).for_audience(&asked.audience);
-            let mut listing = Listing::new(rules, now, filter, asked.max_items);
-            listing.run(tables, usize::MAX)?;
-            let found = listing.take();
-            let is_complete = found.is_complete && !tables.take_damage();
-            vec![Answer::Listed { attempt, items: found.items, is_complete }]
-        }
-        Ask::Vet { events, .. } => {
-            let mut obsolete = Vec::new();
-            for event in events {
-                if rules.is_obsolete(tables, event)? {
-                    obsolete.push(event.id());
-                }
-            }
-            vec![Answer::Vetted { attempt, obsolete }]
-        }
-        _ => Vec::new(),
-    })
+    }
 }

@@ -86,8 +86,6 @@ impl Core {
             settings,
             shared: Shared::default(),
         };
-        // Until the overlay has had an input, the mesh would take itself for alone, and for complete.
-        core.handle(net::Input::Restore(Default::default()));
         // The policy and the relays come before the outbox, which sends at once.
         let inherited = inherited.as_deref().map(serde_json::from_str).transpose()?;
         core.take_over(inherited).map_err(|it| JsError::new(&it.message))?;

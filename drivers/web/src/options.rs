@@ -84,7 +84,7 @@ impl Settings {
     pub fn provider(&self, has_database: bool) -> provider::Config {
         let mut config = provider::Config::default();
         if has_database {
-            config = config.with_source(Database::route());
+            config = config.with_source(nostr_sansio::database::route(Database::SOURCE));
             if let Some(outbox) = &mut config.outbox {
                 outbox.durable = true;
             }

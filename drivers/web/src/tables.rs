@@ -35,9 +35,9 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Whether a record has been left out for its checksum since the last call.
-    pub fn take_damage(&self) -> bool {
-        self.has_met_damage.take()
+    /// Starts a new read, which has met no damaged record.
+    pub fn forget_damage(&self) {
+        self.has_met_damage.set(false);
     }
 }
 
@@ -67,6 +67,10 @@ impl Tables for View<'_> {
             }
         }
         Ok(())
+    }
+
+    fn has_met_damage(&self) -> bool {
+        self.has_met_damage.get()
     }
 
     fn usage(&self, pool: u32) -> Result<Usage, Error> {

@@ -3,10 +3,12 @@
 use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::net::IpAddr;
 
 use bytes::Bytes;
 use nostr::event::EventId;
 use nostr::filter::Filter;
+use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use crate::error::Excerpt;
@@ -27,6 +29,18 @@ pub enum Input {
     LinkUp {
         /// The driver's name for the connection.
         link: LinkId,
+    },
+    /// A client has connected from an address that is known, so it shares that address's limits.
+    Accepted {
+        /// The driver's name for the connection.
+        link: LinkId,
+        /// Where the client is, behind any proxy.
+        address: IpAddr,
+    },
+    /// Close the connections of addresses that the owner has blocked.
+    Expel {
+        /// One of IPv6 stands for its /64.
+        addresses: Vec<IpAddr>,
     },
     /// A client has sent a WebSocket message.
     Received {
@@ -217,6 +231,12 @@ pub enum Action {
         /// The event, which has not expired. Pass on no protected event and no draft, and keep
         /// private messages from those who would serve them to anyone.
         event: VerifiedEvent,
+        /// The keys that the client has proved. A refusal with `auth-required:` challenges it.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Vec::is_empty"))]
+        keys: Vec<PublicKey>,
+        /// Where the client is, if that is known.
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+        address: Option<IpAddr>,
     },
     /// A client has sent something invalid. It has been told, and keeps its connection.
     #[non_exhaustive]
@@ -282,6 +302,12 @@ pub enum DisconnectReason {
     /// `max_clients` are connected already.
     #[error("too many clients")]
     TooManyClients,
+    /// `max_clients_per_address` are connected from its address already.
+    #[error("too many connections from this address")]
+    TooManyFromAddress,
+    /// The operator has blocked its address.
+    #[error("this address is blocked")]
+    Blocked,
     /// The client has exceeded `max_backlog_bytes`, or has been congested for 30 s.
     #[error("the client does not read fast enough")]
     TooSlow,
@@ -306,6 +332,8 @@ pub enum DisconnectReason {
 pub struct RetainedState {
     /// Connections.
     pub clients: usize,
+    /// The addresses that they come from, apart from loopback.
+    pub addresses: usize,
     /// Open subscriptions.
     pub subscriptions: usize,
     /// Their filters.
@@ -332,4 +360,24 @@ pub struct RetainedState {
     pub memory_bytes: usize,
     /// Running timers, beside the one for each client's ping.
     pub timers: usize,
+}
+
+/// What a [`Server`](super::Server) has done since its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// The connections that it has admitted.
+    pub connections: u64,
+    /// Those that it has turned away or closed.
+    pub disconnections: u64,
+    /// The `REQ` messages that it has read.
+    pub requests: u64,
+    /// The events that it has answered with `OK true`.
+    pub accepted_events: u64,
+    /// Those that it has answered with `OK false`.
+    pub refused_events: u64,
+    /// The bytes of the messages that it has been given.
+    pub received_bytes: u64,
+    /// The bytes of those that it has sent.
+    pub sent_bytes: u64,
 }

@@ -60,6 +60,10 @@ impl Auth {
         self.keys.contains(key)
     }
 
+    pub(super) fn keys(&self) -> &BTreeSet<PublicKey> {
+        &self.keys
+    }
+
     pub(super) fn audience(&self) -> &Audience {
         &self.audience
     }

@@ -24,6 +24,8 @@ pub(super) const MAX_ID_CHARS: usize = 64;
 pub struct Config {
     /// Connections. One more is closed at once. Default: 16,384.
     pub max_clients: usize,
+    /// Those of one address, or one IPv6 /64, but loopback. One more is closed at once. Default: 256.
+    pub max_clients_per_address: usize,
     /// What all clients together may take up: their output, subscriptions, syncs and unanswered
     /// events, and what the owner gathers for them. A request waits until there is room for its
     /// answer, and past it the heaviest client gives way. A quarter is left for the driver and the
@@ -48,7 +50,7 @@ pub struct Config {
     /// One client's events that await a verdict. One more gets `OK false`, as rate-limited. Default:
     /// 4,096.
     pub max_pending_publishes: usize,
-    /// One client's `EVENT`, `REQ`, `AUTH`, `NEG-OPEN` and `NEG-MSG` messages. More are refused as
+    /// One address's `EVENT`, `REQ`, `AUTH`, `NEG-OPEN` and `NEG-MSG` messages. More are refused as
     /// rate-limited, before any signature is checked. Default: 4,096 at once, and 1,000 a second.
     pub request_rate: Rate,
     /// The stored events sent for one `REQ`. Older ones are left out, with the hint `more`. It also
@@ -70,7 +72,7 @@ pub struct Config {
     pub max_event_tags: usize,
     /// Whether an `EOSE` carries a hint (NIP-67), which some clients cannot read. Default: true.
     pub eose_hints: bool,
-    /// The work that one client may cause, in units of about a microsecond. Past it, that client's
+    /// The work that one address may cause, in units of about a microsecond. Past it, that address's
     /// requests wait. Default: 100,000 at once, and 500,000 a second.
     pub work_rate: Rate,
     /// One client's queries that the owner has yet to answer. More wait. Default: 16.
@@ -98,6 +100,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             max_clients: 16_384,
+            max_clients_per_address: 256,
             max_memory_bytes: 256 << 20,
             max_message_bytes: 1 << 20,
             max_subscriptions: 64,
@@ -140,6 +143,7 @@ impl Config {
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         ConfigError::refuse_zeros(&[
             ("max_clients", self.max_clients == 0),
+            ("max_clients_per_address", self.max_clients_per_address == 0),
             ("max_memory_bytes", self.max_memory_bytes == 0),
             ("max_message_bytes", self.max_message_bytes == 0),
             ("max_subscriptions", self.max_subscriptions == 0),

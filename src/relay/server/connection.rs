@@ -1,13 +1,15 @@
 //! What a client's publishes, subscriptions and syncs have in common.
 
+use core::net::IpAddr;
+
 use nostr::message::SubscriptionId;
 
+use super::accounts::AccountId;
 use super::auth::Auth;
 use super::config::MAX_ID_CHARS;
 use super::outbox::Outbox;
 use super::step::Step;
 use super::turns::Turns;
-use crate::bounded::Budget;
 use crate::id::LinkId;
 use crate::wire::nip01::{Prefix, Reason, ToClient};
 
@@ -17,13 +19,18 @@ pub(super) struct Connection {
     pub(super) outbox: Outbox,
     pub(super) auth: Auth,
     pub(super) turns: Turns,
-    requests: Budget,
+    pub(super) address: Option<IpAddr>,
 }
 
 impl Connection {
-    pub(super) fn new(link: LinkId, auth: Auth) -> Self {
-        let (outbox, turns) = (Outbox::new(link), Turns::new(link));
-        Self { link, outbox, auth, turns, requests: Budget::default() }
+    pub(super) fn new(
+        link: LinkId,
+        address: Option<IpAddr>,
+        account: AccountId,
+        auth: Auth,
+    ) -> Self {
+        let (outbox, turns) = (Outbox::new(link), Turns::new(link, account));
+        Self { link, outbox, auth, turns, address }
     }
 
     /// Sends the connection's challenge, once. It comes only when the client has a use for it.
@@ -34,8 +41,9 @@ impl Connection {
     }
 
     /// Counts a message against `request_rate`.
-    pub(super) fn spend(&mut self, step: &Step<'_>) -> Result<(), Reason> {
-        let affordable = self.requests.try_spend(step.now.monotonic, step.config.request_rate, 1);
+    pub(super) fn spend(&self, step: &mut Step<'_>) -> Result<(), Reason> {
+        let requests = &mut step.accounts[self.turns.account].requests;
+        let affordable = requests.try_spend(step.now.monotonic, step.config.request_rate, 1);
         if affordable { Ok(()) } else { Err(Reason::new(Prefix::RateLimited, "slow down")) }
     }
 }

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::config::{Config, MAX_ID_CHARS};
+use crate::moderation::Moderation;
 
 pub(super) const BASE_NIPS: &[u16] = &[1, 40, 67, 70];
 
@@ -17,6 +18,8 @@ pub struct Information {
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub icon: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub software: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -96,6 +99,7 @@ impl Config {
         let mut information = Information {
             name: None,
             description: None,
+            icon: None,
             software: None,
             version: None,
             supported_nips: BASE_NIPS.into(),
@@ -121,6 +125,16 @@ impl Information {
         self
     }
 
+    /// Adds what the operator has set, and whether only some keys or kinds are taken.
+    #[must_use]
+    pub fn moderated(mut self, moderation: &Moderation) -> Self {
+        self.name = moderation.name.clone().or(self.name);
+        self.description = moderation.description.clone().or(self.description);
+        self.icon = moderation.icon.clone().or(self.icon);
+        self.limitation.restricted_writes |= moderation.restricts_writes();
+        self
+    }
+
     /// Clients take `max_message_length` as the limit on an event, so it is lowered too.
     pub(crate) fn limit_event_bytes(&mut self, max_bytes: usize) {
         let limits = &mut self.limitation;
@@ -131,7 +145,8 @@ impl Information {
         }
     }
 
-    pub(crate) fn set_supported(&mut self, nip: u16, is_supported: bool) {
+    /// Lists a NIP in `supported_nips`, or takes it off.
+    pub fn set_supported(&mut self, nip: u16, is_supported: bool) {
         self.supported_nips.retain(|listed| *listed != nip);
         self.supported_nips.extend(is_supported.then_some(nip));
         self.supported_nips.sort_unstable();

@@ -1,12 +1,16 @@
 //! The server: it finds the session that an input is for, and fans live events out.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
+use core::net::IpAddr;
 
 use nostr::event::EventId;
 
-use super::api::{Action, DisconnectReason, Input, RetainedState};
+use super::accounts::Accounts;
+use super::api::{Action, DisconnectReason, Input, RetainedState, Totals};
+use super::auth::Auth;
 use super::config::Config;
+use super::connection::Connection;
 use super::memory::{Memory, PATIENCE, RECHECK, Waiter};
 use super::pulses::Pulses;
 use super::session::Session;
@@ -17,6 +21,7 @@ use crate::event::VerifiedEvent;
 use crate::filter::{Probe, SubscriptionStore};
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::machine::Machine;
+use crate::scope::subscriber_of;
 use crate::seed::{Salt, Seed};
 use crate::time::{Clock, Instant, Now, earliest};
 
@@ -32,14 +37,14 @@ pub struct Server {
     tokens: Tokens,
     timers: Timers<Timer>,
     memory: Memory,
+    accounts: Accounts,
+    totals: Totals,
     salt: Salt,
 }
 
 #[derive(Clone, Debug)]
 struct Clients {
     sessions: BTreeMap<LinkId, Session>,
-    /// How many there have ever been.
-    admitted: u64,
     pulses: Pulses,
     index: SubscriptionStore,
     latest_events: QueueMap<EventId, ()>,
@@ -59,14 +64,19 @@ impl Server {
         config.validate()?;
         let clients = Clients {
             sessions: BTreeMap::new(),
-            admitted: 0,
             pulses: Pulses::default(),
             index: SubscriptionStore::new(config.max_clients, config.subscription_limits(), seed)?,
             latest_events: QueueMap::new(seed.salt("latest events")),
             latest_hits: QueueMap::new(seed.salt("latest hits")),
         };
-        let (clock, tokens, timers, memory) = Default::default();
-        Ok(Self { config, clock, clients, tokens, timers, memory, salt: seed.salt("overlap") })
+        let (clock, tokens, timers, memory, totals) = Default::default();
+        let (accounts, salt) = (Accounts::new(seed.salt("accounts")), seed.salt("overlap"));
+        Ok(Self { config, clock, clients, tokens, timers, memory, accounts, totals, salt })
+    }
+
+    /// What it has done since its start.
+    pub fn totals(&self) -> Totals {
+        self.totals
     }
 
     /// The limits in force.
@@ -79,6 +89,7 @@ impl Server {
         let Clients { sessions, index, latest_events, latest_hits, .. } = &self.clients;
         let mut state = RetainedState {
             clients: sessions.len(),
+            addresses: self.accounts.addresses(),
             subscriptions: index.stats().subscriptions,
             filters: index.stats().filters,
             remembered_events: latest_events.len() + latest_hits.len(),
@@ -110,6 +121,7 @@ impl Server {
         assert!(state.memory_bytes <= config.countable_bytes());
         assert!(state.clients > 0 || state.memory_bytes == 0);
         assert!(state.clients <= config.max_clients);
+        assert_eq!(state.clients, self.accounts.connections());
         assert!(self.clients.latest_events.len() <= config.max_remembered_events);
         assert!(self.clients.latest_hits.len() <= MAX_REMEMBERED_HITS);
     }
@@ -120,12 +132,24 @@ impl Machine for Server {
     type Action = Action;
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
-        let Self { config, clock, clients, tokens, timers, memory, salt } = self;
+        let Self { config, clock, clients, tokens, timers, memory, accounts, totals, salt } = self;
         let (now, salt, sent_bytes, too_slow) = (clock.advance(now), *salt, 0, Vec::new());
-        let step =
-            &mut Step { now, config, salt, tokens, timers, memory, sent_bytes, out, too_slow };
+        let step = &mut Step {
+            now,
+            config,
+            salt,
+            tokens,
+            timers,
+            memory,
+            accounts,
+            totals,
+            sent_bytes,
+            out,
+            too_slow,
+        };
         clients.handle(step, input);
         clients.keep_to_budget(step);
+        step.totals.sent_bytes += step.sent_bytes as u64;
     }
 
     fn next_deadline(&self) -> Option<Instant> {
@@ -145,7 +169,9 @@ impl Clients {
                     self.disconnect(step, link, reason);
                 }
             }
-            Input::LinkUp { link } => self.admit(step, link),
+            Input::LinkUp { link } => self.admit(step, link, None),
+            Input::Accepted { link, address } => self.admit(step, link, Some(address)),
+            Input::Expel { addresses } => self.expel(step, addresses),
             Input::Arriving { link, read, held } => {
                 for (link, reason) in
                     self.pulses.on_arriving(step.now.monotonic, link, (read, held))
@@ -154,6 +180,7 @@ impl Clients {
                 }
             }
             Input::Received { link, message } => {
+                step.totals.received_bytes += message.len() as u64;
                 self.pulses.on_heard(step.now.monotonic, link);
                 self.change(step, link, |it, step, index| it.receive(step, index, &message));
             }
@@ -203,7 +230,7 @@ impl Clients {
 
     fn disconnect(&mut self, step: &mut Step<'_>, link: LinkId, reason: DisconnectReason) {
         if let Some(session) = self.remove(link) {
-            step.out.push(Action::Disconnect { link, reason });
+            turn_away(step, link, reason);
             session.end(step, &mut self.index);
         }
     }
@@ -240,9 +267,15 @@ impl Clients {
         step.timers.reset(&mut step.memory.timer, recheck_at, Timer::Memory);
     }
 
-    /// Of equals it is the latest, so that earlier ones get to finish.
+    /// The heaviest connection of the heaviest address. Of equals it is the latest, so that earlier ones
+    /// get to finish.
     fn heaviest(&self) -> Option<LinkId> {
-        self.sessions.iter().max_by_key(|(_, session)| session.weight()).map(|(link, _)| *link)
+        let mut totals = BTreeMap::<_, usize>::new();
+        for session in self.sessions.values() {
+            *totals.entry(session.account()).or_default() += session.weight();
+        }
+        let weights = |(_, it): &(_, &Session)| (totals[&it.account()], it.weight());
+        self.sessions.iter().max_by_key(weights).map(|(link, _)| *link)
     }
 
     fn shed(&mut self, step: &mut Step<'_>, link: LinkId) {
@@ -253,17 +286,32 @@ impl Clients {
         }
     }
 
-    fn admit(&mut self, step: &mut Step<'_>, link: LinkId) {
+    fn admit(&mut self, step: &mut Step<'_>, link: LinkId, address: Option<IpAddr>) {
         if self.sessions.contains_key(&link) {
             return;
+        } else if self.sessions.len() >= step.config.max_clients {
+            return turn_away(step, link, DisconnectReason::TooManyClients);
         }
-        if self.sessions.len() >= step.config.max_clients {
-            let reason = DisconnectReason::TooManyClients;
-            return step.out.push(Action::Disconnect { link, reason });
-        }
-        self.admitted += 1;
+        let Some(account) = step.accounts.join(address, step.config.max_clients_per_address) else {
+            return turn_away(step, link, DisconnectReason::TooManyFromAddress);
+        };
+        step.totals.connections += 1;
         self.pulses.insert(step.now.monotonic, link);
-        self.sessions.insert(link, Session::new(step, link, self.admitted));
+        let auth = Auth::new(step, step.totals.connections);
+        self.sessions.insert(link, Session::new(Connection::new(link, address, account, auth)));
+    }
+
+    fn expel(&mut self, step: &mut Step<'_>, addresses: Vec<IpAddr>) {
+        let blocked = BTreeSet::from_iter(addresses.into_iter().map(subscriber_of));
+        let mut links = Vec::new();
+        for (link, session) in &self.sessions {
+            if session.address().is_some_and(|address| blocked.contains(&subscriber_of(address))) {
+                links.push(*link);
+            }
+        }
+        for link in links {
+            self.disconnect(step, link, DisconnectReason::Blocked);
+        }
     }
 
     fn on_timer(&mut self, step: &mut Step<'_>, timer: Timer) -> Option<()> {
@@ -323,4 +371,9 @@ impl Clients {
             self.change(step, link, |session, step, index| session.overrun(step, index, id));
         }
     }
+}
+
+fn turn_away(step: &mut Step<'_>, link: LinkId, reason: DisconnectReason) {
+    step.totals.disconnections += 1;
+    step.out.push(Action::Disconnect { link, reason });
 }

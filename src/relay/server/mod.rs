@@ -96,9 +96,9 @@
 //! closes it or leaves. One that has started is cancelled at every source. Publishing is limited by
 //! `request_rate` alone.
 //!
-//! The accounts are for connections, and the machine sees no addresses: limit the connections of one address
-//! in the driver or a proxy. The driver must read the clock for each input, and must not let ticks keep
-//! inputs waiting.
+//! Connections that come as `Accepted` from one address, or one IPv6 /64, share both rates, and count as
+//! one when memory is short. One from loopback, or with no address, stands alone. The driver must read the
+//! clock for each input, and must not let ticks keep inputs waiting.
 //!
 //! # Refused syncs
 //!
@@ -110,6 +110,7 @@
 //! | the filter or the message is malformed, or the last one has not been answered | `invalid:` |
 //! | the client is silent for 60 s, or names a sync that is not open | `closed:` |
 
+mod accounts;
 mod answer;
 mod api;
 mod auth;
@@ -128,7 +129,7 @@ mod subscriptions;
 mod syncs;
 mod turns;
 
-pub use self::api::{Action, DisconnectReason, Input, RetainedState};
+pub use self::api::{Action, DisconnectReason, Input, RetainedState, Totals};
 pub use self::config::Config;
 pub use self::information::{Information, Limitation};
 pub use self::machine::Server;

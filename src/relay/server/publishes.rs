@@ -61,7 +61,8 @@ impl Publishes {
         let bytes = memory::size_of_event(&event);
         self.bytes += bytes;
         self.open.insert(request, Pending { event_id: event.id(), bytes, deadline });
-        step.out.push(Action::Publish { request, link, event });
+        let (keys, address) = (client.auth.keys().iter().copied().collect(), client.address);
+        step.out.push(Action::Publish { request, link, event, keys, address });
         Ok(())
     }
 
@@ -79,6 +80,11 @@ impl Publishes {
             // NIP-01 requires a prefix on every refusal.
             let is_bare = !accepted && reason.prefix().is_none();
             let reason = if is_bare { Reason::new(Prefix::Error, reason) } else { reason };
+            if reason.prefix() == Some(Prefix::AuthRequired) {
+                client.challenge(step);
+            }
+            step.totals.accepted_events += u64::from(accepted);
+            step.totals.refused_events += u64::from(!accepted);
             client.outbox.send(step, ToClient::Ok { event_id, accepted, reason });
         }
     }

@@ -1,10 +1,12 @@
 //! One client: it hands what the client and the owner say to the part that it concerns.
 
+use core::net::IpAddr;
+
 use nostr::event::EventId;
 use nostr::message::SubscriptionId;
 
+use super::accounts::AccountId;
 use super::api::{Action, DisconnectReason, Input, RetainedState};
-use super::auth::Auth;
 use super::config::Config;
 use super::connection::Connection;
 use super::counts::Counts;
@@ -16,7 +18,7 @@ use super::syncs::Syncs;
 use crate::error::Excerpt;
 use crate::event::{RawEvent, VerifiedEvent};
 use crate::filter::{FilterError, SubscriptionStore};
-use crate::id::{LinkId, RequestId};
+use crate::id::RequestId;
 use crate::time::Instant;
 use crate::wire::nip01::{Codec, DecodeError, Prefix, Reason, SplitToRelay, ToClient};
 
@@ -32,10 +34,17 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(step: &mut Step<'_>, link: LinkId, serial: u64) -> Self {
-        let client = Connection::new(link, Auth::new(step, serial));
+    pub(super) fn new(client: Connection) -> Self {
         let (publishes, subscriptions, syncs, counts) = Default::default();
         Self { client, publishes, subscriptions, syncs, counts, charged: 0 }
+    }
+
+    pub(super) fn address(&self) -> Option<IpAddr> {
+        self.client.address
+    }
+
+    pub(super) fn account(&self) -> AccountId {
+        self.client.turns.account
     }
 
     /// The memory that it holds, with its part in the live events that all share.
@@ -120,6 +129,7 @@ impl Session {
         match message {
             SplitToRelay::Event(event) => {
                 if let Err(reason) = publishes.open(step, client, &event) {
+                    step.totals.refused_events += 1;
                     self.send_ok(step, event.claimed_id(), Err(reason));
                 }
             }
@@ -128,6 +138,7 @@ impl Session {
                 self.send_ok(step, proof.claimed_id(), verdict);
             }
             SplitToRelay::Req { subscription, filters } => {
+                step.totals.requests += 1;
                 subscriptions.withdraw(step, client, index, &subscription);
                 counts.remove(step, client, &subscription);
                 if let Err(reason) = subscriptions.open(step, client, index, &subscription, filters)
@@ -175,7 +186,10 @@ impl Session {
         };
         let (client, reason) = (&mut self.client, Reason::new(prefix, &error));
         match &error {
-            DecodeError::Event { event_id: Some(id), .. } => self.send_ok(step, *id, Err(reason)),
+            DecodeError::Event { event_id: Some(id), .. } => {
+                step.totals.refused_events += 1;
+                self.send_ok(step, *id, Err(reason));
+            }
             DecodeError::Filter { subscription, .. }
             | DecodeError::TooManyFilters(subscription) => {
                 self.counts.remove(step, client, subscription);
@@ -331,6 +345,7 @@ impl Session {
         counts.end(step, &mut client);
         publishes.end(step);
         client.turns.schedule(step);
+        step.accounts.leave(client.turns.account, step.config.max_clients);
         client.outbox.end(step);
     }
 

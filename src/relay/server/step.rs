@@ -6,7 +6,8 @@ use alloc::vec::Vec;
 use nostr::event::Kind;
 use nostr::message::SubscriptionId;
 
-use super::api::Action;
+use super::accounts::Accounts;
+use super::api::{Action, Totals};
 use super::config::Config;
 use super::memory::Memory;
 use crate::bounded::Timers;
@@ -22,6 +23,8 @@ pub(super) struct Step<'a> {
     pub(super) tokens: &'a mut Tokens,
     pub(super) timers: &'a mut Timers<Timer>,
     pub(super) memory: &'a mut Memory,
+    pub(super) accounts: &'a mut Accounts,
+    pub(super) totals: &'a mut Totals,
     /// The messages in `out`, each of which is a copy.
     pub(super) sent_bytes: usize,
     pub(super) out: &'a mut Vec<Action>,

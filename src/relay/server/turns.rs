@@ -1,6 +1,6 @@
 //! When a client's next request may start.
 //!
-//! A request starts at once unless its client owes too much for earlier work, has one that the owner
+//! A request starts at once unless its address owes too much for earlier work, has one that the owner
 //! is still working on, has `max_open_queries` unanswered or has yet to read earlier answers, or there
 //! is no memory for its answer. Then it waits in that client's own line, where it costs nobody
 //! anything and from which it goes if the client closes it or leaves.
@@ -8,9 +8,9 @@
 use alloc::collections::{BTreeMap, VecDeque};
 use core::time::Duration;
 
+use super::accounts::{AccountId, Work};
 use super::memory::Waiter;
 use super::step::{Step, Timer};
-use crate::bounded::{Budget, Rate};
 use crate::id::{LinkId, RequestId};
 use crate::time::Instant;
 
@@ -32,7 +32,7 @@ pub(super) struct Turns {
     open: BTreeMap<RequestId, Room>,
     /// The one that the owner is working on, and since when.
     working: Option<(RequestId, Instant)>,
-    account: Account,
+    pub(super) account: AccountId,
     timer: Option<Instant>,
 }
 
@@ -44,8 +44,8 @@ struct Room {
 }
 
 impl Turns {
-    pub(super) fn new(link: LinkId) -> Self {
-        let (line, awaits_memory, is_behind, open, account) = Default::default();
+    pub(super) fn new(link: LinkId, account: AccountId) -> Self {
+        let (line, awaits_memory, is_behind, open) = Default::default();
         Self { link, line, awaits_memory, is_behind, open, working: None, account, timer: None }
     }
 
@@ -75,7 +75,7 @@ impl Turns {
     /// Starts the first in line, if it may.
     pub(super) fn take(&mut self, step: &mut Step<'_>) -> Option<RequestId> {
         let (now, rate) = (step.now.monotonic, step.config.work_rate);
-        if self.is_held(step) || !self.account.wait(now, rate).is_zero() {
+        if self.is_held(step) || !self.work(step).wait(now, rate).is_zero() {
             return None;
         }
         if !step.memory.has_room(step.config, self.need()) {
@@ -121,9 +121,13 @@ impl Turns {
         }
     }
 
-    pub(super) fn charge(&mut self, step: &Step<'_>, work: usize) {
-        self.account.charge(step.now.monotonic, step.config.work_rate, work);
-        self.account.fresh = self.account.fresh.saturating_add(work as u64);
+    pub(super) fn charge(&self, step: &mut Step<'_>, work: usize) {
+        let (now, rate) = (step.now.monotonic, step.config.work_rate);
+        self.work(step).charge_fresh(now, rate, work);
+    }
+
+    fn work<'a>(&self, step: &'a mut Step<'_>) -> &'a mut Work {
+        &mut step.accounts[self.account].work
     }
 
     pub(super) fn on_working(&mut self, step: &Step<'_>, request: RequestId) {
@@ -138,8 +142,9 @@ impl Turns {
         let Some((_, since)) = self.working.take_if(|(held, _)| *held == request) else {
             return false;
         };
-        let waited = step.now.monotonic.duration_since(since).min(MAX_BILLED_WAIT);
-        self.account.charge(step.now.monotonic, step.config.work_rate, waited.as_micros() as usize);
+        let (now, rate) = (step.now.monotonic, step.config.work_rate);
+        let waited = now.duration_since(since).min(MAX_BILLED_WAIT);
+        self.work(step).charge(now, rate, waited.as_micros() as usize);
         true
     }
 
@@ -157,13 +162,13 @@ impl Turns {
 
     /// Runs a timer while only time keeps the first in line from starting.
     pub(super) fn schedule(&mut self, step: &mut Step<'_>) {
-        let now = step.now.monotonic;
+        let (now, rate) = (step.now.monotonic, step.config.work_rate);
         let at = if self.line.is_empty() || self.is_held(step) {
             None
         } else {
-            let wait = self.account.wait(now, step.config.work_rate);
+            let wait = self.work(step).wait(now, rate);
             // The rest starts once the work is seen to be over, which takes a later reading.
-            let rest = if self.account.is_fresh(now) { PAUSE } else { wait.max(PAUSE) };
+            let rest = if self.work(step).is_fresh(now) { PAUSE } else { wait.max(PAUSE) };
             self.timer.or(Some(now + rest))
         };
         step.timers.reset(&mut self.timer, at, Timer::Turn(self.link));
@@ -186,46 +191,5 @@ impl Turns {
         assert!(self.open.len() <= max_open);
         assert_eq!(self.timer.is_some(), !self.line.is_empty() && !is_held);
         self.timer.iter().count()
-    }
-}
-
-/// Work that is paid for afterwards, by resting, since its size is not known before.
-///
-/// The clock runs on while the owner works, and that time is no rest. Were it counted, a machine
-/// slower than the rate would never see a client fall behind.
-#[derive(Clone, Copy, Debug, Default)]
-struct Account {
-    budget: Budget,
-    updated: Instant,
-    /// The work that was done at `updated`, whose time the clock has yet to show.
-    fresh: u64,
-}
-
-/// The most that a unit of work is taken to have lasted. A longer silence was the client's own.
-const MAX_MICROS_PER_UNIT: u64 = 64;
-
-impl Account {
-    fn charge(&mut self, now: Instant, rate: Rate, work: usize) {
-        self.update(now, rate);
-        self.budget.spend(now, rate, work);
-    }
-
-    /// How long it must rest before its debt is within the burst.
-    fn wait(&mut self, now: Instant, rate: Rate) -> Duration {
-        self.update(now, rate);
-        self.budget.wait(now, rate, 0)
-    }
-
-    fn is_fresh(&self, now: Instant) -> bool {
-        self.updated == now && self.fresh > 0
-    }
-
-    fn update(&mut self, now: Instant, rate: Rate) {
-        if now > self.updated {
-            let working = Duration::from_micros(self.fresh.saturating_mul(MAX_MICROS_PER_UNIT));
-            self.budget.forgo(working.min(now.duration_since(self.updated)));
-            self.budget.spend(now, rate, 0);
-            (self.updated, self.fresh) = (now, 0);
-        }
     }
 }

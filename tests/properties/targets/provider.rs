@@ -63,7 +63,8 @@ impl Model for Providing {
             config.store = u.ratio(3, 4)?.then_some(store);
             config.mesh = u.ratio(3, 4)?.then_some(Account::config(u)?);
             let kind = *u.choose(&[SourceKind::LocalIndex, SourceKind::Peer])?;
-            let capability = u.choose(&[Capability::named("other"), Route::VET])?.clone();
+            let capability =
+                u.choose(&[Capability::named("other"), Route::VET, Route::SHARED])?.clone();
             config.router.routes.push(Route::new(OWN_SOURCE, kind).with_capability(capability));
         }
         config.server = u.ratio(3, 4)?.then_some(Serving::config(u)?);
@@ -93,7 +94,9 @@ impl Model for Providing {
             Input::Client(mut input) => {
                 match &mut input {
                     LinkEvent::Received { link, message } => self.sent.aim(u, link, message)?,
-                    LinkEvent::LinkUp { link } | LinkEvent::LinkDown { link } => {
+                    LinkEvent::LinkUp { link }
+                    | LinkEvent::Accepted { link, .. }
+                    | LinkEvent::LinkDown { link } => {
                         *link = *recent(u, &self.relay_links)?.unwrap_or(link);
                     }
                     _ => {}

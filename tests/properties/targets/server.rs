@@ -139,7 +139,9 @@ impl Serving {
             }
             Input::Charge { work: usize::MAX, .. } => self.has_endless_debt = true,
             Input::Listed { request, .. } => _ = self.lists.remove(request),
-            Input::LinkUp { link } => _ = self.links.entry(*link).or_default(),
+            Input::LinkUp { link } | Input::Accepted { link, .. } => {
+                _ = self.links.entry(*link).or_default()
+            }
             Input::LinkDown { link } => _ = self.forget(*link),
             Input::Congested { link } => _ = self.links.entry(*link).and_modify(|c| *c = true),
             Input::Drained { link } => _ = self.links.entry(*link).and_modify(|c| *c = false),

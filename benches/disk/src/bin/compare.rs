@@ -3,6 +3,9 @@
 //!
 //!     cargo build --release
 //!     target/release/compare SCRATCH_DIRECTORY [SIZE...]
+//!
+//! With `POSTGRES_URL` set, `nostr-sansio-postgres` takes the rival's place. Most of its work is the
+//! server's, so only its time on the clock compares.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
@@ -17,11 +20,18 @@ use disk_bench::side::{IN_FLIGHT, Measured};
 use disk_bench::workload::{self, QUERIES, World};
 use nostr_sansio::Filter;
 
-/// Each with its program. The answers of the first are taken to be right.
-const SIDES: [(&str, &str); 2] = [("nostr-sansio-disk", "sansio"), ("nostr-lmdb", "lmdb")];
 const ROUNDS: usize = 15;
 const QUERIES_PER_ROUND: usize = 10;
 const MIB: f64 = (1 << 20) as f64;
+
+/// Each with its program. The answers of the first are taken to be right.
+fn contenders() -> [(&'static str, &'static str); 2] {
+    let second = match env::var_os("POSTGRES_URL") {
+        Some(_) => ("PostgreSQL", "postgres"),
+        None => ("nostr-lmdb", "lmdb"),
+    };
+    [("nostr-sansio-disk", "sansio"), second]
+}
 
 struct Running {
     name: &'static str,
@@ -41,6 +51,7 @@ impl Running {
         if directory.exists() {
             fs::remove_dir_all(&directory)?;
         }
+        fs::create_dir_all(&directory)?;
         let mut command = Command::new(program);
         command.arg(&directory).arg(events).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn()?;
@@ -99,6 +110,7 @@ fn fill(sides: &mut [Running], size: usize) -> Result<()> {
 #[derive(Clone, Default)]
 struct Tally {
     micros: Vec<f64>,
+    clock_micros: Vec<f64>,
     events: usize,
     differing: usize,
 }
@@ -106,9 +118,10 @@ struct Tally {
 fn play_round(sides: &mut [Running], filters: &[Filter], tallies: &mut [Tally]) -> Result<()> {
     let mut expected = None;
     for (side, tally) in sides.iter_mut().zip(tallies) {
-        let (cpu, _, answers) = side.ask(Some(filters))?;
+        let (cpu, clock, answers) = side.ask(Some(filters))?;
         let expected = expected.get_or_insert_with(|| answers.clone());
         tally.micros.push(cpu * 1e6 / filters.len() as f64);
+        tally.clock_micros.push(clock * 1e6 / filters.len() as f64);
         tally.events += answers.iter().map(Vec::len).sum::<usize>();
         tally.differing += answers.iter().zip(expected).filter(|(a, b)| a != b).count();
     }
@@ -127,7 +140,7 @@ fn main() -> Result<()> {
     let mut filled = Vec::new();
     for size in sizes {
         let mut sides = Vec::new();
-        for (name, program) in SIDES {
+        for (name, program) in contenders() {
             let directory = scratch.join(format!("{program}-{size}"));
             let program = env::current_exe()?.with_file_name(program);
             sides.push(Running::start(name, &program, directory, &events)?);
@@ -138,20 +151,22 @@ fn main() -> Result<()> {
 
     let mut world = World::default();
     for (title, shape) in QUERIES {
-        let mut tallies = vec![vec![Tally::default(); SIDES.len()]; filled.len()];
+        let mut tallies = vec![vec![Tally::default(); contenders().len()]; filled.len()];
         for _ in 0..ROUNDS {
             for ((_, sides, notes), tallies) in filled.iter_mut().zip(&mut tallies) {
                 let filters = [(); QUERIES_PER_ROUND].map(|()| shape(&mut world, notes));
                 play_round(sides, &filters, tallies)?;
             }
         }
-        println!("\n{title}: median CPU time, events in an answer, answers that differ");
+        println!("\n{title}: median CPU time and time on the clock, events in an answer, answers that differ");
         for ((size, sides, _), tallies) in filled.iter().zip(tallies) {
             for (Running { name, .. }, mut tally) in sides.iter().zip(tallies) {
                 tally.micros.sort_by(f64::total_cmp);
+                tally.clock_micros.sort_by(f64::total_cmp);
+                let clock = tally.clock_micros[ROUNDS / 2];
                 let (median, asked) = (tally.micros[ROUNDS / 2], ROUNDS * QUERIES_PER_ROUND);
                 let (events, differing) = (tally.events as f64 / asked as f64, tally.differing);
-                println!("{size:>9} {name:<18} {median:9.0} µs {events:6.1} {differing:4}/{asked}");
+                println!("{size:>9} {name:<18} {median:9.0} µs {clock:9.0} µs {events:6.1} {differing:4}/{asked}");
             }
         }
     }

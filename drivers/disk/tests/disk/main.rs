@@ -2,6 +2,10 @@
 
 #[path = "../../../../tests/common/mod.rs"]
 mod common;
+#[path = "../../../../tests/common/database.rs"]
+mod database;
+#[path = "../../../../tests/store/databases.rs"]
+mod databases;
 #[path = "../../../../tests/store/naive.rs"]
 #[allow(dead_code, reason = "the store's tests use the rest")]
 mod naive;

@@ -90,7 +90,7 @@ fn a_cheap_query_overtakes_costly_ones_and_a_cancelled_one_ends() {
     let closed = gate.lock();
     let cancel = disk.begin_query(vec![filter("{}")]).unwrap();
     assert!(matches!(disk.answer(), Answer::Events { events, .. } if events.len() < 50));
-    disk.disk.ask(cancel);
+    disk.database.ask(cancel);
     (0..20).for_each(|_| _ = disk.begin_query(vec![filter(r#"{"search":"needle"}"#)]));
     disk.begin_query(vec![Filter::new().limit(1)]);
     drop(closed);

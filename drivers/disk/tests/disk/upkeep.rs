@@ -106,7 +106,7 @@ fn a_full_queue_fails_publishes_and_a_drop_commits_the_rest() {
     let (accepted, failed): (Vec<_>, _) =
         disk.publish(&notes).into_iter().partition(PublishOutcome::is_accepted);
     assert!(matches!(&failed[0], PublishOutcome::Failed(why) if why.as_str().contains("behind")));
-    assert!(!disk.disk.is_behind());
+    assert!(!disk.database.is_behind());
     disk.begin_publish(&note(200));
     drop(disk);
     assert_eq!(Rig::open(&directory).find("{}").len(), accepted.len() + 1);

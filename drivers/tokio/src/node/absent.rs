@@ -48,8 +48,13 @@ pub(super) mod relays {
 
 #[cfg(not(feature = "server"))]
 pub(super) mod clients {
-    use nostr_sansio::provider::LinkEvent;
+    use nostr_sansio::provider::{ClientWrite, Input};
     use nostr_sansio::relay::server::Action;
 
-    pub(crate) type Clients = super::Absent<LinkEvent, Action, usize>;
+    pub(crate) type Clients = super::Absent<Input, Action, usize>;
+    pub(crate) type Judge = std::convert::Infallible;
+
+    impl Clients {
+        pub(crate) fn judge(&mut self, _: ClientWrite) {}
+    }
 }

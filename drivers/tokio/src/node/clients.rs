@@ -1,30 +1,69 @@
 //! The connections of Nostr clients.
 
-use nostr_sansio::LinkId;
-use nostr_sansio::provider::{Config, LinkEvent};
-use nostr_sansio::relay::server::{Action, DisconnectReason};
-use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use std::net::IpAddr;
+use std::time::Duration;
 
-use crate::net::{Io, Tasks};
-use crate::websocket::{Ending, News, Role, Sockets, accept};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use nostr_sansio::LinkId;
+use nostr_sansio::provider::{ClientWrite, Config, Input, LinkEvent};
+use nostr_sansio::relay::server::{Action, DisconnectReason};
+use nostr_sansio::wire::nip01::{Prefix, Reason};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use crate::net::{Io, Spawner, Tasks};
+use crate::websocket::{Ending, News, Role, Sockets};
+
+pub(super) type Judge = Box<dyn Fn(ClientWrite) -> BoxFuture<'static, Result<(), Reason>> + Send>;
 
 pub(super) struct Clients {
     sockets: Sockets,
-    opened: mpsc::UnboundedReceiver<Box<dyn Io>>,
+    door: Door,
+    opened: mpsc::UnboundedReceiver<(Box<dyn Io>, IpAddr)>,
     last_link: u64,
+    judge: Option<Judge>,
+    judging: FuturesUnordered<BoxFuture<'static, Input>>,
+    answer_timeout: Duration,
     tasks: Tasks,
 }
 
+/// How a listener hands in the WebSockets that it has opened, each with its client's address.
+#[derive(Clone)]
+pub(super) struct Door {
+    pub(super) opened: mpsc::UnboundedSender<(Box<dyn Io>, IpAddr)>,
+    /// They end with the node.
+    pub(super) tasks: Spawner,
+}
+
 impl Clients {
-    /// The listener comes with the document that it gives to a plain `GET`.
-    pub(super) fn start(config: &Config, listener: Option<(TcpListener, String)>) -> Self {
+    pub(super) fn start(config: &Config, judge: Option<Judge>) -> Self {
         let (tasks, (sender, opened)) = (Tasks::default(), mpsc::unbounded_channel());
-        if let Some((listener, document)) = listener {
-            tasks.spawner().spawn(accept::run(listener, document.into(), sender, tasks.spawner()));
+        let server = config.server.clone().unwrap_or_default();
+        Self {
+            sockets: Sockets::new(Role::Server, server.max_message_bytes),
+            door: Door { opened: sender, tasks: tasks.spawner() },
+            opened,
+            last_link: 0,
+            judge,
+            judging: FuturesUnordered::new(),
+            answer_timeout: server.answer_timeout,
+            tasks,
         }
-        let limit = config.server.as_ref().map_or(0, |server| server.max_message_bytes);
-        Self { sockets: Sockets::new(Role::Server, limit), opened, last_link: 0, tasks }
+    }
+
+    pub(super) fn door(&self) -> Door {
+        self.door.clone()
+    }
+
+    pub(super) fn judge(&mut self, write: ClientWrite) {
+        let Some(judge) = &self.judge else { return };
+        let judging = timeout(self.answer_timeout, judge(write.clone())).map(|verdict| {
+            let too_late = |_| Err(Reason::new(Prefix::Error, "the event was not judged in time"));
+            Input::Judged { write, verdict: verdict.unwrap_or_else(too_late) }
+        });
+        self.judging.push(judging.boxed());
     }
 
     pub(super) fn connected(&self) -> usize {
@@ -44,7 +83,9 @@ impl Clients {
                 throttled!(warn, "client {link}: closed: {reason}");
                 let ending = match reason {
                     DisconnectReason::TooSlow => Ending::TooSlow,
-                    DisconnectReason::Heaviest => Ending::Heaviest,
+                    DisconnectReason::Heaviest
+                    | DisconnectReason::Blocked
+                    | DisconnectReason::TooManyFromAddress => Ending::ByServer(reason),
                     DisconnectReason::Overdue => Ending::Overdue,
                     _ => Ending::Overloaded,
                 };
@@ -56,16 +97,17 @@ impl Clients {
     }
 
     /// It is safe to cancel.
-    pub(super) async fn next(&mut self) -> LinkEvent {
+    pub(super) async fn next(&mut self) -> Input {
         tokio::select! {
             biased;
-            Some(stream) = self.opened.recv() => {
+            Some(judged) = self.judging.next() => judged,
+            Some((stream, address)) = self.opened.recv() => {
                 self.last_link += 1;
                 let link = LinkId(self.last_link);
                 self.sockets.insert(link, stream);
-                LinkEvent::LinkUp { link }
+                Input::Server(LinkEvent::Accepted { link, address })
             }
-            news = self.sockets.next() => link_event(news),
+            news = self.sockets.next() => Input::Server(link_event(news)),
         }
     }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use nostr_sansio::database::{Write, Written};
 use nostr_sansio::net::Traffic;
 use nostr_sansio::outbox::{End, Entry};
-use nostr_sansio::provider::{Input, Lookup, RetainedState};
+use nostr_sansio::provider::{Input, Lookup, Provider, RetainedState};
 use nostr_sansio::relay::client::SyncReport;
+use nostr_sansio::relay::server::Totals;
 use nostr_sansio::router::{CountReport, PublishReport, QueryReport, Refusal, SubscriptionStatus};
 use nostr_sansio::{EventId, PeerId, PublicKey, RequestId, SourceId};
 use tokio::sync::{mpsc, oneshot};
@@ -25,6 +27,8 @@ pub struct Status {
     pub relays: Vec<SourceId>,
     /// How many Nostr clients are connected.
     pub clients: usize,
+    /// What the node has done for them since its start.
+    pub served: Totals,
     /// What has crossed the mesh's links.
     pub traffic: Traffic,
     /// The size of every table of the provider.
@@ -47,6 +51,9 @@ pub(super) enum Command {
     NetworkUp,
     Status(oneshot::Sender<Status>),
     SubscriptionStatus(RequestId, oneshot::Sender<Option<SubscriptionStatus>>),
+    /// Looks at the provider, once it has heard all that its sources have said.
+    Read(Box<dyn FnOnce(&Provider) + Send>),
+    WriteModeration(Write, oneshot::Sender<Written>),
     ShutDown,
 }
 

@@ -37,6 +37,9 @@ pub enum Error {
     /// A source was not added or removed, or a target is no URL, for this reason.
     #[error("{0}")]
     Source(Excerpt),
+    /// A ban or another such change was not stored, for this reason.
+    #[error("the change was not stored: {0}")]
+    NotStored(Excerpt),
     /// The node has been shut down.
     #[error("the node has stopped")]
     Stopped,
@@ -87,6 +90,12 @@ pub enum StartError {
     /// The outbox of the last run cannot be read.
     #[error("cannot read the outbox")]
     Outbox(#[source] io::Error),
+    /// The stored bans and allow lists cannot be read.
+    #[error("cannot read the bans")]
+    Moderation(#[source] io::Error),
+    /// What was said of administrators or proxies cannot work, for this reason.
+    #[error("{0}")]
+    Serving(Excerpt),
     /// The threads that check signatures cannot be started.
     #[error("cannot start the verifying threads")]
     Threads(#[source] io::Error),

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use nostr_sansio::outbox::{End, Entry};
-use nostr_sansio::provider::{Config, Input};
+use nostr_sansio::provider::{Config, Input, Provider};
 use nostr_sansio::relay::client::{Direction, SyncReport};
 use nostr_sansio::router::{PublishReport, Query, QueryReport, Route, SourceKind, Target};
 use nostr_sansio::{
     EventId, Excerpt, Filter, PublicKey, RelayUrl, RequestId, SourceId, VerifiedEvent,
 };
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, mpsc};
 
 use super::command::{Asker, Command, Commands, OpenRequest, Reply, Status};
 use super::error::{Error, parse_url};
@@ -29,8 +29,22 @@ use crate::mesh::Peers;
 /// The node stops on [`shutdown`](Self::shutdown), or once every handle and subscription is dropped.
 #[derive(Clone, Debug)]
 pub struct Node {
-    commands: Commands,
+    pub(super) commands: Commands,
     shared: Arc<Shared>,
+}
+
+/// A handle that does not keep the node running.
+#[derive(Clone, Debug)]
+pub(super) struct WeakNode {
+    commands: mpsc::WeakUnboundedSender<Command>,
+    shared: Arc<Shared>,
+}
+
+impl WeakNode {
+    pub(super) fn upgrade(&self) -> Result<Node, Error> {
+        let commands = Commands(self.commands.upgrade().ok_or(Error::Stopped)?);
+        Ok(Node { commands, shared: self.shared.clone() })
+    }
 }
 
 #[derive(Debug)]
@@ -59,6 +73,7 @@ pub(super) struct Reach {
     pub(super) joined: Option<crate::join::Joined>,
     pub(super) mesh_address: Option<SocketAddr>,
     pub(super) server_address: Option<SocketAddr>,
+    pub(super) metrics_address: Option<SocketAddr>,
 }
 
 impl Node {
@@ -275,6 +290,11 @@ impl Node {
         self.shared.reach.server_address
     }
 
+    /// Where metrics and the health check are served, if they are.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.shared.reach.metrics_address
+    }
+
     /// The address of the relay that reports and updates call `source`, if that is a relay.
     pub fn relay_url(&self, source: SourceId) -> Option<RelayUrl> {
         self.shared.names.url(source)
@@ -322,14 +342,25 @@ impl Node {
         key: impl Future<Output = Result<PublicKey, Error>> + Send + 'static,
         signer: Arc<dyn AnySigner>,
     ) {
-        let commands = self.commands.0.downgrade();
+        let node = self.downgrade();
         tokio::spawn(async move {
             if let Ok(key) = key.await
-                && let Some(commands) = commands.upgrade()
+                && let Ok(node) = node.upgrade()
             {
-                Commands(commands).send(Command::AddAccount(key, signer));
+                node.send(Command::AddAccount(key, signer));
             }
         });
+    }
+
+    pub(super) fn downgrade(&self) -> WeakNode {
+        WeakNode { commands: self.commands.0.downgrade(), shared: self.shared.clone() }
+    }
+
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Provider) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.commands.ask(|reply| Command::Read(Box::new(|it| _ = reply.send(read(it))))).await
     }
 
     pub(super) fn send(&self, command: Command) {

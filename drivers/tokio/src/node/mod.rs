@@ -6,10 +6,15 @@ mod builder;
 #[cfg(feature = "server")]
 mod clients;
 mod command;
+#[cfg(any(feature = "disk", feature = "postgres"))]
+mod databases;
 mod error;
 mod handle;
 mod host;
+#[cfg(feature = "server")]
+mod http;
 mod log;
+mod moderation;
 mod names;
 #[cfg(feature = "relays")]
 mod relays;
@@ -31,7 +36,7 @@ pub use self::screens::Edit;
 pub use self::signer::Signer;
 #[cfg(feature = "sim")]
 pub use self::simulated::Simulated;
-pub use self::sources::{Answers, Source};
+pub use self::sources::{Answers, Done, Source};
 pub use self::subscription::Subscription;
 pub use self::updates::Update;
 

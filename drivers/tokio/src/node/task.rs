@@ -102,7 +102,7 @@ impl<H: Host> Task<H> {
         tokio::select! {
             () = self.running.host.step() => self.carry_out(),
             input = relays.next() => self.handle(input),
-            input = clients.next() => self.handle(Input::Server(input)),
+            input = clients.next() => self.handle(input),
             input = sources.next() => self.handle(input),
             Some(verdicts) = OptionFuture::from(verifiers.as_mut().map(Verifiers::next)) => {
                 verdicts.for_each(|verdict| self.handle(Provider::mesh_input(verdict)));
@@ -150,7 +150,21 @@ impl<H: Host> Task<H> {
             Command::SubscriptionStatus(request, reply) => {
                 _ = reply.send(self.running.host.read(|provider| provider.status(request)));
             }
+            Command::Read(read) => {
+                self.hear_sources();
+                self.running.host.read(read);
+            }
+            Command::WriteModeration(write, reply) => {
+                self.ends.sources.write_moderation(write, reply)
+            }
             Command::ShutDown => {}
+        }
+    }
+
+    /// Handles all that the sources have said so far.
+    pub(super) fn hear_sources(&mut self) {
+        for input in self.ends.sources.take_waiting() {
+            self.handle(input);
         }
     }
 
@@ -160,8 +174,8 @@ impl<H: Host> Task<H> {
         input: Input,
         source: Option<Box<dyn Source>>,
     ) -> Result<SourceId, Error> {
-        if self.ends.sources.keeps_outbox(id) {
-            return Err(Error::Source(Excerpt::new("the source keeps the outbox")));
+        if let Some(what) = self.ends.sources.kept_by(id) {
+            return Err(Error::Source(Excerpt::new(format_args!("the source keeps {what}"))));
         }
         // A relay that is there already keeps its ID.
         let known = match &input {
@@ -197,6 +211,7 @@ impl<H: Host> Task<H> {
             peers: Vec::new(),
             relays: self.ends.relays.connected(),
             clients: self.ends.clients.connected(),
+            served: self.running.host.read(Provider::server_totals).unwrap_or_default(),
             traffic: Default::default(),
             retained: self.running.host.read(Provider::retained_state),
         };
@@ -248,6 +263,10 @@ impl Ends {
         match action {
             Action::Client(action) => self.relays.carry_out(action).map(Action::Client),
             Action::Server(action) => self.clients.carry_out(action).map(Action::Server),
+            Action::Judge(write) => {
+                self.clients.judge(write);
+                None
+            }
             Action::Source(action) => {
                 self.sources.ask(action);
                 None

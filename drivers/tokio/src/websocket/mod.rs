@@ -1,7 +1,5 @@
 //! WebSockets to relays and from Nostr clients. Hyper does the HTTP, and tungstenite the frames.
 
-#[cfg(feature = "server")]
-pub(crate) mod accept;
 #[cfg(feature = "relays")]
 pub(crate) mod dial;
 #[cfg(feature = "relays")]

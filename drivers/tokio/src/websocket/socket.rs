@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, SinkExt, StreamExt};
+#[cfg(feature = "server")]
+use nostr_sansio::relay::server::DisconnectReason;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
@@ -43,8 +45,8 @@ pub(crate) enum Ending {
     #[error("overloaded")]
     Overloaded,
     #[cfg(feature = "server")]
-    #[error("{}", nostr_sansio::relay::server::DisconnectReason::Heaviest)]
-    Heaviest,
+    #[error(transparent)]
+    ByServer(DisconnectReason),
 }
 
 impl Ending {
@@ -58,7 +60,9 @@ impl Ending {
             Self::Overdue | Self::TooSlow => CloseCode::Policy,
             Self::Overloaded => CloseCode::Again,
             #[cfg(feature = "server")]
-            Self::Heaviest => CloseCode::Again,
+            Self::ByServer(DisconnectReason::Blocked) => CloseCode::Policy,
+            #[cfg(feature = "server")]
+            Self::ByServer(_) => CloseCode::Again,
         }
     }
 
@@ -66,7 +70,7 @@ impl Ending {
     fn drops_queue(self) -> bool {
         match self {
             #[cfg(feature = "server")]
-            Self::Heaviest => true,
+            Self::ByServer(_) => true,
             other => other == Self::TooSlow,
         }
     }

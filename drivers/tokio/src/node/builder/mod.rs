@@ -1,5 +1,7 @@
 //! From a few calls to a provider's config.
 
+#[cfg(feature = "server")]
+mod serving;
 #[cfg(feature = "sim")]
 mod simulated;
 mod start;
@@ -14,6 +16,9 @@ use nostr_sansio::relay::client::RelayConfig;
 use nostr_sansio::router::Route;
 use nostr_sansio::{PublicKey, SourceId, store};
 
+#[cfg(feature = "metrics")]
+pub(super) use self::start::bind;
+use super::clients::Judge;
 use super::error::{StartError, parse_url};
 use super::handle::Node;
 use super::signer::AnySigner;
@@ -56,9 +61,15 @@ pub struct Builder {
     /// Its key, if it has given that in time.
     account: Option<PublicKey>,
     server_address: Option<String>,
+    #[cfg(feature = "server")]
+    http: super::http::Options,
+    judge: Option<Judge>,
     routes: Vec<Route>,
     sources: BTreeMap<SourceId, Box<dyn Source>>,
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a world looks for the disk"))]
     disk: Option<Database>,
+    /// Those of the database that it writes to.
+    rules: Option<store::Config>,
     changes: Vec<Change>,
     #[cfg(feature = "trace")]
     trace: Option<std::path::PathBuf>,
@@ -81,7 +92,6 @@ enum Dialling {
 struct Database {
     source: SourceId,
     directory: std::path::PathBuf,
-    rules: store::Config,
 }
 
 impl Node {
@@ -198,14 +208,6 @@ impl Builder {
         Self { signer: Some(Arc::new(signer)), ..self }
     }
 
-    /// Serves Nostr clients on WebSockets at `host:port`, from all the node's sources. If the
-    /// config has no `auth_url`, that is this address. Clients never use a link on which the
-    /// signer authenticates.
-    #[cfg(feature = "server")]
-    pub fn serve(self, address: impl AddressText) -> Self {
-        Self { server_address: Some(address.to_string()), ..self }
-    }
-
     /// Adds a source of your own. `route` describes it, given the ID that the builder has picked.
     pub fn source(mut self, route: impl FnOnce(SourceId) -> Route, source: impl Source) -> Self {
         let route = route(free_source(&self.routes));
@@ -214,7 +216,7 @@ impl Builder {
         self
     }
 
-    /// Keeps events and the outbox in a database, and not in memory. One that is read-only only
+    /// Keeps events, the outbox and bans in a database, and not in memory. One that is read-only only
     /// answers queries.
     #[cfg(feature = "disk")]
     pub fn disk(self, disk: nostr_sansio_disk::Disk) -> Self {
@@ -224,8 +226,19 @@ impl Builder {
             return self.source(route, disk);
         };
         let (source, rules) = (free_source(&self.routes), disk.config().store.clone());
-        let described = Some(Database { source, directory, rules });
-        Self { disk: described, ..self.source(nostr_sansio_disk::Disk::route, disk) }
+        let described = Some(Database { source, directory });
+        Self {
+            disk: described,
+            rules: Some(rules),
+            ..self.source(nostr_sansio_disk::Disk::route, disk)
+        }
+    }
+
+    /// Keeps events, the outbox and bans in PostgreSQL, together with any other nodes on that database.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(self, database: nostr_sansio_postgres::Postgres) -> Self {
+        let rules = Some(database.config().store.clone());
+        Self { rules, ..self.source(nostr_sansio_postgres::Postgres::route, database) }
     }
 
     /// Records every input in a file, for the `step` debugger. It holds the events and the secret
@@ -286,7 +299,7 @@ impl Builder {
         config.expects_peers = !self.peers.is_empty();
         config.nip65 = self.follows_lists.then(Default::default);
         config.bridge = self.bridge.clone();
-        config.future_tolerance = self.disk.as_ref().map(|disk| disk.rules.future_tolerance);
+        config.future_tolerance = self.rules.as_ref().map(|rules| rules.future_tolerance);
         #[cfg(feature = "join")]
         self.apply_carry(&mut config);
         if self.server_address.is_some() {

@@ -33,7 +33,7 @@ impl Builder {
         // Threads would answer in real time.
         self.verifying_threads = None;
         let (config, opened) = self.open(server_address)?;
-        let clients = Clients::start(&config, None);
+        let clients = Clients::start(&config, self.judge.take());
 
         let mut device =
             self.peers.iter().fold(Device::from(config), Device::dialling).with_own_signer();

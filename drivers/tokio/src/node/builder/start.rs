@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nostr_sansio::provider::Config;
 use nostr_sansio::relay::client::RelayConfig;
-use nostr_sansio::{RelayUrl, outbox, store};
+use nostr_sansio::{RelayUrl, outbox};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
@@ -34,6 +34,7 @@ pub(super) struct Opened {
     sources: Sources,
     /// The outbox records that one of the sources has kept.
     unsent: Option<Vec<outbox::Record>>,
+    keeps_moderation: bool,
     authenticates: bool,
 }
 
@@ -77,9 +78,21 @@ impl Builder {
         if config.mesh.is_some() {
             self.open_mesh(links.peers(), &mut reach).await?;
         }
-        let document = information(config, self.disk.take().map(|disk| disk.rules));
-        let clients = Clients::start(config, listener.zip(document));
+        let clients = Clients::start(config, self.judge.take());
+        #[cfg(feature = "server")]
+        let (http, door) = {
+            let options = std::mem::take(&mut self.http);
+            let http = options
+                .prepare(listener, config, self.rules.take(), opened.keeps_moderation)
+                .await?;
+            reach.metrics_address = http.metrics_address();
+            (http, clients.door())
+        };
+        #[cfg(not(feature = "server"))]
+        let _ = (listener, opened.keeps_moderation);
         let node = self.launch(links, opened, clients, reach)?;
+        #[cfg(feature = "server")]
+        http.start(&node, door);
         if let Some(peers) = node.peers() {
             let attempts = self.peers.into_iter().map(|address| peers.dial_and_tell(address).1);
             _ = tokio::time::timeout(DIAL_WAIT, futures_util::future::join_all(attempts)).await;
@@ -96,6 +109,7 @@ impl Builder {
     ) -> Result<(Config, Opened), StartError> {
         let mut config = self.config()?;
         self.changes.drain(..).for_each(|change| change(&mut config));
+        config.judges_writes = self.judge.is_some();
         server_address.inspect(|address| name_server(&mut config, *address));
         let dialler = match &self.dialling {
             Dialling::AsTheEnvironmentSays => Dialler::from_environment(),
@@ -110,7 +124,8 @@ impl Builder {
             unsent = sources.open_outbox().map_err(StartError::Outbox)?;
             outbox.durable = unsent.is_some();
         }
-        Ok((config, Opened { dialler, relays, sources, unsent, authenticates }))
+        let keeps_moderation = sources.open_moderation().map_err(StartError::Moderation)?;
+        Ok((config, Opened { dialler, relays, sources, unsent, keeps_moderation, authenticates }))
     }
 
     #[cfg(feature = "relays")]
@@ -166,6 +181,8 @@ impl Builder {
             task.obey(Command::AddAccount(account, signer));
         }
         unsent.into_iter().for_each(|records| task.restore(records));
+        // No client is served before the bans are known.
+        task.hear_sources();
         tokio::spawn(task.run(inbox));
         let shared = Shared {
             next_source: free_source(&config.router.routes).0.into(),
@@ -212,23 +229,14 @@ pub(super) async fn wait_for_a_neighbour(node: &Node) {
     }
 }
 
-async fn bind(address: Option<&str>) -> Result<Option<(TcpListener, SocketAddr)>, StartError> {
+pub(in crate::node) async fn bind(
+    address: Option<&str>,
+) -> Result<Option<(TcpListener, SocketAddr)>, StartError> {
     let Some(address) = address else { return Ok(None) };
     let failed = |error| StartError::Listen(address.into(), error);
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     Ok(Some((listener, bound)))
-}
-
-/// The relay information document (NIP-11), if the node serves clients.
-fn information(config: &Config, disk_rules: Option<store::Config>) -> Option<String> {
-    let mut information = config.relay_information()?;
-    if let Some(rules) = disk_rules {
-        information = information.with_store_limits(rules.max_event_bytes, rules.future_tolerance);
-    }
-    information.name = Some("nostr-sansio gateway".into());
-    information.version = Some(env!("CARGO_PKG_VERSION").into());
-    Some(serde_json::to_string(&information).expect("it is plain data"))
 }
 
 /// Private kinds need NIP-42, in which a client signs the URL that it has dialled.

@@ -1,0 +1,84 @@
+//! The flags that name a database, and opening it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use nostr_sansio::store;
+use nostr_sansio_disk::{Cause, Disk};
+use nostr_sansio_postgres::Postgres;
+
+#[derive(Clone, clap::Args)]
+pub struct Flags {
+    /// Keep events, bans, and what upstream relays have yet to take, in this directory or at this
+    /// postgres:// URL. Any number of gateways can share the second
+    #[arg(long, value_name = "DIR|URL")]
+    pub db: Option<PathBuf>,
+    /// Drop old events once all together have more bytes of JSON than this, and first those that were only read
+    #[arg(long, value_name = "N", requires = "db")]
+    db_max_bytes: Option<usize>,
+    /// Let this start remove the stored events that --db-max-bytes has no room for
+    #[arg(long, requires = "db_max_bytes")]
+    db_allow_removal: bool,
+}
+
+pub enum Database {
+    Disk(Disk),
+    Postgres(Postgres),
+}
+
+pub enum Location<'a> {
+    Directory(&'a Path),
+    Url(&'a str),
+}
+
+impl<'a> Location<'a> {
+    pub fn of(db: &'a Path) -> Result<Self> {
+        match db.to_str().and_then(|url| Some((url, url.split_once("://")?.0))) {
+            None => Ok(Self::Directory(db)),
+            Some((url, "postgres" | "postgresql")) => Ok(Self::Url(url)),
+            // It is not repeated, since it may hold a password.
+            Some(_) => bail!("--db takes a directory, or a URL that starts with postgres://"),
+        }
+    }
+}
+
+impl Flags {
+    pub fn rules(&self) -> store::Config {
+        store::Config::up_to(self.db_max_bytes.unwrap_or(usize::MAX))
+    }
+
+    /// Opens it for writing, and makes it if need be.
+    pub fn open(&self, db: &Path, rules: store::Config) -> Result<Database> {
+        const CONFIRM: &str = "Raise it, or confirm with --db-allow-removal";
+        match Location::of(db)? {
+            Location::Directory(directory) => {
+                let mut config = nostr_sansio_disk::Config::default();
+                (config.store, config.allow_removal) = (rules, self.db_allow_removal);
+                match Disk::open(directory, config) {
+                    Err(nostr_sansio_disk::Error {
+                        cause: Cause::WouldRemove { events, of, .. },
+                        ..
+                    }) => bail!(
+                        "--db-max-bytes, which counts bytes, would remove {events} of the {of} events \
+                         in {directory:?}. {CONFIRM}"
+                    ),
+                    opened => Ok(Database::Disk(opened?)),
+                }
+            }
+            Location::Url(url) => {
+                let mut config = nostr_sansio_postgres::Config::default();
+                (config.store, config.allow_removal) = (rules, self.db_allow_removal);
+                match Postgres::open(url, config) {
+                    Err(nostr_sansio_postgres::Error::OverBounds { events, bytes, .. }) => bail!(
+                        "--db-max-bytes has no room for {events} stored events of {bytes} bytes. {CONFIRM}"
+                    ),
+                    opened => Ok(Database::Postgres(opened?)),
+                }
+            }
+        }
+    }
+}
+
+pub fn read_only(directory: &Path) -> Result<Disk> {
+    Ok(Disk::open_read_only(directory, Default::default())?)
+}
