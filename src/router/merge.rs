@@ -6,8 +6,9 @@ use alloc::vec::Vec;
 use nostr::types::Timestamp;
 
 use super::fetch::Fetch;
+use super::setup::Setup;
 use super::{Dropped, Found, Provenance};
-use crate::filter::{Address, CompiledFilter, CompiledPolicy, Deletions, Position, Selection};
+use crate::filter::{Address, CompiledFilter, Deletions, Position, Selection};
 
 /// The answer that some fetches give together.
 pub(super) struct Merged {
@@ -23,16 +24,15 @@ impl Merged {
     pub(super) fn new(
         (fetches, deletions): (&[&Fetch], Deletions),
         (filters, limit, is_ranked): (&[CompiledFilter], Option<usize>, bool),
-        policy: &CompiledPolicy,
+        setup: &Setup,
         now: Timestamp,
     ) -> Self {
         let mut dropped: Vec<_> = fetches.iter().map(|fetch| fetch.dropped).collect();
-        let mut found = admit(fetches, policy, now, &mut dropped);
+        let mut found = admit(fetches, setup, now, &mut dropped);
         for position in obsolete(&found, deletions) {
             found.remove(&position);
             for (fetch, dropped) in fetches.iter().zip(&mut dropped) {
-                let is_admitted =
-                    |e| policy.judge(e, Some(fetch.choice.source)).priority().is_some();
+                let is_admitted = |event| setup.allows(fetch.choice.source, event);
                 let is_uncounted = !fetch.hidden.contains(&position);
                 let event = fetch.events.get(&position).filter(|_| is_uncounted);
                 dropped.obsolete += u64::from(event.is_some_and(is_admitted));
@@ -88,7 +88,7 @@ fn by_rank(
 /// Unites the events that policy allows and that have not expired.
 fn admit(
     fetches: &[&Fetch],
-    policy: &CompiledPolicy,
+    setup: &Setup,
     now: Timestamp,
     dropped: &mut [Dropped],
 ) -> BTreeMap<Position, Found> {
@@ -96,7 +96,7 @@ fn admit(
     for (fetch, dropped) in fetches.iter().zip(dropped) {
         let source = fetch.choice.source;
         for (position, event) in &fetch.events {
-            match policy.judge(event, Some(source)).priority() {
+            match setup.admit(source, event) {
                 None => dropped.by_policy += 1,
                 Some(_) if event.is_expired(now) || fetch.hidden.contains(position) => {
                     dropped.obsolete += 1;

@@ -268,14 +268,13 @@ impl PendingQuery {
         let fetches = Vec::from_iter(self.answering().flat_map(|dataset| &dataset.fetches));
         let mut deletions = Deletions::default();
         self.deletions().for_each(|(_, event)| deletions.add(event));
-        let (policy, now) = (&step.setup.event_policy, step.now.unix);
         let is_ranked = self.search.is_some()
             && self.query.filters.iter().all(|filter| filter.search.is_some());
         Merged::new(
             (&fetches, deletions),
             (&self.compiled, self.query.limit, is_ranked),
-            policy,
-            now,
+            step.setup,
+            step.now.unix,
         )
     }
 

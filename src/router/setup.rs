@@ -47,7 +47,7 @@ pub(crate) struct Duties {
 pub(crate) struct Setup {
     pub(super) config: Config,
     pub(crate) duties: Duties,
-    pub(super) event_policy: CompiledPolicy,
+    event_policy: CompiledPolicy,
     /// The relays that the provider runs, which can sync.
     urls: BTreeMap<SourceId, RelayUrl>,
     /// Those for which the signer has been asked. It does not end with a connection, since what came
@@ -183,11 +183,17 @@ impl Setup {
         self.duties.future_tolerance.unwrap_or(Duration::MAX)
     }
 
-    /// Whether event policy and moderation let in an event from this source. What is stored already
-    /// stays, whatever the allow lists say.
+    /// The priority that event policy adds for an event from this source, unless that or moderation keeps
+    /// it out. What is stored already stays, whatever the allow lists say.
+    pub(super) fn admit(&self, source: SourceId, event: &VerifiedEvent) -> Option<i32> {
+        if self.moderation.admit(event).is_err() && !self.is_local(source) {
+            return None;
+        }
+        self.event_policy.judge(event, Some(source)).priority()
+    }
+
     pub(super) fn allows(&self, source: SourceId, event: &VerifiedEvent) -> bool {
-        self.event_policy.judge(event, Some(source)).priority().is_some()
-            && (self.moderation.admit(event).is_ok() || self.is_local(source))
+        self.admit(source, event).is_some()
     }
 
     /// A source's priority for a request, plus what policy adds for it and for an event.

@@ -14,7 +14,7 @@ const BEHIND_A_PROXY: [&str; 4] =
 fn only_the_headers_last_value_counts_and_ipv6_counts_by_its_64() {
     let gateway = Gateway::start(&BEHIND_A_PROXY);
     let spellings: [[&[&str]; 3]; 2] = [
-        [&["1.1.1.1, 203.0.113.7"], &["2.2.2.2", "203.0.113.7:4711"], &["é,::ffff:203.0.113.7"]],
+        [&["1.1.1.1, 203.0.113.7"], &["2.2.2.2", "203.0.113.7:4711"], &["junk,::ffff:203.0.113.7"]],
         [&["2001:db8::1"], &["[2001:db8::2]:443"], &["2001:db8::ffff:1:2:3"]],
     ];
     let mut open = Vec::new();

@@ -3,6 +3,7 @@
 //! Most filters ask for the newest of several lists, such as those of a thousand authors. To read them all
 //! and sort would take longer the more is stored. So the first few of each list are read, which shows a
 //! date that the answer does not reach below, and only the lists that are still above it are read on.
+//! Where the lists are many, the newest events of all are looked through first, and often suffice.
 
 use nostr_sansio::store::backend::Conditions;
 
@@ -14,11 +15,16 @@ const MAX_PAIRS: usize = 4_096;
 const PAGE_BYTES: usize = 1 << 20;
 /// How many pages' worth are read from all lists together, to find the date.
 const SAMPLE: usize = 2;
+/// How many of the newest events can be looked through in the time that it takes to open a list.
+const EVENTS_PER_LIST: usize = 6;
 
 /// Its rows are each event's date, ID, summary, and record if that is needed and fits.
 pub(crate) fn select(conditions: &Conditions<'_>) -> Statement {
     let mut plan = Plan::new(conditions);
     let found = match plan.lists() {
+        Some(lists) if conditions.authors.is_some() && lists.count > 2 * conditions.count => {
+            plan.try_the_newest(&lists)
+        }
         Some(lists) => plan.merge(&lists),
         None => plan.join(),
     };
@@ -115,6 +121,23 @@ impl<'a> Plan<'a> {
              SELECT created_at, id FROM heads WHERE created_at >= {floor}
              UNION SELECT x.* FROM longer l, LATERAL ({rest}) x
              ORDER BY created_at DESC, id LIMIT {count}"
+        )
+    }
+
+    /// PostgreSQL runs only the half whose condition holds.
+    fn try_the_newest(&mut self, lists: &Lists) -> String {
+        let Conditions { authors, count, .. } = *self.conditions;
+        let (authors, kinds) = (self.keys(authors.unwrap_or_default()), self.and_kinds());
+        let (since, start, most) = (&self.since, &self.start, lists.count * EVENTS_PER_LIST);
+        format!(
+            "WITH recent AS MATERIALIZED (
+                 SELECT created_at, id FROM (
+                     SELECT created_at, id, author, kind FROM nostr_events x
+                     WHERE x.created_at >= {since} AND {start} ORDER BY created_at DESC, id LIMIT {most}
+                 ) x WHERE x.author = ANY({authors}){kinds} ORDER BY created_at DESC, id LIMIT {count})
+             SELECT * FROM recent WHERE (SELECT count(*) FROM recent) = {count}
+             UNION ALL SELECT * FROM ({}) merged WHERE (SELECT count(*) FROM recent) < {count}",
+            self.merge(lists)
         )
     }
 

@@ -64,7 +64,10 @@ impl Model for Routing {
         for action in step.actions {
             self.check_action(router, step, action);
         }
-        if let Input::Answer(Answer::Heard { source, event }) = step.input {
+        if let Input::Answer(
+            Answer::Heard { source, event } | Answer::Stored { source, event, .. },
+        ) = step.input
+        {
             self.check_none_missed(router, step.now, *source, event);
         }
         assert_eq!(router.retained_state().requests, self.requests.len());
@@ -149,9 +152,9 @@ impl Routing {
             }
             Input::List { request, .. } => open(request, Request::Listing),
             Input::Cancel { request } => _ = self.requests.remove(request),
-            Input::Answer(Answer::Heard { source, event }) => {
-                _ = self.supplied.insert((*source, event.id()))
-            }
+            Input::Answer(
+                Answer::Heard { source, event } | Answer::Stored { source, event, .. },
+            ) => _ = self.supplied.insert((*source, event.id())),
             Input::Answer(Answer::Events { attempt, events }) => {
                 self.supply(*attempt, events.iter().cloned())
             }

@@ -158,7 +158,9 @@ fn main() -> Result<()> {
                 play_round(sides, &filters, tallies)?;
             }
         }
-        println!("\n{title}: median CPU time and time on the clock, events in an answer, answers that differ");
+        println!(
+            "\n{title}: median CPU time and time on the clock, events in an answer, answers that differ"
+        );
         for ((size, sides, _), tallies) in filled.iter().zip(tallies) {
             for (Running { name, .. }, mut tally) in sides.iter().zip(tallies) {
                 tally.micros.sort_by(f64::total_cmp);
@@ -166,7 +168,9 @@ fn main() -> Result<()> {
                 let clock = tally.clock_micros[ROUNDS / 2];
                 let (median, asked) = (tally.micros[ROUNDS / 2], ROUNDS * QUERIES_PER_ROUND);
                 let (events, differing) = (tally.events as f64 / asked as f64, tally.differing);
-                println!("{size:>9} {name:<18} {median:9.0} µs {clock:9.0} µs {events:6.1} {differing:4}/{asked}");
+                println!(
+                    "{size:>9} {name:<18} {median:9.0} µs {clock:9.0} µs {events:6.1} {differing:4}/{asked}"
+                );
             }
         }
     }

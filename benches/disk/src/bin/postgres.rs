@@ -17,7 +17,10 @@ fn main() -> Result<()> {
     let name = Path::new(directory).file_name().context("the directory has no name")?;
     let schema = format!("bench_{}", name.to_string_lossy().replace('-', "_"));
     let renew = format!("DROP SCHEMA IF EXISTS {schema} CASCADE; CREATE SCHEMA {schema}");
-    ensure!(Command::new("psql").args(["-qc", &renew, &url]).output()?.status.success(), "psql failed");
+    ensure!(
+        Command::new("psql").args(["-qc", &renew, &url]).output()?.status.success(),
+        "psql failed"
+    );
 
     let separator = if url.contains('?') { '&' } else { '?' };
     let url = format!("{url}{separator}options=-csearch_path%3D{schema}");
