@@ -14,10 +14,11 @@ use examples::events;
 use nostr_sansio::Filter;
 use nostr_sansio::database::{Archive, write_line};
 use nostr_sansio::store::{Insertion, Refusal};
-use nostr_sansio_postgres::Postgres;
+use nostr_sansio_disk::Disk;
+use serde_json::Value;
 use tracing::{info, warn};
 
-use crate::database::{Database, Flags, Location, read_only};
+use crate::database::{Database, Flags, Location, find};
 
 /// The events in one transaction of an import, and their summed size.
 const BATCH: usize = 1_024;
@@ -57,8 +58,8 @@ pub enum Command {
     Delete {
         #[command(flatten)]
         database: Flags,
-        /// A NIP-01 filter
-        #[arg(long, value_name = "JSON", value_parser = examples::filter)]
+        /// A NIP-01 filter. An export with the same one shows what would go
+        #[arg(long, value_name = "JSON", value_parser = filter_to_delete)]
         filter: Filter,
     },
 }
@@ -67,9 +68,9 @@ impl Command {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Backup { db, to } => backup(&db, &to),
-            Self::Export { db, filter } => match Location::of(&db)? {
-                Location::Directory(directory) => export(&read_only(directory)?, &filter),
-                Location::Url(url) => export(&Postgres::open(url, Default::default())?, &filter),
+            Self::Export { db, filter } => match find(&db)? {
+                Database::Disk(disk) => export(&disk, &filter),
+                Database::Postgres(postgres) => export(&postgres, &filter),
             },
             Self::Import { database, file } => {
                 let (input, mut rules) = (open_input(&file)?, database.rules());
@@ -82,10 +83,8 @@ impl Command {
             }
             Self::Delete { database, filter } => {
                 let db = database.db.as_ref().expect("it is required");
-                if let Location::Directory(directory) = Location::of(db)? {
-                    // A mistyped name must not make a database, and delete nothing from that.
-                    read_only(directory)?;
-                }
+                // A mistyped name must not make a database, and delete nothing from that.
+                find(db)?;
                 match database.open(db, database.rules())? {
                     Database::Disk(disk) => delete(&disk, &filter),
                     Database::Postgres(postgres) => delete(&postgres, &filter),
@@ -93,6 +92,20 @@ impl Command {
             }
         }
     }
+}
+
+/// A query lets these slips pass, and each would delete everything.
+fn filter_to_delete(json: &str) -> Result<Filter> {
+    let filter = examples::filter(json)?;
+    let members: BTreeMap<String, Value> = serde_json::from_str(json)?;
+    ensure!(!members.is_empty(), r#"it has no condition. {{"since":0}} deletes everything"#);
+    for (name, value) in members {
+        let is_blank = value.as_str().is_some_and(|text| text.trim().is_empty());
+        ensure!(!value.is_null() && !is_blank, "{name:?} has no value");
+    }
+    let is_in_seconds = filter.until.is_none_or(|date| date.as_secs() < 100_000_000_000);
+    ensure!(is_in_seconds, "`until` counts seconds, not milliseconds");
+    Ok(filter)
 }
 
 trait Failure: Error + Send + Sync + 'static {}
@@ -128,7 +141,8 @@ fn backup(db: &Path, to: &Path) -> Result<()> {
         bail!("back up a PostgreSQL database with pg_dump");
     };
     let mut progress = Progress::of("bytes");
-    let copied = read_only(directory)?.backup(to, |bytes| progress.set(bytes));
+    let copied = Disk::open_read_only(directory, Default::default())?
+        .backup(to, |bytes| progress.set(bytes));
     copied.with_context(|| format!("cannot back up into {to:?}"))?;
     info!("copied {} bytes into {to:?}", progress.count);
     Ok(())

@@ -33,11 +33,16 @@ pub enum Location<'a> {
 
 impl<'a> Location<'a> {
     pub fn of(db: &'a Path) -> Result<Self> {
-        match db.to_str().and_then(|url| Some((url, url.split_once("://")?.0))) {
-            None => Ok(Self::Directory(db)),
-            Some((url, "postgres" | "postgresql")) => Ok(Self::Url(url)),
+        let text = db.to_str().unwrap_or_default();
+        let is_meant_for_a_server =
+            ["://", "postgres:", "postgresql:", "host=", "dbname=", "password="];
+        if text.starts_with("postgres://") || text.starts_with("postgresql://") {
+            Ok(Self::Url(text))
+        } else if is_meant_for_a_server.iter().any(|sign| text.contains(sign)) {
             // It is not repeated, since it may hold a password.
-            Some(_) => bail!("--db takes a directory, or a URL that starts with postgres://"),
+            bail!("--db takes a directory, or a URL that starts with postgres://")
+        } else {
+            Ok(Self::Directory(db))
         }
     }
 }
@@ -79,6 +84,12 @@ impl Flags {
     }
 }
 
-pub fn read_only(directory: &Path) -> Result<Disk> {
-    Ok(Disk::open_read_only(directory, Default::default())?)
+/// Opens a database that is there, and changes nothing in it.
+pub fn find(db: &Path) -> Result<Database> {
+    Ok(match Location::of(db)? {
+        Location::Directory(path) => {
+            Database::Disk(Disk::open_read_only(path, Default::default())?)
+        }
+        Location::Url(url) => Database::Postgres(Postgres::open_existing(url, Default::default())?),
+    })
 }

@@ -15,6 +15,9 @@ use crate::text::Text;
 /// Leaves room for a 1 MiB event in which every character is escaped.
 const MAX_VALUE_BYTES: usize = 8 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// How the files of gzip, zstd, xz, bzip2 and zip start.
+const COMPRESSED: [&[u8]; 5] =
+    [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04"];
 
 /// The number of the line on which a value starts, and its event or what is wrong with it.
 pub type Line = (u64, Result<VerifiedEvent>);
@@ -29,22 +32,34 @@ pub fn read(input: impl Read) -> impl Iterator<Item = Line> {
 
 pub fn read_marked(input: impl Read) -> impl Iterator<Item = MarkedLine> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-    Events { text: Text::new(BufReader::new(text), MAX_VALUE_BYTES + 1), open_lists: 0 }
+    Events {
+        text: Text::new(BufReader::new(text), MAX_VALUE_BYTES + 1),
+        open_lists: 0,
+        is_given_up: false,
+    }
 }
 
 struct Events<R> {
     text: Text<R>,
     /// Arrays of events are read one element at a time, so that they can have any length.
     open_lists: usize,
+    is_given_up: bool,
 }
 
 impl<R: BufRead> Iterator for Events<R> {
     type Item = MarkedLine;
 
     fn next(&mut self) -> Option<MarkedLine> {
+        if self.is_given_up {
+            return None;
+        }
         let first = self.skip_to_value();
         let line = self.text.line;
         let event = match first {
+            Some(_) if line == 1 && COMPRESSED.iter().any(|start| self.is_at(start)) => {
+                self.is_given_up = true;
+                Err(anyhow!("the input is compressed, so unpack it first"))
+            }
             Some(b'{' | b'[') => self.value(),
             Some(_) if self.open_lists > 0 => self.value(),
             Some(_) => parse(&self.text.take_line()),

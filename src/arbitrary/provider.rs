@@ -13,7 +13,7 @@ use super::universe::filter;
 use super::{damaged, list, rarely};
 use crate::event::VerifiedEvent;
 use crate::mesh;
-use crate::moderation::{Change, Standing, Update};
+use crate::moderation::{Change, Decision, Update};
 use crate::pasted::Pointer;
 use crate::provider::{Input, LinkEvent};
 use crate::relay::client::RelayConfig;
@@ -92,13 +92,14 @@ impl Arbitrary<'_> for Input {
 
 fn change(u: &mut Unstructured<'_>) -> Result<Change> {
     let event = VerifiedEvent::arbitrary(u)?;
-    let standings = [Standing::Unlisted, Standing::Banned("".into()), Standing::Allowed("".into())];
-    let standing = u.choose(&standings)?.clone();
+    let decisions =
+        [Decision::Ban("".into()), Decision::Unban, Decision::Allow("".into()), Decision::Unallow];
+    let decision = u.choose(&decisions)?.clone();
     Ok(match u.int_in_range(0..=3)? {
-        0 => Change::Key(event.author(), standing),
-        1 => Change::Event(event.id(), standing),
-        2 => Change::Kind(event.kind(), standing),
-        _ => Change::Address(address(u)?, standing),
+        0 => Change::Key(event.author(), decision),
+        1 => Change::Event(event.id(), decision),
+        2 => Change::Kind(event.kind(), decision),
+        _ => Change::Address(address(u)?, decision),
     })
 }
 

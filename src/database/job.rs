@@ -1,9 +1,11 @@
 //! One ask to read, carried out a turn at a time.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::mem;
 
 use nostr::event::EventId;
+use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
 use crate::error::Excerpt;
@@ -35,6 +37,7 @@ impl Default for Limits {
 pub struct Job {
     attempt: AttemptId,
     max_work: usize,
+    lookups: usize,
     task: Task,
     has_met_damage: bool,
 }
@@ -68,6 +71,7 @@ impl Job {
         Some(Self {
             attempt: ask.attempt(),
             max_work: limits.max_work,
+            lookups: lookups(ask),
             task,
             has_met_damage: false,
         })
@@ -76,6 +80,11 @@ impl Job {
     /// The attempt that it answers.
     pub fn attempt(&self) -> AttemptId {
         self.attempt
+    }
+
+    /// About the [work](crate::store::Answer::work) of its first turn, however short that is meant to be.
+    pub fn least_work(&self) -> usize {
+        self.lookups
     }
 
     /// Goes on for about this much more [work](crate::store::Answer::work), and gives `send` the events
@@ -138,5 +147,21 @@ impl Job {
             }
         }
         (!events.is_empty()).then_some(Answer::Events { attempt: self.attempt, events })
+    }
+}
+
+/// How many lists and IDs an ask names.
+fn lookups(ask: &Ask) -> usize {
+    let values = |filter: &Filter| {
+        let tags: usize = filter.generic_tags.values().map(BTreeSet::len).sum();
+        let ids = filter.ids.as_ref().map_or(0, BTreeSet::len);
+        1 + tags + ids + filter.authors.as_ref().map_or(0, BTreeSet::len)
+    };
+    match ask {
+        Ask::Fetch { filters, .. } => filters.iter().map(values).sum(),
+        Ask::List { listing, .. } => values(&listing.filter),
+        // Each event may be deleted in several ways.
+        Ask::Vet { events, .. } => 4 * events.len(),
+        _ => 0,
     }
 }

@@ -129,6 +129,11 @@ impl CompiledFilter {
             || self.tags.iter().any(|tag| tag.values.is_empty())
     }
 
+    /// Whether its `search` is only punctuation. A relay may still find something, in its own way.
+    pub(crate) fn is_hopeless_search(&self) -> bool {
+        self.search.as_ref().is_some_and(|search| search.is_hopeless)
+    }
+
     /// What keeping and matching the filter costs: 4, plus 1 for each listed value and for each
     /// whole 32 bytes of text, plus 2,048 for a `search` and 256 for each of its words but one.
     pub fn cost(&self) -> usize {

@@ -2,8 +2,8 @@
 //!
 //! Matching follows NIP-01. The conditions of one filter must all hold, `since` and `until` are
 //! inclusive, only a tag's first value counts, and `limit` plays no part. An empty list matches
-//! nothing. `search` (NIP-50) matches content that contains each of its words, in any order and
-//! ignoring ASCII case. Its `key:value` extensions are skipped.
+//! nothing. `search` (NIP-50) matches an event that has each of its words, in any order and any case. The
+//! last may be the start of a word. `docs/store.md` has the details.
 
 mod audience;
 mod compiled;
@@ -18,6 +18,7 @@ mod probe;
 mod search;
 mod select;
 mod subscriptions;
+mod words;
 
 pub(crate) use self::audience::seeks_private;
 pub use self::audience::{Audience, is_draft, is_message, is_private};
@@ -32,7 +33,9 @@ pub use self::mark::{Loss, Mark, Origin};
 pub(crate) use self::pager::{Page, Pager, ShortPage, Sizes, Turn};
 pub use self::policy::*;
 pub(crate) use self::probe::Probe;
+pub(crate) use self::search::Search;
 pub(crate) use self::select::{Match, Selection, Selector};
 pub use self::subscriptions::{
     Applied, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,
 };
+pub(crate) use self::words::{Words, is_run, is_unspaced};

@@ -5,7 +5,7 @@ mod lifecycle;
 mod rules;
 
 pub use self::deletions::deletes;
-pub(crate) use self::deletions::{Deletions, Target, is_deletion, relays_to_vanish_from};
+pub(crate) use self::deletions::{Deletions, Target, is_deletion, relays_to_vanish_from, vanishes};
 pub(crate) use self::lifecycle::Address;
 pub(crate) use self::lifecycle::Position;
 pub use self::lifecycle::{is_ephemeral, standard_order, supersedes};

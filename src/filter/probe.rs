@@ -1,6 +1,5 @@
 //! Matches one event against many filters.
 
-use alloc::string::String;
 use core::cell::OnceCell;
 
 use smallvec::SmallVec;
@@ -8,6 +7,7 @@ use smallvec::SmallVec;
 use super::compiled::{CompiledFilter, TagCondition};
 use super::lanes::Shards;
 use super::mark::Mark;
+use super::words::Words;
 use crate::event::VerifiedEvent;
 
 impl CompiledFilter {
@@ -38,7 +38,7 @@ pub(crate) struct Probe<'a> {
     event: &'a VerifiedEvent,
     mark: Mark,
     tags: OnceCell<SmallVec<[(u8, &'a str); 8]>>,
-    lowercase_content: OnceCell<String>,
+    words: OnceCell<Words>,
 }
 
 impl<'a> Probe<'a> {
@@ -47,7 +47,7 @@ impl<'a> Probe<'a> {
     }
 
     pub(crate) fn marked(event: &'a VerifiedEvent, mark: Mark) -> Self {
-        Self { event, mark, tags: OnceCell::new(), lowercase_content: OnceCell::new() }
+        Self { event, mark, tags: OnceCell::new(), words: OnceCell::new() }
     }
 
     pub(crate) fn event(&self) -> &'a VerifiedEvent {
@@ -65,7 +65,7 @@ impl<'a> Probe<'a> {
     /// Checks every condition but one that is known to hold.
     pub(super) fn matches_beyond(&self, met: Anchor, filter: &CompiledFilter) -> bool {
         self.meets_all_but_search(met, filter)
-            && filter.search.as_ref().is_none_or(|search| search.matches(self.lowercase_content()))
+            && filter.search.as_ref().is_none_or(|search| search.matches(self.words()))
     }
 
     /// Whether only a relay's own way to `search` can have found the event for these filters.
@@ -108,8 +108,8 @@ impl<'a> Probe<'a> {
         }
     }
 
-    fn lowercase_content(&self) -> &str {
-        self.lowercase_content.get_or_init(|| self.event.content().to_ascii_lowercase())
+    fn words(&self) -> &Words {
+        self.words.get_or_init(|| Words::of(self.event))
     }
 }
 

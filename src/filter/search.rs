@@ -1,37 +1,55 @@
 //! The `search` condition (NIP-50).
 
 use alloc::boxed::Box;
+use alloc::format;
 use alloc::vec::Vec;
 
-/// A search reads the whole content of every event, which no index can spare.
+use super::words::{Words, is_run};
+
+/// A live event has its whole content read for a search.
 const COST: usize = 2_048;
 /// Each further word is another pass over content that has been decoded already.
 const COST_PER_FURTHER_WORD: usize = 256;
 
-/// Words that the content must all contain, in any order.
+/// Words that an event must all have, in any order. Of the last it needs only the start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Search {
-    /// In ASCII lowercase, each once.
-    words: Box<[Box<str>]>,
+    /// Each as it stands in [`Words`], once: with a space before it where it must start a word, and one
+    /// after it where it must end one.
+    parts: Box<[Box<str>]>,
+    /// It is only punctuation, which no event is found by.
+    pub(super) is_hopeless: bool,
 }
 
 impl Search {
     pub(super) fn new(query: &str) -> Self {
-        let query = query.to_ascii_lowercase();
-        let mut words: Vec<&str> = query.split_whitespace().filter(|w| !is_extension(w)).collect();
-        words.sort_unstable();
-        words.dedup();
-        Self { words: words.into_iter().map(Box::from).collect() }
+        let terms = Vec::from_iter(query.split_whitespace().filter(|term| !is_extension(term)));
+        let words = Words::of_text(&terms.join(" "));
+        let mut parts = Vec::<Box<str>>::new();
+        for (place, word) in words.iter().rev().enumerate() {
+            parts.push(match place {
+                _ if is_run(word) => word.into(),
+                0 => format!(" {word}").into(),
+                _ => format!(" {word} ").into(),
+            });
+        }
+        parts.sort_unstable();
+        parts.dedup();
+        Self { is_hopeless: parts.is_empty() && !terms.is_empty(), parts: parts.into() }
     }
 
-    pub(super) fn matches(&self, lowercase_content: &str) -> bool {
-        let content = lowercase_content.as_bytes();
-        self.words.iter().all(|word| memchr::memmem::find(content, word.as_bytes()).is_some())
+    pub(super) fn matches(&self, words: &Words) -> bool {
+        !self.is_hopeless && self.parts.iter().all(|part| words.as_str().contains(&**part))
+    }
+
+    /// Each word or run, and whether it must be a whole word.
+    pub(crate) fn words(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.parts.iter().map(|part| (part.trim_ascii(), part.ends_with(' ')))
     }
 
     pub(super) fn cost(&self) -> usize {
-        let bytes: usize = self.words.iter().map(|word| word.len()).sum();
-        COST + COST_PER_FURTHER_WORD * self.words.len().saturating_sub(1) + bytes / 32
+        let bytes: usize = self.words().map(|(word, _)| word.len()).sum();
+        COST + COST_PER_FURTHER_WORD * self.parts.len().saturating_sub(1) + bytes / 32
     }
 }
 

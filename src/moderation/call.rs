@@ -3,15 +3,18 @@
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
+use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt::Display;
 use core::net::IpAddr;
 
 use nostr::event::{EventId, Kind};
 use nostr::key::PublicKey;
+use nostr::types::Url;
 use serde_json::{Value, json};
 
-use super::change::{Change, Standing};
+use super::change::Change;
+use super::change::Decision::{Allow, Ban, Unallow, Unban};
 use super::lists::Moderation;
 use crate::error::Excerpt;
 use crate::pasted::{self, EventName, Pointer};
@@ -19,29 +22,31 @@ use crate::scope::subscriber_of;
 
 type Method = fn(&Params, &Moderation) -> Result<Reply, CallError>;
 
-const METHODS: [(&str, Method); 22] = [
-    ("banpubkey", |p, _| store(Change::Key(p.key()?, Standing::Banned(p.reason()?)))),
-    ("allowpubkey", |p, _| store(Change::Key(p.key()?, Standing::Allowed(p.reason()?)))),
-    ("unbanpubkey", |p, m| unlist(p.key()?, &m.keys.allowed, Change::Key)),
-    ("unallowpubkey", |p, m| unlist(p.key()?, &m.keys.banned, Change::Key)),
+const METHODS: [(&str, Method); 23] = [
+    ("banpubkey", |p, _| store(Change::Key(p.key()?, Ban(p.reason()?)))),
+    ("allowpubkey", |p, _| store(Change::Key(p.key()?, Allow(p.reason()?)))),
+    ("unbanpubkey", |p, _| store(Change::Key(p.key()?, Unban))),
+    ("unallowpubkey", |p, _| store(Change::Key(p.key()?, Unallow))),
     ("listbannedpubkeys", |_, m| list("pubkey", &m.keys.banned, PublicKey::to_hex)),
     ("listallowedpubkeys", |_, m| list("pubkey", &m.keys.allowed, PublicKey::to_hex)),
-    ("banevent", |p, _| store(Change::Event(p.id()?, Standing::Banned(p.reason()?)))),
-    ("allowevent", |p, _| store(Change::Event(p.id()?, Standing::Allowed(p.reason()?)))),
-    ("unbanevent", |p, m| unlist(p.id()?, &m.events.allowed, Change::Event)),
-    ("unallowevent", |p, m| unlist(p.id()?, &m.events.banned, Change::Event)),
+    ("banevent", |p, _| store(Change::Event(p.id()?, Ban(p.reason()?)))),
+    ("allowevent", |p, _| store(Change::Event(p.id()?, Allow(p.reason()?)))),
+    ("unbanevent", |p, _| store(Change::Event(p.id()?, Unban))),
+    ("unallowevent", |p, _| store(Change::Event(p.id()?, Unallow))),
     ("listbannedevents", |_, m| list("id", &m.events.banned, EventId::to_hex)),
     ("listallowedevents", |_, m| list("id", &m.events.allowed, EventId::to_hex)),
     ("allowkind", allow_kind),
-    ("disallowkind", |p, _| store(Change::Kind(p.kind()?, Standing::Banned(String::new())))),
+    ("disallowkind", |p, _| store(Change::Kind(p.kind()?, Ban(String::new())))),
+    // NIP-86 has no call that takes a kind off the allow list.
+    ("unallowkind", |p, _| store(Change::Kind(p.kind()?, Unallow))),
     ("listallowedkinds", |_, m| answer(m.kinds.allowed.keys().copied().collect())),
     ("listdisallowedkinds", |_, m| answer(m.kinds.banned.keys().copied().collect())),
-    ("blockip", |p, _| store(Change::Address(p.address()?, Standing::Banned(p.reason()?)))),
-    ("unblockip", |p, _| store(Change::Address(p.address()?, Standing::Unlisted))),
+    ("blockip", |p, _| store(Change::Address(p.address()?, Ban(p.reason()?)))),
+    ("unblockip", |p, _| store(Change::Address(p.address()?, Unban))),
     ("listblockedips", |_, m| list("ip", &m.addresses.banned, IpAddr::to_string)),
     ("changerelayname", |p, _| store(Change::Name(p.text("the name")?.into()))),
     ("changerelaydescription", |p, _| store(Change::Description(p.text("the text")?.into()))),
-    ("changerelayicon", |p, _| store(Change::Icon(p.text("the icon's URL")?.into()))),
+    ("changerelayicon", |p, _| store(Change::Icon(p.icon()?))),
 ];
 
 /// The body of a management request. Only an administrator's may be [replied](Self::reply) to.
@@ -58,8 +63,8 @@ pub struct Call {
 pub enum Reply {
     /// The body of the response, which has a result or an error.
     Now(String),
-    /// Have the database store this, and then respond with [`DONE`](Self::DONE).
-    AfterStoring(Change),
+    /// Have the database store these, and then respond with [`DONE`](Self::DONE).
+    AfterStoring(Vec<Change>),
 }
 
 /// What is wrong with a call.
@@ -112,24 +117,11 @@ impl Call {
 }
 
 fn store(change: Change) -> Result<Reply, CallError> {
-    Ok(Reply::AfterStoring(change))
+    Ok(Reply::AfterStoring(vec![change]))
 }
 
 fn answer(result: Value) -> Result<Reply, CallError> {
     Ok(Reply::Now(format!(r#"{{"result":{result}}}"#)))
-}
-
-/// Takes a subject off one list, and leaves it if it is on the other.
-fn unlist<T: Ord>(
-    subject: T,
-    other: &BTreeMap<T, String>,
-    change: fn(T, Standing) -> Change,
-) -> Result<Reply, CallError> {
-    if other.contains_key(&subject) {
-        answer(true.into())
-    } else {
-        store(change(subject, Standing::Unlisted))
-    }
 }
 
 fn list<T>(
@@ -144,9 +136,11 @@ fn list<T>(
 /// NIP-86 has no other way to undo `disallowkind`, and doing so must not shut out every other kind.
 fn allow_kind(params: &Params, moderation: &Moderation) -> Result<Reply, CallError> {
     let (kind, kinds) = (params.kind()?, &moderation.kinds);
-    let is_undoing = kinds.allowed.is_empty() && kinds.banned.contains_key(&kind.as_u16());
-    let standing = if is_undoing { Standing::Unlisted } else { Standing::Allowed(String::new()) };
-    store(Change::Kind(kind, standing))
+    let mut changes = vec![Change::Kind(kind, Unban)];
+    if !kinds.allowed.is_empty() || !kinds.banned.contains_key(&kind.as_u16()) {
+        changes.push(Change::Kind(kind, Allow(String::new())));
+    }
+    Ok(Reply::AfterStoring(changes))
 }
 
 struct Params(Vec<Value>);
@@ -171,8 +165,20 @@ impl Params {
     }
 
     fn address(&self) -> Result<IpAddr, CallError> {
-        let what = "one IP address";
-        self.text(what)?.trim().parse().map(subscriber_of).map_err(|_| CallError::Expected(what))
+        let what = "one IP address, or an IPv6 /64,";
+        let text = self.text(what)?.trim();
+        let address = text.strip_suffix("/64").unwrap_or(text).parse();
+        address.map(subscriber_of).map_err(|_| CallError::Expected(what))
+    }
+
+    fn icon(&self) -> Result<String, CallError> {
+        let what = "the icon's URL, or an empty text,";
+        let text = self.text(what)?;
+        if text.is_empty() || Url::parse(text).is_ok() {
+            Ok(text.into())
+        } else {
+            Err(CallError::Expected(what))
+        }
     }
 
     fn kind(&self) -> Result<Kind, CallError> {

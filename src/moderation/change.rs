@@ -14,17 +14,23 @@ use crate::scope::subscriber_of;
 
 const VERSION: u64 = 1;
 
-/// Which list something is on. The text is the operator's reason, and may be empty.
+/// What is done with a key, an event, a kind or an address. The text is the operator's reason, and may be
+/// empty.
+///
+/// The two lists are apart, and a ban wins. So no ban empties an allow list, which would let everybody in,
+/// and no allowance lifts a ban.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[expect(clippy::exhaustive_enums, reason = "NIP-86 has two lists of each sort")]
-pub enum Standing {
-    /// On neither.
-    Unlisted,
-    /// On the ban list.
-    Banned(String),
-    /// On the allow list.
-    Allowed(String),
+pub enum Decision {
+    /// Put it on the ban list.
+    Ban(String),
+    /// Take it off that.
+    Unban,
+    /// Put it on the allow list.
+    Allow(String),
+    /// Take it off that.
+    Unallow,
 }
 
 /// One decision. It takes the place of any earlier one with the same [`subject`](Self::subject).
@@ -33,14 +39,13 @@ pub enum Standing {
 #[non_exhaustive]
 pub enum Change {
     /// A ban removes the key's events. While any key is allowed, no other may publish.
-    Key(PublicKey, Standing),
+    Key(PublicKey, Decision),
     /// A ban removes the event. One that is allowed passes the lists of kinds and of allowed keys.
-    Event(EventId, Standing),
+    Event(EventId, Decision),
     /// While any kind is allowed, no other is taken. What is stored stays either way.
-    Kind(Kind, Standing),
-    /// A ban closes and refuses its connections, and for IPv6 those of its /64. To allow it only lifts
-    /// a ban.
-    Address(IpAddr, Standing),
+    Kind(Kind, Decision),
+    /// A ban closes and refuses its connections, and for IPv6 those of its /64. To allow it does nothing.
+    Address(IpAddr, Decision),
     /// The relay's name (NIP-11). An empty one unsets it.
     Name(String),
     /// Its description, likewise.
@@ -78,14 +83,23 @@ struct Record<T> {
     change: T,
 }
 
+impl Decision {
+    fn list(&self) -> &'static str {
+        match self {
+            Self::Ban(_) | Self::Unban => "banned",
+            Self::Allow(_) | Self::Unallow => "allowed",
+        }
+    }
+}
+
 impl Change {
     /// What it is about, as at most 80 bytes of ASCII. A database keeps one record for each subject.
     pub fn subject(&self) -> String {
         match self {
-            Self::Key(key, _) => format!("key {}", key.to_hex()),
-            Self::Event(id, _) => format!("event {}", id.to_hex()),
-            Self::Kind(kind, _) => format!("kind {}", kind.as_u16()),
-            Self::Address(address, _) => format!("address {}", subscriber_of(*address)),
+            Self::Key(key, it) => format!("{} key {}", it.list(), key.to_hex()),
+            Self::Event(id, it) => format!("{} event {}", it.list(), id.to_hex()),
+            Self::Kind(kind, it) => format!("{} kind {}", it.list(), kind.as_u16()),
+            Self::Address(ip, it) => format!("{} address {}", it.list(), subscriber_of(*ip)),
             Self::Name(_) => "name".into(),
             Self::Description(_) => "description".into(),
             Self::Icon(_) => "icon".into(),

@@ -7,9 +7,13 @@ use core::net::IpAddr;
 use nostr::event::{EventId, Kind};
 use nostr::key::PublicKey;
 
-use super::change::{Change, Standing, Update};
+use super::change::{Change, Decision, Update};
 use crate::event::VerifiedEvent;
+use crate::filter::{relays_to_vanish_from, vanishes};
 use crate::scope::subscriber_of;
+
+/// The most that a stranger can store with one request to vanish.
+const MAX_REQUEST_BYTES: usize = 2_048;
 
 /// A relay's lists, and what it calls itself. The default admits everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,14 +36,16 @@ pub(super) struct Lists<T> {
 
 /// Why a relay's lists keep an event out. Each message starts with a NIP-01 prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Unwelcome {
+pub(crate) enum Unwelcome {
     /// It is banned, or its author is.
     #[error("blocked: the event or its author is banned")]
     Banned,
     /// Other keys are allowed, and not its author.
     #[error("restricted: this key may not publish here")]
     Author,
+    /// It is a gift wrap, and its sender has proved no key.
+    #[error("auth-required: only members may send messages here")]
+    Unproved,
     /// Its kind is banned, or only others are allowed.
     #[error("blocked: events of this kind are not taken")]
     Kind,
@@ -50,11 +56,11 @@ impl Moderation {
     pub fn apply(&mut self, change: Change) {
         let unless_empty = |text: String| (!text.is_empty()).then_some(text);
         match change {
-            Change::Key(key, standing) => self.keys.set(key, standing),
-            Change::Event(id, standing) => self.events.set(id, standing),
-            Change::Kind(kind, standing) => self.kinds.set(kind.as_u16(), standing),
-            Change::Address(address, standing) => {
-                self.addresses.set(subscriber_of(address), standing);
+            Change::Key(key, decision) => self.keys.set(key, decision),
+            Change::Event(id, decision) => self.events.set(id, decision),
+            Change::Kind(kind, decision) => self.kinds.set(kind.as_u16(), decision),
+            Change::Address(address, decision) => {
+                self.addresses.set(subscriber_of(address), decision);
             }
             Change::Name(text) => self.name = unless_empty(text),
             Change::Description(text) => self.description = unless_empty(text),
@@ -74,28 +80,35 @@ impl Moderation {
         }
     }
 
-    /// Judges an event that comes from a client, a peer or another relay.
-    ///
-    /// # Errors
-    ///
-    /// If a list keeps it out.
-    pub fn admit(&self, event: &VerifiedEvent) -> Result<(), Unwelcome> {
+    /// Judges an event that comes from a peer, another relay, or a client that has `proved` these keys.
+    pub(crate) fn admit(
+        &self,
+        event: &VerifiedEvent,
+        proved: &[PublicKey],
+        names_this_relay: bool,
+    ) -> Result<(), Unwelcome> {
         let kind = event.kind();
         if self.bans(event) {
-            Err(Unwelcome::Banned)
+            return Err(Unwelcome::Banned);
         } else if self.events.allowed.contains_key(&event.id()) {
-            Ok(())
+            return Ok(());
         } else if self.kinds.banned.contains_key(&kind.as_u16()) {
-            Err(Unwelcome::Kind)
-        } else if kind == Kind::RequestToVanish {
+            return Err(Unwelcome::Kind);
+        } else if only_asks_to_vanish(event, names_this_relay) {
             // NIP-62 asks this of a relay that restricts who may write.
-            Ok(())
-        } else if !self.keys.allows(&event.author()) {
-            Err(Unwelcome::Author)
+            return Ok(());
         } else if !self.kinds.allows(&kind.as_u16()) && kind != Kind::EventDeletion {
-            Err(Unwelcome::Kind)
-        } else {
-            Ok(())
+            return Err(Unwelcome::Kind);
+        }
+        if self.keys.allows(&event.author()) {
+            return Ok(());
+        }
+        // A gift wrap is signed by a key that is used once, so its sender has to prove their own.
+        let is_member = |key| self.keys.allows(key) && !self.keys.banned.contains_key(key);
+        match kind {
+            Kind::GiftWrap if proved.is_empty() => Err(Unwelcome::Unproved),
+            Kind::GiftWrap if proved.iter().any(is_member) => Ok(()),
+            _ => Err(Unwelcome::Author),
         }
     }
 
@@ -120,6 +133,14 @@ impl Moderation {
     }
 }
 
+/// Whether it is a request to vanish from here that is short, and has no tag to reach anybody with.
+fn only_asks_to_vanish(event: &VerifiedEvent, names_this_relay: bool) -> bool {
+    let named = relays_to_vanish_from(event).count();
+    vanishes(event, names_this_relay)
+        && event.tags().count() == named
+        && event.size() <= MAX_REQUEST_BYTES
+}
+
 impl<T> Default for Lists<T> {
     fn default() -> Self {
         Self { banned: BTreeMap::new(), allowed: BTreeMap::new() }
@@ -127,14 +148,13 @@ impl<T> Default for Lists<T> {
 }
 
 impl<T: Ord> Lists<T> {
-    fn set(&mut self, subject: T, standing: Standing) {
-        self.banned.remove(&subject);
-        self.allowed.remove(&subject);
-        match standing {
-            Standing::Unlisted => {}
-            Standing::Banned(reason) => _ = self.banned.insert(subject, reason),
-            Standing::Allowed(reason) => _ = self.allowed.insert(subject, reason),
-        }
+    fn set(&mut self, subject: T, decision: Decision) {
+        match decision {
+            Decision::Ban(reason) => self.banned.insert(subject, reason),
+            Decision::Unban => self.banned.remove(&subject),
+            Decision::Allow(reason) => self.allowed.insert(subject, reason),
+            Decision::Unallow => self.allowed.remove(&subject),
+        };
     }
 
     /// An empty allow list restricts nothing.

@@ -8,8 +8,10 @@
 //!
 //! let mut moderation = Moderation::default();
 //! let block = Call::parse(br#"{"method":"blockip","params":["203.0.113.7","spam"]}"#)?;
-//! let Reply::AfterStoring(change) = block.reply(&moderation) else { unreachable!() };
-//! moderation.apply(change);
+//! let Reply::AfterStoring(changes) = block.reply(&moderation) else { unreachable!() };
+//! for change in changes {
+//!     moderation.apply(change);
+//! }
 //! assert!(moderation.blocks("203.0.113.7".parse().unwrap()));
 //! # Ok::<(), nostr_sansio::moderation::CallError>(())
 //! ```
@@ -19,5 +21,6 @@ mod change;
 mod lists;
 
 pub use self::call::{Call, CallError, Reply};
-pub use self::change::{Change, RecordError, Standing, Update};
-pub use self::lists::{Moderation, Unwelcome};
+pub use self::change::{Change, Decision, RecordError, Update};
+pub use self::lists::Moderation;
+pub(crate) use self::lists::Unwelcome;

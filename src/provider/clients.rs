@@ -180,7 +180,9 @@ impl Clients {
                 }
             }
             server::Action::Publish { request: token, link, event, keys, address } => {
-                if step.config.judges_writes && step.setup().moderation.admit(&event).is_ok() {
+                if let Err(unwelcome) = step.setup().welcome(&event, &keys) {
+                    self.refuse_event(step, token, unwelcome);
+                } else if step.config.judges_writes {
                     step.emit(Action::Judge(ClientWrite { token, link, event, keys, address }));
                 } else {
                     self.on_event(step, (token, link), event);
@@ -231,9 +233,13 @@ impl Clients {
     pub(super) fn on_judged(
         &mut self,
         step: &mut Step<'_>,
-        ClientWrite { token, link, event, .. }: ClientWrite,
+        ClientWrite { token, link, event, keys, .. }: ClientWrite,
         verdict: Result<(), Reason>,
     ) {
+        // The lists may have changed meanwhile.
+        if let Err(unwelcome) = step.setup().welcome(&event, &keys) {
+            return self.refuse_event(step, token, unwelcome);
+        }
         match verdict {
             Ok(()) => self.on_event(step, (token, link), event),
             Err(reason) if reason.prefix().is_some() => self.refuse_event(step, token, reason),
@@ -249,9 +255,7 @@ impl Clients {
         event: VerifiedEvent,
     ) {
         let limit = self.max_event_bytes;
-        if let Err(unwelcome) = step.setup().moderation.admit(&event) {
-            return self.refuse_event(step, token, unwelcome);
-        } else if event.size() > limit {
+        if event.size() > limit {
             let why = alloc::format!("invalid: an event has at most {limit} bytes");
             return self.refuse_event(step, token, why);
         }

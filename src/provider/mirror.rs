@@ -47,7 +47,7 @@ impl Mirror {
             ..store::Config::default()
         };
         Ok(Self {
-            events: EventStore::new(config, seed)?,
+            events: EventStore::new(config, seed)?.without_word_index(),
             arrivals: QueueMap::new(seed.salt("arrivals")),
             next_arrival: 0,
             first_kept: 0,

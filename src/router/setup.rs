@@ -6,6 +6,7 @@ use core::ops::Range;
 use core::time::Duration;
 
 use nostr::event::Kind;
+use nostr::key::PublicKey;
 use nostr::types::{RelayUrl, Timestamp};
 
 use super::accounts::Accounts;
@@ -14,7 +15,7 @@ use super::{Config, Context, Policy, PublishOutcome, Refusal, Role, Route, Sourc
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledPolicy, Decision, Mark, is_ephemeral};
 use crate::id::SourceId;
-use crate::moderation::Moderation;
+use crate::moderation::{Moderation, Unwelcome};
 use crate::relay::client::RelayConfig;
 use crate::{nip65, outbox};
 
@@ -183,10 +184,19 @@ impl Setup {
         self.duties.future_tolerance.unwrap_or(Duration::MAX)
     }
 
+    /// What the relay's lists say of an event whose sender has `proved` these keys.
+    pub(crate) fn welcome(
+        &self,
+        event: &VerifiedEvent,
+        proved: &[PublicKey],
+    ) -> Result<(), Unwelcome> {
+        self.moderation.admit(event, proved, self.duties.privacy.is_asked_to_forget(event))
+    }
+
     /// The priority that event policy adds for an event from this source, unless that or moderation keeps
     /// it out. What is stored already stays, whatever the allow lists say.
     pub(super) fn admit(&self, source: SourceId, event: &VerifiedEvent) -> Option<i32> {
-        if self.moderation.admit(event).is_err() && !self.is_local(source) {
+        if !self.is_local(source) && self.welcome(event, &[]).is_err() {
             return None;
         }
         self.event_policy.judge(event, Some(source)).priority()

@@ -57,8 +57,8 @@ pub struct Config {
     pub max_event_bytes: usize,
     /// How far ahead of the clock an event may be dated. A later one is refused. Default: 300 s.
     pub future_tolerance: Duration,
-    /// How many events one query may look at in vain before it is cut short. This bounds what no
-    /// index can answer, such as a `search`. Default: 131,072.
+    /// How many events one query may look at in vain before it is cut short. This bounds what the
+    /// index cannot narrow down, such as two common tags that never meet. Default: 131,072.
     pub max_misses_per_query: usize,
 }
 

@@ -38,6 +38,9 @@ pub struct RetainedState {
     pub expiries: usize,
     /// Four for each event, and one for each of its distinct single-letter tags.
     pub index_entries: usize,
+    /// The distinct words of each event, summed.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub word_entries: usize,
     /// The IDs and addresses that the deletion requests name.
     pub tombstones: usize,
 }
@@ -50,6 +53,12 @@ impl EventStore {
     /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         Ok(Self { rules: Rules::new(config, seed)?, tables: Memory::new(seed) })
+    }
+
+    /// For a small store that is seldom searched. It must be empty.
+    pub(crate) fn without_word_index(mut self) -> Self {
+        self.tables.words = None;
+        self
     }
 
     /// The settings in force.
@@ -66,6 +75,7 @@ impl EventStore {
             addresses: entries(Section::Addresses),
             expiries: entries(Section::Expiries),
             index_entries: entries(Section::Postings),
+            word_entries: self.tables.words.as_ref().map_or(0, |words| words.len()),
             tombstones: entries(Section::Tombstones),
         }
     }
@@ -173,6 +183,7 @@ impl EventStore {
     #[doc(hidden)]
     pub fn check_invariants(&self) {
         let mut rebuilt = Memory::new(Seed::insecure(0));
+        rebuilt.words.take_if(|_| self.tables.words.is_none());
         for record in self.tables.records.values() {
             assert!(!self.is_obsolete(&record.event));
             assert_eq!(self.rules.pool_for(&record.event, record.mark), Some(record.pool));
@@ -181,6 +192,7 @@ impl EventStore {
         let evictions = Section::Evictions as usize;
         rebuilt.index[evictions].clone_from(&self.tables.index[evictions]);
         assert!(rebuilt.index == self.tables.index && rebuilt.usage == self.tables.usage);
+        assert!(rebuilt.words == self.tables.words);
         assert_eq!(self.rules.trim_one(&mut rebuilt), Ok(false), "a policy is over its bounds");
     }
 }

@@ -20,7 +20,7 @@ pub(super) enum Section {
     Postings = 0,
     /// The version that is held of an address. The value is the [`Name`]'s check.
     Addresses = 1,
-    /// The requests that delete a target. The value is the [`Name`]'s check.
+    /// The requests that delete a target, or the one entry of a ban. The value is the [`Name`]'s check.
     Tombstones = 2,
     /// Events that will expire, soonest first.
     Expiries = 3,
@@ -30,12 +30,8 @@ pub(super) enum Section {
     Shares = 5,
     /// The newest date among some events that were evicted. Each list is one number.
     Evictions = 6,
-    /// A key or an event that is banned. Each list is one entry, with the [`Name`]'s check.
-    Bans = 7,
-}
-
-impl Section {
-    pub(super) const COUNT: usize = 8;
+    /// The events with some word. The value is a [`Summary`].
+    Words = 7,
 }
 
 /// A section in the top three bits, and a number within it.
@@ -55,6 +51,15 @@ impl ListId {
 
     pub(super) fn evictions(number: u64) -> Self {
         Self::new(Section::Evictions, number)
+    }
+
+    pub(super) const fn word(number: u64) -> Self {
+        Self::new(Section::Words, number)
+    }
+
+    /// What a database with its own planner calls it. It is under 2⁶².
+    pub(super) fn tag(self) -> u64 {
+        self.number() | u64::from(self.section() == Section::Words as usize) << 61
     }
 
     /// Its number within its section.
@@ -172,6 +177,7 @@ const ADDRESS: u64 = 3;
 const EVENT: u64 = 4;
 /// With the kind in the low 16 bits.
 const AUTHOR_AND_KIND: u64 = 1 << 16;
+const BAN: u64 = 1 << 24;
 const CHECK: u64 = 1 << 32;
 
 /// Names the lists.
@@ -215,11 +221,11 @@ impl Lists {
     }
 
     pub(super) fn key_ban(&self, key: PublicKey) -> Name {
-        self.name(Section::Bans, AUTHOR, key.as_bytes())
+        self.name(Section::Tombstones, BAN | AUTHOR, key.as_bytes())
     }
 
     pub(super) fn event_ban(&self, id: EventId) -> Name {
-        self.name(Section::Bans, EVENT, id.as_bytes())
+        self.name(Section::Tombstones, BAN | EVENT, id.as_bytes())
     }
 
     pub(super) fn share(&self, author: PublicKey) -> ListId {

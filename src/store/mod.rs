@@ -25,12 +25,12 @@
 //!
 //! # The index
 //!
-//! IDs, authors, kinds, pairs of an author and a kind, tags and dates are indexed. With several conditions,
+//! IDs, authors, kinds, pairs of an author and a kind, tags, words and dates are indexed. With several conditions,
 //! their lists leap over each other, so the work is bounded by the rarest. Each entry of the index also tells
 //! its event's author and kind. So a feed of a thousand authors first reads the newest entries of its kinds,
 //! and opens a list for each author only once it has wasted about as much as that costs.
 //!
-//! `search` has no index. A query that has looked at `max_misses_per_query` (131,072) events in vain stops,
+//! A query that has looked at `max_misses_per_query` (131,072) events in vain stops,
 //! and says `is_complete: false`. `Answer::work` is what a query cost: one for each seek in the index, 16
 //! entries there, event read, and 256 bytes of those events. A relay server charges it to the client.
 
@@ -52,6 +52,7 @@ mod snapshot;
 mod tables;
 mod union;
 mod verdict;
+mod words;
 
 pub use self::config::{Config, RetentionPolicy};
 pub use self::events::{EventStore, RetainedState};
@@ -71,5 +72,5 @@ pub mod backend {
     pub use super::query::{Listing, Query};
     pub use super::record::{Record, RecordCodec};
     pub use super::rules::Rules;
-    pub use super::tables::{Tables, TablesMut, Usage};
+    pub use super::tables::{Tables, TablesMut, Usage, WordIndex};
 }

@@ -9,13 +9,15 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
+use core::mem;
 
 use nostr::event::EventId;
 
 use super::key::{ListId, Lists, Summary};
 use super::planner::{Conditions, Planner};
-use super::tables::Tables;
+use super::tables::{Tables, WordIndex};
 use super::union::{Union, Work};
+use super::words;
 use crate::filter::{CompiledFilter, Position};
 
 /// Up to this many pairs of an author and a kind are looked up one by one.
@@ -58,6 +60,8 @@ pub(super) enum Walk {
         page: Vec<(Position, Summary)>,
         /// Where the next page starts, if there is one, and its size.
         next: Option<(Position, usize)>,
+        /// The lists of the filter's tags and words.
+        tags: Vec<Vec<ListId>>,
     },
 }
 
@@ -84,14 +88,14 @@ impl Walk {
             Self::Ids(ids) => {
                 return Ok(ids.pop().map_or(Step::Ended, |p| Step::Candidate(p, None)));
             }
-            Self::Pages { page, next } => {
+            Self::Pages { page, next, tags } => {
                 if let Some((position, summary)) = page.pop() {
                     return Ok(Step::Candidate(position, Some(summary)));
                 }
                 let Some((planner, next)) = tables.planner().zip(*next) else {
                     return Ok(Step::Ended);
                 };
-                *self = terms.read_page(planner, work, next)?;
+                *self = terms.read_page(planner, work, mem::take(tags), next)?;
                 return Ok(Step::Passed);
             }
             Self::Lists { conditions, patience } => (conditions, patience),
@@ -110,7 +114,8 @@ impl Walk {
         *left = left.saturating_sub(wasted);
         if *left == 0 {
             let Some((next, _)) = conditions[0].head() else { return Ok(Step::Ended) };
-            *self = terms.open_lists(tables, work, terms.every_condition(), next, None)?;
+            let conditions = terms.every_condition(terms.tags(tables, work)?);
+            *self = terms.open_lists(tables, work, conditions, next, None)?;
         }
         Ok(Step::Passed)
     }
@@ -146,7 +151,8 @@ impl Terms<'_> {
     ) -> Result<Walk, T::Error> {
         let first = Position::first_at(self.filter.until);
         if let Some(planner) = tables.planner() {
-            return self.read_page(planner, work, (first, self.wanted.min(MAX_FIRST_PAGE)));
+            let tags = self.tags(tables, work)?;
+            return self.read_page(planner, work, tags, (first, self.wanted.min(MAX_FIRST_PAGE)));
         } else if let Some(ids) = &self.filter.ids {
             work.add(ids.len() * Work::SEEK);
             let mut held = Vec::new();
@@ -156,11 +162,13 @@ impl Terms<'_> {
             held.sort_unstable_by(|a, b| b.cmp(a));
             return Ok(Walk::Ids(held));
         }
-        let (fewest, all) = (self.fewest_conditions(), self.count_every_list());
+        let tags = self.tags(tables, work)?;
+        let all = self.count_every_list(&tags);
+        let fewest = self.fewest_conditions(&tags);
         if may_defer && fewest.iter().map(Vec::len).sum::<usize>() < all {
             self.open_lists(tables, work, fewest, first, Some(all * Work::SEEK))
         } else {
-            self.open_lists(tables, work, self.every_condition(), first, None)
+            self.open_lists(tables, work, self.every_condition(tags), first, None)
         }
     }
 
@@ -168,14 +176,15 @@ impl Terms<'_> {
         &self,
         planner: &dyn Planner<E>,
         work: &mut Work,
+        tags: Vec<Vec<ListId>>,
         (first, count): (Position, usize),
     ) -> Result<Walk, E> {
-        let numbers = |lists: Vec<ListId>| lists.into_iter().map(ListId::number).collect();
+        let numbers = |lists: &Vec<ListId>| lists.iter().map(|list| list.tag()).collect();
         let found = planner.candidates(&Conditions {
             ids: self.filter.ids.as_deref(),
             authors: self.filter.authors.as_deref(),
             kinds: self.filter.kinds.as_deref(),
-            tags: self.tags().map(numbers).collect(),
+            tags: tags.iter().map(numbers).collect(),
             since: self.filter.since,
             until: first.second(),
             first_id: first.id(),
@@ -191,7 +200,7 @@ impl Terms<'_> {
             Some((last, _)) if !found.is_last => Some((last.next(), MAX_PAGE.min(4 * page.len()))),
             _ => None,
         };
-        Ok(Walk::Pages { page, next })
+        Ok(Walk::Pages { page, next, tags })
     }
 
     fn open_lists<T: Tables>(
@@ -215,17 +224,17 @@ impl Terms<'_> {
     }
 
     /// Those that leave only what a summary can settle.
-    fn fewest_conditions(&self) -> Vec<Vec<ListId>> {
-        if !self.filter.tags.is_empty() {
-            return self.tags().collect();
+    fn fewest_conditions(&self, tags: &[Vec<ListId>]) -> Vec<Vec<ListId>> {
+        if !tags.is_empty() {
+            return tags.into();
         }
         let has_few_kinds = self.filter.kinds.as_ref().is_some_and(|k| k.len() <= FEW_KINDS);
         let kinds = if has_few_kinds { self.kinds() } else { None };
         vec![kinds.unwrap_or_else(|| vec![self.lists.everything()])]
     }
 
-    fn every_condition(&self) -> Vec<Vec<ListId>> {
-        let mut conditions: Vec<_> = self.tags().collect();
+    fn every_condition(&self, tags: Vec<Vec<ListId>>) -> Vec<Vec<ListId>> {
+        let mut conditions = tags;
         if let Some((authors, kinds)) = self.pairs() {
             let of = |author| kinds.iter().map(move |&k| self.lists.author_and_kind(author, k));
             conditions.push(authors.iter().flat_map(of).collect());
@@ -241,11 +250,11 @@ impl Terms<'_> {
     }
 
     /// The lists in [`every_condition`](Self::every_condition), without hashing their names.
-    fn count_every_list(&self) -> usize {
-        let CompiledFilter { kinds, authors, tags, .. } = self.filter;
+    fn count_every_list(&self, tags: &[Vec<ListId>]) -> usize {
+        let CompiledFilter { kinds, authors, .. } = self.filter;
         let apart = authors.as_ref().map_or(0, |a| a.len()) + kinds.as_ref().map_or(0, |k| k.len());
         self.pairs().map_or(apart, |(authors, kinds)| authors.len() * kinds.len())
-            + tags.iter().map(|tag| tag.values.len()).sum::<usize>()
+            + tags.iter().map(Vec::len).sum::<usize>()
     }
 
     /// The authors and kinds, if each pair is to have its own list.
@@ -259,8 +268,17 @@ impl Terms<'_> {
         Some(self.filter.kinds.as_ref()?.iter().map(|&kind| self.lists.kind(kind)).collect())
     }
 
-    fn tags(&self) -> impl Iterator<Item = Vec<ListId>> {
-        let tags = self.filter.tags.iter();
-        tags.map(|tag| tag.values.iter().map(|value| self.lists.tag(tag.letter, value)).collect())
+    /// The conditions that no summary can settle: those of the tags, and of the words of a search.
+    fn tags<T: Tables>(&self, tables: &T, work: &mut Work) -> Result<Vec<Vec<ListId>>, T::Error> {
+        let mut conditions = Vec::new();
+        for tag in &self.filter.tags {
+            conditions.push(tag.values.iter().map(|it| self.lists.tag(tag.letter, it)).collect());
+        }
+        if let Some(search) = &self.filter.search
+            && tables.word_index()? == WordIndex::Whole
+        {
+            conditions.extend(words::conditions(tables, work, search)?);
+        }
+        Ok(conditions)
     }
 }

@@ -3,6 +3,7 @@
 //! It only proposes events. Who may see them, expiry, limits and completeness are still judged here.
 
 use alloc::vec::Vec;
+use core::ops::RangeInclusive;
 
 use nostr::event::EventId;
 use nostr::types::Timestamp;
@@ -15,6 +16,13 @@ pub trait Planner<E> {
     ///
     /// If the database fails.
     fn candidates(&self, conditions: &Conditions<'_>) -> Result<Page, E>;
+
+    /// The lowest of the [`tags`](super::backend::Rules::tags) in a range that any event has, up to `count`.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    fn tags_in(&self, range: RangeInclusive<u64>, count: usize) -> Result<Vec<u64>, E>;
 }
 
 /// What a [`Planner`] is to find. No list is empty.

@@ -13,13 +13,13 @@ use super::key::{Key, ListId, Lists, Name};
 use super::matches::Matches;
 use super::pool::Pool;
 use super::record::{MAX_POOLS, Record};
-use super::tables::{Tables, TablesMut, find, record_by_id, scan_list};
+use super::tables::{Tables, TablesMut, WordIndex, find, record_by_id, scan_list};
 use super::verdict::{Insertion, Refusal};
-use super::{evictions, shares};
+use super::{evictions, shares, words};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
 use crate::filter::{Address, Mark, Origin, Position, Target, is_deletion, is_ephemeral};
-use crate::moderation::{Change, Standing};
+use crate::moderation::{Change, Decision};
 use crate::seed::Seed;
 
 /// The pool of deletion requests. Those of the retention policies follow it.
@@ -130,13 +130,15 @@ impl Rules {
         tables: &mut T,
         change: &Change,
     ) -> Result<bool, T::Error> {
-        let (name, banned, standing) = match change {
+        let (name, banned, decision) = match change {
             Change::Key(key, it) => (self.lists.key_ban(*key), Filter::new().author(*key), it),
             Change::Event(id, it) => (self.lists.event_ban(*id), Filter::new().id(*id), it),
             _ => return Ok(true),
         };
-        if !matches!(standing, Standing::Banned(_)) {
+        if *decision == Decision::Unban {
             tables.delete_entry(&name.list.start())?;
+        }
+        if !matches!(decision, Decision::Ban(_)) {
             return Ok(true);
         }
         let (mut matches, mut removed) = (self.matches(&banned.limit(BAN_STEP)), 0);
@@ -165,10 +167,20 @@ impl Rules {
         Ok(Some(record.event.id()))
     }
 
-    /// A number under 2⁶¹ for each of an event's tags that a filter can name, for a
+    /// Adds the words of a record that was stored before its tables kept them.
+    pub fn index_words<T: TablesMut>(
+        &self,
+        tables: &mut T,
+        record: &Record,
+    ) -> Result<(), T::Error> {
+        word_entries(record).try_for_each(|(key, value)| tables.put_entry(key, value))
+    }
+
+    /// A number under 2⁶² for each of an event's words, and each of its tags that a filter can name, for a
     /// [`Planner`](super::backend::Planner) to find it by. Each comes once.
     pub fn tags(&self, event: &VerifiedEvent) -> Vec<u64> {
-        let mut tags = Vec::from_iter(self.lists.tags(event).into_iter().map(ListId::number));
+        let lists = self.lists.tags(event).into_iter().chain(words::lists_of(event));
+        let mut tags = Vec::from_iter(lists.map(ListId::tag));
         tags.sort_unstable();
         tags.dedup();
         tags
@@ -241,7 +253,7 @@ impl Rules {
         tables: &mut T,
         record: Record,
     ) -> Result<(), T::Error> {
-        for (key, value) in self.entries(tables, &record) {
+        for (key, value) in self.entries(tables, &record)? {
             tables.put_entry(key, value)?;
         }
         if has_share(&record) {
@@ -264,17 +276,20 @@ impl Rules {
     }
 
     /// Every entry of a record but the one in its pool.
-    fn entries<T: Tables>(&self, tables: &T, record: &Record) -> Vec<(Key, u64)> {
+    fn entries<T: Tables>(&self, tables: &T, record: &Record) -> Result<Vec<(Key, u64)>, T::Error> {
         let mut entries = self.lists.entries(&record.event, record.mark);
         if tables.planner().is_none() {
             entries.extend(self.lists.postings(&record.event, record.mark));
+            if tables.word_index()? != WordIndex::Off {
+                entries.extend(word_entries(record));
+            }
         }
-        entries
+        Ok(entries)
     }
 
     fn erase<T: TablesMut>(&self, tables: &mut T, record: &Record) -> Result<(), T::Error> {
         let event = &record.event;
-        for (key, _) in self.entries(tables, record) {
+        for (key, _) in self.entries(tables, record)? {
             tables.delete_entry(&key)?;
         }
         if has_share(record) {
@@ -453,6 +468,11 @@ impl Rules {
     ) -> Result<Option<Position>, T::Error> {
         Address::of(event).map_or(Ok(None), |at| newest(tables, self.lists.address(&at)))
     }
+}
+
+fn word_entries(record: &Record) -> impl Iterator<Item = (Key, u64)> + use<> {
+    let (position, summary) = (Position::of(&record.event), record.summary());
+    words::lists_of(&record.event).into_iter().map(move |list| (list.at(position), summary))
 }
 
 /// Whether the record counts towards its author's share of the room for deletion requests.

@@ -72,7 +72,7 @@ impl Scan {
             // A summary has only the start of the author's key, so the event must confirm it.
             let may_defer = yields == Yield::Events || filter.authors.is_none();
             let walk = Walk::Unopened { may_defer };
-            let may_match = wanted > 0 && !filter.matches_nothing();
+            let may_match = wanted > 0 && !filter.matches_nothing() && !filter.is_hopeless_search();
             let wants_every_id = filter.ids.as_ref().is_some_and(|ids| ids.len() == wanted);
             may_match.then_some(FilterScan { filter, walk, next: None, wanted, wants_every_id })
         };

@@ -20,8 +20,8 @@ pub trait Tables {
     /// The record of the event with this date and ID.
     fn record(&self, created_at: Timestamp, id: &EventId) -> Result<Option<Record>, Self::Error>;
 
-    /// Visits the index in order, from `first` on, until `visit` returns false. It may end with the
-    /// list of `first`, whose keys start with the same eight bytes.
+    /// Visits the index in order, from `first` on, until `visit` returns false. With a [`planner`](Self::planner)
+    /// it may end with the list of `first`, whose keys start with the same eight bytes.
     fn scan(&self, first: &Key, visit: impl FnMut(&Key, u64) -> bool) -> Result<(), Self::Error>;
 
     /// What was last set for the pool, or the default.
@@ -32,8 +32,13 @@ pub trait Tables {
         false
     }
 
+    /// Whether the tables keep the words of their events. Without those, a search reads each event.
+    fn word_index(&self) -> Result<WordIndex, Self::Error> {
+        Ok(WordIndex::Off)
+    }
+
     /// The database's own way to find a filter's events, if it has one. Its index then gets only the
-    /// entries that the rules need, and none for authors, kinds and tags.
+    /// entries that the rules need, and none for authors, kinds, tags and words.
     fn planner(&self) -> Option<&dyn Planner<Self::Error>> {
         None
     }
@@ -57,6 +62,19 @@ pub trait TablesMut: Tables {
 
     /// Sets a pool's total.
     fn set_usage(&mut self, pool: u32, usage: Usage) -> Result<(), Self::Error>;
+}
+
+/// How far some [`Tables`] have the words of their events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WordIndex {
+    /// They keep none.
+    Off,
+    /// They keep those of new events, and have yet to [index](super::backend::Rules::index_words) some
+    /// older ones. A search cannot go by them yet.
+    Partial,
+    /// They have those of every event.
+    Whole,
 }
 
 /// How much is kept under one retention policy.

@@ -5,6 +5,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
+use std::thread;
 
 use nostr_sansio::filter::Mark;
 use nostr_sansio::router::{
@@ -50,9 +51,10 @@ impl<D: Database> Rig<D> {
     pub fn around(mut database: D) -> Self {
         let (sender, answers) = channel();
         let gate = Arc::new(Mutex::new(()));
-        let readers_gate = gate.clone();
+        let (readers_gate, asker) = (gate.clone(), thread::current().id());
         database.start(move |answer| {
-            let has_events = matches!(answer, Answer::Events { .. });
+            let has_events =
+                matches!(answer, Answer::Events { .. }) && thread::current().id() != asker;
             _ = sender.send(answer);
             drop(has_events.then(|| readers_gate.lock()));
         });

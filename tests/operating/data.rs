@@ -101,7 +101,15 @@ fn a_deletion_takes_only_its_matches(new: NewDatabase) {
     assert!(delete(json!({ "authors": [hex(1)] })).contains("deleted 1500 events"));
     assert!(delete(json!({ "search": "w1" })).contains("deleted 500 events"));
     assert!(delete(json!({ "limit": 3 })).contains("deleted 3 events"));
-    assert!(!run(&["delete", "--db", &db, "--filter", r#"{"author":[]}"#], "").is_ok);
+    for slip in [
+        json!({ "author": [] }),
+        json!({}),
+        json!({ "kinds": null }),
+        json!({ "search": " " }),
+        json!({ "until": now * 1_000 }),
+    ] {
+        assert!(!run(&["delete", "--db", &db, "--filter", &slip.to_string()], "").is_ok);
+    }
     let mut left = events;
     left.retain(|it| it.author().to_hex() == hex(0) && !it.content().contains("w1"));
     assert_eq!(Gateway::start(&["--db", &db]).everything(), left[3..]);
@@ -113,12 +121,15 @@ fn commands_refuse_a_database_that_is_missing_in_use_or_in_the_way() {
     let [db, missing] =
         ["db", "missing"].map(|it| directory.path().join(it).to_str().unwrap().to_owned());
     let _gateway = Gateway::start(&["--db", &db]);
-    let refusals: [(&[&str], &str); 8] = [
+    let all = r#"{"since":0}"#;
+    let refusals: [(&[&str], &str); 10] = [
+        (&["import", "--db", "postgres:/relay:hunter2@localhost/relay", "-"], "postgres://"),
+        (&["import", "--db", "host=localhost password=hunter2", "-"], "postgres://"),
         (&["import", "--db", &db, "-"], "in use"),
-        (&["delete", "--db", &db, "--filter", "{}"], "in use"),
+        (&["delete", "--db", &db, "--filter", all], "in use"),
         (&["backup", "--db", &db, &db], "holds a database already"),
         (&["import", "--db", &missing, "nothing.jsonl"], "cannot read"),
-        (&["delete", "--db", &missing, "--filter", "{}"], "cannot open"),
+        (&["delete", "--db", &missing, "--filter", all], "cannot open"),
         (&["export", "--db", &missing], "cannot open"),
         (&["backup", "--db", "postgres://relay:hunter2@localhost/relay", &missing], "pg_dump"),
         (&["export", "--db", "mysql://relay:hunter2@localhost/relay"], "postgres://"),
@@ -186,4 +197,14 @@ fn a_backup_leaves_out_the_room_of_what_was_deleted() {
         |directory: &str| std::fs::metadata(format!("{directory}/events.mdb")).unwrap().len();
     assert!(bytes(&copy) * 5 < bytes(&db));
     assert_eq!(Gateway::start(&["--db", &copy]).everything(), sorted(events)[190..]);
+}
+
+#[test]
+fn a_compressed_file_is_named_as_such() {
+    let directory = tempfile::tempdir().unwrap();
+    let [db, file] =
+        ["db", "events.gz"].map(|it| directory.path().join(it).to_str().unwrap().to_owned());
+    std::fs::write(&file, b"\x1f\x8b\x08\xff\n\xfe\n\xfd").unwrap();
+    let Ran { is_ok, stderr, .. } = run(&["import", "--db", &db, &file], "");
+    assert!(!is_ok && stderr.contains("is compressed") && !stderr.contains("line 2"), "{stderr}");
 }

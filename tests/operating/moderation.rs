@@ -1,6 +1,6 @@
 //! Bans, allow lists and the relay's name (NIP-86), and an embedder's own judge.
 
-use nostr_sansio::moderation::{Change, Standing};
+use nostr_sansio::moderation::{Change, Decision};
 use nostr_sansio::nostr::nips::nip19::ToBech32;
 use nostr_sansio::relay::client::{Direction, FetchOutcome};
 use nostr_sansio::{Filter, VerifiedEvent};
@@ -14,10 +14,12 @@ use crate::process::{Client, Gateway, now};
 use crate::rig::*;
 
 const BANNED: &str = "blocked: the event or its author is banned";
+const NO_MEMBER: &str = "restricted: this key may not publish here";
 
 on_both_databases! {
     a_ban_removes_what_it_bans_and_outlasts_a_kill,
     allow_lists_govern_only_new_traffic,
+    no_ban_lets_more_in_and_no_allowance_lifts_a_ban,
     only_an_administrators_fresh_token_for_this_relay_and_body_works,
 }
 
@@ -97,7 +99,7 @@ fn allow_lists_govern_only_new_traffic(new: NewDatabase) {
 
     gateway.change("allowpubkey", json!([hex(1), "a member"]));
     let guest = fresh(2, 1, "later");
-    assert_eq!(client.publish(&guest), Err("restricted: this key may not publish here".into()));
+    assert_eq!(client.publish(&guest), Err(NO_MEMBER.into()));
     assert_eq!(client.ask(json!({})).0, earlier);
     gateway.change("allowevent", json!([guest.id()]));
     let deletion = event(1, 5, now(), &[&["e", &fresh(1, 7, "?").id().to_hex()]], "");
@@ -106,6 +108,59 @@ fn allow_lists_govern_only_new_traffic(new: NewDatabase) {
         assert_eq!(client.publish(event), Ok(()));
     }
     assert_eq!(client.ask(json!({ "authors": [hex(2)] })).0, [vanishing]);
+}
+
+fn no_ban_lets_more_in_and_no_allowance_lifts_a_ban(new: NewDatabase) {
+    let db = new();
+    let gateway = Gateway::managed(&db, &[]);
+    for method in ["allowpubkey", "banpubkey", "allowpubkey"] {
+        gateway.change(method, json!([hex(1)]));
+    }
+    drop(gateway);
+    let gateway = Gateway::managed(&db, &[]);
+    let mut client = gateway.client();
+    assert_eq!(client.publish(&fresh(1, 1, "")), Err(BANNED.into()));
+    assert_eq!(client.publish(&fresh(2, 1, "")), Err(NO_MEMBER.into()));
+    gateway.change("unbanpubkey", json!([hex(1)]));
+    gateway.change("allowkind", json!([7]));
+    gateway.change("disallowkind", json!([7]));
+    assert!([1, 7].iter().all(|kind| client.publish(&fresh(1, *kind, "")).is_err()));
+    gateway.change("allowkind", json!([7]));
+    assert_eq!(client.publish(&fresh(1, 7, "")), Ok(()));
+    gateway.change("unallowkind", json!([7]));
+    assert_eq!(client.publish(&fresh(1, 1, "")), Ok(()));
+}
+
+#[test]
+fn members_send_gift_wraps_and_a_stranger_can_only_vanish_from_here() {
+    let directory = tempfile::tempdir().unwrap();
+    let gateway = Gateway::managed(directory.path().to_str().unwrap(), &[]);
+    gateway.change("allowpubkey", json!([hex(1)]));
+    let (here, mut client) = (gateway.url(), gateway.client());
+    let request = |tags: &[&[&str]], reason: &str| event(2, 62, now(), tags, reason);
+    for spam in [
+        request(&[], ""),
+        request(&[&["relay", "wss://other.example"]], ""),
+        request(&[&["relay", &here], &["p", &hex(1)]], ""),
+        request(&[&["relay", "ALL_RELAYS"]], &"spam ".repeat(500)),
+    ] {
+        assert_eq!(client.publish(&spam), Err(NO_MEMBER.into()));
+    }
+    assert_eq!(client.publish(&request(&[&["relay", &here]], "goodbye")), Ok(()));
+
+    let wrap = event(3, 1_059, now(), &[&["p", &hex(1)]], "sealed");
+    for (key, verdict) in [(2, Err(NO_MEMBER.to_owned())), (1, Ok(()))] {
+        let mut client = gateway.client();
+        client.send(json!(["EVENT", wrap]));
+        let mut answers = [client.next(), client.next()];
+        answers.sort_by_key(|answer| answer[0] == "OK");
+        assert!(answers[1][3].as_str().unwrap().starts_with("auth-required:"));
+        let tags: [&[&str]; 2] =
+            [&["relay", &here], &["challenge", answers[0][1].as_str().unwrap()]];
+        client.send(json!(["AUTH", event(key, 22_242, now(), &tags, "")]));
+        assert_eq!(client.next()[2], true);
+        assert_eq!(client.publish(&wrap), verdict);
+    }
 }
 
 fn only_an_administrators_fresh_token_for_this_relay_and_body_works(new: NewDatabase) {
@@ -142,7 +197,7 @@ fn a_bad_call_is_told_what_is_wrong_and_changes_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let gateway = Gateway::managed(directory.path().to_str().unwrap(), &[]);
     let methods = gateway.result("supportedmethods", json!(null));
-    assert_eq!(methods.as_array().unwrap().len(), 22);
+    assert_eq!(methods.as_array().unwrap().len(), 23);
     for method in methods.as_array().unwrap().iter().map(|method| method.as_str().unwrap()) {
         let answer = gateway.call(method, json!([{}])).json();
         if method.starts_with("list") {
@@ -151,7 +206,11 @@ fn a_bad_call_is_told_what_is_wrong_and_changes_nothing() {
             assert!(answer["error"].as_str().unwrap().starts_with("expected"), "{method}");
         }
     }
-    for (method, params) in [("allowkind", json!([65_536])), ("blockip", json!(["10.0.0.0/8"]))] {
+    for (method, params) in [
+        ("allowkind", json!([65_536])),
+        ("blockip", json!(["10.0.0.0/8"])),
+        ("changerelayicon", json!(["no URL"])),
+    ] {
         assert!(gateway.call(method, params).json()["error"].is_string());
     }
     let unknown = gateway.call("createrole", json!([])).json();
@@ -187,7 +246,7 @@ fn the_lists_hold_for_the_mesh_and_for_upstream_relays() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_ban_through_the_handle_empties_the_outbox_and_needs_a_database() {
-    let ban = || Change::Key(public_key(2), Standing::Banned("spam".into()));
+    let ban = || Change::Key(public_key(2), Decision::Ban("spam".into()));
     let in_memory = start(Node::builder()).await;
     assert!(matches!(in_memory.moderate(ban()).await, Err(Error::NotStored(_))));
     let started = Node::builder().serve(ANY_PORT).admin(public_key(ADMIN)).start().await;

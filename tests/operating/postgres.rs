@@ -180,3 +180,22 @@ fn tls_is_verified_and_no_error_repeats_the_password() {
         assert!(said.contains(why) && !said.contains("hunter"), "{said}");
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_export_only_reads_and_a_dump_over_other_tables_is_named() {
+    let server = Server::start();
+    let url = server.database();
+    assert!(matches!(Postgres::open_existing(&url, Config::default()), Err(Error::NoTables)));
+    open(&url, Config::default(), EPOCH).publish([&note(1)]);
+    sql(
+        &url,
+        "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_read_only = on', current_database()); END $$",
+    );
+    assert_eq!(crate::rig::run_well(&["export", "--db", &url], "").stdout.lines().count(), 1);
+
+    let url = server.database();
+    Postgres::open(&url, Config::default()).unwrap();
+    sql(&url, "INSERT INTO nostr_state SELECT * FROM nostr_state");
+    assert!(matches!(Postgres::open(&url, Config::default()), Err(Error::BadRestore)));
+}

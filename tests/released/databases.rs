@@ -190,3 +190,31 @@ async fn a_node_reads_beside_the_gateway_that_writes_and_leaves_it_the_outbox() 
     assert!(report.sources.iter().all(|source| source.outcome.is_accepted()), "{report:?}");
     assert_eq!(gateway.client().subscribe(json!({ "ids": [note(2).id()] })), []);
 }
+
+#[tokio::test]
+async fn a_database_is_searched_rightly_before_and_after_it_gains_its_word_index() {
+    let (directory, served) = (B9C5FD8.copy("database/events.mdb"), B9C5FD8.served());
+    let note = served.iter().find(|event| event.kind().as_u16() == 1).unwrap();
+    let search = Filter::new().search(note.content());
+    // With no room to look at events in vain, only the index can say that no event has a word.
+    let mut config = nostr_sansio_disk::Config::default();
+    config.store.max_misses_per_query = 1;
+    let open =
+        async |disk: Result<Disk, _>| Node::builder().disk(disk.unwrap()).start().await.unwrap();
+    let is_indexed = async |node: &Node| {
+        node.query([Filter::new().search("absent")]).await.unwrap().is_complete()
+    };
+
+    let node = open(Disk::open_read_only(&directory, config.clone())).await;
+    assert!(!is_indexed(&node).await);
+    node.shutdown().await;
+    let node = open(Disk::open_read_only(&directory, Default::default())).await;
+    let hits = find(&node, search.clone()).await;
+    assert!(hits.contains(note));
+    node.shutdown().await;
+
+    let node = open(Disk::open(&directory, config)).await;
+    tokio::time::timeout(PATIENCE, async { while !is_indexed(&node).await {} }).await.unwrap();
+    node.shutdown().await;
+    assert_eq!(find(&start(&directory).await, search).await, hits);
+}

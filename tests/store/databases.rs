@@ -39,7 +39,7 @@ static UNIVERSE: LazyLock<Vec<Event>> = LazyLock::new(|| {
                 &["expiration", &expiration.to_string()],
             ];
             let tags = &all[..[6, 0, 1, 2, 3, 4, 5, 3, 4, 2, 3][n as usize % 11]];
-            let content = format!("{n}{}", "x".repeat((n * 37 % 300) as usize));
+            let content = format!("{n} w{}, {}", n % 4, "x".repeat((n * 37 % 300) as usize));
             sign(n / 7 % AUTHORS, KINDS[n as usize % 7], EPOCH + n * 5 % 13, tags, &content)
         })
         .collect();
@@ -65,7 +65,12 @@ fn any_filter() -> impl Strategy<Value = Filter> {
     let time = || weighted(0.2, (0..14_u64).prop_map(|n| Timestamp::from_secs(EPOCH + n)));
     let lists = (list(0.1, UNIVERSE.len(), 90), list(0.4, 4, 3), list(0.5, KINDS.len(), 5));
     let tags = (list(0.3, VALUES.len(), 6), list(0.3, VALUES.len(), 6));
-    let rest = (time(), time(), weighted(0.5, 0..8_usize), weighted(0.1, "[1-3]"));
+    let rest = (
+        time(),
+        time(),
+        weighted(0.5, 0..8_usize),
+        weighted(0.15, "(W[0-3] )?([1-3]|w|w[1-3]|x{9,12})"),
+    );
     (lists, tags, rest).prop_map(
         |((ids, authors, kinds), (t, d), (since, until, limit, search))| {
             let mut filter = Filter { since, until, limit, search, ..Filter::new() };

@@ -9,6 +9,7 @@ mod model;
 mod naive;
 mod planner;
 mod retention;
+mod search;
 
 use nostr_sansio::store::{Config, EventStore, RetentionPolicy};
 use nostr_sansio::{Seed, Timestamp, VerifiedEvent};

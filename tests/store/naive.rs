@@ -31,7 +31,7 @@ pub static UNIVERSE: LazyLock<Vec<Event>> = LazyLock::new(|| {
                 &["expiration", &expiration],
             ];
             let tags = &all[..if n % 8 == 0 { 4 } else { (n % 4) as usize }];
-            let content = format!("{n}{}", "x".repeat((n * 37 % 300) as usize));
+            let content = format!("{n} w{}, {}", n % 4, "x".repeat((n * 37 % 300) as usize));
             sign(n % 3, KINDS[(n % 5) as usize], EPOCH + n * 7 % 11, tags, &content)
         })
         .collect();
@@ -52,7 +52,12 @@ pub fn any_filter() -> impl Strategy<Value = Filter> {
     let time = || weighted(0.25, (0..13_u64).prop_map(|n| Timestamp::from_secs(EPOCH + n)));
     let lists = (list(0.1, UNIVERSE.len(), 30), list(0.4, 4, 2), list(0.5, KINDS.len(), 4));
     let tags = (list(0.3, 3, 2), list(0.2, 3, 2));
-    let rest = (time(), time(), weighted(0.6, 0..8_usize), weighted(0.1, "[1-3]"));
+    let rest = (
+        time(),
+        time(),
+        weighted(0.6, 0..8_usize),
+        weighted(0.15, "(W[0-3] )?([1-3]|w|w[1-3]|x{9,12})"),
+    );
     (lists, tags, rest).prop_map(
         |((ids, authors, kinds), (t, d), (since, until, limit, search))| {
             let mut filter = Filter { since, until, limit, search, ..Filter::new() };
@@ -109,7 +114,22 @@ pub fn deletes(request: &Event, event: &Event) -> bool {
 }
 
 pub fn matches(filter: &Filter, event: &Event) -> bool {
-    filter.match_event(event, MatchEventOptions::new())
+    let but_for_search = Filter { search: None, ..filter.clone() };
+    but_for_search.match_event(event, MatchEventOptions::new())
+        && filter.search.as_ref().is_none_or(|search| is_found_by(search, event))
+}
+
+/// For ASCII, and content that is not JSON.
+fn is_found_by(search: &str, event: &Event) -> bool {
+    let words = |text: &str| -> Vec<String> {
+        let parts = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+        parts.map(str::to_ascii_lowercase).collect()
+    };
+    let (wanted, held) = (words(search), words(&event.content));
+    let Some((last, whole)) = wanted.split_last() else { return search.is_empty() };
+    !nostr_sansio::filter::is_message(event.kind)
+        && whole.iter().all(|word| held.contains(word))
+        && held.iter().any(|word| word.starts_with(last))
 }
 
 /// Each filter's newest matches, and of those the newest `limit`.

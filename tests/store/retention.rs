@@ -88,12 +88,12 @@ fn a_deletion_outlasts_filters_and_floods() {
 }
 
 #[test]
-fn indexed_queries_pass_over_other_events_and_a_search_is_cut_short() {
+fn indexed_queries_pass_over_other_events_and_a_vain_search_is_cut_short() {
     let mut store = store_with(|config| config.max_misses_per_query = 4);
     let needle = event(2, 7, 1, &[&["t", "rare"], &["t", "common"]], "needle");
     store.insert(NOW, needle.clone()).unwrap();
     for time in 2..100 {
-        store.insert(NOW, event(1, 1, time, &[&["t", "common"]], "hay")).unwrap();
+        store.insert(NOW, event(1, 1, time, &[&["t", "common"]], "interchangeable")).unwrap();
     }
     let by_author = format!(r##"{{"authors":["{}"],"#t":["common"]}}"##, public_key(2));
     let by_id = format!(r#"{{"ids":["{}"]}}"#, needle.id());
@@ -101,7 +101,9 @@ fn indexed_queries_pass_over_other_events_and_a_search_is_cut_short() {
     for json in [&by_author, &by_id, rare_last, r##"{"#t":["rare"]}"##, r#"{"until":1}"#] {
         assert!(find(&store, json).iter().eq([&needle]), "{json}");
     }
-    let answer = store.query(NOW, &[filter(r#"{"search":"needle"}"#)], None);
+    assert_eq!(find(&store, r#"{"search":"needle"}"#), [needle]);
+    // The index tells words apart by their first ten letters.
+    let answer = store.query(NOW, &[filter(r#"{"search":"interchangeably"}"#)], None);
     assert_eq!((answer.events, answer.is_complete), (vec![], false));
 }
 

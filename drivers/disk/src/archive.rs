@@ -14,7 +14,9 @@ use nostr_sansio::store::{Insertion, Refusal};
 use nostr_sansio::{Filter, VerifiedEvent};
 
 use crate::database::{Database, insert_some};
-use crate::directory::{DRAFT, Directory, EVENTS, OLD_EVENTS, open_private};
+use crate::directory::{
+    DRAFT, Directory, EVENTS, EVENTS_LOCK, OLD_EVENTS, fill_lock_file, open_private,
+};
 use crate::disk::{Disk, READ_ONLY};
 use crate::error::Cause;
 use crate::shared::Shared;
@@ -37,6 +39,8 @@ impl Disk {
         }
         let directory = Directory::claim(to)?;
         let draft = directory.path().join(DRAFT);
+        // Otherwise the first to read the copy would own this, and might lock out its owner.
+        fill_lock_file(&directory.path().join(EVENTS_LOCK))?;
         let copied = copy(&self.shared.database, &draft, progress);
         let copied = copied.and_then(|()| Ok(directory.adopt_draft()?));
         _ = fs::remove_file(draft);

@@ -20,6 +20,9 @@ pub struct Config {
     pub max_query_bytes: usize,
     /// The [work](store::Answer::work) after which a query is cut short. Default: 2,000,000.
     pub max_query_work: usize,
+    /// The work of a read that is done on the thread that asks, so that a small read needs no other.
+    /// That thread then waits for the pages that are not in memory. Default: 256, which is about 0.2 ms.
+    pub max_work_in_place: usize,
     /// The summed size of the events that wait to be written. A publish beyond it fails.
     /// Default: 32 MiB.
     pub max_queued_bytes: usize,
@@ -34,6 +37,7 @@ impl Default for Config {
             max_query_events: max_events,
             max_query_bytes: max_bytes,
             max_query_work: max_work,
+            max_work_in_place: 256,
             max_queued_bytes: 32 << 20,
         }
     }

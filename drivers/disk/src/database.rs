@@ -14,7 +14,7 @@ use nostr_sansio::{Seed, Timestamp, VerifiedEvent};
 use crate::directory::{DRAFT, DRAFT_LOCK, Directory, EVENTS, EVENTS_LOCK, fill_lock_file};
 use crate::error::{Cause, storage};
 use crate::length;
-use crate::tables::{MAX_CHANGES, Reading, Schema, Table, View, Writing};
+use crate::tables::{MAX_CHANGES, Reading, Schema, Table, View, WORDS, Writing};
 
 pub(crate) const FORMAT: u32 = 2;
 const TABLES: [&str; 4] = ["meta", "records", "dates", "index"];
@@ -42,6 +42,7 @@ impl Database {
     pub(crate) fn open(directory: &Directory) -> Result<Self, Cause> {
         if !directory.path().join(EVENTS).try_exists()? {
             create(directory)?;
+            tracing::info!("made a new database in {:?}", directory.path());
         }
         Self::open_with(directory.path(), EnvFlags::empty())
     }
@@ -253,6 +254,7 @@ fn write_empty(path: &Path, lock: &Path) -> Result<(), Cause> {
         let meta: Table = meta?;
         meta.put(&mut txn, b"format", &FORMAT.to_be_bytes())?;
         meta.put(&mut txn, b"seed", &seed)?;
+        meta.put(&mut txn, WORDS.as_bytes(), &[])?;
         txn.commit()
     };
     fill().map_err(storage)

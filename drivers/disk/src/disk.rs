@@ -112,7 +112,8 @@ impl Disk {
         database::route(source)
     }
 
-    /// Says where the answers go. `answer` is called from any thread, and must not block.
+    /// Says where the answers go. `answer` is called from any thread, also within [`ask`](Self::ask), and
+    /// must not block.
     ///
     /// # Panics
     ///
@@ -121,7 +122,8 @@ impl Disk {
         assert!(self.shared.answers.set(Box::new(answer)).is_ok(), "a disk is started once");
     }
 
-    /// Takes an action of the router's for this source, and returns at once.
+    /// Takes an action of the router's for this source. It waits for no write, and does no more of a read
+    /// than [`max_work_in_place`](Config::max_work_in_place).
     ///
     /// A publish is answered once it is synced. A read sees every publish that came before it.
     ///
@@ -141,8 +143,7 @@ impl Disk {
             }
             read => {
                 if let Some(job) = Job::new(rules, clock(), config.limits(), &read) {
-                    let start = Message::Start { job: Box::new(job), after: self.published };
-                    self.reader.send(start).expect("the reader runs until the drop");
+                    self.read(job);
                 }
             }
         }
@@ -254,6 +255,21 @@ impl Disk {
             disk.writer = Some(to_writer);
         }
         Ok(disk)
+    }
+
+    /// To wake the reader, and to be woken by it, costs more than most reads do.
+    fn read(&self, mut job: Job) {
+        let Shared { config, written, .. } = &*self.shared;
+        let is_written = written.load(Ordering::Acquire) == self.published;
+        let message = if is_written && job.least_work() < config.max_work_in_place {
+            match self.shared.take_turn(&mut job, config.max_work_in_place) {
+                Some(ending) => return self.shared.answer(ending),
+                None => Message::Resume(Box::new(job)),
+            }
+        } else {
+            Message::Start { job: Box::new(job), after: self.published }
+        };
+        self.reader.send(message).expect("the reader runs until the drop");
     }
 
     fn queued_bytes(&self) -> usize {

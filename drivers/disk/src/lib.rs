@@ -76,6 +76,7 @@ mod shared;
 mod start;
 mod tables;
 mod upgrade;
+mod words;
 mod writer;
 
 pub use nostr_sansio;

@@ -8,10 +8,10 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
+use nostr_sansio::VerifiedEvent;
 use nostr_sansio::database::Job;
 use nostr_sansio::filter::Mark;
 use nostr_sansio::router::{Answer, AttemptId};
-use nostr_sansio::{Excerpt, VerifiedEvent};
 
 use crate::shared::Shared;
 
@@ -25,6 +25,8 @@ pub(crate) enum Message {
         job: Box<Job>,
         after: u64,
     },
+    /// A job that has had a turn, since when nothing has been published.
+    Resume(Box<Job>),
     Cancel(AttemptId),
     /// The writer is about to commit these, which may replace others.
     Replacing(Vec<(VerifiedEvent, Mark)>),
@@ -84,25 +86,17 @@ impl Reader {
 
     fn take_turn(&mut self, attempt: AttemptId) -> Option<Answer> {
         let (shared, open) = (&*self.shared, self.jobs.get_mut(&attempt)?);
-        let send = |events| shared.answer(events);
-        match shared.database.read(|tables| open.job.take_turn((&shared.rules, tables), TURN, send))
-        {
-            Ok(Some(ending)) => Some(ending),
-            Ok(None) => {
-                if open.turns == 0
-                    && let Some(events) = open.job.offer(&self.replacing)
-                {
-                    send(events);
-                }
-                open.turns += 1;
-                self.ready.insert((open.turns, attempt));
-                None
+        let ending = shared.take_turn(&mut open.job, TURN);
+        if ending.is_none() {
+            if open.turns == 0
+                && let Some(events) = open.job.offer(&self.replacing)
+            {
+                shared.answer(events);
             }
-            Err(error) => {
-                tracing::warn!("cannot read events: {error}");
-                Some(Answer::Failed { attempt, reason: Excerpt::new(error) })
-            }
+            open.turns += 1;
+            self.ready.insert((open.turns, attempt));
         }
+        ending
     }
 
     fn receive(&mut self, message: Message) {
@@ -111,6 +105,10 @@ impl Reader {
                 let attempt = job.attempt();
                 self.jobs.insert(attempt, Open { job, turns: 0 });
                 self.waiting.push_back((after, attempt));
+            }
+            Message::Resume(job) => {
+                self.ready.insert((1, job.attempt()));
+                self.jobs.insert(job.attempt(), Open { job, turns: 1 });
             }
             Message::Cancel(attempt) => drop(self.jobs.remove(&attempt)),
             Message::Replacing(versions) => {

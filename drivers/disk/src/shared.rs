@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use nostr_sansio::database::Job;
 use nostr_sansio::moderation::Update;
 use nostr_sansio::router::Answer;
 use nostr_sansio::store::backend::Rules;
-use nostr_sansio::{Timestamp, outbox};
+use nostr_sansio::{Excerpt, Timestamp, outbox};
 
 use crate::config::Config;
 use crate::database::Database;
@@ -22,6 +23,8 @@ pub(crate) struct Shared {
     pub(crate) moderation_updates: OnceLock<Box<dyn Fn(Update) + Send + Sync>>,
     /// The summed size of the events that the writer has yet to answer for.
     pub(crate) queued_bytes: AtomicUsize,
+    /// How many publishes it has dealt with.
+    pub(crate) written: AtomicU64,
 }
 
 impl Shared {
@@ -31,7 +34,8 @@ impl Shared {
         rules: Rules,
         clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     ) -> Self {
-        let (answers, outbox_answers, moderation_updates, queued_bytes) = Default::default();
+        let (answers, outbox_answers, moderation_updates, queued_bytes, written) =
+            Default::default();
         Self {
             config,
             database,
@@ -41,7 +45,18 @@ impl Shared {
             outbox_answers,
             moderation_updates,
             queued_bytes,
+            written,
         }
+    }
+
+    /// Sends the events that a job finds with this much work. Returns its last answer, if it is over.
+    pub(crate) fn take_turn(&self, job: &mut Job, work: usize) -> Option<Answer> {
+        let send = |events| self.answer(events);
+        let turn = self.database.read(|tables| job.take_turn((&self.rules, tables), work, send));
+        turn.unwrap_or_else(|error| {
+            tracing::warn!("cannot read events: {error}");
+            Some(Answer::Failed { attempt: job.attempt(), reason: Excerpt::new(error) })
+        })
     }
 
     /// Waits until the disk is started.

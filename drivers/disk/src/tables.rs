@@ -5,7 +5,7 @@ use std::ops::{Bound, Deref};
 
 use heed::types::Bytes;
 use heed::{MdbError, RoTxn, RwTxn, WithoutTls};
-use nostr_sansio::store::backend::{Key, Record, RecordCodec, Tables, TablesMut, Usage};
+use nostr_sansio::store::backend::{Key, Record, RecordCodec, Tables, TablesMut, Usage, WordIndex};
 use nostr_sansio::{EventId, Timestamp, outbox};
 
 pub(crate) type Table = heed::Database<Bytes, Bytes>;
@@ -15,6 +15,8 @@ pub(crate) const MAX_CHANGES: usize = 8_192;
 const PAGE_BYTES: usize = 4_096;
 /// What the key of an outbox record starts with.
 const OUTBOX: &str = "outbox";
+/// The last record whose words an older database has indexed, and empty once it has all.
+pub(crate) const WORDS: &str = "words";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Schema {
@@ -101,6 +103,12 @@ impl<'e, T: Deref<Target = RoTxn<'e, WithoutTls>>> Tables for View<T> {
             }
         }
         Ok(())
+    }
+
+    fn word_index(&self) -> heed::Result<WordIndex> {
+        let is_whole =
+            self.schema.meta.get(&self.txn, WORDS.as_bytes())?.is_some_and(<[u8]>::is_empty);
+        Ok(if is_whole { WordIndex::Whole } else { WordIndex::Partial })
     }
 
     fn has_met_damage(&self) -> bool {

@@ -11,6 +11,7 @@ use nostr_sansio::filter::Mark;
 use nostr_sansio::moderation::Update;
 use nostr_sansio::router::{Answer, AttemptId, PublishOutcome};
 use nostr_sansio::store::Insertion;
+use nostr_sansio::store::backend::{Tables, WordIndex};
 use nostr_sansio::{EventId, Excerpt, RequestId, Timestamp, VerifiedEvent, outbox};
 
 use crate::database::insert_some;
@@ -18,6 +19,7 @@ use crate::error::Cause;
 use crate::moderation::{self, Done};
 use crate::reader::Message;
 use crate::shared::Shared;
+use crate::words;
 
 /// The clock can jump, and a purge can fail, so the writer never sleeps for longer.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
@@ -48,6 +50,11 @@ impl Writer {
 
     /// Ends when the inbox is closed and all that it held is written.
     pub(crate) fn run(mut self, inbox: &Receiver<Write>) {
+        let index = self.shared.database.read(|tables| tables.word_index());
+        let mut lacks_words = index.is_ok_and(|index| index != WordIndex::Whole);
+        if lacks_words {
+            tracing::info!("indexing the words of the stored events, in the background");
+        }
         loop {
             inbox.try_iter().for_each(|write| self.enqueue(write));
             let now = (self.shared.clock)();
@@ -63,6 +70,9 @@ impl Writer {
             if self.moderate_some(now) || has_writes {
                 continue;
             }
+            // It looks at the inbox between two steps, to see whether that has been closed.
+            let sleep =
+                if lacks_words { self.index_words(&mut lacks_words).min(sleep) } else { sleep };
             match inbox.recv_timeout(sleep) {
                 Ok(write) => self.enqueue(write),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -77,6 +87,23 @@ impl Writer {
             Write::Outbox(id, save) => self.saves.push_back((id, save)),
             Write::Moderation(write, done) => self.moderation.push_back((write, done)),
         }
+    }
+
+    /// Takes one step, and returns how long to wait before the next.
+    fn index_words(&self, lacks_words: &mut bool) -> Duration {
+        let Shared { database, rules, .. } = &*self.shared;
+        match database.write(|tables| words::index_some(tables, rules)) {
+            Ok(true) => {}
+            Ok(false) => {
+                tracing::info!("the words of all stored events are indexed");
+                *lacks_words = false;
+            }
+            Err(error) => {
+                tracing::warn!("cannot index the words of the stored events: {error}");
+                return MAX_SLEEP;
+            }
+        }
+        Duration::ZERO
     }
 
     /// A ban goes in steps, between which others' events are written. Returns whether there was work.
@@ -145,6 +172,7 @@ impl Writer {
         }
         self.answered += outcomes.len() as u64;
         _ = self.reader.send(Message::Written(self.answered));
+        self.shared.written.store(self.answered, Ordering::Release);
         for ((attempt, event, _), outcome) in self.queue.drain(..outcomes.len()).zip(outcomes) {
             self.shared.queued_bytes.fetch_sub(event.size(), Ordering::Relaxed);
             self.shared.answer(Answer::Published { attempt, outcome });

@@ -43,6 +43,8 @@ pub(crate) struct Address {
 
 impl Address {
     pub(crate) fn parse(url: &str) -> Result<Self> {
+        // The client lacks libpq's name for what is done here whenever there is TLS.
+        let url = url.replace("sslmode=verify-full", "sslmode=require");
         let mut config: tokio_postgres::Config = url.parse()?;
         // To fall back on plain text would let anybody on the way read the password and the messages.
         if config.get_ssl_mode() == SslMode::Prefer {

@@ -25,6 +25,15 @@ pub enum Error {
     /// The tables have been dropped and made again since they were opened.
     #[error("the database has been replaced by another, so start again")]
     Replaced,
+    /// The table that says what the database is does not have exactly one row.
+    #[error(
+        "a dump is half loaded, or was loaded over other tables: \
+         restore it with `pg_restore --clean --if-exists --single-transaction`"
+    )]
+    BadRestore,
+    /// No node has ever used the database.
+    #[error("the database has no tables of events")]
+    NoTables,
     /// The retention policies have other filters than those that the events are kept by.
     #[error(
         "the database was made with other retention filters: export it, and import into a new one"

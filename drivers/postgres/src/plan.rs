@@ -5,6 +5,8 @@
 //! date that the answer does not reach below, and only the lists that are still above it are read on.
 //! Where the lists are many, the newest events of all are looked through first, and often suffice.
 
+use std::ops::RangeInclusive;
+
 use nostr_sansio::store::backend::Conditions;
 
 use crate::statement::{Statement, bytes_of, signed};
@@ -40,6 +42,20 @@ pub(crate) fn select(conditions: &Conditions<'_>) -> Statement {
          ORDER BY created_at DESC, id"
     );
     plan.statement
+}
+
+/// It leaps from one tag to the next, where `DISTINCT` would read every row of each.
+pub(crate) fn tags_in(range: RangeInclusive<u64>, count: usize) -> Statement {
+    let select = "
+        WITH RECURSIVE tags(tag) AS (
+            SELECT min(tag) FROM nostr_tags WHERE tag BETWEEN $1 AND $2
+            UNION ALL SELECT (SELECT min(tag) FROM nostr_tags WHERE tag > tags.tag AND tag <= $2)
+            FROM tags WHERE tag IS NOT NULL)
+        SELECT tag FROM tags WHERE tag IS NOT NULL LIMIT $3";
+    Statement::new(select)
+        .with(signed(*range.start()))
+        .with(signed(*range.end()))
+        .with(signed(count as u64))
 }
 
 struct Plan<'a> {

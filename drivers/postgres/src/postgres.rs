@@ -56,6 +56,16 @@ impl Postgres {
         Self::open_with_clock(url, config, Timestamp::now)
     }
 
+    /// As [`open`](Self::open), but it makes, migrates and removes nothing. A role that may only read
+    /// can export through it.
+    ///
+    /// # Errors
+    ///
+    /// If a setting or the URL is wrong, the server cannot be used, or the tables are not there.
+    pub fn open_existing(url: &str, config: Config) -> Result<Self, Error> {
+        Self::connect(url, config, Timestamp::now, Store::open_existing)
+    }
+
     /// As [`open`](Self::open), with another clock than the system's for the dates of events.
     ///
     /// # Errors
@@ -66,10 +76,19 @@ impl Postgres {
         config: Config,
         clock: impl Fn() -> Timestamp + Send + Sync + 'static,
     ) -> Result<Self, Error> {
+        Self::connect(url, config, clock, Store::open)
+    }
+
+    fn connect(
+        url: &str,
+        config: Config,
+        clock: impl Fn() -> Timestamp + Send + Sync + 'static,
+        open: fn(&mut Session, &Config) -> Result<Store>,
+    ) -> Result<Self> {
         let address = Arc::new(Address::parse(url)?);
         let mut session = Session::new(address.clone());
         let (store, opened_at) = off_any_runtime(|| {
-            Ok::<_, Error>((Store::open(&mut session, &config)?, session.with(Place::newest)?))
+            Ok::<_, Error>((open(&mut session, &config)?, session.with(Place::newest)?))
         })?;
         let (answers, outbox_answers, moderation, queued_bytes) = Default::default();
         let (owner, clock) = (Owner::draw()?, Box::new(clock));

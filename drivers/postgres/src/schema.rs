@@ -58,7 +58,7 @@ impl State {
     pub(crate) const SELECT: &str = "SELECT * FROM nostr_state";
 
     pub(crate) fn from_rows(rows: &[Row]) -> Result<Self> {
-        let [row] = rows else { return Err(Error::Replaced) };
+        let [row] = rows else { return Err(Error::BadRestore) };
         let version = row.try_get("version")?;
         if version != VERSION {
             return Err(Error::UnknownSchema(version));
@@ -77,15 +77,26 @@ impl State {
     }
 }
 
+fn has_tables(connection: &Connection) -> Result<bool> {
+    let found = Statement::new("SELECT WHERE to_regclass('nostr_state') IS NOT NULL");
+    Ok(!connection.run(&found)?.is_empty())
+}
+
+/// Reads the state of a database that is there, and changes nothing.
+pub(crate) fn find(connection: &Connection) -> Result<State> {
+    if !has_tables(connection)? {
+        return Err(Error::NoTables);
+    }
+    State::from_rows(&connection.run(&Statement::new(State::SELECT))?)
+}
+
 /// Makes the tables or brings them up to date, all or nothing.
 pub(crate) fn migrate(connection: &Connection, config: &store::Config) -> Result<State> {
     connection.run_script(BEGIN_MIGRATION)?;
-    let found =
-        connection.run(&Statement::new("SELECT WHERE to_regclass('nostr_state') IS NOT NULL"))?;
     let mut version = 0;
-    if !found.is_empty() {
+    if has_tables(connection)? {
         let rows = connection.run(&Statement::new("SELECT version FROM nostr_state"))?;
-        version = rows.first().ok_or(Error::Replaced)?.try_get::<_, i32>(0)? as usize;
+        version = rows.first().ok_or(Error::BadRestore)?.try_get::<_, i32>(0)? as usize;
     }
     for migration in MIGRATIONS.iter().skip(version) {
         connection.run_script(migration)?;
@@ -104,6 +115,9 @@ pub(crate) fn migrate(connection: &Connection, config: &store::Config) -> Result
         return Err(Error::OtherPolicies);
     }
     connection.run_script("COMMIT")?;
+    if version == 0 {
+        tracing::info!("made the tables of a new database");
+    }
     Ok(state)
 }
 

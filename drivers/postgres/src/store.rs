@@ -32,8 +32,7 @@ impl Store {
         // A wrong setting must not leave tables that were made with it.
         Rules::new(config.store.clone(), Seed::insecure(0))?;
         let State { seed, usage } = session.with(|it| schema::migrate(it, &config.store))?;
-        let (rules, codec) = (Rules::new(config.store.clone(), seed)?, RecordCodec::new(seed));
-        let store = Self { rules, codec, seed };
+        let store = Self::new(config, seed)?;
         let policies = iter::once(&config.store.deletions).chain(&config.store.retention);
         for (policy, usage) in policies.zip(usage) {
             if usage.events > policy.max_events as u64 || usage.bytes > policy.max_bytes as u64 {
@@ -44,6 +43,18 @@ impl Store {
             }
         }
         Ok(store)
+    }
+
+    pub(crate) fn open_existing(session: &mut Session, config: &Config) -> Result<Self> {
+        Self::new(config, session.with(schema::find)?.seed)
+    }
+
+    fn new(config: &Config, seed: Seed) -> Result<Self> {
+        Ok(Self {
+            rules: Rules::new(config.store.clone(), seed)?,
+            codec: RecordCodec::new(seed),
+            seed,
+        })
     }
 
     /// Runs `read` on one snapshot.

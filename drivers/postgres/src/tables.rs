@@ -7,10 +7,10 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::ops::Bound;
+use std::ops::{Bound, RangeInclusive};
 
 use nostr_sansio::store::backend::{
-    Conditions, Key, Page, Planner, Record, RecordCodec, Rules, Tables, TablesMut, Usage,
+    Conditions, Key, Page, Planner, Record, RecordCodec, Rules, Tables, TablesMut, Usage, WordIndex,
 };
 use nostr_sansio::{EventId, Timestamp};
 
@@ -194,6 +194,10 @@ impl Tables for View<'_> {
         Ok(self.draft.usage.get(pool as usize).copied().unwrap_or_default())
     }
 
+    fn word_index(&self) -> Result<WordIndex> {
+        Ok(WordIndex::Whole)
+    }
+
     fn has_met_damage(&self) -> bool {
         self.has_met_damage.get()
     }
@@ -222,6 +226,11 @@ impl Planner<Error> for View<'_> {
             page.candidates.push((created_at, id, row.try_get::<_, i64>(2)? as u64));
         }
         Ok(page)
+    }
+
+    fn tags_in(&self, range: RangeInclusive<u64>, count: usize) -> Result<Vec<u64>> {
+        let rows = self.connection.run(&plan::tags_in(range, count))?;
+        rows.iter().map(|row| Ok(row.try_get::<_, i64>(0)? as u64)).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use nostr_sansio::store::backend::{Key, Record, RecordCodec, Tables, TablesMut, Usage};
+use nostr_sansio::store::backend::{Key, Record, RecordCodec, Tables, TablesMut, Usage, WordIndex};
 use nostr_sansio::{EventId, Timestamp};
 use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
 
@@ -67,6 +67,10 @@ impl Tables for View<'_> {
             }
         }
         Ok(())
+    }
+
+    fn word_index(&self) -> Result<WordIndex, Error> {
+        Ok(WordIndex::Whole)
     }
 
     fn has_met_damage(&self) -> bool {

@@ -30,7 +30,7 @@ pub fn deletes(request: &VerifiedEvent, event: &VerifiedEvent) -> bool {
 
 /// Whether the event is a request that a store carries out.
 pub(crate) fn is_deletion(event: &VerifiedEvent, mark: Mark) -> bool {
-    event.kind() == Kind::EventDeletion || vanishes(event, mark)
+    event.kind() == Kind::EventDeletion || vanishes(event, mark.names_this_relay)
 }
 
 /// The relays that a request to vanish names. There are none for an event of another kind.
@@ -39,8 +39,8 @@ pub(crate) fn relays_to_vanish_from(event: &VerifiedEvent) -> impl Iterator<Item
     tags.filter(|tag| tag.escaped_name() == "relay").filter_map(|tag| tag.value())
 }
 
-fn vanishes(event: &VerifiedEvent, mark: Mark) -> bool {
-    relays_to_vanish_from(event).any(|relay| mark.names_this_relay || relay == "ALL_RELAYS")
+pub(crate) fn vanishes(event: &VerifiedEvent, names_this_relay: bool) -> bool {
+    relays_to_vanish_from(event).any(|relay| names_this_relay || relay == "ALL_RELAYS")
 }
 
 /// Something that a request asks to delete.
@@ -71,7 +71,7 @@ impl Target {
             }
             _ => None,
         });
-        named.chain(vanishes(request, mark).then_some(Self::Key(author)))
+        named.chain(vanishes(request, mark.names_this_relay).then_some(Self::Key(author)))
     }
 
     /// Each target by which a request can delete the event.

@@ -241,7 +241,8 @@ impl Gate {
             return batch.into_iter().for_each(|item| self.lose(item));
         }
         let mut earlier = EventStore::new(self.rule.limits().clone(), self.seed)
-            .expect("the rule's limits are the defaults, or wider");
+            .expect("the rule's limits are the defaults, or wider")
+            .without_word_index();
         let mut batch = batch.into_iter().peekable();
         while let Some(item) = batch.next() {
             let is_allowed = |e: &&VerifiedEvent| {

@@ -86,12 +86,9 @@ pub fn has_empty_list(filter: &Filter) -> bool {
 }
 
 pub fn matches(filter: &Filter, event: &Event) -> bool {
-    // The `nostr` crate searches for a phrase, and we for each word.
-    let with = |search: Option<&str>| Filter { search: search.map(String::from), ..filter.clone() };
-    let words = filter.search.iter().flat_map(|search| search.split_whitespace());
-    !has_empty_list(filter)
-        && naive::matches(&with(None), event)
-        && words.filter(|w| !is_extension(w)).all(|word| naive::matches(&with(Some(word)), event))
+    let terms = filter.search.iter().flat_map(|search| search.split_whitespace());
+    let search = Vec::from_iter(terms.filter(|term| !is_extension(term))).join(" ");
+    !has_empty_list(filter) && naive::matches(&filter.clone().search(search), event)
 }
 
 fn is_extension(word: &str) -> bool {

@@ -9,8 +9,9 @@ fn eoses(replies: &[Value]) -> usize {
     replies.iter().filter(|reply| reply[0] == "EOSE").count()
 }
 
+/// The index tells words apart by their first ten letters, so each reads every note in vain.
 fn search(n: usize) -> Value {
-    json!(["REQ", (n % 5).to_string(), { "search": format!("needle{n}") }])
+    json!(["REQ", (n % 5).to_string(), { "search": format!("interchangeably{n}") }])
 }
 
 #[test]
@@ -18,7 +19,7 @@ fn a_flood_of_searches_costs_the_store_a_few_and_delays_nobody_else() {
     let mut config = relay_config();
     config.server.as_mut().unwrap().work_rate = Rate { burst: 1_000, per_second: 1_000 };
     let mut net = Net::new([config]);
-    (0..400).for_each(|n| net.publish(0, &note(n)));
+    (0..400).for_each(|n| net.publish(0, &event(n, 1, EPOCH, &[], "interchangeable")));
     let (greedy, modest) = (net.connect(0), net.connect(0));
     let answered: usize = (0..300).map(|n| eoses(&net.say(greedy, search(n)))).sum();
     assert!((1..=3).contains(&answered), "{answered} searches were run");

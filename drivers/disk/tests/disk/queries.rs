@@ -9,9 +9,12 @@ use tempfile::tempdir;
 use crate::common::{EPOCH, event, filter, public_key};
 use crate::rig::{REQUEST, Rig};
 
+/// The index tells words apart by their first ten letters, so this reads the whole haystack in vain.
+const VAIN_SEARCH: &str = r#"{"search":"interchangeably"}"#;
+
 /// Newest first. A search reads them in more than one turn.
 fn haystack() -> Vec<VerifiedEvent> {
-    (0..100).map(|n| event(1, 1, EPOCH - 10 - n, &[], &"hay ".repeat(5_000))).collect()
+    (0..100).map(|n| event(1, 1, EPOCH - 10 - n, &[], &"interchangeable ".repeat(1_250))).collect()
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn an_answer_is_cut_short_at_each_bound() {
         assert_eq!(disk.fetch(vec![filter(r#"{"limit":4}"#)]), first_four(FetchOutcome::Complete));
     }
     let mut disk = open(&|config| config.max_query_work = 1_000);
-    let search = filter(r#"{"search":"needle"}"#);
+    let search = filter(VAIN_SEARCH);
     assert_eq!(disk.fetch(vec![search.clone()]), (vec![], FetchOutcome::CutShort));
     assert_eq!(disk.list(Listing::new(search, 999)), (vec![], false));
     let (items, is_complete) = disk.list(Listing::new(Filter::new(), 99));
@@ -84,14 +87,16 @@ fn an_answer_is_cut_short_at_each_bound() {
 #[test]
 fn a_cheap_query_overtakes_costly_ones_and_a_cancelled_one_ends() {
     let (directory, events) = (tempdir().unwrap(), haystack());
-    let mut disk = Rig::open(&directory);
+    let mut config = Config::default();
+    config.max_work_in_place = 0;
+    let mut disk = Rig::open_with(&directory, config, EPOCH);
     disk.store(&events);
     let gate = disk.gate.clone();
     let closed = gate.lock();
     let cancel = disk.begin_query(vec![filter("{}")]).unwrap();
     assert!(matches!(disk.answer(), Answer::Events { events, .. } if events.len() < 50));
     disk.database.ask(cancel);
-    (0..20).for_each(|_| _ = disk.begin_query(vec![filter(r#"{"search":"needle"}"#)]));
+    (0..20).for_each(|_| _ = disk.begin_query(vec![filter(VAIN_SEARCH)]));
     disk.begin_query(vec![Filter::new().limit(1)]);
     drop(closed);
 
@@ -108,7 +113,10 @@ fn a_write_waits_for_no_read_and_the_read_gets_what_it_replaces_an_event_with() 
     let (gate, newer) = (disk.gate.clone(), event(1, 0, EPOCH, &[], ""));
     let closed = gate.lock();
     disk.begin_query(vec![filter("{}")]);
-    assert!(matches!(disk.answer(), Answer::Events { .. }));
+    // The first turn is taken in place, and the second by the reader.
+    for _ in 0..2 {
+        assert!(matches!(disk.answer(), Answer::Events { .. }));
+    }
     disk.store([&newer]);
     drop(closed);
 

@@ -56,29 +56,35 @@ impl Admin {
         request: Request<Incoming>,
     ) -> Result<Response, Error> {
         let node = node.upgrade()?;
-        let call = match self.admit(&node, request).await {
-            Ok(call) => call,
+        let (admin, call) = match self.admit(&node, request).await {
+            Ok(admitted) => admitted,
             Err(refusal) => return Ok(*refusal),
         };
         let body = match node.read(|provider| call.reply(provider.moderation())).await? {
             Reply::Now(body) => body,
-            Reply::AfterStoring(change) => {
-                let subject = change.subject();
-                if let Err(error) = node.moderate(change).await {
-                    return Ok(refuse(StatusCode::SERVICE_UNAVAILABLE, error));
+            Reply::AfterStoring(changes) => {
+                for change in changes {
+                    let record = change.to_record();
+                    if let Err(error) = node.moderate(change).await {
+                        return Ok(refuse(StatusCode::SERVICE_UNAVAILABLE, error));
+                    }
+                    tracing::info!("the administrator {admin} has stored {record}");
                 }
-                tracing::info!("an administrator has changed: {subject}");
                 Reply::DONE.into()
             }
         };
         Ok(respond(StatusCode::OK, "application/json", body))
     }
 
-    async fn admit(&self, node: &Node, request: Request<Incoming>) -> Result<Call, Box<Response>> {
+    async fn admit(
+        &self,
+        node: &Node,
+        request: Request<Incoming>,
+    ) -> Result<(PublicKey, Call), Box<Response>> {
         let (head, body) = request.into_parts();
         let token = head.headers.get(header::AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
         // A stranger's request is not read on, and leaves no claim in the database.
-        let tenant = self.tenant_of(token)?;
+        let (admin, tenant) = self.check(token)?;
         let reading = timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await;
         let Ok(Ok(body)) = reading.map(|body| body.map(|body| body.to_bytes())) else {
             let why = "the body must arrive in 10 s, and have at most 64 KiB";
@@ -96,11 +102,12 @@ impl Admin {
             Ok::<_, Error>(if is_new { fresh } else { Mark::Seen })
         };
         replay::authenticate(id, request, step, try_mark, sleep).await.map_err(refuse_token)?;
-        Call::parse(&body).map_err(|error| refuse(StatusCode::BAD_REQUEST, error).into())
+        let call = Call::parse(&body).map_err(|error| refuse(StatusCode::BAD_REQUEST, error))?;
+        Ok((admin, call))
     }
 
-    /// The URL that an administrator's token is for.
-    fn tenant_of(&self, token: &[u8]) -> Result<Tenant, Box<Response>> {
+    /// The administrator whose token it is, and the URL that it is for.
+    fn check(&self, token: &[u8]) -> Result<(PublicKey, Tenant), Box<Response>> {
         for tenant in &self.tenants {
             let head = replay::Request::from_head(
                 tenant.clone(),
@@ -110,7 +117,9 @@ impl Admin {
                 UnreadBody::NotEmpty,
             );
             match replay::verify(&self.config, &head, self.clock.now().unix) {
-                Ok(token) if self.keys.contains(&token.author()) => return Ok(head.tenant),
+                Ok(token) if self.keys.contains(&token.author()) => {
+                    return Ok((token.author(), head.tenant));
+                }
                 Ok(_) => return Err(unauthorized("this key is not an administrator's")),
                 Err(Refusal::Mismatch(AuthTag::Url)) => {}
                 Err(refusal) => return Err(refuse_token(refusal)),
@@ -149,7 +158,10 @@ fn unauthorized(why: impl Display) -> Box<Response> {
 
 fn refuse_token(refusal: Refusal) -> Box<Response> {
     let Some(secs) = refusal.retry_after_secs() else { return unauthorized(refusal) };
-    let mut response = refuse(StatusCode::SERVICE_UNAVAILABLE, refusal);
+    let mut response = refuse(
+        StatusCode::SERVICE_UNAVAILABLE,
+        format_args!("the database cannot note the token: {refusal}"),
+    );
     response.headers_mut().insert(header::RETRY_AFTER, secs.into());
     response.into()
 }

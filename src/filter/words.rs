@@ -1,0 +1,138 @@
+//! The words of an event or a search, in one spelling.
+
+use alloc::string::String;
+
+use nostr::event::Kind;
+
+use super::audience::is_message;
+use crate::event::VerifiedEvent;
+use crate::json;
+
+/// The members of a profile that say who it is. Its other members are addresses of pictures, and the like.
+const PROFILE_TEXT: [&str; 8] =
+    ["name", "display_name", "displayName", "username", "nip05", "lud16", "website", "about"];
+
+/// Text with its case folded, and one space before and after each word.
+///
+/// A script that has no spaces between its words gives a *run* in place of a word. Any part of a run
+/// can be searched for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Words(String);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Separator,
+    Letter,
+    Unspaced,
+}
+
+impl Words {
+    pub(crate) fn of_text(text: &str) -> Self {
+        let mut words = Self(String::with_capacity(text.len() + 2));
+        words.add(text);
+        words
+    }
+
+    /// Those that a person would read. A message is ciphertext, and has none.
+    pub(crate) fn of(event: &VerifiedEvent) -> Self {
+        let members: &[&str] = match event.kind() {
+            kind if is_message(kind) => return Self::of_text(""),
+            Kind::Metadata => &PROFILE_TEXT,
+            Kind::Repost | Kind::GenericRepost => &["content"],
+            _ => return Self::of_text(&event.content()),
+        };
+        let (content, mut words) = (event.content(), Self::of_text(""));
+        let read = json::for_each_member(&content, |name, value| {
+            if members.contains(&name) {
+                words.add(&value.string().unwrap_or_default());
+            }
+            Ok::<(), ()>(())
+        });
+        if read.is_ok() { words } else { Self::of_text(&content) }
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Its words and runs.
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.split_ascii_whitespace()
+    }
+
+    fn add(&mut self, text: &str) {
+        let mut previous = Class::Separator;
+        self.separate();
+        for character in text.chars() {
+            if character.is_ascii_alphanumeric() && previous != Class::Unspaced {
+                self.0.push(character.to_ascii_lowercase());
+                previous = Class::Letter;
+                continue;
+            }
+            let Some(character) = plain(character) else { continue };
+            let class = class_of(character);
+            if class != previous {
+                self.separate();
+            }
+            match class {
+                Class::Separator => {}
+                Class::Unspaced => self.0.push(character),
+                // By way of the capital, so that `ς` meets `σ`, and `ß` meets `ss`.
+                Class::Letter => self.0.extend(
+                    character.to_uppercase().flat_map(char::to_lowercase).filter_map(plain),
+                ),
+            }
+            previous = class;
+        }
+        self.separate();
+    }
+
+    fn separate(&mut self) {
+        if !self.0.ends_with(' ') {
+            self.0.push(' ');
+        }
+    }
+}
+
+/// Whether a word of some [`Words`] is a run.
+pub(crate) fn is_run(word: &str) -> bool {
+    word.starts_with(is_unspaced)
+}
+
+pub(crate) fn is_unspaced(character: char) -> bool {
+    matches!(character,
+        '\u{0e00}'..='\u{0eff}' // Thai and Lao
+        | '\u{1000}'..='\u{109f}' // Burmese
+        | '\u{1780}'..='\u{17ff}' // Khmer
+        | '\u{2600}'..='\u{27bf}' | '\u{1f000}'..='\u{1faff}' // Emoji
+        | '\u{3005}'..='\u{3007}' | '\u{3041}'..='\u{30fa}' | '\u{30fc}'..='\u{312f}' // Kana and Bopomofo
+        | '\u{ff66}'..='\u{ff9f}' // Narrow kana
+        | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}' // Han
+    )
+}
+
+/// Without the differences that a reader does not see.
+fn plain(character: char) -> Option<char> {
+    match character {
+        // A soft hyphen, the dot that `İ` leaves on an `i`, joiners, and the choice of a glyph.
+        '\u{ad}' | '\u{307}' | '\u{200c}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}' => None,
+        // The wide forms of ASCII, as Japanese and Chinese keyboards type it.
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(character) - 0xfee0),
+        _ => Some(character),
+    }
+}
+
+fn class_of(character: char) -> Class {
+    // Combining accents, and the signs of the Indian scripts but their full stops.
+    let is_mark =
+        matches!(character, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{963}' | '\u{966}'..='\u{dff}');
+    if character.is_ascii() && !character.is_ascii_alphanumeric() {
+        Class::Separator
+    } else if is_unspaced(character) {
+        Class::Unspaced
+    } else if is_mark || character.is_alphanumeric() {
+        Class::Letter
+    } else {
+        Class::Separator
+    }
+}
