@@ -178,7 +178,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     node.mesh_address().inspect(|address| info!("mesh on {address}"));
     node.metrics_address().inspect(|address| info!("metrics on http://{address}/metrics"));
     examples::log_contact(node.joined());
-    // Only now, so that the log starts with the addresses.
+    // Only now, so that the addresses come first in the log.
     if let Some(peers) = node.peers() {
         args.connect.iter().for_each(|address| _ = peers.dial(address));
     }

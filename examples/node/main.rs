@@ -126,7 +126,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
         .with_max_bytes(args.trace_max_bytes.unwrap_or(u64::MAX));
     let mut driver = MeshDriver::new(mesh);
     if let Some(threads) = NonZeroUsize::new(args.verify_threads.into()) {
-        driver.verify_on_threads(threads).context("cannot start the worker threads")?;
+        driver.verify_on_threads(threads);
     }
 
     // Before anyone knows that we run.

@@ -69,6 +69,10 @@ impl VerifiedEvent {
         Self(Arc::new(Shared { event, expiration, is_protected }))
     }
 
+    pub(super) fn unverified(&self) -> &UnverifiedEvent {
+        &self.0.event
+    }
+
     /// The event's ID.
     pub fn id(&self) -> EventId {
         self.0.event.id

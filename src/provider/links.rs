@@ -6,6 +6,7 @@ use core::net::IpAddr;
 
 use bytes::Bytes;
 
+use crate::event::VerifiedEvent;
 use crate::id::LinkId;
 use crate::mesh;
 use crate::relay::{client, server};
@@ -36,6 +37,12 @@ pub enum LinkEvent {
         /// The whole message.
         #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
         message: Bytes,
+    },
+    /// The event of the next `Received`, which the driver has verified already, say on another thread. If
+    /// that message has any other, it is checked as usual.
+    Verified {
+        /// The event.
+        event: VerifiedEvent,
     },
     /// Bytes have been read that are no whole message: a pong, or a part of one. A driver that sees
     /// only whole messages leaves this out.
@@ -72,6 +79,7 @@ impl LinkEvent {
             Self::LinkUp { link } => I::LinkUp { link },
             Self::Accepted { link, address } => I::Accepted { link, address },
             Self::Received { link, message } => I::Received { link, message },
+            Self::Verified { event } => I::Verified { event },
             Self::Arriving { link, read, held } => I::Arriving { link, read, held },
             Self::Congested { link } => I::Congested { link },
             Self::Drained { link } => I::Drained { link },
@@ -85,6 +93,7 @@ impl LinkEvent {
         match self {
             Self::LinkUp { link } | Self::Accepted { link, .. } => Some(I::LinkUp { link }),
             Self::Received { link, message } => Some(I::Received { link, message }),
+            Self::Verified { event } => Some(I::Verified { event }),
             Self::Arriving { link, read, held } => Some(I::Arriving { link, read, held }),
             Self::Congested { .. } | Self::Drained { .. } => None,
             Self::LinkDown { link } => Some(I::LinkDown { link }),

@@ -13,9 +13,9 @@ use super::indexes::Indexes;
 use super::mirror::Mirror;
 use super::parts::Parts;
 use super::step::Step;
-use super::{Action, Config, Input, Mode, RetainedState, config};
+use super::{Action, Config, Input, LinkEvent, Mode, RetainedState, config};
 use crate::error::{ConfigError, Excerpt};
-use crate::id::{RequestId, SourceId};
+use crate::id::{LinkId, RequestId, SourceId};
 use crate::machine::Machine;
 use crate::mesh::Mesh;
 use crate::moderation::{self, Moderation, Update};
@@ -26,6 +26,7 @@ use crate::router::{Output, Refusal, Route, Router, SubscriptionStatus, Ticket};
 use crate::seed::Seed;
 use crate::store::{EventStore, RestoreError};
 use crate::time::{Clock, Instant, Now, earliest};
+use crate::wire::nip01::Peek;
 
 /// Each round only finishes what the last one began, so few are ever needed.
 const MAX_TICK_ROUNDS: usize = 8;
@@ -100,6 +101,19 @@ impl Provider {
     /// The store, to read or export.
     pub fn store(&self) -> Option<&EventStore> {
         self.indexes.store.as_ref()
+    }
+
+    /// Whether it would check the signature of an event with this ID, from a relay or else from a `client`,
+    /// after `waiting` others. Only then does a driver gain by [verifying it ahead](LinkEvent::Verified).
+    pub fn would_check(&self, id: &EventId, client: Option<LinkId>, waiting: usize) -> bool {
+        if self.store().is_some_and(|store| store.contains(id)) {
+            return false;
+        }
+        match (client, &self.parts.clients) {
+            (None, _) => !self.parts.relays.client.has_verified(id),
+            (Some(link), Some(clients)) => clients.server.would_check(link, waiting + 1),
+            (Some(_), None) => false,
+        }
     }
 
     /// The mesh, for its record limits, its peers' scores and its snapshot.
@@ -272,8 +286,18 @@ impl Provider {
             }
 
             Input::Mesh(input) => parts.on_mesh_input(step, input.0),
-            Input::Client(event) => parts.relays.on_link_event(step, event),
-            Input::Server(event) => parts.on_client_event(step, event),
+            Input::Client(event) => {
+                if let Some(held) = held_copy(step, &event) {
+                    parts.relays.on_link_event(step, held);
+                }
+                parts.relays.on_link_event(step, event);
+            }
+            Input::Server(event) => {
+                if let Some(held) = held_copy(step, &event) {
+                    parts.on_client_event(step, held);
+                }
+                parts.on_client_event(step, event);
+            }
             Input::Source(answer) => Parts::on_answer(step, answer),
             Input::Signed { relay, request, event } => {
                 parts.relays.on_signed(step, relay, request, event);
@@ -449,4 +473,13 @@ impl Machine for Provider {
     fn next_deadline(&self) -> Option<Instant> {
         earliest([self.router.next_deadline(), self.parts.next_deadline()])
     }
+}
+
+/// The store's copy of a message's event, which spares checking that again.
+fn held_copy(step: &Step<'_>, event: &LinkEvent) -> Option<LinkEvent> {
+    let (Some(store), LinkEvent::Received { message, .. }) = (&step.indexes.store, event) else {
+        return None;
+    };
+    let event = store.get(step.now.unix, &Peek::of(message)?.id)?.clone();
+    Some(LinkEvent::Verified { event })
 }

@@ -147,6 +147,10 @@ impl EventStore {
         self.tables.records.get(id).map(Record::event).filter(|event| self.is_current(now, event))
     }
 
+    pub(crate) fn contains(&self, id: &EventId) -> bool {
+        self.tables.records.get(id).is_some()
+    }
+
     /// Whether an event has neither expired nor a date too far ahead. Every read tests this again,
     /// since the clock can jump either way.
     pub fn is_current(&self, now: Timestamp, event: &VerifiedEvent) -> bool {

@@ -176,6 +176,33 @@ impl Rules {
         word_entries(record).try_for_each(|(key, value)| tables.put_entry(key, value))
     }
 
+    /// The changes that index the words which were [deferred](TablesMut::defers_words), or the first of
+    /// them. Each is an entry to put, or with `None` to delete. Make them in order, and before any other.
+    pub fn pending_words<T: Tables>(
+        &self,
+        tables: &T,
+        max_events: usize,
+        max_entries: usize,
+    ) -> Result<Vec<(Key, Option<u64>)>, T::Error> {
+        let mut pending = Vec::new();
+        scan_list(tables, &words::PENDING.start(), |key, _| {
+            pending.push(*key);
+            pending.len() < max_events
+        })?;
+        let (mut changes, mut done) = (Vec::new(), Vec::new());
+        for key in pending {
+            if changes.len() >= max_entries {
+                break;
+            } else if let Some(record) = record_by_id(tables, &key.position.id())? {
+                changes.extend(word_entries(&record).map(|(key, value)| (key, Some(value))));
+            }
+            done.push((key, None));
+        }
+        changes.sort_unstable();
+        changes.extend(done);
+        Ok(changes)
+    }
+
     /// A number under 2⁶² for each of an event's words, and each of its tags that a filter can name, for a
     /// [`Planner`](super::backend::Planner) to find it by. Each comes once.
     pub fn tags(&self, event: &VerifiedEvent) -> Vec<u64> {
@@ -253,7 +280,7 @@ impl Rules {
         tables: &mut T,
         record: Record,
     ) -> Result<(), T::Error> {
-        for (key, value) in self.entries(tables, &record)? {
+        for (key, value) in self.entries(tables, &record, true)? {
             tables.put_entry(key, value)?;
         }
         if has_share(&record) {
@@ -275,21 +302,30 @@ impl Rules {
         pools.find_map(|(number, pool)| takes(number, pool).then_some(number))
     }
 
-    /// Every entry of a record but the one in its pool.
-    fn entries<T: Tables>(&self, tables: &T, record: &Record) -> Result<Vec<(Key, u64)>, T::Error> {
+    /// Every entry of a record but the one in its pool. A new one may not get those of its words yet.
+    fn entries<T: TablesMut>(
+        &self,
+        tables: &T,
+        record: &Record,
+        is_new: bool,
+    ) -> Result<Vec<(Key, u64)>, T::Error> {
         let mut entries = self.lists.entries(&record.event, record.mark);
-        if tables.planner().is_none() {
-            entries.extend(self.lists.postings(&record.event, record.mark));
-            if tables.word_index()? != WordIndex::Off {
-                entries.extend(word_entries(record));
-            }
+        if tables.planner().is_some() {
+            return Ok(entries);
+        }
+        entries.extend(self.lists.postings(&record.event, record.mark));
+        if tables.defers_words() {
+            entries.push((words::PENDING.at(Position::of(&record.event)), record.summary()));
+        }
+        if tables.word_index()? != WordIndex::Off && !(is_new && tables.defers_words()) {
+            entries.extend(word_entries(record));
         }
         Ok(entries)
     }
 
     fn erase<T: TablesMut>(&self, tables: &mut T, record: &Record) -> Result<(), T::Error> {
         let event = &record.event;
-        for (key, _) in self.entries(tables, record)? {
+        for (key, _) in self.entries(tables, record, false)? {
             tables.delete_entry(&key)?;
         }
         if has_share(record) {

@@ -60,6 +60,12 @@ pub trait TablesMut: Tables {
     /// Removes an entry from the index, if it is there.
     fn delete_entry(&mut self, key: &Key) -> Result<(), Self::Error>;
 
+    /// Whether a new event's words are left for [`pending_words`](super::backend::Rules::pending_words).
+    /// They lie all over the index, so a B-tree on disk adds those of many events far more cheaply at once.
+    fn defers_words(&self) -> bool {
+        false
+    }
+
     /// Sets a pool's total.
     fn set_usage(&mut self, pool: u32, usage: Usage) -> Result<(), Self::Error>;
 }

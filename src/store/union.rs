@@ -8,6 +8,7 @@ use core::cmp::Reverse;
 
 use super::key::{ListId, Summary};
 use super::tables::{Tables, scan_list};
+use super::words;
 use crate::filter::Position;
 
 /// What a query has cost, counted in index entries. Sixteen take about a microsecond.
@@ -67,6 +68,8 @@ impl Union {
         let batch = (wanted / count).saturating_add(1).clamp(MIN_BATCH, max_batch);
         let (mut lists, mut heads) = (Vec::new(), Vec::new());
         for id in ids {
+            // Between two turns its entries may move to lists that have been read past already.
+            let batch = if id == words::PENDING { usize::MAX } else { batch };
             let mut list = List { id, entries: Vec::new(), passed: 0, batch };
             list.read(tables, work, (first, last))?;
             if let Some((position, _)) = list.head() {
@@ -125,7 +128,9 @@ impl List {
             if key.position > last {
                 return false;
             }
-            self.entries.reserve_exact(self.batch - self.entries.len());
+            if self.entries.is_empty() {
+                self.entries.reserve_exact(self.batch.min(MAX_BATCH));
+            }
             self.entries.push((key.position, Summary(summary)));
             self.entries.len() < self.batch
         })?;

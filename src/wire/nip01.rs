@@ -17,12 +17,14 @@
 mod decode;
 mod encode;
 mod message;
+mod peek;
 mod reason;
 
 pub use self::decode::DecodeError;
 pub(crate) use self::decode::{SplitToClient, SplitToRelay};
 pub use self::encode::EncodeError;
 pub use self::message::{Count, Hint, ToClient, ToRelay};
+pub use self::peek::Peek;
 pub use self::reason::{Prefix, Reason};
 
 /// Reads and writes one WebSocket message at a time, within a size limit.

@@ -44,7 +44,10 @@ fn of_several_first_starts_one_serves_and_the_others_are_told_why_not() {
         let db = directory.path().join("events");
         let args = ["--db", db.to_str().unwrap()];
         let gateways = [(); 3].map(|()| spawn(&args));
-        let lines = gateways.each_ref().map(|it| it.stderr.recv_timeout(PATIENCE).unwrap());
+        let lines = gateways.each_ref().map(|it| {
+            let mut lines = std::iter::repeat_with(|| it.stderr.recv_timeout(PATIENCE).unwrap());
+            lines.find(|line| !line.starts_with("made a new database")).unwrap()
+        });
         let count = |text| lines.iter().filter(|line| line.contains(text)).count();
         assert_eq!(
             (count("listening on"), count("in use by another process")),

@@ -33,6 +33,7 @@ fn run(masks: &[u8], query: Query) -> Result<(), TestCaseError> {
     });
     harness.ms = START_SECS * 1_000;
     harness.ask(query.clone());
+    // A source is asked again if too many of its events are dropped.
     let mut pages = [const { Vec::new() }; 3];
     while let Some((&source, (_, filters))) = harness.fetches.first_key_value() {
         if source == 3 {
@@ -41,7 +42,7 @@ fn run(masks: &[u8], query: Query) -> Result<(), TestCaseError> {
             let page = naive::scan(&held(source), filters, None).into_iter().rev();
             let page: Vec<_> = page.map(|event| VERIFIED[number(event.id)].clone()).collect();
             if filters.iter().any(|filter| filter.search.is_some()) {
-                pages[source as usize] = page.iter().map(VerifiedEvent::id).collect();
+                pages[source as usize].push(Vec::from_iter(page.iter().map(VerifiedEvent::id)));
             }
             harness.answer(source, &page, FetchOutcome::Complete);
         }
@@ -65,7 +66,9 @@ fn run(masks: &[u8], query: Query) -> Result<(), TestCaseError> {
     let is_ranked = asked.iter().all(|filter| filter.search.is_some());
     if is_ranked {
         // Each relay's first hit, and then each one's second.
-        for id in (0..UNIVERSE.len()).flat_map(|n| pages.iter().filter_map(move |it| it.get(n))) {
+        for id in
+            (0..UNIVERSE.len()).flat_map(|n| pages.iter().flatten().filter_map(move |it| it.get(n)))
+        {
             if all.iter().any(|event| event.id == *id) && !expected.contains(id) {
                 expected.push(*id);
             }
@@ -78,7 +81,8 @@ fn run(masks: &[u8], query: Query) -> Result<(), TestCaseError> {
     prop_assert_eq!(found, expected);
     for found in &report.events {
         let id = found.event.id();
-        let has_sent = |source| !is_ranked || pages[source as usize].contains(&id);
+        let has_sent =
+            |source| !is_ranked || pages[source as usize].iter().any(|page| page.contains(&id));
         let holders = (0..3).filter(|&source| holds(source, number(id)) && has_sent(source));
         prop_assert!(found.provenance.iter().map(|from| from.source.0).eq(holders));
     }

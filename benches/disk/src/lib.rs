@@ -1,5 +1,5 @@
 //! What the programs of this benchmark share.
 
-pub mod routed;
+pub mod handle;
 pub mod side;
 pub mod workload;

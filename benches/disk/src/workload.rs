@@ -1,4 +1,4 @@
-//! The events and the queries. Both are the same in every run.
+//! The events and the queries. Both are the same in every run with the same `SEED`, which is 1 unless set.
 //!
 //! 20,000 people each publish a profile, and then five events a second between them. The `n`th is
 //! about `n` times less active than the first, and is mentioned as much less. So a larger database
@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nostr_sansio::nostr::event::{Signature, UnsignedEvent};
@@ -15,6 +15,7 @@ use oorandom::Rand64;
 use secp256k1::{Keypair, Secp256k1, SignOnly};
 
 const PEOPLE: usize = 20_000;
+const WORDS: usize = 50_000;
 const START: u64 = 1_700_000_000;
 /// Replies and reactions name one of this many latest notes.
 const RECENT_NOTES: usize = 500;
@@ -30,7 +31,7 @@ pub struct World {
 /// Makes a filter, given the IDs of the notes that are stored.
 pub type Shape = fn(&mut World, &[EventId]) -> Filter;
 
-pub const QUERIES: [(&str, Shape); 7] = [
+pub const QUERIES: [(&str, Shape); 12] = [
     ("feed: 1,000 authors, 2 kinds, limit 100", |world, _| world.feed(0)),
     ("one author's notes, limit 20", |world, _| {
         Filter::new().authors(world.some_of(0..50, 1)).kind(Kind::TextNote).limit(20)
@@ -46,7 +47,18 @@ pub const QUERIES: [(&str, Shape); 7] = [
     }),
     ("20 IDs", |world, notes| Filter::new().ids((0..20).map(|_| notes[world.below(notes.len())]))),
     ("a feed of the least active half", |world, _| world.feed(PEOPLE / 2)),
+    ("one ID", |world, notes| Filter::new().id(notes[world.below(notes.len())])),
+    ("one profile", |world, _| {
+        Filter::new().authors(world.some_of(0..PEOPLE, 1)).kind(Kind::Metadata)
+    }),
+    ("the newest 500 notes", |_, _| Filter::new().kind(Kind::TextNote).limit(500)),
+    ("search: a rare word, limit 2", |world, _| world.search(WORDS / 2..WORDS, 2)),
+    ("search: a common word, limit 20", |world, _| world.search(16..256, 20)),
 ];
+
+fn seed() -> u128 {
+    std::env::var("SEED").map_or(1, |seed| seed.parse().expect("SEED is a number"))
+}
 
 impl Default for World {
     fn default() -> Self {
@@ -58,7 +70,7 @@ impl Default for World {
             (keys, PublicKey::from_byte_array(keys.x_only_public_key().0.serialize()))
         };
         let people = (0..PEOPLE).map(person).collect();
-        Self { secp, people, random: Rand64::new(1), notes: Vec::new() }
+        Self { secp, people, random: Rand64::new(seed()), notes: Vec::new() }
     }
 }
 
@@ -90,10 +102,22 @@ impl World {
         Filter::new().authors(authors).kinds([Kind::TextNote, Kind::Repost]).limit(100)
     }
 
+    /// The `n`th word is about `n` times rarer than the first.
+    fn search(&mut self, words: std::ops::Range<usize>, limit: usize) -> Filter {
+        let word = words.start + self.below(words.len());
+        Filter::new().kind(Kind::TextNote).search(format!("w{word:x}")).limit(limit)
+    }
+
+    fn profile(&mut self) -> String {
+        let (name, about) = (self.text(1, 12), self.text(20, 500));
+        let picture = format!("https://images.example/{:x}.jpg", self.random.rand_u64());
+        serde_json::json!({ "name": name, "about": about, "picture": picture }).to_string()
+    }
+
     fn text(&mut self, low: usize, high: usize) -> String {
         let (length, mut text) = (self.skewed(low, high), String::new());
         while text.len() < length {
-            text += &format!("w{:x} ", self.skewed(1, 50_000));
+            text += &format!("w{:x} ", self.skewed(1, WORDS));
         }
         text
     }
@@ -112,7 +136,7 @@ impl World {
     fn event(&mut self, n: usize) -> Event {
         let author = if n < PEOPLE { n } else { self.person() };
         let (kind, tags, content) = match self.below(1_000) {
-            share if n < PEOPLE || share < 20 => (0, vec![], self.text(100, 600)),
+            share if n < PEOPLE || share < 20 => (0, vec![], self.profile()),
             share if self.notes.is_empty() || share < 220 => (1, vec![], self.text(20, 1_000)),
             220..280 => (1, vec![Tag::hashtag(self.text(1, 2).trim())], self.text(20, 1_000)),
             280..480 => (1, self.reference(), self.text(10, 400)),
@@ -133,16 +157,18 @@ impl World {
     }
 }
 
-/// Writes the first `count` events, one to a line, unless the file is there.
-pub fn generate(path: &Path, count: usize) -> Result<()> {
+/// Writes the first `count` events into a file, one to a line, unless it is there.
+pub fn generate(directory: &Path, count: usize) -> Result<PathBuf> {
+    fs::create_dir_all(directory)?;
+    let path = directory.join(format!("{count}-{}.jsonl", seed()));
     if !path.exists() {
         let draft = path.with_extension("new");
         let (mut world, mut file) = (World::default(), BufWriter::new(File::create(&draft)?));
         (0..count).try_for_each(|n| writeln!(file, "{}", world.event(n).as_json()))?;
         file.flush()?;
-        fs::rename(draft, path)?;
+        fs::rename(draft, &path)?;
     }
-    Ok(())
+    Ok(path)
 }
 
 /// The IDs of one in twenty of the first `count` events, as far as they are notes.

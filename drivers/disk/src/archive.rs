@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
+use std::sync::PoisonError;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use crate::directory::{
 use crate::disk::{Disk, READ_ONLY};
 use crate::error::Cause;
 use crate::shared::Shared;
+use crate::words;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 
@@ -92,18 +94,22 @@ impl Archive for Disk {
         events: &[(VerifiedEvent, Mark)],
     ) -> Result<Vec<Result<Insertion, Refusal>>, Cause> {
         self.writable()?;
-        let Shared { database, rules, clock, .. } = &*self.shared;
+        let Shared { database, rules, clock, indexing, .. } = &*self.shared;
+        let alone = indexing.lock().unwrap_or_else(PoisonError::into_inner);
         let mut verdicts = Vec::new();
         while verdicts.len() < events.len() {
             let rest = || events[verdicts.len()..].iter().map(|(event, mark)| (event, *mark));
             let more = database.write(|tables| insert_some(tables, rules, clock(), rest()))?;
             verdicts.extend(more);
         }
+        drop(alone);
+        words::index_pending(&self.shared)?;
         Ok(verdicts)
     }
 
     fn delete(&self, filter: &Filter, mut progress: impl FnMut(usize)) -> Result<(), Cause> {
-        let Shared { database, rules, .. } = &*self.shared;
+        let Shared { database, rules, indexing, .. } = &*self.shared;
+        let _alone = indexing.lock().unwrap_or_else(PoisonError::into_inner);
         // The disk may be full, which is a likely reason to delete.
         let directory = self.writable()?;
         directory.release_reserve()?;

@@ -10,8 +10,8 @@ use nostr_sansio::database::{self, Job, Written};
 use nostr_sansio::filter::Mark;
 use nostr_sansio::moderation::Update;
 use nostr_sansio::router::{Answer, Ask, AttemptId, PublishOutcome, Route};
-use nostr_sansio::store::backend::Rules;
-use nostr_sansio::{Excerpt, SourceId, Timestamp, VerifiedEvent, outbox};
+use nostr_sansio::store::backend::{Rules, Tables};
+use nostr_sansio::{EventId, Excerpt, SourceId, Timestamp, VerifiedEvent, outbox};
 
 use crate::config::Config;
 use crate::database::Database;
@@ -233,6 +233,18 @@ impl Disk {
             return done(Err(Excerpt::new(READ_ONLY)));
         }
         self.write(Write::Moderation(write, Box::new(done)));
+    }
+
+    /// Reads the event with this ID, if one has been committed, whoever may see it and even if it has expired.
+    ///
+    /// # Errors
+    ///
+    /// If the database cannot be read.
+    pub fn get(&self, id: &EventId) -> Result<Option<VerifiedEvent>, Cause> {
+        self.shared.database.read(|tables| {
+            let Some(created_at) = tables.created_at(id)? else { return Ok(None) };
+            Ok(tables.record(created_at, id)?.map(|record| record.event().clone()))
+        })
     }
 
     /// Whether half of [`max_queued_bytes`](Config::max_queued_bytes) wait to be written. A driver

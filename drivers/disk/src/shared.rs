@@ -1,8 +1,8 @@
 //! What a disk and its two threads have in common.
 
 use std::fmt;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
 
 use nostr_sansio::database::Job;
 use nostr_sansio::moderation::Update;
@@ -25,6 +25,8 @@ pub(crate) struct Shared {
     pub(crate) queued_bytes: AtomicUsize,
     /// How many publishes it has dealt with.
     pub(crate) written: AtomicU64,
+    /// Held while pending words are indexed, so that no other thread removes their events meanwhile.
+    pub(crate) indexing: Mutex<()>,
 }
 
 impl Shared {
@@ -34,7 +36,7 @@ impl Shared {
         rules: Rules,
         clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     ) -> Self {
-        let (answers, outbox_answers, moderation_updates, queued_bytes, written) =
+        let (answers, outbox_answers, moderation_updates, queued_bytes, written, indexing) =
             Default::default();
         Self {
             config,
@@ -46,6 +48,7 @@ impl Shared {
             moderation_updates,
             queued_bytes,
             written,
+            indexing,
         }
     }
 

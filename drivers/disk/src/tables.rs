@@ -171,6 +171,10 @@ impl Writing<'_> {
 }
 
 impl TablesMut for Writing<'_> {
+    fn defers_words(&self) -> bool {
+        true
+    }
+
     fn put_record(&mut self, record: Record) -> heed::Result<()> {
         let Schema { records, dates, codec, .. } = self.schema;
         let (created_at, id) = (record.event().created_at(), record.event().id());

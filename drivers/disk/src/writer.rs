@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nostr_sansio::database;
 use nostr_sansio::filter::Mark;
@@ -23,6 +23,9 @@ use crate::words;
 
 /// The clock can jump, and a purge can fail, so the writer never sleeps for longer.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
+
+/// How long new events gather before their words are indexed. Until then a search reads the events.
+const WORDS_WAIT: Duration = Duration::from_secs(1);
 
 /// A record to save, with the token of its answer. `None` erases.
 type Save = Option<(RequestId, outbox::Record)>;
@@ -51,10 +54,10 @@ impl Writer {
     /// Ends when the inbox is closed and all that it held is written.
     pub(crate) fn run(mut self, inbox: &Receiver<Write>) {
         let index = self.shared.database.read(|tables| tables.word_index());
-        let mut lacks_words = index.is_ok_and(|index| index != WordIndex::Whole);
-        if lacks_words {
+        if index.is_ok_and(|index| index != WordIndex::Whole) {
             tracing::info!("indexing the words of the stored events, in the background");
         }
+        let mut words_due = Some(Instant::now());
         loop {
             inbox.try_iter().for_each(|write| self.enqueue(write));
             let now = (self.shared.clock)();
@@ -66,14 +69,16 @@ impl Writer {
             let has_writes = !self.queue.is_empty() || !self.saves.is_empty();
             if has_writes {
                 self.commit_some(now);
+                words_due.get_or_insert(Instant::now() + WORDS_WAIT);
+            }
+            if words_due.is_some_and(|due| due <= Instant::now()) {
+                words_due = self.index_words().map(|wait| Instant::now() + wait);
             }
             if self.moderate_some(now) || has_writes {
                 continue;
             }
-            // It looks at the inbox between two steps, to see whether that has been closed.
-            let sleep =
-                if lacks_words { self.index_words(&mut lacks_words).min(sleep) } else { sleep };
-            match inbox.recv_timeout(sleep) {
+            let wait = words_due.map(|due| due.saturating_duration_since(Instant::now()));
+            match inbox.recv_timeout(wait.unwrap_or(sleep).min(sleep)) {
                 Ok(write) => self.enqueue(write),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -89,21 +94,15 @@ impl Writer {
         }
     }
 
-    /// Takes one step, and returns how long to wait before the next.
-    fn index_words(&self, lacks_words: &mut bool) -> Duration {
-        let Shared { database, rules, .. } = &*self.shared;
-        match database.write(|tables| words::index_some(tables, rules)) {
-            Ok(true) => {}
-            Ok(false) => {
-                tracing::info!("the words of all stored events are indexed");
-                *lacks_words = false;
-            }
+    /// Takes one step, and returns how long to wait before the next, if one is needed.
+    fn index_words(&self) -> Option<Duration> {
+        match words::step(&self.shared) {
+            Ok(has_more) => has_more.then_some(Duration::ZERO),
             Err(error) => {
                 tracing::warn!("cannot index the words of the stored events: {error}");
-                return MAX_SLEEP;
+                Some(MAX_SLEEP)
             }
         }
-        Duration::ZERO
     }
 
     /// A ban goes in steps, between which others' events are written. Returns whether there was work.

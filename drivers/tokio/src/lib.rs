@@ -59,6 +59,7 @@ mod node;
 pub mod prelude;
 #[cfg(feature = "trace")]
 mod traced;
+mod verifiers;
 #[cfg(any(feature = "relays", feature = "server"))]
 mod websocket;
 

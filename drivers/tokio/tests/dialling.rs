@@ -111,7 +111,8 @@ async fn front(to: SocketAddr, moved: Vec<(&'static str, String)>) -> (SocketAdd
                 return stream.write_all(answer.as_bytes()).await;
             }
             let mut far = TcpStream::connect(to).await?;
-            far.write_all(head.as_bytes()).await?;
+            // The relay is at its root.
+            far.write_all(head.replacen("GET /new ", "GET / ", 1).as_bytes()).await?;
             copy_bidirectional(&mut stream, &mut far).await.map(drop)
         }
     })

@@ -40,6 +40,12 @@ pub enum Input {
         #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
         message: Bytes,
     },
+    /// The event of the next `Received`, which the driver has verified already, say on another thread. If
+    /// that message has any other, it is checked as usual.
+    Verified {
+        /// The event.
+        event: VerifiedEvent,
+    },
     /// Bytes have been read that are no whole message: a pong, or a part of one. A driver that sees
     /// only whole messages leaves this out.
     Arriving {

@@ -4,10 +4,12 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use nostr::event::EventId;
 use nostr::types::Timestamp;
 
 use super::api::{Action, DisconnectReason, Failure, Fault, Input, RetainedState};
 use super::config::{Config, Limits, RelayConfig};
+use super::downloads::Downloads;
 use super::feed::Start;
 use super::flow::Uplink;
 use super::information::stated_limits;
@@ -37,6 +39,7 @@ pub struct Client {
     unfinished: Unfinished,
     uplink: Uplink,
     signatures: VerificationCache,
+    downloads: Downloads,
     /// The last number given to a link, a `REQ` or a signing request.
     numbers: u64,
     salt: Salt,
@@ -63,6 +66,7 @@ impl Client {
             unfinished: Unfinished::default(),
             uplink: Uplink::default(),
             signatures: VerificationCache::new(config.verification_cache, seed),
+            downloads: Downloads::new(seed.salt("downloads")),
             numbers: 0,
             salt: seed.salt("backoff"),
             table_salt,
@@ -73,6 +77,10 @@ impl Client {
     /// The settings in force.
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    pub(crate) fn has_verified(&self, id: &EventId) -> bool {
+        self.signatures.knows(id)
     }
 
     /// What a relay is known to allow: from the config, its NIP-11 document and its refusals.
@@ -149,6 +157,7 @@ impl Machine for Client {
             unfinished,
             uplink,
             signatures,
+            downloads,
             numbers,
             salt,
             ..
@@ -163,9 +172,12 @@ impl Machine for Client {
             unfinished,
             uplink,
             signatures,
+            downloads,
             numbers,
             out,
         };
+        step.downloads.is_on = relays.len() > 1;
+        step.downloads.forget_old(now.monotonic);
         if last_input.replace(now.unix).is_some_and(|last| last + MAX_SLEEP < now.unix) {
             // What waits in the sockets would pass for news, and hide how long the gap is.
             for link in Vec::from_iter(step.links.keys().copied()) {
@@ -204,6 +216,7 @@ impl Machine for Client {
                 }
                 return;
             }
+            Input::Verified { event } => return step.signatures.expect(event.clone()),
             Input::AddRelay(relay) => return self.add(relay.clone(), out),
             Input::RemoveRelay { relay } => {
                 return relays.remove(relay).into_iter().for_each(|relay| relay.shut_down(step));
@@ -225,6 +238,11 @@ impl Machine for Client {
         dispatch(step, target.as_deref_mut(), input);
         if let Some(relay) = target {
             relay.settle(step);
+        }
+        while let Some(event) = step.downloads.news.pop() {
+            for relay in relays.values_mut() {
+                relay.on_shared(step, &event);
+            }
         }
     }
 
@@ -262,7 +280,7 @@ fn dispatch(step: &mut Step<'_>, target: Option<&mut Relay>, input: Input) {
         (Input::Sync { relay, request, filter, direction, items }, target) => {
             submit(step, target, relay, request, Order::Sync(filter.into(), direction, items));
         }
-        (Input::Tick | Input::NetworkUp | Input::Arriving { .. }, _)
+        (Input::Tick | Input::NetworkUp | Input::Arriving { .. } | Input::Verified { .. }, _)
         | (Input::AddRelay(_) | Input::RemoveRelay { .. }, _)
         | (_, None) => {}
         (Input::Supplied { request, events, .. }, Some(relay)) => {

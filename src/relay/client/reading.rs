@@ -16,8 +16,10 @@ use nostr::types::Timestamp;
 use super::api::{Direction, Failure, FetchOutcome};
 use super::comparison::{Comparison, Reply};
 use super::config::Config;
+use super::downloads::Way;
 use super::id_lists::emptied;
 use super::listing::Listing;
+use super::owed::Owed;
 use super::profile::{Profile, Weight};
 use super::shape::{self, List, REQ_BYTES};
 use super::strand::{Ending, Progress, Sheet, Strand};
@@ -33,7 +35,6 @@ const MAX_PARTS: usize = 4_096;
 const OPENING_BYTES: usize = 2_560;
 /// The limits to try, in turn, after refusals in unknown words.
 const MODEST_LIMITS: [usize; 2] = [100, 10];
-const IDS_PER_STRAND: usize = 500;
 const MAX_STRIKES: u8 = 3;
 
 #[derive(Clone, Debug)]
@@ -68,8 +69,9 @@ struct Pass {
     open: Option<Open>,
     /// The comparisons that are done, and have yet to be checked for a cap.
     listings: Vec<Listing>,
-    /// Events that the relay has listed and not yet sent.
-    owed: BTreeSet<EventId>,
+    owed: Owed,
+    /// Whether all that is left is what other relays have been asked for.
+    is_waiting: bool,
     /// The newest second in which events may have been missed.
     doubt: Option<u64>,
     /// The same, unless the relay can send more than this many events in a page.
@@ -182,6 +184,7 @@ impl Reading {
         to_compare.is_empty()
             && strands.is_empty()
             && open.is_none()
+            && !self.pass.owed.has_unasked()
             && !needs_check
             && !needs_gauge
             && !self.pass.needs_count
@@ -228,11 +231,62 @@ impl Reading {
 
     /// Opens the next `REQ` or comparison. `None` if it is done after all.
     pub(super) fn open(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
-        self.open_count(profile, config)
+        let ask = self
+            .open_count(profile, config)
             .or_else(|| self.open_comparison(profile, config))
-            .or_else(|| self.open_page(profile, config))
-            .or_else(|| self.open_check(profile, config))
-            .or_else(|| self.open_gauge(profile, config))
+            .or_else(|| self.open_page(profile, config));
+        if ask.is_some() || self.pass.owed.has_unasked() {
+            return ask;
+        }
+        self.open_check(profile, config).or_else(|| self.open_gauge(profile, config))
+    }
+
+    /// Prepares this many pages of listed events, once all else has been asked for. Returns those that
+    /// other relays have sent, and when to go on if it can only wait for more from them.
+    pub(super) fn plan_downloads(
+        &mut self,
+        pages: usize,
+        way_to: impl FnMut(EventId) -> Way,
+    ) -> (Vec<VerifiedEvent>, Option<Instant>) {
+        if !self.pass.to_compare.is_empty() || !self.pass.strands.is_empty() {
+            return (Vec::new(), None);
+        }
+        let next = self.pass.owed.next(pages, way_to);
+        let wait = next.claimed_until.filter(|_| next.strands.is_empty());
+        self.pass.is_waiting = wait.is_some();
+        self.pass.strands.extend(next.strands);
+        (next.at_hand, wait)
+    }
+
+    pub(super) fn is_owed(&self, id: &EventId) -> bool {
+        self.pass.owed.contains(id)
+    }
+
+    pub(super) fn has_waited_enough(&self) -> bool {
+        self.pass.is_waiting && !self.pass.owed.has_unasked()
+    }
+
+    /// Takes an event that another reading has downloaded. Returns whether to deliver it, or `None` if
+    /// this relay has not listed it.
+    pub(super) fn on_shared(&mut self, event: &VerifiedEvent, now: Timestamp) -> Option<bool> {
+        let is_kept = self.pay(event)? && !event.is_expired(now);
+        Some(self.is_wanted(event) && is_kept && self.known.insert(event.id()))
+    }
+
+    /// If the event was owed, returns whether it matches what it was listed for.
+    fn pay(&mut self, event: &VerifiedEvent) -> Option<bool> {
+        let matches = self.pass.owed.remove(&event.id())?.matches(event);
+        for listing in &mut self.pass.listings {
+            listing.on_event(event);
+        }
+        Some(matches)
+    }
+
+    fn is_wanted(&mut self, event: &VerifiedEvent) -> bool {
+        self.local.as_mut().is_none_or(|local| {
+            local.only_ours.iter_mut().for_each(|ids| _ = ids.remove(&event.id()));
+            local.wants_theirs && !local.set.contains(event.created_at(), event.id())
+        })
     }
 
     /// The counts of a filter's halves would not add up, so it is never split.
@@ -343,12 +397,14 @@ impl Reading {
         Some(Ask::Req(vec![Filter::new().limit(events + 1)]))
     }
 
-    /// Returns whether the event is one to deliver, or `None` if it was not asked for.
+    /// Returns whether the event is one to deliver, or `None` if it was not asked for. It calls `share`
+    /// if the event was listed, as other relays may have too.
     pub(super) fn on_event(
         &mut self,
         event: &VerifiedEvent,
         now: Timestamp,
         profile: &mut Profile,
+        share: impl FnOnce(),
     ) -> Option<bool> {
         let sheets = match self.pass.open.as_mut()? {
             Open::Page { sheets, .. } => sheets,
@@ -369,14 +425,10 @@ impl Reading {
                 false
             }
         };
-        if self.pass.owed.remove(&event.id()) {
-            self.pass.listings.iter_mut().for_each(|listing| listing.on_event(event));
+        if self.pay(event).is_some() {
+            share();
         }
-        let is_wanted = self.local.as_mut().is_none_or(|local| {
-            local.only_ours.iter_mut().for_each(|ids| _ = ids.remove(&event.id()));
-            local.wants_theirs && !local.set.contains(event.created_at(), event.id())
-        });
-        Some(is_kept && is_wanted && self.known.insert(event.id()))
+        Some(self.is_wanted(event) && is_kept && self.known.insert(event.id()))
     }
 
     /// The page held something that had to be dropped. If it `may_be_real`, an event is lost.
@@ -488,11 +540,7 @@ impl Reading {
                 // The newest come first, and those of one page lie together in a database.
                 let theirs = comparison.only_theirs.iter().rev().filter(|_| local.wants_theirs);
                 let theirs = theirs.filter(|id| !self.known.contains(id)).copied();
-                let missing: Vec<_> = theirs.filter(|&id| self.pass.owed.insert(id)).collect();
-                let strands = missing
-                    .chunks(IDS_PER_STRAND)
-                    .map(|ids| Strand::for_ids(ids, &comparison.filter));
-                self.pass.strands.extend(strands);
+                self.pass.owed.add(&comparison.filter, theirs);
                 self.pass.is_restricted |= may_hide;
                 self.pass.open = None;
             }
@@ -509,6 +557,7 @@ impl Reading {
 
     /// What is open will never end, and is to be asked again.
     pub(super) fn abandon(&mut self) {
+        self.pass.is_waiting = false;
         match self.pass.open.take() {
             Some(Open::Page { sheets, .. }) => {
                 for (mut strand, sheet) in sheets.into_iter().rev() {

@@ -139,21 +139,37 @@ impl Relay {
         request: RequestId,
         event: VerifiedEvent,
     ) -> Option<()> {
-        let is_new =
-            self.reads.get_mut(request)?.on_event(&event, step.now.unix, &mut self.profile)?
-                && match self.job_mut(request)? {
-                    Job::Subscribe(feed) => feed.admit_stored(&event),
-                    Job::Sync(transfer) => {
-                        transfer.note_received();
-                        true
-                    }
-                    Job::Fetch | Job::Count | Job::Publish(_) => true,
-                };
+        let (now, may_share) = (step.now, self.may_share());
+        let share = || {
+            if may_share {
+                step.downloads.share(now.monotonic, &event);
+            }
+        };
+        if self.reads.get_mut(request)?.on_event(&event, now.unix, &mut self.profile, share)? {
+            self.deliver_stored(step, request, event);
+        }
+        Some(())
+    }
+
+    pub(super) fn deliver_stored(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        event: VerifiedEvent,
+    ) {
+        let is_new = match self.job_mut(request) {
+            Some(Job::Subscribe(feed)) => feed.admit_stored(&event),
+            Some(Job::Sync(transfer)) => {
+                transfer.note_received();
+                true
+            }
+            Some(Job::Fetch | Job::Count | Job::Publish(_)) => true,
+            None => false,
+        };
         if is_new {
             self.note_progress(step, request);
             step.out.push(Action::Deliver { relay: self.config.id, request, event });
         }
-        Some(())
     }
 
     /// Something for a `REQ` had to be dropped. If it `may_be_real`, an event is lost.

@@ -69,6 +69,11 @@ impl Retries {
         self.delayed.reset(&mut tries.due, Some(due), asker);
     }
 
+    /// Has it resumed at this time, or with `None` not at all.
+    pub(super) fn wait_until(&mut self, asker: Asker, due: Option<Instant>) {
+        self.delayed.reset(&mut self.tries.entry(asker).or_default().due, due, asker);
+    }
+
     /// The refusal that has delayed it, if one has.
     pub(super) fn reason(&self, asker: Asker) -> Option<Reason> {
         self.tries.get(&asker)?.reason.clone()

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use super::api::Action;
 use super::config::Config;
+use super::downloads::Downloads;
 use super::flow::Uplink;
 use crate::bounded::{Timers, Unfinished};
 use crate::event::VerificationCache;
@@ -32,6 +33,7 @@ pub(super) struct Step<'a> {
     pub(super) unfinished: &'a mut Unfinished,
     pub(super) uplink: &'a mut Uplink,
     pub(super) signatures: &'a mut VerificationCache,
+    pub(super) downloads: &'a mut Downloads,
     pub(super) numbers: &'a mut u64,
     pub(super) out: &'a mut Vec<Action>,
 }

@@ -17,7 +17,7 @@ use super::session::Session;
 use super::step::{Step, Timer, Token, Tokens};
 use crate::bounded::{QueueMap, Timers};
 use crate::error::ConfigError;
-use crate::event::VerifiedEvent;
+use crate::event::{VerificationCache, VerifiedEvent};
 use crate::filter::{Probe, SubscriptionStore};
 use crate::id::{LinkId, PeerId, RequestId};
 use crate::machine::Machine;
@@ -27,6 +27,8 @@ use crate::time::{Clock, Instant, Now, earliest};
 
 /// Several sources of one subscription may each find the same event, at about the same time.
 const MAX_REMEMBERED_HITS: usize = 4_096;
+/// Many clients pass on the same popular event at about the same time.
+const REMEMBERED_SIGNATURES: usize = 1_024;
 
 /// Serves Nostr clients on behalf of an owner that holds the events. See the [module](super).
 #[derive(Clone, Debug)]
@@ -39,6 +41,7 @@ pub struct Server {
     memory: Memory,
     accounts: Accounts,
     totals: Totals,
+    signatures: VerificationCache,
     salt: Salt,
 }
 
@@ -71,12 +74,33 @@ impl Server {
         };
         let (clock, tokens, timers, memory, totals) = Default::default();
         let (accounts, salt) = (Accounts::new(seed.salt("accounts")), seed.salt("overlap"));
-        Ok(Self { config, clock, clients, tokens, timers, memory, accounts, totals, salt })
+        let signatures = VerificationCache::new(REMEMBERED_SIGNATURES, seed);
+        Ok(Self {
+            config,
+            clock,
+            clients,
+            tokens,
+            timers,
+            memory,
+            accounts,
+            totals,
+            signatures,
+            salt,
+        })
     }
 
     /// What it has done since its start.
     pub fn totals(&self) -> Totals {
         self.totals
+    }
+
+    /// Whether a client's rate allows it this many more events. A driver that verifies them ahead does so
+    /// only then, or a flood that is refused unread would cost it their checks.
+    pub fn would_check(&self, link: LinkId, events: usize) -> bool {
+        self.clients.sessions.get(&link).is_some_and(|session| {
+            let mut requests = self.accounts[session.account()].requests;
+            requests.try_spend(self.clock.latest(), self.config.request_rate, events)
+        })
     }
 
     /// The limits in force.
@@ -132,7 +156,18 @@ impl Machine for Server {
     type Action = Action;
 
     fn handle_input_into(&mut self, now: Now, input: Input, out: &mut Vec<Action>) {
-        let Self { config, clock, clients, tokens, timers, memory, accounts, totals, salt } = self;
+        let Self {
+            config,
+            clock,
+            clients,
+            tokens,
+            timers,
+            memory,
+            accounts,
+            totals,
+            signatures,
+            salt,
+        } = self;
         let (now, salt, sent_bytes, too_slow) = (clock.advance(now), *salt, 0, Vec::new());
         let step = &mut Step {
             now,
@@ -143,6 +178,7 @@ impl Machine for Server {
             memory,
             accounts,
             totals,
+            signatures,
             sent_bytes,
             out,
             too_slow,
@@ -184,6 +220,7 @@ impl Clients {
                 self.pulses.on_heard(step.now.monotonic, link);
                 self.change(step, link, |it, step, index| it.receive(step, index, &message));
             }
+            Input::Verified { event } => step.signatures.expect(event),
             Input::Congested { link } => {
                 self.change(step, link, |it, step, _| it.on_congested(step))
             }

@@ -102,7 +102,7 @@ pub(super) fn verify(
     link: LinkId,
     raw: &RawEvent<'_>,
 ) -> Result<VerifiedEvent, Reason> {
-    raw.canonicalize().and_then(|event| event.verify()).map_err(|error| {
+    raw.canonicalize().and_then(|event| step.signatures.verify(event)).map_err(|error| {
         let error = DecodeError::Event { event_id: Some(raw.claimed_id()), error };
         let reason = Reason::new(Prefix::Invalid, &error);
         step.out.push(Action::BadMessage { link, error });

@@ -11,7 +11,7 @@ use super::api::{Action, Totals};
 use super::config::Config;
 use super::memory::Memory;
 use crate::bounded::Timers;
-use crate::event::VerifiedEvent;
+use crate::event::{VerificationCache, VerifiedEvent};
 use crate::id::{LinkId, RequestId};
 use crate::seed::Salt;
 use crate::time::{Instant, Now};
@@ -25,6 +25,7 @@ pub(super) struct Step<'a> {
     pub(super) memory: &'a mut Memory,
     pub(super) accounts: &'a mut Accounts,
     pub(super) totals: &'a mut Totals,
+    pub(super) signatures: &'a mut VerificationCache,
     /// The messages in `out`, each of which is a copy.
     pub(super) sent_bytes: usize,
     pub(super) out: &'a mut Vec<Action>,

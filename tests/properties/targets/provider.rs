@@ -126,6 +126,12 @@ impl Model for Providing {
             rig.send(to_mesh(mesh::Input::LinkDown { link }));
             rig.send(Input::Server(LinkEvent::LinkDown { link }));
         }
+        // A provider follows a shared database for as long as it has it.
+        for route in rig.machine.config().router.routes.clone() {
+            if route.capabilities.contains(&Route::SHARED) {
+                rig.send(Input::RemoveSource(route.source));
+            }
+        }
         // The outbox never gives up by itself, and an event may still be on its way into it.
         for _ in 0..100 {
             let unsent = rig.machine.outbox();

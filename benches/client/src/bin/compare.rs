@@ -5,9 +5,10 @@
 //! ```
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nostr_sansio::provider::Config;
@@ -25,13 +26,15 @@ const NOTES: usize = 20_000;
 /// Those that are published while the clients are away.
 const NEW_NOTES: usize = 100;
 const SIDES: [(&str, &str); 3] = [("sansio", "-"), ("sdk", "subscribe"), ("sdk", "sync")];
-const ROWS: [&str; 8] = [
+const ROWS: [&str; 10] = [
     "CPU for each distinct event, µs",
     "Peak memory, MiB",
+    "Of that, not mapped from a file, MiB",
     "Time to the first event, ms",
     "Bytes, kB",
     "After a restart: CPU for each distinct event, µs",
     "After a restart: peak memory, MiB",
+    "After a restart: of that, not mapped from a file, MiB",
     "After a restart: time to the first event, ms",
     "After a restart: bytes, kB",
 ];
@@ -98,19 +101,19 @@ impl Relays {
         Ok(())
     }
 
-    /// Returns four of the [`ROWS`].
+    /// Returns five of the [`ROWS`].
     async fn run(
         &self,
         (program, mode): (&str, &str),
         database: &Path,
         notes: &[VerifiedEvent],
-    ) -> Result<[f64; 4]> {
+    ) -> Result<[f64; 5]> {
         let authors = Vec::from_iter(notes[..AUTHORS].iter().map(|note| note.author().to_hex()));
         let mut command = Command::new(std::env::current_exe()?.with_file_name(program));
         command.arg(mode).arg(database).stderr(Stdio::inherit());
         command.args([notes.len().to_string(), self.urls.join(","), authors.join(",")]);
         self.bytes.store(0, Ordering::Relaxed);
-        let output = tokio::task::spawn_blocking(move || command.output()).await??;
+        let (output, anonymous_kib) = tokio::task::spawn_blocking(move || watch(command)).await??;
         ensure!(output.status.success(), "{program} {mode} has failed");
         let text = String::from_utf8(output.stdout)?;
         let numbers = text.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
@@ -118,10 +121,23 @@ impl Relays {
         Ok([
             numbers[0] * 1e6 / notes.len() as f64,
             numbers[1] / 1_024.0,
+            anonymous_kib / 1_024.0,
             numbers[2] * 1e3,
             bytes / 1e3,
         ])
     }
+}
+
+/// Runs a side, and returns the most anonymous memory that it was seen to have, in KiB.
+fn watch(mut command: Command) -> Result<(Output, f64)> {
+    let (mut child, mut peak) = (command.stdout(Stdio::piped()).spawn()?, 0.0);
+    while child.try_wait()?.is_none() {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+        let kib = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
+        peak = f64::max(peak, kib.map_or(Ok(0.0), str::parse)?);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok((child.wait_with_output()?, peak))
 }
 
 async fn pump(
@@ -166,5 +182,7 @@ async fn main() -> Result<()> {
         let (first, second) = (subscribe / ours, sync / ours);
         println!("| {name} | {ours:.1} | {subscribe:.1} | {first:.2} | {sync:.1} | {second:.2} |");
     }
+    let json: usize = notes[..NOTES].iter().map(VerifiedEvent::size).sum();
+    println!("\nThe notes have {} kB of JSON.", json / 1_000);
     Ok(())
 }

@@ -4,8 +4,8 @@
 //!     cargo build --release
 //!     target/release/compare SCRATCH_DIRECTORY [SIZE...]
 //!
-//! With `POSTGRES_URL` set, `nostr-sansio-postgres` takes the rival's place. Most of its work is the
-//! server's, so only its time on the clock compares.
+//! `SIDES` names the programs that take part, and is `sansio,ndb,lmdb` unless set. `postgres` needs
+//! `POSTGRES_URL`. Most of its work is the server's, so only its time on the clock compares.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
@@ -24,17 +24,14 @@ const ROUNDS: usize = 15;
 const QUERIES_PER_ROUND: usize = 10;
 const MIB: f64 = (1 << 20) as f64;
 
-/// Each with its program. The answers of the first are taken to be right.
-fn contenders() -> [(&'static str, &'static str); 2] {
-    let second = match env::var_os("POSTGRES_URL") {
-        Some(_) => ("PostgreSQL", "postgres"),
-        None => ("nostr-lmdb", "lmdb"),
-    };
-    [("nostr-sansio-disk", "sansio"), second]
+/// The answers of the first are taken to be right.
+fn contenders() -> Vec<String> {
+    let sides = env::var("SIDES").unwrap_or_else(|_| "sansio,ndb,lmdb".into());
+    sides.split(',').map(String::from).collect()
 }
 
 struct Running {
-    name: &'static str,
+    name: String,
     directory: PathBuf,
     child: Child,
     replies: BufReader<ChildStdout>,
@@ -42,12 +39,7 @@ struct Running {
 }
 
 impl Running {
-    fn start(
-        name: &'static str,
-        program: &Path,
-        directory: PathBuf,
-        events: &Path,
-    ) -> Result<Self> {
+    fn start(name: String, program: &Path, directory: PathBuf, events: &Path) -> Result<Self> {
         if directory.exists() {
             fs::remove_dir_all(&directory)?;
         }
@@ -100,7 +92,7 @@ fn fill(sides: &mut [Running], size: usize) -> Result<()> {
     }
     for (side, (cpu, clock)) in sides.iter().zip(totals) {
         let (each, rate) = (cpu * 1e6 / size as f64, size as f64 / clock);
-        let (name, mib) = (side.name, side.bytes_on_disk()? as f64 / MIB);
+        let (name, mib) = (&side.name, side.bytes_on_disk()? as f64 / MIB);
         println!("{size:>9} {name:<18} {each:6.1} µs CPU/event {rate:7.0} events/s {mib:7.0} MiB");
     }
     Ok(())
@@ -133,16 +125,14 @@ fn main() -> Result<()> {
     let sizes: Vec<usize> = env::args().skip(2).map(|n| n.parse()).collect::<Result<_, _>>()?;
     let sizes = if sizes.is_empty() { vec![100_000, 1_000_000] } else { sizes };
     let largest = sizes.iter().copied().max().unwrap_or_default();
-    fs::create_dir_all(&scratch)?;
-    let events = scratch.join(format!("{largest}.jsonl"));
-    workload::generate(&events, largest)?;
+    let events = workload::generate(&scratch, largest)?;
 
     let mut filled = Vec::new();
     for size in sizes {
         let mut sides = Vec::new();
-        for (name, program) in contenders() {
-            let directory = scratch.join(format!("{program}-{size}"));
-            let program = env::current_exe()?.with_file_name(program);
+        for name in contenders() {
+            let directory = scratch.join(format!("{name}-{size}"));
+            let program = env::current_exe()?.with_file_name(&name);
             sides.push(Running::start(name, &program, directory, &events)?);
         }
         fill(&mut sides, size)?;
@@ -169,7 +159,7 @@ fn main() -> Result<()> {
                 let (median, asked) = (tally.micros[ROUNDS / 2], ROUNDS * QUERIES_PER_ROUND);
                 let (events, differing) = (tally.events as f64 / asked as f64, tally.differing);
                 println!(
-                    "{size:>9} {name:<18} {median:9.0} µs {clock:9.0} µs {events:6.1} {differing:4}/{asked}"
+                    "{size:>9} {name:<18} {median:9.1} µs {clock:9.1} µs {events:6.1} {differing:4}/{asked}"
                 );
             }
         }

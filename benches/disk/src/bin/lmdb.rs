@@ -11,17 +11,20 @@ use tokio::runtime::{Builder, Runtime};
 struct Lmdb(NostrLmdb, Runtime);
 
 impl Side for Lmdb {
+    type Filter = Filter;
     type Event = Event;
 
-    fn parse(json: &str) -> Result<Event> {
-        Ok(Event::from_json(json)?)
+    fn prepare(filter: Filter) -> Result<Filter> {
+        Ok(filter)
     }
 
     fn id(event: &Event) -> EventId {
         event.id
     }
 
-    fn store(&mut self, events: Vec<Event>) -> Result<()> {
+    fn store(&mut self, lines: Vec<String>) -> Result<()> {
+        let events = lines.iter().map(Event::from_json).collect::<Result<Vec<_>, _>>()?;
+        events.iter().try_for_each(Event::verify)?;
         self.1.block_on(try_join_all(events.iter().map(|event| self.0.save_event(event))))?;
         Ok(())
     }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::mpsc::channel;
 
 use anyhow::{Context, Result, bail, ensure};
-use disk_bench::routed::{Routed, SOURCE};
+use disk_bench::handle::Handle;
 use disk_bench::side::serve;
 use nostr_sansio_postgres::{Config, Postgres};
+use nostr_sansio_tokio::Node;
 
 fn main() -> Result<()> {
     let [_, directory, events] = &Vec::from_iter(std::env::args())[..] else {
@@ -24,8 +24,6 @@ fn main() -> Result<()> {
 
     let separator = if url.contains('?') { '&' } else { '?' };
     let url = format!("{url}{separator}options=-csearch_path%3D{schema}");
-    let (mut database, (sender, answers)) = (Postgres::open(&url, Config::default())?, channel());
-    database.start(SOURCE, move |answer| _ = sender.send(answer));
-    let side = Routed::new(Postgres::route(SOURCE), move |ask| database.ask(ask), answers)?;
-    serve(side, events.as_ref())
+    let builder = Node::builder().postgres(Postgres::open(&url, Config::default())?);
+    serve(Handle::start(builder)?, events.as_ref())
 }

@@ -1,5 +1,6 @@
 //! Right answers, bounds, and taking turns.
 
+use nostr_sansio::database::Archive;
 use nostr_sansio::filter::Audience;
 use nostr_sansio::router::{Answer, FetchOutcome, Input, Listing, Query};
 use nostr_sansio::{Filter, Timestamp, VerifiedEvent};
@@ -122,4 +123,26 @@ fn a_write_waits_for_no_read_and_the_read_gets_what_it_replaces_an_event_with() 
 
     let (events, outcome) = disk.fetched();
     assert!(events.contains(&newer) && outcome == FetchOutcome::Complete);
+}
+
+#[test]
+fn a_search_misses_nothing_while_the_words_of_its_events_are_indexed() {
+    let (directory, events) = (tempdir().unwrap(), haystack());
+    let mut config = Config::default();
+    config.max_work_in_place = 0;
+    let mut disk = Rig::open_with(&directory, config, EPOCH);
+    disk.store(&events);
+    let gate = disk.gate.clone();
+    let closed = gate.lock();
+    disk.begin_query(vec![filter(r#"{"search":"interch"}"#)]);
+    let Answer::Events { events: mut found, .. } = disk.answer() else { panic!("no events") };
+    // An import ends by indexing all that is pending.
+    disk.database.import(&[]).unwrap();
+    drop(closed);
+
+    let (rest, outcome) = disk.fetched();
+    assert!(!rest.is_empty());
+    found.extend(rest);
+    assert_eq!((found, outcome), (events.clone(), FetchOutcome::Complete));
+    assert_eq!(disk.find(r#"{"search":"interchangeable"}"#), events);
 }

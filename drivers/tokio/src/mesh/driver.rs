@@ -1,9 +1,9 @@
 //! The loop that connects a bare mesh to its links and its clock.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Instant;
-use std::{fmt, io};
 
 use futures_util::future::OptionFuture;
 use nostr_sansio::mesh::{Action, Input, Mesh, Payload};
@@ -12,8 +12,8 @@ use nostr_sansio::{Now, PeerId, RequestId, VerifiedEvent};
 
 use super::links::Links;
 use super::peers::Peers;
-use super::verifiers::Verifiers;
 use crate::net::{Dialler, Pace};
+use crate::verifiers::Verifiers;
 
 /// Runs a [`Mesh`], or any machine that wraps one, inside a task of yours.
 ///
@@ -37,7 +37,7 @@ use crate::net::{Dialler, Pace};
 pub struct MeshDriver<M: HasMesh = Mesh> {
     links: Links<M>,
     pace: Pace,
-    verifiers: Option<Verifiers>,
+    verifiers: Option<Verifiers<RequestId>>,
     is_limit_lifted: bool,
     news: VecDeque<Action>,
 }
@@ -55,13 +55,8 @@ impl<M: HasMesh<Input = Input, Action = Action>> MeshDriver<M> {
     }
 
     /// Answers `Admit` on worker threads, for a mesh whose admission is `Delegated`.
-    ///
-    /// # Errors
-    ///
-    /// If a thread cannot be started.
-    pub fn verify_on_threads(&mut self, threads: NonZeroUsize) -> io::Result<()> {
-        self.verifiers = Some(Verifiers::start(threads)?);
-        Ok(())
+    pub fn verify_on_threads(&mut self, threads: NonZeroUsize) {
+        self.verifiers = Some(Verifiers::new(threads));
     }
 
     /// Listens, dials and attaches.
@@ -127,9 +122,11 @@ impl<M: HasMesh<Input = Input, Action = Action>> MeshDriver<M> {
             self.pace.keep().await;
             let verdicts = OptionFuture::from(self.verifiers.as_mut().map(Verifiers::next));
             tokio::select! {
-                () = self.links.step() => self.settle(),
-                Some(verdicts) = verdicts => verdicts.for_each(|verdict| self.handle(verdict)),
+                            () = self.links.step() => self.settle(),
+                            Some((request, Some(checked))) = verdicts => {
+             self.handle(Input::Verdict { request, verdict: checked.into() });
             }
+                        }
             self.links.flush();
         }
     }
@@ -139,10 +136,10 @@ impl<M: HasMesh<Input = Input, Action = Action>> MeshDriver<M> {
         for action in self.links.news.drain(..) {
             match (action, &mut self.verifiers) {
                 (
-                    Action::Admit { request, event: event @ Payload::Unverified { .. }, .. },
+                    Action::Admit { request, event: Payload::Unverified { json, .. }, .. },
                     Some(verifiers),
                 ) => {
-                    verifiers.submit(request, event);
+                    verifiers.submit(request, json.len(), Some(json));
                 }
                 (news, _) => self.news.push_back(news),
             }

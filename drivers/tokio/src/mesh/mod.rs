@@ -4,7 +4,6 @@ mod driver;
 mod links;
 mod peers;
 mod sockets;
-mod verifiers;
 
 pub use self::driver::MeshDriver;
 pub(crate) use self::links::Links;
@@ -13,4 +12,3 @@ pub(crate) use self::links::log;
 #[cfg(feature = "join")]
 pub(crate) use self::peers::Handover;
 pub use self::peers::Peers;
-pub(crate) use self::verifiers::{Verifiers, judge};

@@ -23,6 +23,10 @@ impl Source for nostr_sansio_disk::Disk {
         self.is_behind()
     }
 
+    fn held(&self, id: &nostr_sansio::EventId) -> Option<nostr_sansio::VerifiedEvent> {
+        self.get(id).ok().flatten()
+    }
+
     fn open_outbox(&mut self, answers: &Answers) -> io::Result<Option<Vec<outbox::Record>>> {
         // The outbox is the writer's to send.
         if self.is_read_only() {

@@ -96,9 +96,6 @@ pub enum StartError {
     /// What was said of administrators or proxies cannot work, for this reason.
     #[error("{0}")]
     Serving(Excerpt),
-    /// The threads that check signatures cannot be started.
-    #[error("cannot start the verifying threads")]
-    Threads(#[source] io::Error),
     /// The node cannot begin to join.
     #[cfg(feature = "join")]
     #[error(transparent)]

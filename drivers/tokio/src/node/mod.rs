@@ -13,6 +13,7 @@ mod handle;
 mod host;
 #[cfg(feature = "server")]
 mod http;
+mod intake;
 mod log;
 mod moderation;
 mod names;

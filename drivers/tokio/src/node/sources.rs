@@ -5,7 +5,7 @@ use std::io;
 
 use nostr_sansio::database::{Write, Written};
 use nostr_sansio::router::{Answer, Ask};
-use nostr_sansio::{Excerpt, SourceId, moderation, outbox, provider};
+use nostr_sansio::{EventId, Excerpt, SourceId, VerifiedEvent, moderation, outbox, provider};
 use tokio::sync::{mpsc, oneshot};
 
 /// A place to publish to and fetch from, such as a database. `docs/routing.md` has the protocol.
@@ -47,6 +47,12 @@ pub trait Source: Send + 'static {
     /// each answer.
     fn is_behind(&self) -> bool {
         false
+    }
+
+    /// The event with this ID, if it can be found at once. A client's copy of it is then not verified again.
+    fn held(&self, id: &EventId) -> Option<VerifiedEvent> {
+        let _ = id;
+        None
     }
 
     /// Called once, after `start`. A source that can keep the outbox returns the records that it
@@ -163,6 +169,10 @@ impl Sources {
             }
         }
         Ok(false)
+    }
+
+    pub(super) fn held(&self, id: &EventId) -> Option<VerifiedEvent> {
+        self.sources.values().find_map(|(source, _)| source.held(id))
     }
 
     /// What a source keeps for the node, beside events.

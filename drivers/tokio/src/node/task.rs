@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use futures_util::future::OptionFuture;
-use nostr_sansio::net::HasMesh;
+use futures_util::FutureExt;
 use nostr_sansio::provider::{Action, Input, Provider};
 use nostr_sansio::{Excerpt, RequestId, SourceId, mesh, outbox};
 use tokio::sync::mpsc;
@@ -12,12 +11,12 @@ use super::clients::Clients;
 use super::command::{Command, Status};
 use super::error::Error;
 use super::host::Host;
+use super::intake::{Inputs, Intake};
 use super::log;
 use super::names::Names;
 use super::relays::Relays;
 use super::requests::Requests;
 use super::sources::{Source, Sources};
-use crate::mesh::{Verifiers, judge};
 use crate::net::Pace;
 
 /// Everything but the mesh's links that a provider's actions go to.
@@ -26,7 +25,7 @@ pub(super) struct Ends {
     pub(super) clients: Clients,
     pub(super) sources: Sources,
     pub(super) names: Names,
-    pub(super) verifiers: Option<Verifiers>,
+    pub(super) intake: Intake,
 }
 
 pub(super) struct Task<H: Host> {
@@ -95,19 +94,36 @@ impl<H: Host> Task<H> {
 
     /// Waits for one thing to happen, and handles it. It is safe to cancel.
     async fn step(&mut self) {
-        let Ends { relays, clients, sources, verifiers, .. } = &mut self.ends;
-        let is_behind = sources.is_behind();
+        let Ends { relays, clients, sources, intake, .. } = &mut self.ends;
+        let is_behind = sources.is_behind() || intake.is_full();
         relays.pause_reading(is_behind);
         clients.pause_reading(is_behind);
         tokio::select! {
             () = self.running.host.step() => self.carry_out(),
-            input = relays.next() => self.handle(input),
-            input = clients.next() => self.handle(input),
+            input = relays.next() => self.take_in(input, |ends| ends.relays.next().now_or_never()),
+            input = clients.next() => self.take_in(input, |ends| ends.clients.next().now_or_never()),
             input = sources.next() => self.handle(input),
-            Some(verdicts) = OptionFuture::from(verifiers.as_mut().map(Verifiers::next)) => {
-                verdicts.for_each(|verdict| self.handle(Provider::mesh_input(verdict)));
-            }
+            inputs = intake.next() => self.handle_both(inputs),
         }
+    }
+
+    /// Once an input has to wait, so do those that are ready behind it, which fills the threads' batches.
+    fn take_in(&mut self, first: Input, next_ready: impl Fn(&mut Ends) -> Option<Input>) {
+        let mut next = Some(first);
+        while let Some(input) = next {
+            let Ends { intake, sources, .. } = &mut self.ends;
+            if let Some(inputs) = self.running.host.read(|it| intake.take(input, it, sources)) {
+                return self.handle_both(inputs);
+            }
+            next = if intake.is_full() { None } else { next_ready(&mut self.ends) };
+        }
+    }
+
+    fn handle_both(&mut self, (before, input): Inputs) {
+        if let Some(before) = before {
+            self.running.host.handle(before);
+        }
+        self.handle(input);
     }
 
     pub(super) fn obey(&mut self, command: Command) {
@@ -237,12 +253,8 @@ impl<H: Host> Task<H> {
         while let Some(action) = self.running.host.news().pop_front() {
             match self.ends.carry_out(action).and_then(|action| self.requests.answer(action)) {
                 Some(Action::Mesh(mesh::Action::Admit { request, event, .. })) => {
-                    match &mut self.ends.verifiers {
-                        Some(verifiers) => verifiers.submit(request, event),
-                        None => {
-                            let verdict = Provider::mesh_input(judge((request, event)));
-                            self.running.host.handle(verdict);
-                        }
+                    if let Some(verdict) = self.ends.intake.admit(request, event) {
+                        self.running.host.handle(verdict);
                     }
                 }
                 Some(news) => {

@@ -119,9 +119,15 @@ impl Builder {
         self.mesh()
     }
 
-    /// Checks the signatures of mesh peers' events on this many threads, and not on the node's task.
+    /// Checks the signatures of incoming events on this many cores. With one, the node's task does it.
+    /// Default: all that the process has.
     pub fn verify_on_threads(self, threads: NonZeroUsize) -> Self {
         Self { verifying_threads: Some(threads), ..self }
+    }
+
+    fn threads_to_verify_on(&self) -> Option<NonZeroUsize> {
+        let threads = self.verifying_threads.or_else(|| std::thread::available_parallelism().ok());
+        threads.filter(|threads| threads.get() > 1)
     }
 
     /// Makes the node one that joins, with the key in this file: see [`Joining::key_file`].
@@ -295,7 +301,7 @@ impl Builder {
         if self.has_mesh {
             config = config.with_mesh();
         }
-        config.driver_verifies = self.verifying_threads.is_some();
+        config.driver_verifies = self.threads_to_verify_on().is_some();
         config.expects_peers = !self.peers.is_empty();
         config.nip65 = self.follows_lists.then(Default::default);
         config.bridge = self.bridge.clone();

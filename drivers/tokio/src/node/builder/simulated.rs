@@ -31,7 +31,7 @@ impl Builder {
             self.sources.remove(&disk.source);
         }
         // Threads would answer in real time.
-        self.verifying_threads = None;
+        self.verifying_threads = Some(std::num::NonZeroUsize::MIN);
         let (config, opened) = self.open(server_address)?;
         let clients = Clients::start(&config, self.judge.take());
 

@@ -12,13 +12,14 @@ use tokio::sync::mpsc;
 
 use super::{Builder, Dialling, free_source};
 use crate::clock::random_seed;
-use crate::mesh::{Links, Peers, Verifiers};
+use crate::mesh::{Links, Peers};
 use crate::net::Dialler;
 use crate::node::clients::Clients;
 use crate::node::command::{Command, Commands};
 use crate::node::error::StartError;
 use crate::node::handle::{Node, Reach, Shared};
 use crate::node::host::{Host, Provider};
+use crate::node::intake::Intake;
 use crate::node::names::Names;
 use crate::node::relays::Relays;
 use crate::node::sources::Sources;
@@ -170,11 +171,10 @@ impl Builder {
         clients: Clients,
         reach: Reach,
     ) -> Result<Node, StartError> {
-        let verifiers = self.verifying_threads.map(Verifiers::start).transpose();
-        let verifiers = verifiers.map_err(StartError::Threads)?;
+        let intake = Intake::new(self.threads_to_verify_on());
         let config = host.read(|provider| provider.config().clone());
         let names = Names::new(&config);
-        let ends = Ends { relays, clients, sources, names: names.clone(), verifiers };
+        let ends = Ends { relays, clients, sources, names: names.clone(), intake };
         let ((commands, inbox), lost) = (mpsc::unbounded_channel(), Arc::default());
         let mut task = Task::new(host, ends, Arc::clone(&lost));
         if let Some((account, signer)) = self.account.zip(self.signer.take()) {

@@ -1,0 +1,114 @@
+//! Checks signatures on several threads, and gives the results back in order.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::num::NonZeroUsize;
+
+use bytes::Bytes;
+use nostr_sansio::event::{EventError, VerificationCache};
+use nostr_sansio::{Seed, VerifiedEvent};
+use tokio::task::{JoinHandle, spawn_blocking};
+
+/// Items travel in batches, because waking a thread costs a fair part of a signature check.
+const BATCH: usize = 32;
+const BATCH_BYTES: usize = 256 << 10;
+/// Fewer checks than this are done in place, so a lone event waits for no thread.
+const FEWEST_CHECKS: usize = 4;
+
+/// `None` for an item that came without an event.
+pub(crate) type Checked = Option<Result<VerifiedEvent, EventError>>;
+type Results = (Vec<Checked>, VerificationCache);
+
+pub(crate) struct Verifiers<T> {
+    threads: NonZeroUsize,
+    /// Every item that has yet to be given back, oldest first.
+    items: VecDeque<T>,
+    /// The results of the first items, the batches of the next, and the one that is being filled.
+    done: VecDeque<Checked>,
+    running: VecDeque<JoinHandle<Results>>,
+    waiting: VecDeque<Vec<Option<Bytes>>>,
+    batch: Vec<Option<Bytes>>,
+    batch_bytes: usize,
+    /// They keep the parsed keys of recent authors.
+    idle_caches: Vec<VerificationCache>,
+}
+
+impl<T> Verifiers<T> {
+    pub(crate) fn new(threads: NonZeroUsize) -> Self {
+        let (items, done, running, waiting, batch, idle_caches) = Default::default();
+        Self { threads, items, done, running, waiting, batch, batch_bytes: 0, idle_caches }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    /// Whether more would only have to wait.
+    pub(crate) fn is_full(&self) -> bool {
+        !self.waiting.is_empty() || self.done.len() > BATCH
+    }
+
+    /// Queues an item that holds this many bytes, with the JSON of an event to verify for it.
+    pub(crate) fn submit(&mut self, item: T, bytes: usize, json: Option<Bytes>) {
+        self.items.push_back(item);
+        self.batch.push(json);
+        self.batch_bytes += bytes;
+        if self.batch.len() == BATCH || self.batch_bytes >= BATCH_BYTES {
+            let batch = self.take_batch();
+            self.waiting.push_back(batch);
+            self.start_waiting();
+        }
+    }
+
+    /// The oldest item, with its result. It is safe to cancel.
+    pub(crate) async fn next(&mut self) -> (T, Checked) {
+        loop {
+            if let Some(checked) = self.done.pop_front() {
+                return (self.items.pop_front().expect("each result has its item"), checked);
+            }
+            let (checked, cache) = if let Some(oldest) = self.running.front_mut() {
+                // It fails only if the runtime is shutting down.
+                let Ok(results) = oldest.await else { return std::future::pending().await };
+                self.running.pop_front();
+                results
+            } else if self.batch.is_empty() {
+                return std::future::pending().await;
+            } else if self.batch.iter().flatten().count() < FEWEST_CHECKS {
+                check(self.take_batch(), self.take_cache())
+            } else {
+                let batch = self.take_batch();
+                self.waiting.push_back(batch);
+                self.start_waiting();
+                continue;
+            };
+            self.done.extend(checked);
+            self.idle_caches.push(cache);
+            self.start_waiting();
+        }
+    }
+
+    /// One more than there are cores, so that none idles while its results are taken.
+    fn start_waiting(&mut self) {
+        while self.running.len() <= self.threads.get()
+            && let Some(batch) = self.waiting.pop_front()
+        {
+            let cache = self.take_cache();
+            self.running.push_back(spawn_blocking(move || check(batch, cache)));
+        }
+    }
+
+    fn take_batch(&mut self) -> Vec<Option<Bytes>> {
+        self.batch_bytes = 0;
+        mem::take(&mut self.batch)
+    }
+
+    fn take_cache(&mut self) -> VerificationCache {
+        // It keeps no signature, so it has no table for a seed to protect.
+        self.idle_caches.pop().unwrap_or_else(|| VerificationCache::new(0, Seed::insecure(0)))
+    }
+}
+
+fn check(batch: Vec<Option<Bytes>>, mut cache: VerificationCache) -> Results {
+    let checked = batch.into_iter().map(|json| Some(cache.verify_json(json?))).collect();
+    (checked, cache)
+}
