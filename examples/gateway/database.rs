@@ -21,6 +21,7 @@ pub struct Flags {
     db_allow_removal: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one")]
 pub enum Database {
     Disk(Disk),
     Postgres(Postgres),

@@ -42,6 +42,7 @@ impl Arbitrary<'_> for client::Input {
             },
             26 => Self::Supplied { relay, request, events: list(u, 6, VerifiedEvent::arbitrary)? },
             27 if one_in(u, 3)? => Self::NetworkUp,
+            29 if one_in(u, 3)? => Self::Verified { event: u.arbitrary()? },
             29 => Self::Count { relay, request, filters: filters(u)? },
             28 => Self::Arriving { link, read: u.arbitrary()?, held: held(u)? },
             27 => Self::Information { relay, document: information(u)? },
@@ -88,6 +89,7 @@ impl Arbitrary<'_> for server::Input {
             26 => Self::Working { request },
             27 => Self::Worked { request },
             28 => Self::Notice { request, text: excuse() },
+            29 if one_in(u, 3)? => Self::Verified { event: u.arbitrary()? },
             29 => Self::Counted { request, count: u.arbitrary()? },
             _ => Self::Received { link, message: to_relay(u)? },
         })

@@ -53,6 +53,9 @@ impl ListId {
         Self::new(Section::Evictions, number)
     }
 
+    /// The events whose words have yet to be added, which every search reads. No word has its number.
+    pub(super) const PENDING_WORDS: Self = Self::word((1 << 60) + 1);
+
     pub(super) const fn word(number: u64) -> Self {
         Self::new(Section::Words, number)
     }

@@ -185,7 +185,7 @@ impl Rules {
         max_entries: usize,
     ) -> Result<Vec<(Key, Option<u64>)>, T::Error> {
         let mut pending = Vec::new();
-        scan_list(tables, &words::PENDING.start(), |key, _| {
+        scan_list(tables, &ListId::PENDING_WORDS.start(), |key, _| {
             pending.push(*key);
             pending.len() < max_events
         })?;
@@ -315,7 +315,7 @@ impl Rules {
         }
         entries.extend(self.lists.postings(&record.event, record.mark));
         if tables.defers_words() {
-            entries.push((words::PENDING.at(Position::of(&record.event)), record.summary()));
+            entries.push((ListId::PENDING_WORDS.at(Position::of(&record.event)), record.summary()));
         }
         if tables.word_index()? != WordIndex::Off && !(is_new && tables.defers_words()) {
             entries.extend(word_entries(record));

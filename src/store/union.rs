@@ -8,7 +8,6 @@ use core::cmp::Reverse;
 
 use super::key::{ListId, Summary};
 use super::tables::{Tables, scan_list};
-use super::words;
 use crate::filter::Position;
 
 /// What a query has cost, counted in index entries. Sixteen take about a microsecond.
@@ -69,7 +68,7 @@ impl Union {
         let (mut lists, mut heads) = (Vec::new(), Vec::new());
         for id in ids {
             // Between two turns its entries may move to lists that have been read past already.
-            let batch = if id == words::PENDING { usize::MAX } else { batch };
+            let batch = if id == ListId::PENDING_WORDS { usize::MAX } else { batch };
             let mut list = List { id, entries: Vec::new(), passed: 0, batch };
             list.read(tables, work, (first, last))?;
             if let Some((position, _)) = list.head() {

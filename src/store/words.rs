@@ -19,8 +19,6 @@ const BITS: u32 = 60;
 /// An event with more different words is on the list [`WORDY`] alone, which every search reads.
 const MAX_WORDS: usize = 4_096;
 const WORDY: ListId = ListId::word(1 << BITS);
-/// The events whose words have yet to be added, which every search reads as well.
-pub(super) const PENDING: ListId = ListId::word((1 << BITS) + 1);
 /// A start that more words have is common, so the index would not be quicker than looking.
 const MAX_COMPLETIONS: usize = 256;
 /// How many entries of one list are read past, before it is cheaper to seek the next.
@@ -62,7 +60,7 @@ pub(super) fn conditions<T: Tables>(
     for range in ranges.into_iter().take(MAX_CONDITIONS) {
         let mut lists = lists_in(tables, work, range)?;
         if lists.len() <= MAX_COMPLETIONS {
-            lists.extend([WORDY, PENDING]);
+            lists.extend([WORDY, ListId::PENDING_WORDS]);
             conditions.push(lists);
         }
     }

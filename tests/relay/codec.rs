@@ -137,3 +137,21 @@ fn a_bad_sync_message_names_its_sync() {
         );
     }
 }
+
+#[test]
+fn a_peek_finds_the_event_however_it_is_spelled() {
+    use nostr_sansio::wire::nip01::Peek;
+    let event = crate::common::event(1, 1, 5, &[&["id", "x"]], r#"{"id":"0"}"#);
+    let sorted: serde_json::Value = event.as_json().parse().unwrap();
+    for json in [event.as_json().to_owned(), format!("{sorted:#}")] {
+        for message in [format!(r#"["EVENT",{json}]"#), format!(r#" [ "EVENT", "s", {json} ]"#)] {
+            let peek = Peek::of(message.as_bytes()).unwrap();
+            assert_eq!((peek.id, peek.json), (event.id(), json.as_bytes()));
+        }
+    }
+    for other in
+        [r#"["EVENT"]"#, r#"["EVENT",}{]"#, r#"["EVENT",{"id":"00"}]"#, r#"["REQ","s",{}]"#]
+    {
+        assert_eq!(Peek::of(other.as_bytes()), None);
+    }
+}

@@ -6,6 +6,7 @@ mod common;
 mod auth;
 mod chaos;
 mod codec;
+mod downloads;
 mod fetch;
 mod habits;
 mod link;

@@ -356,3 +356,18 @@ fn a_silent_client_is_pinged_and_one_whose_message_stalls_is_closed() {
     desk.input(Input::LinkDown { link: B });
     assert_eq!(desk.server.next_deadline(), None);
 }
+
+#[test]
+fn an_event_verified_ahead_vouches_for_no_other_bytes() {
+    let (mut desk, event) = (Desk::new(|_| {}), note(1));
+    let signature = nostr_sansio::Event::from(&event).sig.to_string();
+    for forged in [
+        publish(&event).replace(r#""content":""#, r#""content":"x"#),
+        publish(&event).replace(&signature, &nostr_sansio::Event::from(&note(2)).sig.to_string()),
+    ] {
+        desk.input(Input::Verified { event: event.clone() });
+        assert!(sent(desk.say(A, &forged)).concat().contains("invalid:"));
+    }
+    let actions = desk.say(A, &publish(&event));
+    assert!(matches!(&actions[..], [Action::Publish { event: taken, .. }] if *taken == event));
+}

@@ -247,7 +247,7 @@ impl World {
     }
 }
 
-fn sign(challenge: &Challenge) -> VerifiedEvent {
+pub fn sign(challenge: &Challenge) -> VerifiedEvent {
     let unsigned = challenge.to_unsigned(public_key(SIGNER));
     let tags: Vec<Vec<&str>> = unsigned
         .tags

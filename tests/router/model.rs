@@ -53,6 +53,10 @@ fn run(masks: &[u8], query: Query) -> Result<(), TestCaseError> {
     let mut all: Vec<_> = (0..3).flat_map(held).collect();
     all.retain(|event| query.filters.iter().any(|filter| naive::matches(filter, event)));
     all.retain(|e| !naive::matches(&unwanted(), e) && !naive::is_expired(e, EPOCH + START_SECS));
+    // A ranking may leave out a newer version, and then nothing tells of it.
+    if query.filters.iter().all(|filter| filter.search.is_some()) {
+        all.retain(|event| pages.iter().flatten().any(|page| page.contains(&event.id)));
+    }
     for beats in [naive::deletes, naive::replaces] {
         let rivals = all.clone();
         all.retain(|event| !rivals.iter().any(|rival| beats(rival, event)));

@@ -10,7 +10,7 @@ use nostr_sansio::{Seed, VerifiedEvent};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 /// Items travel in batches, because waking a thread costs a fair part of a signature check.
-const BATCH: usize = 32;
+const BATCH: usize = 64;
 const BATCH_BYTES: usize = 256 << 10;
 /// Fewer checks than this are done in place, so a lone event waits for no thread.
 const FEWEST_CHECKS: usize = 4;
@@ -45,7 +45,7 @@ impl<T> Verifiers<T> {
 
     /// Whether more would only have to wait.
     pub(crate) fn is_full(&self) -> bool {
-        !self.waiting.is_empty() || self.done.len() > BATCH
+        !self.waiting.is_empty() || self.done.len() > 2 * BATCH
     }
 
     /// Queues an item that holds this many bytes, with the JSON of an event to verify for it.
@@ -87,9 +87,9 @@ impl<T> Verifiers<T> {
         }
     }
 
-    /// One more than there are cores, so that none idles while its results are taken.
+    /// Twice as many as there are cores, so that none idles while its results are taken.
     fn start_waiting(&mut self) {
-        while self.running.len() <= self.threads.get()
+        while self.running.len() < 2 * self.threads.get()
             && let Some(batch) = self.waiting.pop_front()
         {
             let cache = self.take_cache();

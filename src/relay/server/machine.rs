@@ -28,7 +28,7 @@ use crate::time::{Clock, Instant, Now, earliest};
 /// Several sources of one subscription may each find the same event, at about the same time.
 const MAX_REMEMBERED_HITS: usize = 4_096;
 /// Many clients pass on the same popular event at about the same time.
-const REMEMBERED_SIGNATURES: usize = 1_024;
+const MAX_SIGNATURES: usize = 1_024;
 
 /// Serves Nostr clients on behalf of an owner that holds the events. See the [module](super).
 #[derive(Clone, Debug)]
@@ -74,7 +74,8 @@ impl Server {
         };
         let (clock, tokens, timers, memory, totals) = Default::default();
         let (accounts, salt) = (Accounts::new(seed.salt("accounts")), seed.salt("overlap"));
-        let signatures = VerificationCache::new(REMEMBERED_SIGNATURES, seed);
+        let signatures =
+            VerificationCache::new(config.max_remembered_events.min(MAX_SIGNATURES), seed);
         Ok(Self {
             config,
             clock,

@@ -133,7 +133,8 @@ fn watch(mut command: Command) -> Result<(Output, f64)> {
     let (mut child, mut peak) = (command.stdout(Stdio::piped()).spawn()?, 0.0);
     while child.try_wait()?.is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
-        let kib = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
+        let kib =
+            status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
         peak = f64::max(peak, kib.map_or(Ok(0.0), str::parse)?);
         std::thread::sleep(Duration::from_millis(5));
     }
