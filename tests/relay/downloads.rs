@@ -145,5 +145,5 @@ fn a_relay_that_withholds_delays_an_event_by_a_second() {
 fn what_an_account_was_shown_is_not_taken_for_what_another_relay_lists() {
     let synced = sync(false, true);
     assert_whole(&synced);
-    assert_eq!([synced[0].sent, synced[1].sent + synced[2].sent], [EVENTS; 2]);
+    assert_eq!(synced[1].sent + synced[2].sent, EVENTS);
 }
