@@ -10,8 +10,8 @@ use nostr_sansio::database::{Job, Limits};
 use nostr_sansio::filter::Origin;
 use nostr_sansio::provider::Input;
 use nostr_sansio::router::{Answer, Ask};
-use nostr_sansio::store::backend::{RecordCodec, Rules, Tables};
 use nostr_sansio::store;
+use nostr_sansio::store::backend::{RecordCodec, Rules, Tables};
 use nostr_sansio::{EventId, Excerpt, Instant, Now, Seed, SourceId, Timestamp, outbox};
 use redb::{Error, ReadableTable, WriteTransaction};
 
@@ -146,7 +146,8 @@ impl Database {
                 match work {
                     Work::Outbox(action) => promised.extend(write_outbox(transaction, action)?),
                     Work::Ask(Ask::Publish { attempt, event, mark, .. }) => {
-                        let outcome = rules.insert(&mut tables, now.unix, event.clone(), *mark)?.into();
+                        let outcome =
+                            rules.insert(&mut tables, now.unix, event.clone(), *mark)?.into();
                         promised
                             .push(Input::Source(Answer::Published { attempt: *attempt, outcome }));
                     }
