@@ -153,7 +153,9 @@ fn smaller_bounds_need_leave_and_a_damaged_event_is_no_complete_answer() {
 #[ignore = "needs PostgreSQL"]
 fn tls_is_verified_and_no_error_repeats_the_password() {
     let mut server = Server::start();
-    let url = server.database().replace("127.0.0.1", "localhost") + "?sslmode=require";
+    let url = server.database();
+    Postgres::open(&url, Config::default()).unwrap();
+    let url = url.replace("127.0.0.1", "localhost") + "?sslmode=require";
     sql(&server.database(), "ALTER USER relay PASSWORD 'hunter2'; SELECT 1");
     let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     server.crash();
@@ -171,6 +173,7 @@ fn tls_is_verified_and_no_error_repeats_the_password() {
         String::from_utf8(output.unwrap().stderr).unwrap()
     };
     assert!(export(&url, true).contains("exported 0 events"));
+    assert!(export(&url.replace("require", "verify-full"), true).contains("exported 0 events"));
     let wrong = url.replace("relay@", "relay:hunter3@");
     for (said, why) in [
         (export(&url, false), "certificate"),
