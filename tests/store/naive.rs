@@ -119,11 +119,12 @@ pub fn matches(filter: &Filter, event: &Event) -> bool {
         && filter.search.as_ref().is_none_or(|search| is_found_by(search, event))
 }
 
-/// For ASCII, and content that is not JSON.
+/// For words with spaces between them and for single emoji, in content that is not JSON.
 fn is_found_by(search: &str, event: &Event) -> bool {
     let words = |text: &str| -> Vec<String> {
-        let parts = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
-        parts.map(str::to_ascii_lowercase).collect()
+        let is_emoji = |c: char| ('\u{1f000}'..='\u{1faff}').contains(&c);
+        let parts = text.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
+        parts.chain(text.matches(is_emoji)).map(str::to_lowercase).collect()
     };
     let (wanted, held) = (words(search), words(&event.content));
     let Some((last, whole)) = wanted.split_last() else { return search.is_empty() };

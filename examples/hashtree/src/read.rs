@@ -53,7 +53,8 @@ impl<S: Store> HashtreeSource<S> {
 
     /// Asks only for what the index gets right.
     async fn candidates(&self, filter: &Filter) -> Result<Vec<StoredNostrEvent>> {
-        let mut wider = Filter { limit: None, ..filter.clone() };
+        // The index would search for a phrase, and so miss what has the words apart.
+        let mut wider = Filter { limit: None, search: None, ..filter.clone() };
         // It does not index empty tag values.
         wider.generic_tags.retain(|_, values| !values.contains(""));
         // It stops at the first entry before `since`, and mixes the entries of `a` and `a:1`.
