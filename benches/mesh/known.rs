@@ -5,7 +5,7 @@ use std::time::Duration;
 use nostr_sansio::mesh::{self, Config};
 use nostr_sansio::provider::{self, Action, Input, Provider};
 use nostr_sansio::router::Query;
-use nostr_sansio::{Filter, Machine, RequestId, Seed};
+use nostr_sansio::{Filter, Machine, RequestId, Seed, VerifiedEvent};
 
 use crate::common::{EPOCH, at_ms, event};
 use crate::rig::{Rig, Subject, Traffic, Wire};
@@ -38,11 +38,17 @@ pub fn measure() {
     let (request, query) = (RequestId(1), Query::new([Filter::new()]));
     _ = rig.mesh.handle_input(at_ms(1_000), Input::Subscribe { request, query });
     print_ratio("known author, through a provider", ratios(&mut rig));
-    assert_eq!(rig.mesh.store().unwrap().retained_state().events as u64, 101 * BATCHES * BATCH);
+    // The store also has what the subscription found in the mesh's cache.
+    let store = rig.mesh.store().unwrap();
+    assert!((0..101 * BATCHES * BATCH).all(|n| store.get(EPOCH.into(), &note(n).id()).is_some()));
+}
+
+fn note(n: u64) -> VerifiedEvent {
+    event(n % AUTHORS, 1, EPOCH, &[], &format!("{n:>158}"))
 }
 
 fn ratios<M: Subject>(rig: &mut Rig<M>) -> Vec<f64> {
-    let mut notes = (0..).map(|n| event(n % AUTHORS, 1, EPOCH, &[], &format!("{n:>158}")));
+    let mut notes = (0..).map(note);
     let mut round = || {
         let (mut bare, mut new) = (Duration::ZERO, Duration::ZERO);
         for _ in 0..BATCHES {
