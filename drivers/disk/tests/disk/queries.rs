@@ -5,7 +5,7 @@ use nostr_sansio::filter::Audience;
 use nostr_sansio::router::{Answer, FetchOutcome, Input, Listing, Query};
 use nostr_sansio::{Filter, Timestamp, VerifiedEvent};
 use nostr_sansio_disk::Config;
-use tempfile::tempdir;
+use tempfile::{TempDir, tempdir};
 
 use crate::common::{EPOCH, event, filter, public_key};
 use crate::rig::{REQUEST, Rig};
@@ -16,6 +16,13 @@ const VAIN_SEARCH: &str = r#"{"search":"interchangeably"}"#;
 /// Newest first. A search reads them in more than one turn.
 fn haystack() -> Vec<VerifiedEvent> {
     (0..100).map(|n| event(1, 1, EPOCH - 10 - n, &[], &"interchangeable ".repeat(1_250))).collect()
+}
+
+/// Every turn is then the reader's, which the rig's gate can stop.
+fn open_with_no_reads_in_place(directory: &TempDir) -> Rig {
+    let mut config = Config::default();
+    config.max_work_in_place = 0;
+    Rig::open_with(directory, config, EPOCH)
 }
 
 #[test]
@@ -88,9 +95,7 @@ fn an_answer_is_cut_short_at_each_bound() {
 #[test]
 fn a_cheap_query_overtakes_costly_ones_and_a_cancelled_one_ends() {
     let (directory, events) = (tempdir().unwrap(), haystack());
-    let mut config = Config::default();
-    config.max_work_in_place = 0;
-    let mut disk = Rig::open_with(&directory, config, EPOCH);
+    let mut disk = open_with_no_reads_in_place(&directory);
     disk.store(&events);
     let gate = disk.gate.clone();
     let closed = gate.lock();
@@ -128,9 +133,7 @@ fn a_write_waits_for_no_read_and_the_read_gets_what_it_replaces_an_event_with() 
 #[test]
 fn a_search_misses_nothing_while_the_words_of_its_events_are_indexed() {
     let (directory, events) = (tempdir().unwrap(), haystack());
-    let mut config = Config::default();
-    config.max_work_in_place = 0;
-    let mut disk = Rig::open_with(&directory, config, EPOCH);
+    let mut disk = open_with_no_reads_in_place(&directory);
     disk.store(&events);
     let gate = disk.gate.clone();
     let closed = gate.lock();
