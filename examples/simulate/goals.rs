@@ -79,11 +79,13 @@ impl Goal {
             "repeating-hostile" => return all(1.3, None, 2.0),
             "real-authors" => return Self { wire: Some(1.0), latency: Some(1.25), ..delivers },
             "real-degree-32" => return Self { wire: Some(1.2), ..delivers },
-            "real-late" | "real-late-defect" => {
+            "real-quiet" => return Self { wire: Some(1.15), latency: Some(1.25), ..delivers },
+            "real-large" => return Self { latency: Some(1.15), ..delivers },
+            "real-late" | "real-late-defect" | "real-near-defect" => {
                 return Self { copies: Some(1.3), tail: Some(Tail::Floods(5.0)), ..delivers };
             }
             "real-spam" | "real-spam-keys" => Self { tail: Some(Tail::Seconds(5.0)), ..delivers },
-            "real-slow-uplinks" => {
+            "real-slow-uplinks" | "real-slow-author" => {
                 Self { tail: Some(Tail::Seconds(3.0)), delivers_background: true, ..delivers }
             }
             _ => usual,

@@ -128,6 +128,25 @@ const CATALOGUE: &[Named] = &[
         hostile(s, 0.2, DefectToLate);
         s.warm_up = 300;
     }),
+    (
+        "real-near-defect",
+        "20 authors, and 20% of nodes have the fastest links, and serve late after 100 s",
+        |s| {
+            real(s);
+            hostile(s, 0.2, DefectToLate);
+            (s.links.hostile_are_nearest, s.warm_up) = (true, 200);
+            s.workload =
+                Workload::Notes(Notes { authors: Authors::Repeating(20), ..at_random(500) });
+        },
+    ),
+    ("real-quiet", "real-authors with an event every 100 s, as in a group chat", |s| {
+        real(s);
+        s.workload = Workload::Notes(at_random(100_000));
+    }),
+    ("real-large", "real-authors with 1,000 nodes", |s| {
+        real(s);
+        s.nodes = 1_000;
+    }),
     ("real-spam", "one author adds 200 kB/s for two minutes, on uplinks of 125 kB/s", spam),
     ("real-spam-keys", "the same with a new key for each, and the honest authors favoured", |s| {
         spam(s);
@@ -136,11 +155,21 @@ const CATALOGUE: &[Named] = &[
     }),
     ("real-slow-uplinks", "10% of nodes have 64 kB/s in all, and 5% of events are 200 KB", |s| {
         real(s);
-        s.links.uplinks = Some(Uplinks { share: 0.1, bytes_per_second: 64_000 });
+        s.links.uplinks = Some(Uplinks::new(0.1, 64_000));
         let (bytes, interval) = (200_000, Duration::from_millis(9_500));
         let authors = Authors::AlwaysNew;
         s.background = Some(Background { bytes, interval, authors, ..Background::default() });
     }),
+    (
+        "real-slow-author",
+        "the same, but the large events are the authors' own, and the busiest is at a slow node",
+        |s| {
+            real(s);
+            s.links.uplinks =
+                Some(Uplinks { with_first_publisher: true, ..Uplinks::new(0.1, 64_000) });
+            s.workload = Workload::Notes(Notes { large_one_in: Some(20), ..at_random(500) });
+        },
+    ),
 ];
 
 impl Scenario {
@@ -171,11 +200,24 @@ fn real_notes(scenario: &mut Scenario, count: usize) {
     scenario.workload = Workload::Notes(notes);
 }
 
+/// 300 notes like real ones, at random times.
+fn at_random(mean_ms_apart: u64) -> Notes {
+    let (interval, authors) = (Duration::from_millis(mean_ms_apart), Authors::Real);
+    Notes {
+        count: 300,
+        interval,
+        authors,
+        real_sizes: true,
+        random_times: true,
+        ..Notes::default()
+    }
+}
+
 /// It lasts long enough to turn over every cache.
 fn spam(scenario: &mut Scenario) {
     real(scenario);
     real_notes(scenario, 240);
-    scenario.links.uplinks = Some(Uplinks { share: 1.0, bytes_per_second: 125_000 });
+    scenario.links.uplinks = Some(Uplinks::new(1.0, 125_000));
     scenario.background = Some(Background::default());
 }
 

@@ -54,14 +54,14 @@ impl Plan {
         let honest: Vec<_> = (0..scenario.nodes).filter(|&node| attacks[node].is_none()).collect();
         let topics = draw_topics(scenario);
         let rng = &mut scenario.rng("workload");
-        let publications = scenario.workload.schedule(&honest, &topics, scenario.entry, rng);
-        let mut background = Vec::new();
+        let schedule = scenario.workload.schedule(&honest, &topics, scenario.entry, rng);
+        let (mut background, publications): (Vec<_>, Vec<_>) =
+            schedule.into_iter().partition(|entry| entry.is_large);
         if let (Some(settings), Some(last)) = (&scenario.background, publications.last()) {
             let workload = settings.until(last.at)?;
             workload.validate(scenario.nodes, 0).map_err(|error| error.within("background"))?;
-            background = workload.schedule(&honest, &topics, settings.entry, rng);
+            background.extend(workload.schedule(&honest, &topics, settings.entry, rng));
         }
-        let uplinks = scenario.links.uplinks.map_or(0, |up| portion(up.share, scenario.nodes));
         let filters_of = |node: usize| match &scenario.subscriptions {
             _ if attacks[node].is_some() => vec![Filter::new()],
             Subscriptions::Same => scenario.config.filters.clone(),
@@ -69,8 +69,16 @@ impl Plan {
             Subscriptions::PerNode(filters) => filters[node].clone(),
         };
         let calm_from = publications.last().map_or(TAIL, |last| last.at + TAIL);
+        let mut graph = Graph::draw(scenario);
+        if scenario.links.hostile_are_nearest {
+            for edge in &mut graph.edges {
+                if edge.ends.iter().any(|&node| attacks[node].is_some()) {
+                    edge.latency = scenario.links.min_latency;
+                }
+            }
+        }
         Ok(Self {
-            graph: Graph::draw(scenario),
+            graph,
             filters: (0..scenario.nodes).map(filters_of).collect(),
             restarts: draw_restarts(scenario, &publications, calm_from),
             glances: draw_glances(scenario, &honest, &publications, calm_from),
@@ -80,8 +88,7 @@ impl Plan {
             },
             calm_from,
             attacks,
-            uplinks: index::sample(&mut scenario.rng("uplinks"), scenario.nodes, uplinks)
-                .into_vec(),
+            uplinks: draw_uplinks(scenario, publications[0].nodes[0]),
             workload_events: publications.len(),
             publications: [publications, background].concat(),
         })
@@ -103,6 +110,17 @@ fn draw_attacks(scenario: &Scenario) -> Result<Vec<Option<Attack>>, ConfigError>
     }
     ConfigError::require(attacks.contains(&None), "hostile", "must leave honest nodes to publish")?;
     Ok(attacks)
+}
+
+fn draw_uplinks(scenario: &Scenario, first_publisher: usize) -> Vec<usize> {
+    let Some(uplinks) = scenario.links.uplinks else { return Vec::new() };
+    let count = portion(uplinks.share, scenario.nodes);
+    let mut nodes = index::sample(&mut scenario.rng("uplinks"), scenario.nodes, count).into_vec();
+    if uplinks.with_first_publisher && !nodes.contains(&first_publisher) {
+        nodes.pop();
+        nodes.push(first_publisher);
+    }
+    nodes
 }
 
 fn draw_topics(scenario: &Scenario) -> Vec<Vec<String>> {

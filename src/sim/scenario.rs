@@ -76,6 +76,8 @@ pub struct Links {
     pub min_latency: Duration,
     /// The greatest one-way latency. Default: 100 ms.
     pub max_latency: Duration,
+    /// Whether every link of a hostile node has the least latency, so that it earns many leases. Default: no.
+    pub hostile_are_nearest: bool,
     /// The bandwidth of each direction. Default: `None`, unlimited.
     pub bytes_per_second: Option<u64>,
     /// Nodes whose links all share one uplink, ahead of that. Default: none.
@@ -100,12 +102,15 @@ pub struct Uplinks {
     pub share: f64,
     /// The bandwidth of each.
     pub bytes_per_second: u64,
+    /// Whether the node of the first event is always among them. With [`Authors::Real`](super::Authors::Real)
+    /// that is the busiest author's.
+    pub with_first_publisher: bool,
 }
 
 impl Uplinks {
     /// This share of the nodes, each with this bandwidth.
     pub fn new(share: f64, bytes_per_second: u64) -> Self {
-        Self { share, bytes_per_second }
+        Self { share, bytes_per_second, with_first_publisher: false }
     }
 }
 
@@ -200,6 +205,7 @@ impl Default for Links {
         Self {
             min_latency: Duration::from_millis(10),
             max_latency: Duration::from_millis(100),
+            hostile_are_nearest: false,
             bytes_per_second: None,
             uplinks: None,
             send_queue_bytes: 256 << 10,

@@ -23,6 +23,7 @@ pub(super) const EPOCH: Duration = Duration::from_secs(1_790_000_000);
 pub(super) const MAX_TIME: Duration = Duration::from_secs(365 * 86_400);
 /// When publishing starts, so that links have had time to exchange subscriptions.
 const LEAD_IN: Duration = Duration::from_secs(1);
+const LARGE_BYTES: usize = 200_000;
 
 /// The events of a run.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +52,10 @@ pub struct Notes {
     /// Gives them the sizes of real events in place of `bytes`: 640 at the median and 1,160 on
     /// average, with as much hex in their tags. Default: no.
     pub real_sizes: bool,
+    /// Has the bursts come at random times, `interval` apart on average. Default: no.
+    pub random_times: bool,
+    /// One note in so many has 200 KB, and is reported as background traffic. Default: `None`.
+    pub large_one_in: Option<u32>,
 }
 
 /// Where events enter the network.
@@ -140,7 +145,17 @@ impl Default for Notes {
     fn default() -> Self {
         let interval = Duration::from_secs(3);
         let authors = Authors::OnePerNode;
-        Self { count: 90, bytes: 500, burst: 1, interval, authors, real_sizes: false }
+        let (real_sizes, random_times, large_one_in) = Default::default();
+        Self {
+            count: 90,
+            bytes: 500,
+            burst: 1,
+            interval,
+            authors,
+            real_sizes,
+            random_times,
+            large_one_in,
+        }
     }
 }
 
@@ -150,6 +165,7 @@ pub(super) struct Scheduled {
     pub(super) at: Duration,
     pub(super) nodes: Vec<usize>,
     pub(super) event: VerifiedEvent,
+    pub(super) is_large: bool,
 }
 
 impl Workload {
@@ -172,7 +188,9 @@ impl Workload {
     pub(super) fn validate(&self, nodes: usize, warm_up: usize) -> Result<(), ConfigError> {
         let require = ConfigError::require;
         let (count, length) = match self {
-            Self::Notes(Notes { count, bytes, burst, interval, authors, .. }) => {
+            Self::Notes(Notes { count, bytes, burst, interval, authors, large_one_in, .. }) => {
+                let fits = large_one_in.is_none_or(|one_in| one_in > 1);
+                require(fits, "workload.large_one_in", "must be at least 2")?;
                 require(*burst > 0, "workload.burst", "must not be zero")?;
                 let fits = (400..=16 << 20).contains(bytes);
                 require(fits, "workload.bytes", "must be from 400 to 16 MiB")?;
@@ -214,7 +232,8 @@ impl Workload {
                 script.retain(|entry| seen.insert(entry.event.id()));
                 let settle = |Publication { at, node, event }: &Publication| {
                     let home = *homes.entry(event.author()).or_insert_with(|| pick(honest, rng));
-                    Scheduled { at: *at, nodes: vec![node.unwrap_or(home)], event: event.clone() }
+                    let nodes = vec![node.unwrap_or(home)];
+                    Scheduled { at: *at, nodes, event: event.clone(), is_large: false }
                 };
                 script.into_iter().map(settle).collect()
             }
@@ -245,7 +264,7 @@ impl Notes {
         let (mut author, mut node) = (0, 0);
         // Signing is most of the work, so each topic's empty note is measured once.
         let mut empty_sizes = BTreeMap::new();
-        let mut schedule = Vec::with_capacity(self.count);
+        let (mut schedule, times) = (Vec::with_capacity(self.count), self.times(rng));
         for number in 0..self.count {
             let turn = number / self.burst;
             if number % self.burst == 0 {
@@ -269,19 +288,34 @@ impl Notes {
                     },
                 };
             }
-            let at = LEAD_IN + self.interval * turn as u32;
+            let at = LEAD_IN + times[turn];
             let topic = topics.get(node).and_then(|topics| topics.choose(rng));
             let sign = |mentions, content: &str| signer.note(author, at, topic, mentions, content);
             let label = number.to_string();
             let empty = *empty_sizes.entry(topic).or_insert_with(|| sign(0, "").size());
-            let bytes = if self.real_sizes { real_size(number) } else { self.bytes };
+            // The first is small, so that every run has something to measure.
+            let is_large = number > 0 && self.large_one_in.is_some_and(|n| rng.random_ratio(1, n));
+            let usual = if self.real_sizes { real_size(number) } else { self.bytes };
+            let bytes = if is_large { LARGE_BYTES } else { usual };
             let room = bytes.saturating_sub(empty + label.len());
             let mentions = if self.real_sizes { room * 7 / 10 / MENTION_BYTES } else { 0 };
             let padding = ".".repeat(room - mentions * MENTION_BYTES);
             let event = sign(mentions, &(label + &padding));
-            schedule.push(Scheduled { at, nodes: vec![node], event });
+            schedule.push(Scheduled { at, nodes: vec![node], event, is_large });
         }
         schedule
+    }
+
+    /// When each burst comes. Uniform draws, once sorted, are a Poisson process.
+    fn times(&self, rng: &mut ChaCha8Rng) -> Vec<Duration> {
+        let bursts = self.count.div_ceil(self.burst) as u32;
+        if !self.random_times {
+            return (0..bursts).map(|turn| self.interval * turn).collect();
+        }
+        let length = (self.interval * bursts).as_micros() as u64;
+        let mut micros = Vec::from_iter((0..bursts).map(|_| rng.random_range(0..=length)));
+        micros.sort_unstable();
+        micros.into_iter().map(Duration::from_micros).collect()
     }
 }
 

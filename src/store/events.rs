@@ -10,6 +10,7 @@ use super::memory::Memory;
 use super::query::{Answer, Listed, Listing, Query};
 use super::record::Record;
 use super::rules::Rules;
+use super::tables::WordIndex;
 use super::verdict::{Insertion, Refusal};
 use crate::error::ConfigError;
 use crate::event::VerifiedEvent;
@@ -52,12 +53,12 @@ impl EventStore {
     ///
     /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
-        Ok(Self { rules: Rules::new(config, seed)?, tables: Memory::new(seed) })
+        Ok(Self { rules: Rules::new(config, seed)?, tables: Memory::new(seed, WordIndex::Whole) })
     }
 
     /// For a small store that is seldom searched. It must be empty.
     pub(crate) fn without_word_index(mut self) -> Self {
-        self.tables.words = None;
+        self.tables.word_index = WordIndex::Off;
         self
     }
 
@@ -75,7 +76,7 @@ impl EventStore {
             addresses: entries(Section::Addresses),
             expiries: entries(Section::Expiries),
             index_entries: entries(Section::Postings),
-            word_entries: self.tables.words.as_ref().map_or(0, |words| words.len()),
+            word_entries: self.tables.word_entries,
             tombstones: entries(Section::Tombstones),
         }
     }
@@ -186,8 +187,7 @@ impl EventStore {
     /// Panics unless every table agrees with the events and every bound holds.
     #[doc(hidden)]
     pub fn check_invariants(&self) {
-        let mut rebuilt = Memory::new(Seed::insecure(0));
-        rebuilt.words.take_if(|_| self.tables.words.is_none());
+        let mut rebuilt = Memory::new(Seed::insecure(0), self.tables.word_index);
         for record in self.tables.records.values() {
             assert!(!self.is_obsolete(&record.event));
             assert_eq!(self.rules.pool_for(&record.event, record.mark), Some(record.pool));
@@ -196,7 +196,8 @@ impl EventStore {
         let evictions = Section::Evictions as usize;
         rebuilt.index[evictions].clone_from(&self.tables.index[evictions]);
         assert!(rebuilt.index == self.tables.index && rebuilt.usage == self.tables.usage);
-        assert!(rebuilt.words == self.tables.words);
+        assert!(rebuilt.words().eq(self.tables.words()));
+        assert_eq!(rebuilt.words().count(), self.tables.word_entries);
         assert_eq!(self.rules.trim_one(&mut rebuilt), Ok(false), "a policy is over its bounds");
     }
 }

@@ -30,7 +30,7 @@ pub(super) enum Section {
     Shares = 5,
     /// The newest date among some events that were evicted. Each list is one number.
     Evictions = 6,
-    /// The events with some word. The value is a [`Summary`].
+    /// The events with some word. But for [`ListId::PENDING_WORDS`], these lists are kept in blocks.
     Words = 7,
 }
 
@@ -60,9 +60,10 @@ impl ListId {
         Self::new(Section::Words, number)
     }
 
-    /// What a database with its own planner calls it. It is under 2⁶².
-    pub(super) fn tag(self) -> u64 {
-        self.number() | u64::from(self.section() == Section::Words as usize) << 61
+    /// The word, if this is the list of one.
+    pub(super) fn as_word(self) -> Option<u64> {
+        let is_word = self.section() == Section::Words as usize && self != Self::PENDING_WORDS;
+        is_word.then_some(self.number())
     }
 
     /// Its number within its section.

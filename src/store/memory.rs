@@ -1,52 +1,45 @@
 //! The tables in memory.
 
-use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::sync::Arc;
-use core::cmp::Ordering;
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 use core::convert::Infallible;
 
 use hashbrown::HashMap;
 use nostr::event::EventId;
 use nostr::types::Timestamp;
 
-use super::key::{Key, ListId, Section};
+use super::blocks::{self, ShortPosition};
+use super::key::{Key, Section};
 use super::record::Record;
 use super::tables::{Tables, TablesMut, Usage, WordIndex};
-use crate::filter::Position;
 use crate::seed::{QuickSalt, Seed};
-
-const WORDS: usize = Section::Words as usize;
 
 #[derive(Clone, Debug)]
 pub(super) struct Memory {
     pub(super) records: HashMap<EventId, Record, QuickSalt>,
-    /// A tree for each section but the words, so that each can be counted.
-    pub(super) index: [BTreeMap<Key, u64>; WORDS],
-    /// An event has many, so they share what they tell of it. `None` if none are kept.
-    pub(super) words: Option<BTreeSet<(ListId, Arc<Posting>)>>,
-    /// What the last word was put with. The next is mostly of the same event.
-    latest: Option<Arc<Posting>>,
+    /// A tree for each section, so that each can be counted.
+    pub(super) index: [BTreeMap<Key, u64>; Section::Words as usize + 1],
+    pub(super) word_index: WordIndex,
+    blocks: BTreeMap<u128, Vec<u8>>,
+    /// How many events the blocks have between them.
+    pub(super) word_entries: usize,
     /// Of the pools that are not empty.
     pub(super) usage: BTreeMap<u32, Usage>,
 }
 
-/// It is compared by its position alone.
-#[derive(Debug)]
-pub(super) struct Posting {
-    position: Position,
-    summary: u64,
-}
-
 impl Memory {
-    pub(super) fn new(seed: Seed) -> Self {
+    pub(super) fn new(seed: Seed, word_index: WordIndex) -> Self {
         let records = HashMap::with_hasher(seed.salt("store ids").quick());
-        let (index, latest, usage) = Default::default();
-        Self { records, index, words: Some(BTreeSet::new()), latest, usage }
+        let (index, blocks, word_entries, usage) = Default::default();
+        Self { records, index, word_index, blocks, word_entries, usage }
     }
 
-    fn posting(&mut self, position: Position, summary: u64) -> Arc<Posting> {
-        self.latest.take_if(|it| (it.position, it.summary) != (position, summary));
-        self.latest.get_or_insert_with(|| Arc::new(Posting { position, summary })).clone()
+    /// What the word index holds, however it is cut into blocks.
+    pub(super) fn words(&self) -> impl Iterator<Item = (u64, ShortPosition)> {
+        self.blocks.iter().flat_map(|(key, block)| {
+            blocks::decode(block).map(|event| (blocks::word_of(*key), event))
+        })
     }
 }
 
@@ -67,12 +60,7 @@ impl Tables for Memory {
         first: &Key,
         mut visit: impl FnMut(&Key, u64) -> bool,
     ) -> Result<(), Infallible> {
-        if let Some(section) = self.index.get(first.list.section()) {
-            section.range(first..).all(|(key, value)| visit(key, *value));
-        } else if let Some(words) = &self.words {
-            let first = (first.list, Arc::new(Posting { position: first.position, summary: 0 }));
-            words.range(first..).all(|(list, it)| visit(&list.at(it.position), it.summary));
-        }
+        self.index[first.list.section()].range(first..).all(|(key, value)| visit(key, *value));
         Ok(())
     }
 
@@ -81,7 +69,16 @@ impl Tables for Memory {
     }
 
     fn word_index(&self) -> Result<WordIndex, Infallible> {
-        Ok(if self.words.is_some() { WordIndex::Whole } else { WordIndex::Off })
+        Ok(self.word_index)
+    }
+
+    fn scan_blocks(
+        &self,
+        first: u128,
+        mut visit: impl FnMut(u128, &[u8]) -> bool,
+    ) -> Result<(), Infallible> {
+        self.blocks.range(first..).all(|(key, block)| visit(*key, block));
+        Ok(())
     }
 }
 
@@ -97,22 +94,25 @@ impl TablesMut for Memory {
     }
 
     fn put_entry(&mut self, key: Key, value: u64) -> Result<(), Infallible> {
-        if let Some(section) = self.index.get_mut(key.list.section()) {
-            section.insert(key, value);
-        } else {
-            let entry = (key.list, self.posting(key.position, value));
-            self.words.as_mut().map(|words| words.replace(entry));
-        }
+        self.index[key.list.section()].insert(key, value);
         Ok(())
     }
 
     fn delete_entry(&mut self, key: &Key) -> Result<(), Infallible> {
-        if let Some(section) = self.index.get_mut(key.list.section()) {
-            section.remove(key);
-        } else {
-            let entry = (key.list, self.posting(key.position, 0));
-            self.words.as_mut().map(|words| words.remove(&entry));
-        }
+        self.index[key.list.section()].remove(key);
+        Ok(())
+    }
+
+    fn put_block(&mut self, key: u128, block: &[u8]) -> Result<(), Infallible> {
+        let held = self.blocks.entry(key).or_default();
+        self.word_entries -= blocks::decode(held).len();
+        self.word_entries += blocks::decode(block).len();
+        block.clone_into(held);
+        Ok(())
+    }
+
+    fn delete_block(&mut self, key: u128) -> Result<(), Infallible> {
+        self.word_entries -= blocks::decode(&self.blocks.remove(&key).unwrap_or_default()).len();
         Ok(())
     }
 
@@ -125,23 +125,3 @@ impl TablesMut for Memory {
         Ok(())
     }
 }
-
-impl Ord for Posting {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.position.cmp(&other.position)
-    }
-}
-
-impl PartialOrd for Posting {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Posting {
-    fn eq(&self, other: &Self) -> bool {
-        self.position == other.position
-    }
-}
-
-impl Eq for Posting {}

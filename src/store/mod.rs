@@ -34,6 +34,7 @@
 //! and says `is_complete: false`. `Answer::work` is what a query cost: one for each seek in the index, 16
 //! entries there, event read, and 256 bytes of those events. A relay server charges it to the client.
 
+mod blocks;
 mod config;
 mod events;
 mod evictions;
@@ -52,6 +53,7 @@ mod snapshot;
 mod tables;
 mod union;
 mod verdict;
+mod word_batch;
 mod words;
 
 pub use self::config::{Config, RetentionPolicy};
@@ -73,4 +75,5 @@ pub mod backend {
     pub use super::record::{Record, RecordCodec};
     pub use super::rules::Rules;
     pub use super::tables::{Tables, TablesMut, Usage, WordIndex};
+    pub use super::word_batch::WordBatch;
 }

@@ -9,13 +9,12 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
-use core::mem;
 
 use nostr::event::EventId;
 
 use super::key::{ListId, Lists, Summary};
 use super::planner::{Conditions, Planner};
-use super::tables::{Tables, WordIndex};
+use super::tables::Tables;
 use super::union::{Union, Work};
 use super::words;
 use crate::filter::{CompiledFilter, Position};
@@ -60,8 +59,6 @@ pub(super) enum Walk {
         page: Vec<(Position, Summary)>,
         /// Where the next page starts, if there is one, and its size.
         next: Option<(Position, usize)>,
-        /// The lists of the filter's tags and words.
-        tags: Vec<Vec<ListId>>,
     },
 }
 
@@ -88,14 +85,14 @@ impl Walk {
             Self::Ids(ids) => {
                 return Ok(ids.pop().map_or(Step::Ended, |p| Step::Candidate(p, None)));
             }
-            Self::Pages { page, next, tags } => {
+            Self::Pages { page, next } => {
                 if let Some((position, summary)) = page.pop() {
                     return Ok(Step::Candidate(position, Some(summary)));
                 }
                 let Some((planner, next)) = tables.planner().zip(*next) else {
                     return Ok(Step::Ended);
                 };
-                *self = terms.read_page(planner, work, mem::take(tags), next)?;
+                *self = terms.read_page(planner, work, next)?;
                 return Ok(Step::Passed);
             }
             Self::Lists { conditions, patience } => (conditions, patience),
@@ -114,7 +111,7 @@ impl Walk {
         *left = left.saturating_sub(wasted);
         if *left == 0 {
             let Some((next, _)) = conditions[0].head() else { return Ok(Step::Ended) };
-            let conditions = terms.every_condition(terms.tags(tables, work)?);
+            let conditions = terms.every_condition(terms.tags());
             *self = terms.open_lists(tables, work, conditions, next, None)?;
         }
         Ok(Step::Passed)
@@ -131,8 +128,8 @@ fn leap<T: Tables>(
     let mut furthest = position;
     for other in others {
         other.seek(tables, work, furthest)?;
-        let Some((head, _)) = other.head() else { return Ok(Step::Ended) };
-        furthest = head;
+        let Some(earliest) = other.earliest() else { return Ok(Step::Ended) };
+        furthest = furthest.max(earliest);
     }
     if furthest != position {
         first.seek(tables, work, furthest)?;
@@ -151,8 +148,7 @@ impl Terms<'_> {
     ) -> Result<Walk, T::Error> {
         let first = Position::first_at(self.filter.until);
         if let Some(planner) = tables.planner() {
-            let tags = self.tags(tables, work)?;
-            return self.read_page(planner, work, tags, (first, self.wanted.min(MAX_FIRST_PAGE)));
+            return self.read_page(planner, work, (first, self.wanted.min(MAX_FIRST_PAGE)));
         } else if let Some(ids) = &self.filter.ids {
             work.add(ids.len() * Work::SEEK);
             let mut held = Vec::new();
@@ -162,7 +158,7 @@ impl Terms<'_> {
             held.sort_unstable_by(|a, b| b.cmp(a));
             return Ok(Walk::Ids(held));
         }
-        let tags = self.tags(tables, work)?;
+        let tags = self.tags();
         let all = self.count_every_list(&tags);
         let fewest = self.fewest_conditions(&tags);
         if may_defer && fewest.iter().map(Vec::len).sum::<usize>() < all {
@@ -176,15 +172,15 @@ impl Terms<'_> {
         &self,
         planner: &dyn Planner<E>,
         work: &mut Work,
-        tags: Vec<Vec<ListId>>,
         (first, count): (Position, usize),
     ) -> Result<Walk, E> {
-        let numbers = |lists: &Vec<ListId>| lists.iter().map(|list| list.tag()).collect();
+        let numbers = |lists: Vec<ListId>| lists.into_iter().map(ListId::number).collect();
         let found = planner.candidates(&Conditions {
             ids: self.filter.ids.as_deref(),
             authors: self.filter.authors.as_deref(),
             kinds: self.filter.kinds.as_deref(),
-            tags: tags.iter().map(numbers).collect(),
+            tags: self.tags().into_iter().map(numbers).collect(),
+            words: self.filter.search.as_ref().map(words::ranges).unwrap_or_default(),
             since: self.filter.since,
             until: first.second(),
             first_id: first.id(),
@@ -200,17 +196,21 @@ impl Terms<'_> {
             Some((last, _)) if !found.is_last => Some((last.next(), MAX_PAGE.min(4 * page.len()))),
             _ => None,
         };
-        Ok(Walk::Pages { page, next, tags })
+        Ok(Walk::Pages { page, next })
     }
 
     fn open_lists<T: Tables>(
         &self,
         tables: &T,
         work: &mut Work,
-        conditions: Vec<Vec<ListId>>,
+        mut conditions: Vec<Vec<ListId>>,
         first: Position,
         patience: Option<usize>,
     ) -> Result<Walk, T::Error> {
+        // These come last, because the first condition has to name the candidates.
+        if let Some(search) = &self.filter.search {
+            conditions.extend(words::conditions(tables, work, search)?);
+        }
         let span = (first, Position::last_at(self.filter.since));
         let open = |lists| Union::open(tables, work, lists, span, self.wanted);
         let conditions = conditions.into_iter().map(open).collect::<Result<_, _>>()?;
@@ -268,17 +268,12 @@ impl Terms<'_> {
         Some(self.filter.kinds.as_ref()?.iter().map(|&kind| self.lists.kind(kind)).collect())
     }
 
-    /// The conditions that no summary can settle: those of the tags, and of the words of a search.
-    fn tags<T: Tables>(&self, tables: &T, work: &mut Work) -> Result<Vec<Vec<ListId>>, T::Error> {
+    /// The conditions of the tags, which no summary can settle.
+    fn tags(&self) -> Vec<Vec<ListId>> {
         let mut conditions = Vec::new();
         for tag in &self.filter.tags {
             conditions.push(tag.values.iter().map(|it| self.lists.tag(tag.letter, it)).collect());
         }
-        if let Some(search) = &self.filter.search
-            && tables.word_index()? == WordIndex::Whole
-        {
-            conditions.extend(words::conditions(tables, work, search)?);
-        }
-        Ok(conditions)
+        conditions
     }
 }

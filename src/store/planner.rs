@@ -16,13 +16,6 @@ pub trait Planner<E> {
     ///
     /// If the database fails.
     fn candidates(&self, conditions: &Conditions<'_>) -> Result<Page, E>;
-
-    /// The lowest of the [`tags`](super::backend::Rules::tags) in a range that any event has, up to `count`.
-    ///
-    /// # Errors
-    ///
-    /// If the database fails.
-    fn tags_in(&self, range: RangeInclusive<u64>, count: usize) -> Result<Vec<u64>, E>;
 }
 
 /// What a [`Planner`] is to find. No list is empty.
@@ -37,6 +30,9 @@ pub struct Conditions<'a> {
     pub kinds: Option<&'a [u16]>,
     /// It has one of each of these lists among its [`tags`](super::backend::Rules::tags).
     pub tags: Vec<Vec<u64>>,
+    /// It has a word of each of these ranges among its [`words`](super::backend::Rules::words), or else the
+    /// word 0. The words of a range differ only in their last bits, whose number is a multiple of six.
+    pub words: Vec<RangeInclusive<u64>>,
     /// It is dated this second or later.
     pub since: u64,
     /// It is dated this second or earlier.

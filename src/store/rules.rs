@@ -13,7 +13,7 @@ use super::key::{Key, ListId, Lists, Name};
 use super::matches::Matches;
 use super::pool::Pool;
 use super::record::{MAX_POOLS, Record};
-use super::tables::{Tables, TablesMut, WordIndex, find, record_by_id, scan_list};
+use super::tables::{Tables, TablesMut, find, record_by_id, scan_list};
 use super::verdict::{Insertion, Refusal};
 use super::{evictions, shares, words};
 use crate::error::ConfigError;
@@ -173,44 +173,21 @@ impl Rules {
         tables: &mut T,
         record: &Record,
     ) -> Result<(), T::Error> {
-        word_entries(record).try_for_each(|(key, value)| tables.put_entry(key, value))
+        words::add(tables, record)
     }
 
-    /// The changes that index the words which were [deferred](TablesMut::defers_words), or the first of
-    /// them. Each is an entry to put, or with `None` to delete. Make them in order, and before any other.
-    pub fn pending_words<T: Tables>(
-        &self,
-        tables: &T,
-        max_events: usize,
-        max_entries: usize,
-    ) -> Result<Vec<(Key, Option<u64>)>, T::Error> {
-        let mut pending = Vec::new();
-        scan_list(tables, &ListId::PENDING_WORDS.start(), |key, _| {
-            pending.push(*key);
-            pending.len() < max_events
-        })?;
-        let (mut changes, mut done) = (Vec::new(), Vec::new());
-        for key in pending {
-            if changes.len() >= max_entries {
-                break;
-            } else if let Some(record) = record_by_id(tables, &key.position.id())? {
-                changes.extend(word_entries(&record).map(|(key, value)| (key, Some(value))));
-            }
-            done.push((key, None));
-        }
-        changes.sort_unstable();
-        changes.extend(done);
-        Ok(changes)
-    }
-
-    /// A number under 2⁶² for each of an event's words, and each of its tags that a filter can name, for a
+    /// A number under 2⁶¹ for each of an event's tags that a filter can name, for a
     /// [`Planner`](super::backend::Planner) to find it by. Each comes once.
     pub fn tags(&self, event: &VerifiedEvent) -> Vec<u64> {
-        let lists = self.lists.tags(event).into_iter().chain(words::lists_of(event));
-        let mut tags = Vec::from_iter(lists.map(ListId::tag));
+        let mut tags = Vec::from_iter(self.lists.tags(event).into_iter().map(ListId::number));
         tags.sort_unstable();
         tags.dedup();
         tags
+    }
+
+    /// Likewise, a number under 2⁶⁰ for each of its words.
+    pub fn words(&self, event: &VerifiedEvent) -> Vec<u64> {
+        words::of(event)
     }
 
     /// Removes the event that expired first. False if none has expired.
@@ -280,9 +257,10 @@ impl Rules {
         tables: &mut T,
         record: Record,
     ) -> Result<(), T::Error> {
-        for (key, value) in self.entries(tables, &record, true)? {
+        for (key, value) in self.entries(tables, &record) {
             tables.put_entry(key, value)?;
         }
+        words::add(tables, &record)?;
         if has_share(&record) {
             shares::add(tables, self.lists.share(record.event.author()), &record)?;
         }
@@ -302,32 +280,21 @@ impl Rules {
         pools.find_map(|(number, pool)| takes(number, pool).then_some(number))
     }
 
-    /// Every entry of a record but the one in its pool. A new one may not get those of its words yet.
-    fn entries<T: TablesMut>(
-        &self,
-        tables: &T,
-        record: &Record,
-        is_new: bool,
-    ) -> Result<Vec<(Key, u64)>, T::Error> {
+    /// Every entry of a record but the one in its pool, and those of its words.
+    fn entries<T: Tables>(&self, tables: &T, record: &Record) -> Vec<(Key, u64)> {
         let mut entries = self.lists.entries(&record.event, record.mark);
-        if tables.planner().is_some() {
-            return Ok(entries);
+        if tables.planner().is_none() {
+            entries.extend(self.lists.postings(&record.event, record.mark));
         }
-        entries.extend(self.lists.postings(&record.event, record.mark));
-        if tables.defers_words() {
-            entries.push((ListId::PENDING_WORDS.at(Position::of(&record.event)), record.summary()));
-        }
-        if tables.word_index()? != WordIndex::Off && !(is_new && tables.defers_words()) {
-            entries.extend(word_entries(record));
-        }
-        Ok(entries)
+        entries
     }
 
     fn erase<T: TablesMut>(&self, tables: &mut T, record: &Record) -> Result<(), T::Error> {
         let event = &record.event;
-        for (key, _) in self.entries(tables, record, false)? {
+        for (key, _) in self.entries(tables, record) {
             tables.delete_entry(&key)?;
         }
+        words::remove(tables, &self.lists, event)?;
         if has_share(record) {
             shares::subtract(tables, self.lists.share(event.author()), record)?;
         }
@@ -504,11 +471,6 @@ impl Rules {
     ) -> Result<Option<Position>, T::Error> {
         Address::of(event).map_or(Ok(None), |at| newest(tables, self.lists.address(&at)))
     }
-}
-
-fn word_entries(record: &Record) -> impl Iterator<Item = (Key, u64)> + use<> {
-    let (position, summary) = (Position::of(&record.event), record.summary());
-    words::lists_of(&record.event).into_iter().map(move |list| (list.at(position), summary))
 }
 
 /// Whether the record counts towards its author's share of the room for deletion requests.

@@ -32,9 +32,20 @@ pub trait Tables {
         false
     }
 
-    /// Whether the tables keep the words of their events. Without those, a search reads each event.
+    /// Whether the tables keep the words of their events. Without those or a [`planner`](Self::planner), a search
+    /// reads each event.
     fn word_index(&self) -> Result<WordIndex, Self::Error> {
         Ok(WordIndex::Off)
+    }
+
+    /// Visits the blocks of the word index in the order of their keys, from `first` on, until `visit` returns
+    /// false. Tables whose index is [`Off`](WordIndex::Off) have none.
+    fn scan_blocks(
+        &self,
+        _first: u128,
+        _visit: impl FnMut(u128, &[u8]) -> bool,
+    ) -> Result<(), Self::Error> {
+        Ok(())
     }
 
     /// The database's own way to find a filter's events, if it has one. Its index then gets only the
@@ -60,7 +71,17 @@ pub trait TablesMut: Tables {
     /// Removes an entry from the index, if it is there.
     fn delete_entry(&mut self, key: &Key) -> Result<(), Self::Error>;
 
-    /// Whether a new event's words are left for [`pending_words`](super::backend::Rules::pending_words).
+    /// Adds a block of up to 512 bytes to the word index, or replaces it.
+    fn put_block(&mut self, _key: u128, _block: &[u8]) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// Removes a block from the word index.
+    fn delete_block(&mut self, _key: u128) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// Whether a new event's words are left for a [`WordBatch`](super::backend::WordBatch).
     /// They lie all over the index, so a B-tree on disk adds those of many events far more cheaply at once.
     fn defers_words(&self) -> bool {
         false

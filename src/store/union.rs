@@ -6,6 +6,7 @@ use alloc::collections::{BinaryHeap, binary_heap::PeekMut};
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
+use super::blocks::{self, ShortPosition};
 use super::key::{ListId, Summary};
 use super::tables::{Tables, scan_list};
 use crate::filter::Position;
@@ -32,6 +33,9 @@ const MAX_READ_AHEAD: usize = 8_192;
 const MIN_BATCH: usize = 2;
 
 /// The events in any of some lists, in standard order.
+///
+/// A word's list knows only [short positions](ShortPosition), and no summaries. So it can rule events out,
+/// but not name one.
 #[derive(Clone, Debug)]
 pub(super) struct Union {
     lists: Vec<List>,
@@ -39,6 +43,7 @@ pub(super) struct Union {
     heads: BinaryHeap<Reverse<(Position, usize)>>,
     last: Position,
     max_batch: usize,
+    is_of_words: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +67,7 @@ impl Union {
     ) -> Result<Self, T::Error> {
         // Neighbours share the pages that lead to them.
         ids.sort_unstable();
-        let count = ids.len().max(1);
+        let (count, is_of_words) = (ids.len().max(1), ids.iter().any(|id| id.as_word().is_some()));
         let max_batch = (MAX_READ_AHEAD / count).clamp(MIN_BATCH, MAX_BATCH);
         let batch = (wanted / count).saturating_add(1).clamp(MIN_BATCH, max_batch);
         let (mut lists, mut heads) = (Vec::new(), Vec::new());
@@ -76,11 +81,17 @@ impl Union {
                 lists.push(list);
             }
         }
-        Ok(Self { lists, heads: heads.into(), last, max_batch })
+        Ok(Self { lists, heads: heads.into(), last, max_batch, is_of_words })
     }
 
     pub(super) fn head(&self) -> Option<(Position, Summary)> {
         self.heads.peek().and_then(|&Reverse((_, list))| self.lists[list].head())
+    }
+
+    /// The first position that it may still have.
+    pub(super) fn earliest(&self) -> Option<Position> {
+        let (head, _) = self.head()?;
+        Some(if self.is_of_words { ShortPosition::of(head).first() } else { head })
     }
 
     /// Leaves nothing before `target`.
@@ -123,16 +134,21 @@ impl List {
     ) -> Result<(), T::Error> {
         self.entries.clear();
         self.passed = 0;
-        scan_list(tables, &self.id.at(first), |key, summary| {
-            if key.position > last {
-                return false;
-            }
+        let mut take = |position, summary| {
             if self.entries.is_empty() {
                 self.entries.reserve_exact(self.batch.min(MAX_BATCH));
             }
-            self.entries.push((key.position, Summary(summary)));
+            self.entries.push((position, Summary(summary)));
             self.entries.len() < self.batch
-        })?;
+        };
+        if let Some(word) = self.id.as_word() {
+            let (first, last) = (ShortPosition::of(first), ShortPosition::of(last));
+            blocks::scan(tables, word, first, |event| event <= last && take(event.last(), 0))?;
+        } else {
+            scan_list(tables, &self.id.at(first), |key, summary| {
+                key.position <= last && take(key.position, summary)
+            })?;
+        }
         work.add(Work::SEEK + self.entries.len());
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! What a search finds, through the index as by looking.
 
 use nostr_sansio::Filter;
-use nostr_sansio::filter::CompiledFilter;
+use nostr_sansio::filter::{CompiledFilter, standard_order};
+use nostr_sansio::store::EventStore;
 
 use crate::common::event;
 use crate::{NOW, store_of, store_with};
@@ -64,4 +65,45 @@ fn a_rare_word_costs_no_more_in_a_larger_store() {
         answer.work
     });
     assert!(work[1] <= 2 * work[0], "{work:?}");
+}
+
+#[test]
+fn events_whose_ids_start_alike_keep_the_words_that_they_share() {
+    // The index knows an event by its second and the first 30 bits of its ID.
+    const TWINS: [u32; 2] = [41_803, 57_268];
+    let [first, second] = TWINS.map(|n| event(1, 1, 1, &[], &format!("shared w{n}")));
+    assert_eq!(first.id().as_bytes()[..4], second.id().as_bytes()[..4]);
+    let mut store = store_of(&[first.clone(), second.clone()]);
+    let find = |store: &EventStore, words: String| {
+        store.query(NOW, &[Filter::new().search(words)], None).events
+    };
+    assert_eq!(find(&store, "shared".into()).len(), 2);
+    assert_eq!(find(&store, format!("w{}", TWINS[0])), [first.clone()]);
+    store.remove(&first.id());
+    store.check_invariants();
+    assert_eq!(find(&store, "shared".into()), [second]);
+}
+
+#[test]
+fn a_word_of_many_events_is_found_in_order_as_they_come_and_go() {
+    let note = |n: u64| event(1, 1, n * 37 % 401, &[], &format!("common group{} n{n}", n % 3));
+    let mut events = Vec::from_iter((0..400).map(note));
+    let mut store = store_of(&events);
+    events.sort_by(standard_order);
+    // Whole blocks go, at the end too, and then some of their events come back.
+    let gone = events.split_off(250);
+    for event in gone.iter().chain(&events[..80]) {
+        store.remove(&event.id());
+    }
+    events.drain(..80);
+    for event in gone.into_iter().step_by(7) {
+        store.insert(NOW, event.clone()).unwrap();
+        events.push(event);
+    }
+    store.check_invariants();
+    for search in ["common", "gro", "group1 common", "common n1"] {
+        let filter = Filter::new().search(search);
+        let looked = events.iter().filter(|event| CompiledFilter::new(&filter).matches(event));
+        assert!(looked.eq(&store.query(NOW, &[filter.clone()], None).events), "{search}");
+    }
 }

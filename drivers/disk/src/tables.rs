@@ -15,6 +15,8 @@ pub(crate) const MAX_CHANGES: usize = 8_192;
 const PAGE_BYTES: usize = 4_096;
 /// What the key of an outbox record starts with.
 const OUTBOX: &str = "outbox";
+/// What the key of a block of the word index starts with. Every other key of the index comes earlier.
+const BLOCK: u8 = 0xff;
 /// The last record whose words an older database has indexed, and empty once it has all.
 pub(crate) const WORDS: &str = "words";
 
@@ -98,7 +100,9 @@ impl<'e, T: Deref<Target = RoTxn<'e, WithoutTls>>> Tables for View<T> {
         let range = (Bound::Included(first.as_slice()), Bound::Unbounded);
         for entry in self.schema.index.range(&self.txn, &range)? {
             let (key, value) = entry?;
-            if !visit(&Key::from_bytes(key).ok_or(MdbError::Corrupted)?, number(value)?) {
+            if key.first() == Some(&BLOCK)
+                || !visit(&Key::from_bytes(key).ok_or(MdbError::Corrupted)?, number(value)?)
+            {
                 break;
             }
         }
@@ -109,6 +113,22 @@ impl<'e, T: Deref<Target = RoTxn<'e, WithoutTls>>> Tables for View<T> {
         let is_whole =
             self.schema.meta.get(&self.txn, WORDS.as_bytes())?.is_some_and(<[u8]>::is_empty);
         Ok(if is_whole { WordIndex::Whole } else { WordIndex::Partial })
+    }
+
+    fn scan_blocks(
+        &self,
+        first: u128,
+        mut visit: impl FnMut(u128, &[u8]) -> bool,
+    ) -> heed::Result<()> {
+        let first = block_key(first);
+        let range = (Bound::Included(first.as_slice()), Bound::Unbounded);
+        for entry in self.schema.index.range(&self.txn, &range)? {
+            let (key, block) = entry?;
+            if !visit(u128::from_be_bytes(*key.last_chunk().ok_or(MdbError::Corrupted)?), block) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn has_met_damage(&self) -> bool {
@@ -195,6 +215,14 @@ impl TablesMut for Writing<'_> {
         self.delete(self.schema.index, &key.to_bytes())
     }
 
+    fn put_block(&mut self, key: u128, block: &[u8]) -> heed::Result<()> {
+        self.put(self.schema.index, &block_key(key), block)
+    }
+
+    fn delete_block(&mut self, key: u128) -> heed::Result<()> {
+        self.delete(self.schema.index, &block_key(key))
+    }
+
     /// Not counted as a change, since it is always the same page.
     fn set_usage(&mut self, pool: u32, Usage { events, bytes }: Usage) -> heed::Result<()> {
         let both = [events, bytes].map(u64::to_be_bytes);
@@ -207,6 +235,12 @@ fn record_key(created_at: Timestamp, id: &EventId) -> [u8; 40] {
     key[..8].copy_from_slice(&created_at.as_secs().to_be_bytes());
     key[8..].copy_from_slice(id.as_bytes());
     key
+}
+
+fn block_key(key: u128) -> [u8; 17] {
+    let mut bytes = [BLOCK; 17];
+    bytes[1..].copy_from_slice(&key.to_be_bytes());
+    bytes
 }
 
 fn usage_key(pool: u32) -> [u8; 9] {

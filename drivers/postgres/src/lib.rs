@@ -55,6 +55,7 @@ mod shared;
 mod statement;
 mod store;
 mod tables;
+mod words;
 mod writer;
 
 pub use nostr_sansio;

@@ -5,11 +5,10 @@
 //! date that the answer does not reach below, and only the lists that are still above it are read on.
 //! Where the lists are many, the newest events of all are looked through first, and often suffice.
 
-use std::ops::RangeInclusive;
-
 use nostr_sansio::store::backend::Conditions;
 
 use crate::statement::{Statement, bytes_of, signed};
+use crate::words;
 
 /// Up to this many pairs of an author and a kind are lists of their own.
 const MAX_PAIRS: usize = 4_096;
@@ -19,6 +18,9 @@ const PAGE_BYTES: usize = 1 << 20;
 const SAMPLE: usize = 2;
 /// How many of the newest events can be looked through in the time that it takes to open a list.
 const EVENTS_PER_LIST: usize = 6;
+/// A search looks through this many of the newest events for each that it wants, up to a bound.
+const EVENTS_PER_HIT: usize = 128;
+const MAX_LOOKED_THROUGH: usize = 8_192;
 
 /// Its rows are each event's date, ID, summary, and record if that is needed and fits.
 pub(crate) fn select(conditions: &Conditions<'_>) -> Statement {
@@ -28,7 +30,8 @@ pub(crate) fn select(conditions: &Conditions<'_>) -> Statement {
             plan.try_the_newest(&lists)
         }
         Some(lists) => plan.merge(&lists),
-        None => plan.join(),
+        None if conditions.words.is_empty() => plan.join(),
+        None => plan.search(),
     };
     let record = if conditions.needs_records {
         let before = "sum(length(record)) OVER (ORDER BY created_at DESC, id) - length(record)";
@@ -42,20 +45,6 @@ pub(crate) fn select(conditions: &Conditions<'_>) -> Statement {
          ORDER BY created_at DESC, id"
     );
     plan.statement
-}
-
-/// It leaps from one tag to the next, where `DISTINCT` would read every row of each.
-pub(crate) fn tags_in(range: RangeInclusive<u64>, count: usize) -> Statement {
-    let select = "
-        WITH RECURSIVE tags(tag) AS (
-            SELECT min(tag) FROM nostr_tags WHERE tag BETWEEN $1 AND $2
-            UNION ALL SELECT (SELECT min(tag) FROM nostr_tags WHERE tag > tags.tag AND tag <= $2)
-            FROM tags WHERE tag IS NOT NULL)
-        SELECT tag FROM tags WHERE tag IS NOT NULL LIMIT $3";
-    Statement::new(select)
-        .with(signed(*range.start()))
-        .with(signed(*range.end()))
-        .with(signed(count as u64))
 }
 
 struct Plan<'a> {
@@ -90,6 +79,7 @@ impl<'a> Plan<'a> {
     fn lists(&mut self) -> Option<Lists> {
         let Conditions { ids, authors, kinds, ref tags, .. } = *self.conditions;
         let (names, columns, count, rows) = match (ids, tags.as_slice(), authors, kinds) {
+            _ if !self.conditions.words.is_empty() => return None,
             (None, [tags], None, _) => {
                 let rows = format!("nostr_tags x WHERE x.tag = l.tag{}", self.and_kinds());
                 (format!("unnest({})", self.tags(tags)), "tag", tags.len(), rows)
@@ -157,23 +147,52 @@ impl<'a> Plan<'a> {
         )
     }
 
+    /// The word index knows no order, so it has to give every hit. That is quick for rare words, and common
+    /// ones are found among the newest events. `OFFSET 0` keeps PostgreSQL from guessing which this is.
+    fn search(&mut self) -> String {
+        let Conditions { ref words, count, .. } = *self.conditions;
+        let (query, others) = (self.statement.bind(words::query(words)), self.and_all());
+        let (since, start) = (&self.since, &self.start);
+        let most = MAX_LOOKED_THROUGH.min(count * EVENTS_PER_HIT);
+        format!(
+            "WITH recent AS MATERIALIZED (
+                 SELECT created_at, id FROM (
+                     SELECT * FROM nostr_events x
+                     WHERE x.created_at >= {since} AND {start} ORDER BY created_at DESC, id LIMIT {most}
+                 ) x WHERE x.words @@ {query}::tsquery{others} ORDER BY created_at DESC, id LIMIT {count})
+             SELECT * FROM recent WHERE (SELECT count(*) FROM recent) = {count}
+             UNION ALL SELECT * FROM (
+                 SELECT * FROM (
+                     SELECT created_at, id FROM nostr_events x
+                     WHERE x.words @@ {query}::tsquery{others} AND x.created_at >= {since} AND {start} OFFSET 0
+                 ) hits ORDER BY created_at DESC, id LIMIT {count}
+             ) newest WHERE (SELECT count(*) FROM recent) < {count}"
+        )
+    }
+
     /// All conditions in one join, whose order is PostgreSQL's to choose.
     fn join(&mut self) -> String {
-        let Conditions { ids, authors, tags, count, .. } = self.conditions;
-        let mut rows = format!("nostr_events x WHERE true{}", self.and_kinds());
+        let rows = format!("nostr_events x WHERE true{}", self.and_all());
+        self.newest(&rows, &self.since, self.conditions.count)
+    }
+
+    /// The conditions on a row `x`, but for its words and its date.
+    fn and_all(&mut self) -> String {
+        let Conditions { ids, authors, tags, .. } = self.conditions;
+        let mut all = self.and_kinds();
         for (column, keys) in [("id", ids), ("author", authors)] {
             if let Some(keys) = keys {
-                rows += &format!(" AND x.{column} = ANY({})", self.keys(keys));
+                all += &format!(" AND x.{column} = ANY({})", self.keys(keys));
             }
         }
         for tags in tags {
-            rows += &format!(
+            all += &format!(
                 " AND EXISTS (SELECT FROM nostr_tags t
                   WHERE t.tag = ANY({}) AND t.created_at = x.created_at AND t.id = x.id)",
                 self.tags(tags)
             );
         }
-        self.newest(&rows, &self.since, *count)
+        all
     }
 
     fn newest(&self, rows: &str, since: &str, count: usize) -> String {

@@ -21,11 +21,12 @@ const MIGRATIONS: [&str; 1] = ["
         pool_events bigint[] NOT NULL, pool_bytes bigint[] NOT NULL);
     CREATE TABLE nostr_events (
         created_at bigint NOT NULL, summary bigint NOT NULL, kind integer NOT NULL,
-        id bytea PRIMARY KEY, author bytea NOT NULL, record bytea NOT NULL);
+        id bytea PRIMARY KEY, author bytea NOT NULL, record bytea NOT NULL, words tsvector NOT NULL);
     CREATE INDEX nostr_events_by_date ON nostr_events (created_at DESC, id);
     CREATE INDEX nostr_events_by_kind ON nostr_events (kind, created_at DESC, id);
     CREATE INDEX nostr_events_by_author ON nostr_events (author, created_at DESC, id);
     CREATE INDEX nostr_events_by_author_and_kind ON nostr_events (author, kind, created_at DESC, id);
+    CREATE INDEX nostr_events_by_word ON nostr_events USING gin (words) WITH (gin_pending_list_limit = 512);
     ALTER TABLE nostr_events ALTER author SET (n_distinct = -0.05), ALTER kind SET (n_distinct = 100);
     CREATE TABLE nostr_tags (
         tag bigint NOT NULL, created_at bigint NOT NULL, kind integer NOT NULL, id bytea NOT NULL);

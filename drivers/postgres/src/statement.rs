@@ -48,6 +48,7 @@ values! {
     Vec<u8> => BYTEA,
     Vec<i32> => INT4_ARRAY,
     Vec<i64> => INT8_ARRAY,
+    Vec<String> => TEXT_ARRAY,
     Vec<Vec<u8>> => BYTEA_ARRAY,
     Vec<Option<Vec<u8>>> => BYTEA_ARRAY,
 }

@@ -7,19 +7,19 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::ops::{Bound, RangeInclusive};
+use std::ops::Bound;
 
 use nostr_sansio::store::backend::{
-    Conditions, Key, Page, Planner, Record, RecordCodec, Rules, Tables, TablesMut, Usage, WordIndex,
+    Conditions, Key, Page, Planner, Record, RecordCodec, Rules, Tables, TablesMut, Usage,
 };
 use nostr_sansio::{EventId, Timestamp};
 
 use crate::cache::{Cache, Extent, Missing, Stored, date_and_id, list_of};
 use crate::connection::Connection;
 use crate::error::{Error, Result};
-use crate::plan;
 use crate::schema::State;
 use crate::statement::{Statement, bytes_of, signed};
+use crate::{plan, words};
 
 /// A long read forgets the records that it has passed, once they sum to this.
 const MAX_CACHED_BYTES: usize = 32 << 20;
@@ -96,7 +96,7 @@ impl<'a> View<'a> {
             statements.push(with_tags(delete, rules, &removed));
         }
         if !added.is_empty() {
-            statements.push(insert_events(self.codec, &added));
+            statements.push(insert_events(self.codec, rules, &added));
             let insert = "INSERT INTO nostr_tags SELECT * FROM unnest($1, $2, $3, $4)";
             statements.push(with_tags(insert, rules, &added));
         }
@@ -194,10 +194,6 @@ impl Tables for View<'_> {
         Ok(self.draft.usage.get(pool as usize).copied().unwrap_or_default())
     }
 
-    fn word_index(&self) -> Result<WordIndex> {
-        Ok(WordIndex::Whole)
-    }
-
     fn has_met_damage(&self) -> bool {
         self.has_met_damage.get()
     }
@@ -226,11 +222,6 @@ impl Planner<Error> for View<'_> {
             page.candidates.push((created_at, id, row.try_get::<_, i64>(2)? as u64));
         }
         Ok(page)
-    }
-
-    fn tags_in(&self, range: RangeInclusive<u64>, count: usize) -> Result<Vec<u64>> {
-        let rows = self.connection.run(&plan::tags_in(range, count))?;
-        rows.iter().map(|row| Ok(row.try_get::<_, i64>(0)? as u64)).collect()
     }
 }
 
@@ -263,15 +254,18 @@ impl TablesMut for View<'_> {
     }
 }
 
-fn insert_events(codec: RecordCodec, records: &[&Record]) -> Statement {
+fn insert_events(codec: RecordCodec, rules: &Rules, records: &[&Record]) -> Statement {
     let events = || records.iter().map(|record| record.event());
-    Statement::new("INSERT INTO nostr_events SELECT * FROM unnest($1, $2, $3, $4, $5, $6)")
+    let insert =
+        "INSERT INTO nostr_events SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7::tsvector[])";
+    Statement::new(insert)
         .with(Vec::from_iter(events().map(|event| signed(event.created_at().as_secs()))))
         .with(Vec::from_iter(records.iter().map(|record| record.summary() as i64)))
         .with(Vec::from_iter(events().map(|event| i32::from(event.kind().as_u16()))))
         .with(Vec::from_iter(events().map(|event| bytes_of(&event.id()))))
         .with(Vec::from_iter(events().map(|event| event.author().to_bytes().to_vec())))
         .with(Vec::from_iter(records.iter().map(|record| codec.encode(record))))
+        .with(Vec::from_iter(events().map(|event| words::vector(&rules.words(event)))))
 }
 
 /// Gives a statement the columns of `nostr_tags` for some records.

@@ -12,12 +12,14 @@ pub const OUTBOX: TableDefinition<&[u8; 32], &[u8]> = TableDefinition::new("outb
 const RECORDS: TableDefinition<(u64, &[u8; 32]), &[u8]> = TableDefinition::new("records");
 const DATES: TableDefinition<&[u8; 32], u64> = TableDefinition::new("dates");
 const INDEX: TableDefinition<&[u8; 48], u64> = TableDefinition::new("index");
+const WORDS: TableDefinition<u128, &[u8]> = TableDefinition::new("words");
 const USAGE: TableDefinition<u32, (u64, u64)> = TableDefinition::new("usage");
 
 pub struct View<'a> {
     records: Table<'a, (u64, &'static [u8; 32]), &'static [u8]>,
     dates: Table<'a, &'static [u8; 32], u64>,
     index: Table<'a, &'static [u8; 48], u64>,
+    words: Table<'a, u128, &'static [u8]>,
     usage: Table<'a, u32, (u64, u64)>,
     codec: RecordCodec,
     has_met_damage: Cell<bool>,
@@ -29,6 +31,7 @@ impl<'a> View<'a> {
             records: transaction.open_table(RECORDS)?,
             dates: transaction.open_table(DATES)?,
             index: transaction.open_table(INDEX)?,
+            words: transaction.open_table(WORDS)?,
             usage: transaction.open_table(USAGE)?,
             codec,
             has_met_damage: Cell::new(false),
@@ -73,6 +76,20 @@ impl Tables for View<'_> {
         Ok(WordIndex::Whole)
     }
 
+    fn scan_blocks(
+        &self,
+        first: u128,
+        mut visit: impl FnMut(u128, &[u8]) -> bool,
+    ) -> Result<(), Error> {
+        for entry in self.words.range(first..)? {
+            let (key, block) = entry?;
+            if !visit(key.value(), block.value()) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn has_met_damage(&self) -> bool {
         self.has_met_damage.get()
     }
@@ -104,6 +121,16 @@ impl TablesMut for View<'_> {
 
     fn delete_entry(&mut self, key: &Key) -> Result<(), Error> {
         self.index.remove(&key.to_bytes())?;
+        Ok(())
+    }
+
+    fn put_block(&mut self, key: u128, block: &[u8]) -> Result<(), Error> {
+        self.words.insert(key, block)?;
+        Ok(())
+    }
+
+    fn delete_block(&mut self, key: u128) -> Result<(), Error> {
+        self.words.remove(key)?;
         Ok(())
     }
 

@@ -29,25 +29,29 @@ pub fn is_ephemeral(kind: Kind) -> bool {
 
 /// An event's place in the standard order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position(Reverse<u64>, [u8; 32]);
+pub(crate) struct Position(Reverse<u64>, IdWords);
+
+/// An ID as big-endian numbers, which sort as its bytes do and are quicker to compare.
+type IdWords = [u64; 4];
 
 impl Position {
     pub(crate) fn new(second: u64, id: EventId) -> Self {
-        Self(Reverse(second), id.to_bytes())
+        let words = id.as_bytes().as_chunks().0;
+        Self(Reverse(second), core::array::from_fn(|at| u64::from_be_bytes(words[at])))
     }
 
     pub(crate) fn of(event: &VerifiedEvent) -> Self {
-        Self(Reverse(event.created_at().as_secs()), event.id().to_bytes())
+        Self::new(event.created_at().as_secs(), event.id())
     }
 
     /// No event of this second comes earlier.
     pub(crate) fn first_at(second: u64) -> Self {
-        Self(Reverse(second), [0; 32])
+        Self(Reverse(second), [0; 4])
     }
 
     /// No event of this second comes later.
     pub(crate) fn last_at(second: u64) -> Self {
-        Self(Reverse(second), [u8::MAX; 32])
+        Self(Reverse(second), [u64::MAX; 4])
     }
 
     pub(crate) fn second(&self) -> u64 {
@@ -55,14 +59,15 @@ impl Position {
     }
 
     pub(crate) fn id(&self) -> EventId {
-        EventId::from_byte_array(self.1)
+        let bytes = self.1.map(u64::to_be_bytes);
+        EventId::from_byte_array(bytes.as_flattened().try_into().expect("four words are 32 bytes"))
     }
 
     /// The first position after an event's. No hash is all ones, so it is in the same second.
     pub(crate) fn next(mut self) -> Self {
-        for byte in self.1.iter_mut().rev() {
-            *byte = byte.wrapping_add(1);
-            if *byte != 0 {
+        for word in self.1.iter_mut().rev() {
+            *word = word.wrapping_add(1);
+            if *word != 0 {
                 break;
             }
         }
