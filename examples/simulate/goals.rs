@@ -81,7 +81,8 @@ impl Goal {
             "real-degree-32" => return Self { wire: Some(1.2), ..delivers },
             "real-quiet" => return Self { wire: Some(1.15), latency: Some(1.25), ..delivers },
             "real-large" => return Self { latency: Some(1.15), ..delivers },
-            "real-late" | "real-late-defect" | "real-near-defect" => {
+            "real-near-defect" => return Self { tail: Some(Tail::Floods(5.0)), ..delivers },
+            "real-late" | "real-late-defect" => {
                 return Self { copies: Some(1.3), tail: Some(Tail::Floods(5.0)), ..delivers };
             }
             "real-spam" | "real-spam-keys" => Self { tail: Some(Tail::Seconds(5.0)), ..delivers },

@@ -83,9 +83,10 @@ pub struct Config {
     /// Default: yes.
     pub own_tree: bool,
     /// Authors and trees whose events we ask to have pushed, and that one peer may ask that of us for.
-    /// Zero turns leases off. Past it we take no more, and the peer's oldest goes. Default: 1,024.
+    /// Zero turns leases off. Past it ours goes that has been idle for longest, if that is 10 minutes, and
+    /// the peer's oldest goes. Default: 1,024.
     pub max_leases: usize,
-    /// How long a lease lasts unless it is renewed. Default: 10 min.
+    /// How long a lease, and the name of this node's tree, last without an event. Default: a day.
     pub lease_ttl: Duration,
     /// How long after another peer's offer a leased push is waited for. Default: 100 ms.
     pub lease_patience: Duration,
@@ -169,7 +170,7 @@ impl Default for Config {
             favoured_authors: BTreeSet::new(),
             own_tree: true,
             max_leases: 1_024,
-            lease_ttl: Duration::from_secs(600),
+            lease_ttl: Duration::from_secs(86_400),
             lease_patience: Duration::from_millis(100),
             max_cached_events: 16_384,
             max_cached_bytes: 16 * MIB as usize,

@@ -15,7 +15,7 @@ use super::link::{Body, Dialect, Frame, Link, Message, ShortId, Source, Tree, au
 use super::shares::{Class, Shares};
 use super::slot::Peer;
 use super::snapshot::Snapshot;
-use super::spread::{Delivery, Leases, Origin, Path, Seq, Spread};
+use super::spread::{Delivery, LARGE_EVENT_BYTES, Leases, Origin, Path, Seq, Spread};
 use super::step::Step;
 use super::tracker::{Claim, Host, News, Reply, Terms, Tracker, lateness};
 use super::waiting::Waiting;
@@ -589,6 +589,10 @@ impl Exchange<'_> {
         if Claim::new(kind, bytes) != announced {
             return Err(Offence::NotAsAnnounced);
         }
+        if bytes > LARGE_EVENT_BYTES && self.link(peer).is_upgraded() {
+            // A receipt, which the sender's other peers may be waiting for.
+            self.link(peer).have(&arrival.id);
+        }
         self.judge(peer, arrival, body)
     }
 
@@ -735,8 +739,9 @@ impl Exchange<'_> {
         let offers =
             tracker.unasked_offers(&id).filter(|(_, terms)| tree.is_none() || terms.tree == tree);
         let offers = offers.map(|(peer, terms)| (peer, terms.made_at));
-        let delivery =
-            Delivery { author: event.author(), tree, hops, from, was_pushed: !was_asked, offers };
+        let (author, was_pushed) = (event.author(), !was_asked);
+        let response_time = from.and_then(|peer| tracker.response_time(peer));
+        let delivery = Delivery { author, tree, hops, from, response_time, was_pushed, offers };
         self.leases.review(&mut self.step, delivery, |peer| tracker.is_reliable(now, peer));
     }
 
@@ -797,6 +802,8 @@ impl Exchange<'_> {
         let (path, class) = match self.spread.find(&event.id()) {
             // It keeps those that it has.
             Some(_) => (None, Class::Heavy),
+            // A tree would tie a key that is meant for one use to the others that publish here.
+            None if has_throwaway_author(event) => (None, self.shares.count(now, None, event)),
             None => (
                 self.leases.own_path(&self.step, self.spread.relayed_at()),
                 self.shares.count(now, None, event),
@@ -841,4 +848,9 @@ impl Exchange<'_> {
 
 fn claim_of(event: &VerifiedEvent) -> Claim {
     Claim::new(event.kind(), event.size())
+}
+
+/// Gift wraps (NIP-59), and the messages of an MLS group (NIP-EE).
+fn has_throwaway_author(event: &VerifiedEvent) -> bool {
+    matches!(event.kind().as_u16(), 445 | 1_059 | 21_059)
 }

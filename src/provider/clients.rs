@@ -193,6 +193,9 @@ impl Clients {
     }
 
     pub(super) fn on_link_event(&mut self, step: &mut Step<'_>, event: LinkEvent) {
+        if let Some(event) = event.verified_copy(step) {
+            self.tell(step, Input::Verified { event });
+        }
         match event {
             LinkEvent::Accepted { link, address } if step.setup().moderation.blocks(address) => {
                 let reason = server::DisconnectReason::Blocked;

@@ -6,10 +6,12 @@ use core::net::IpAddr;
 
 use bytes::Bytes;
 
+use super::step::Step;
 use crate::event::VerifiedEvent;
 use crate::id::LinkId;
 use crate::mesh;
 use crate::relay::{client, server};
+use crate::wire::nip01::Peek;
 
 /// What a WebSocket has done, be it to a relay or from a Nostr client. One that names a link which has
 /// ended changes nothing.
@@ -38,10 +40,14 @@ pub enum LinkEvent {
         #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
         message: Bytes,
     },
-    /// The event of the next `Received`, which the driver has verified already, say on another thread. If
-    /// that message has any other, it is checked as usual.
+    /// A message has come whose event the driver has verified already, say on another thread.
     Verified {
-        /// The event.
+        /// The connection.
+        link: LinkId,
+        /// The whole message.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serde_bytes"))]
+        message: Bytes,
+        /// Its event. If the message has any other, that is checked as usual.
         event: VerifiedEvent,
     },
     /// Bytes have been read that are no whole message: a pong, or a part of one. A driver that sees
@@ -73,13 +79,25 @@ pub enum LinkEvent {
 }
 
 impl LinkEvent {
+    /// The driver's or the store's copy of a message's event, which spares checking that again.
+    pub(super) fn verified_copy(&self, step: &Step<'_>) -> Option<VerifiedEvent> {
+        match self {
+            Self::Verified { event, .. } => Some(event.clone()),
+            Self::Received { message, .. } => {
+                step.indexes.store.as_ref()?.get(step.now.unix, &Peek::of(message)?.id).cloned()
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn for_server(self) -> server::Input {
         use server::Input as I;
         match self {
             Self::LinkUp { link } => I::LinkUp { link },
             Self::Accepted { link, address } => I::Accepted { link, address },
-            Self::Received { link, message } => I::Received { link, message },
-            Self::Verified { event } => I::Verified { event },
+            Self::Received { link, message } | Self::Verified { link, message, .. } => {
+                I::Received { link, message }
+            }
             Self::Arriving { link, read, held } => I::Arriving { link, read, held },
             Self::Congested { link } => I::Congested { link },
             Self::Drained { link } => I::Drained { link },
@@ -92,8 +110,9 @@ impl LinkEvent {
         use client::Input as I;
         match self {
             Self::LinkUp { link } | Self::Accepted { link, .. } => Some(I::LinkUp { link }),
-            Self::Received { link, message } => Some(I::Received { link, message }),
-            Self::Verified { event } => Some(I::Verified { event }),
+            Self::Received { link, message } | Self::Verified { link, message, .. } => {
+                Some(I::Received { link, message })
+            }
             Self::Arriving { link, read, held } => Some(I::Arriving { link, read, held }),
             Self::Congested { .. } | Self::Drained { .. } => None,
             Self::LinkDown { link } => Some(I::LinkDown { link }),

@@ -13,7 +13,7 @@ use super::indexes::Indexes;
 use super::mirror::Mirror;
 use super::parts::Parts;
 use super::step::Step;
-use super::{Action, Config, Input, LinkEvent, Mode, RetainedState, config};
+use super::{Action, Config, Input, Mode, RetainedState, config};
 use crate::error::{ConfigError, Excerpt};
 use crate::id::{LinkId, RequestId, SourceId};
 use crate::machine::Machine;
@@ -26,7 +26,6 @@ use crate::router::{Output, Refusal, Route, Router, SubscriptionStatus, Ticket};
 use crate::seed::Seed;
 use crate::store::{EventStore, RestoreError};
 use crate::time::{Clock, Instant, Now, earliest};
-use crate::wire::nip01::Peek;
 
 /// Each round only finishes what the last one began, so few are ever needed.
 const MAX_TICK_ROUNDS: usize = 8;
@@ -286,18 +285,8 @@ impl Provider {
             }
 
             Input::Mesh(input) => parts.on_mesh_input(step, input.0),
-            Input::Client(event) => {
-                if let Some(held) = held_copy(step, &event) {
-                    parts.relays.on_link_event(step, held);
-                }
-                parts.relays.on_link_event(step, event);
-            }
-            Input::Server(event) => {
-                if let Some(held) = held_copy(step, &event) {
-                    parts.on_client_event(step, held);
-                }
-                parts.on_client_event(step, event);
-            }
+            Input::Client(event) => parts.relays.on_link_event(step, event),
+            Input::Server(event) => parts.on_client_event(step, event),
             Input::Source(answer) => Parts::on_answer(step, answer),
             Input::Signed { relay, request, event } => {
                 parts.relays.on_signed(step, relay, request, event);
@@ -473,13 +462,4 @@ impl Machine for Provider {
     fn next_deadline(&self) -> Option<Instant> {
         earliest([self.router.next_deadline(), self.parts.next_deadline()])
     }
-}
-
-/// The store's copy of a message's event, which spares checking that again.
-fn held_copy(step: &Step<'_>, event: &LinkEvent) -> Option<LinkEvent> {
-    let (Some(store), LinkEvent::Received { message, .. }) = (&step.indexes.store, event) else {
-        return None;
-    };
-    let event = store.get(step.now.unix, &Peek::of(message)?.id)?.clone();
-    Some(LinkEvent::Verified { event })
 }

@@ -123,7 +123,12 @@ impl Relays {
             LinkEvent::LinkDown { link } => self.client.relay_of(link).map(|relay| (relay, false)),
             _ => None,
         };
-        event.for_client().into_iter().for_each(|input| self.tell(step, input));
+        if let Some(event) = event.verified_copy(step) {
+            self.tell(step, client::Input::Verified { event });
+        }
+        if let Some(input) = event.for_client() {
+            self.tell(step, input);
+        }
         if let Some((link, is_up)) = dialled
             && (is_up || self.client.is_unreachable(link))
         {

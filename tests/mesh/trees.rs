@@ -127,3 +127,38 @@ fn past_the_fanout_a_short_notice_goes_to_a_peer_that_has_other_sources() {
     assert_eq!(spread(by(3), false), "Have TreeOffer Event");
     assert!(!spread(by(4), false).contains("Have"));
 }
+
+#[test]
+fn a_tree_outlasts_hours_of_silence_in_which_nothing_is_sent() {
+    let mut net = diamond(Config::default());
+    time_to_arrive(&mut net, 0, &by(1));
+    net.clear();
+    net.run(6 * 3_600_000);
+    assert_eq!(net.sent, []);
+    net.publish(4, &by(101)).unwrap();
+    net.run(1_000);
+    assert_eq!(time_to_arrive(&mut net, 0, &by(2)), 20);
+}
+
+#[test]
+fn a_gift_wrap_names_no_tree() {
+    let mut net = diamond(Config::default());
+    time_to_arrive(&mut net, 0, &by(1));
+    time_to_arrive(&mut net, 0, &event(2, 1_059, EPOCH, &[], "sealed"));
+    assert_eq!(trees(&net), []);
+}
+
+#[test]
+fn a_hub_s_large_event_reaches_three_leaves_first_and_the_others_after_a_receipt() {
+    let mut net = Net::new((0..9).map(|_| Config::default()));
+    for leaf in 1..9 {
+        net.connect(0, leaf, Dialect::Array, 10);
+    }
+    net.run(200);
+    net.publish(0, &sized_note(0, 100_000)).unwrap();
+    let mut reached_after = |ms| {
+        net.run(ms);
+        (1..9).filter(|&leaf| !net.delivered(leaf).is_empty()).count()
+    };
+    assert_eq!([reached_after(60), reached_after(30)], [3, 8]);
+}

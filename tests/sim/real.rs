@@ -67,6 +67,19 @@ fn small_events_pass_large_ones_on_slow_uplinks() {
 }
 
 #[test]
+fn a_slow_author_s_small_events_pass_its_own_large_ones() {
+    let report = delivering(&short("real-slow-author", 30, 300));
+    assert!(report.delay_ms[99] <= 3_000.0, "{report:?}");
+    assert_eq!(report.background_delivery, Some(1.0));
+}
+
+#[test]
+fn a_quiet_group_is_as_quick_as_a_busy_one() {
+    let report = delivering(&short("real-quiet", 30, 200));
+    assert!(report.latency_ratio <= 1.25 && report.wire_ratio <= 1.15, "{report:?}");
+}
+
+#[test]
 fn links_take_turns_on_a_shared_uplink() {
     let mut scenario = line(3);
     scenario.links.uplinks = Some(Uplinks::new(1.0, 100_000));

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::num::NonZeroUsize;
+use std::panic::resume_unwind;
 
 use bytes::Bytes;
 use nostr_sansio::event::{EventError, VerificationCache};
@@ -54,9 +55,7 @@ impl<T> Verifiers<T> {
         self.batch.push(json);
         self.batch_bytes += bytes;
         if self.batch.len() == BATCH || self.batch_bytes >= BATCH_BYTES {
-            let batch = self.take_batch();
-            self.waiting.push_back(batch);
-            self.start_waiting();
+            self.queue_batch();
         }
     }
 
@@ -67,24 +66,35 @@ impl<T> Verifiers<T> {
                 return (self.items.pop_front().expect("each result has its item"), checked);
             }
             let (checked, cache) = if let Some(oldest) = self.running.front_mut() {
-                // It fails only if the runtime is shutting down.
-                let Ok(results) = oldest.await else { return std::future::pending().await };
+                let results = oldest.await;
                 self.running.pop_front();
-                results
+                match results {
+                    Ok(results) => results,
+                    Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+                    // The runtime is shutting down, and no later result may take this one's place.
+                    Err(_) => {
+                        *self = Self::new(self.threads);
+                        continue;
+                    }
+                }
             } else if self.batch.is_empty() {
                 return std::future::pending().await;
             } else if self.batch.iter().flatten().count() < FEWEST_CHECKS {
                 check(self.take_batch(), self.take_cache())
             } else {
-                let batch = self.take_batch();
-                self.waiting.push_back(batch);
-                self.start_waiting();
+                self.queue_batch();
                 continue;
             };
             self.done.extend(checked);
             self.idle_caches.push(cache);
             self.start_waiting();
         }
+    }
+
+    fn queue_batch(&mut self) {
+        let batch = self.take_batch();
+        self.waiting.push_back(batch);
+        self.start_waiting();
     }
 
     /// Twice as many as there are cores, so that none idles while its results are taken.

@@ -8,6 +8,7 @@
 //! names. Nodes that are close share a trunk, whose leases carry the first event of a new branch. For
 //! an event that names no tree, the source is its author.
 
+use core::cmp::Reverse;
 use core::time::Duration;
 
 use nostr::key::PublicKey;
@@ -25,6 +26,9 @@ use crate::time::{Instant, earliest};
 
 /// A neighbour whose offer beats the push by this much takes the lease over.
 const TAKEOVER_LEAD: Duration = Duration::from_millis(10);
+/// After so long without an event, a lease may give way to a new one. One that is in use is renewed in
+/// half of this, which is also before a peer with a short `lease_ttl` ends it.
+const IDLE: Duration = Duration::from_secs(600);
 /// Authors seen once are remembered in a table this many times the size of the leases'.
 const AUTHORS_PER_LEASE: usize = 4;
 /// So many sources for each link show that the network is much larger than our neighbourhood.
@@ -74,6 +78,14 @@ struct Trunk {
     tree: Tree,
     /// What its founder's events have left of their budget when they get here.
     hops: u8,
+    /// That of the peer which brings them.
+    response_time: Duration,
+}
+
+impl Trunk {
+    fn distance(&self) -> impl Ord {
+        (Reverse(self.hops), self.response_time)
+    }
 }
 
 /// How a new event came.
@@ -83,6 +95,8 @@ pub(crate) struct Delivery<O> {
     pub(crate) tree: Option<Tree>,
     pub(crate) hops: u8,
     pub(crate) from: Option<Peer>,
+    /// That of `from`, if it is known.
+    pub(crate) response_time: Option<Duration>,
     pub(crate) was_pushed: bool,
     /// The peers that offered it on that tree and were not asked, and when, earliest first.
     pub(crate) offers: O,
@@ -113,7 +127,8 @@ impl Leases {
         relayed_at: Option<Instant>,
     ) -> Option<Path> {
         let is_recent = |at: Instant| step.now < at + step.config.lease_ttl;
-        if !step.config.own_tree || !relayed_at.is_some_and(is_recent) {
+        let is_relaying = relayed_at.is_some_and(|at| is_recent(at) && step.now < at + IDLE);
+        if !step.config.own_tree || !is_relaying {
             return None;
         }
         let grown = self.own.filter(|(_, used_at)| is_recent(*used_at)).map(|(tree, _)| tree);
@@ -133,7 +148,7 @@ impl Leases {
     }
 
     fn note_trunk(&mut self, trunk: Trunk) {
-        if self.living_trunk().is_none_or(|known| trunk.hops > known.hops) {
+        if self.living_trunk().is_none_or(|known| trunk.distance() < known.distance()) {
             self.nearest_trunk = Some(trunk);
         }
     }
@@ -163,7 +178,8 @@ impl Leases {
     ) -> Option<Peer> {
         let of_tree = |tree| self.held.get(&Key::Tree(tree));
         let lease = tree.and_then(|tree| of_tree(tree).or_else(|| of_tree(trunk_of(tree))));
-        self.holder(step, lease.or_else(|| self.held.get(&Key::Author(hint)))?, is_reliable)
+        let lease = lease.or_else(|| self.held.get(&Key::Author(hint)))?;
+        self.holder(step, lease, is_reliable).filter(|&peer| !self.has_missed(step.now, peer))
     }
 
     /// A grant ends with its stream, so a peer that is back is asked again for what is left of ours.
@@ -186,7 +202,8 @@ impl Leases {
         delivery: Delivery<impl Iterator<Item = (Peer, Instant)> + Clone>,
         is_reliable: impl Fn(Peer) -> bool,
     ) {
-        let Delivery { author, tree, hops, from, was_pushed, offers } = delivery;
+        let Delivery { author, tree, hops, from, response_time, was_pushed, offers } = delivery;
+        let response_time = response_time.unwrap_or(step.config.request_timeout);
         let (now, source) = (step.now, tree.map_or(Source::Author(author), Source::Tree));
         let is_worth_taking = match tree {
             Some(_) => {
@@ -219,7 +236,7 @@ impl Leases {
             return;
         };
         match tree {
-            Some(tree) if tree.branch == 0 => self.note_trunk(Trunk { tree, hops }),
+            Some(tree) if tree.branch == 0 => self.note_trunk(Trunk { tree, hops, response_time }),
             Some(tree) if old.is_none() => {
                 self.keep_trunk(step, trunk_of(tree), best, &is_reliable)
             }
@@ -250,6 +267,9 @@ impl Leases {
         // Each trunk serves many branches, so the last of the room is kept from those.
         let is_branch = matches!(source, Source::Tree(tree) if tree.branch > 0);
         let room = config.max_leases - if is_branch { config.max_leases / 8 } else { 0 };
+        if self.held.len() >= room && !self.held.contains(&key_of(source)) {
+            self.end_the_idlest(step);
+        }
         match self.held.get(&key_of(source)) {
             None if self.held.len() >= room => return,
             Some(old) if old.peer == peer && now < old.renew_at => return,
@@ -259,9 +279,18 @@ impl Leases {
         self.held.insert(
             now,
             key_of(source),
-            Lease { source, peer, renew_at: now + config.lease_ttl / 2 },
+            Lease { source, peer, renew_at: now + config.lease_ttl.min(IDLE) / 2 },
         );
         step.say(from, |link, out| link.lease(out, source, config.lease_ttl));
+    }
+
+    fn end_the_idlest(&mut self, step: &mut Step<'_>) {
+        let oldest = self.held.iter().next().map(|(_, renewed_at, lease)| (renewed_at, *lease));
+        if let Some((renewed_at, lease)) = oldest
+            && renewed_at + IDLE <= step.now
+        {
+            self.end(step, lease.source);
+        }
     }
 
     pub(crate) fn end(&mut self, step: &mut Step<'_>, source: Source) {

@@ -61,6 +61,7 @@ mod marks;
 mod outbox;
 mod reconcile;
 mod replay;
+mod reserve;
 mod responder;
 mod scan;
 mod sender;
@@ -82,6 +83,8 @@ pub(crate) use self::leases::{Delivery, Leases};
 use self::marks::Mark;
 use self::outbox::Outbox;
 use self::reconcile::bad_negentropy;
+pub(crate) use self::reserve::LARGE_EVENT_BYTES;
+use self::reserve::{Held, Reserve};
 use self::scan::{MAX_SNAPSHOTS, Scans};
 pub(crate) use self::sender::Origin;
 use self::sender::Sender;
@@ -89,7 +92,7 @@ use super::action::{Action, GapCause, Offence};
 use super::config::Config;
 use super::evidence::MAX_SCORE;
 use super::input::LinkPolicy;
-use super::link::{ShortId, Source, SyncQuery};
+use super::link::{Link, ShortId, Source, SyncQuery};
 use super::shares::Class;
 use super::slot::{Peer, PerPeer, Tally};
 use super::state::RetainedState;
@@ -115,6 +118,7 @@ pub(crate) struct Spread {
     shelf: Shelf,
     /// Events that the peers past the fanout have yet to hear of, and when they will.
     deferred: VecDeque<(Instant, Seq)>,
+    reserve: Reserve,
     flow: Flow,
     /// The first class that the tracker has been told to hold back.
     held_back: Option<Class>,
@@ -227,6 +231,7 @@ impl Spread {
             subscriptions,
             shelf,
             deferred: VecDeque::new(),
+            reserve: Reserve::default(),
             flow: Flow::default(),
             held_back: None,
             holds_replays: false,
@@ -485,6 +490,9 @@ impl Spread {
     /// Notes that the peer has the event, so that it is not offered there.
     pub(crate) fn note_has(&mut self, step: &mut Step<'_>, peer: Peer, seq: Seq) {
         let Some(outbox) = &mut self.shelf.audience[peer].outbox else { return };
+        if outbox.marks(seq).contains(Mark::SERVED) {
+            self.reserve.note_receipt(step.now, seq);
+        }
         let has_shrunk = outbox.note_has(&mut self.shelf.cache, step.now, seq);
         // Most offers are duplicates, and need no turn unless they make room for something.
         if outbox.has_work() {
@@ -496,6 +504,11 @@ impl Spread {
 
     pub(crate) fn serve(&mut self, step: &mut Step<'_>, peer: Peer, seq: Seq) {
         if let Some(mut sender) = self.shelf.to(step, &self.subscriptions, peer) {
+            if sender.link.is_upgraded()
+                && let Some(entry) = sender.cache.get(seq)
+            {
+                self.reserve.note_request(sender.out.now, seq, entry.event.size());
+            }
             sender.serve(seq);
         }
     }
@@ -531,6 +544,7 @@ impl Spread {
 
     /// Tells the best `fanout` interested peers now, and the others shortly.
     pub(crate) fn tell(&mut self, step: &mut Step<'_>, seq: Seq, origin: Origin) {
+        self.reserve_links(step, seq, origin);
         if !self.tell_fanout(step, seq, origin) {
             return;
         }
@@ -540,6 +554,49 @@ impl Spread {
         }
         self.shelf.cache.pin(seq);
         self.deferred.push_back((step.now + step.config.fanout_delay, seq));
+    }
+
+    /// Holds a large event back from some upgraded peers, unless the cache is short of room.
+    fn reserve_links(&mut self, step: &Step<'_>, seq: Seq, origin: Origin) {
+        let Shelf { cache, audience, .. } = &mut self.shelf;
+        let Some(Entry { event, .. }) = cache.get(seq) else { return };
+        if event.size() <= LARGE_EVENT_BYTES || cache.pinned().exceeds(4, cache.capacity()) {
+            return;
+        }
+        let mut peers = Vec::new();
+        for matches in self.subscriptions.matches(event).chunk_by(|a, b| a.0 == b.0) {
+            if step.peers.link(subscriber(step, matches)).is_some_and(Link::is_upgraded) {
+                peers.push(matches[0].0);
+            }
+        }
+        let mut late = Reserve::choose(peers, origin, &self.tie_break);
+        late.retain(|&id| {
+            let peer = step.peers.find(id).expect("a subscription ends with its link");
+            let outbox = audience[peer].outbox.as_mut().expect("the peer is connected");
+            let has_heard = outbox.marks(seq).intersects(Mark::INFORMED);
+            if !has_heard {
+                // Until it is due, it is passed over like a peer that has heard.
+                outbox.mark(cache, seq, Mark::TOLD, Mark::empty());
+            }
+            !has_heard
+        });
+        if !late.is_empty() {
+            cache.pin(seq);
+            self.reserve.hold_back(step.now, seq, late);
+        }
+    }
+
+    fn tell_reserved(&mut self, step: &mut Step<'_>, Held { seq, peers, .. }: Held) {
+        for id in peers {
+            if let Some(peer) = step.peers.find(id)
+                && let Some(outbox) = &mut self.shelf.audience[peer].outbox
+                && !outbox.marks(seq).intersects(Mark::PROMISED | Mark::SERVED)
+            {
+                outbox.mark(&mut self.shelf.cache, seq, Mark::empty(), Mark::TOLD);
+                self.tell_one(step, peer, seq, Origin::Peer);
+            }
+        }
+        self.shelf.cache.unpin(seq);
     }
 
     /// Tells the lessees and the best `fanout` of the others, and returns whether any are left.
@@ -700,13 +757,17 @@ impl Spread {
             self.tell_everyone(step, seq);
             self.shelf.cache.unpin(seq);
         }
+        while let Some(held) = self.reserve.pop_due(step.now) {
+            self.tell_reserved(step, held);
+        }
         if self.next_stall_check(step.peers.connected()).is_some_and(|due| due <= step.now) {
             self.charge_stalls(step, offers_wait);
         }
     }
 
     pub(crate) fn next_deadline(&self, links: usize) -> Option<Instant> {
-        earliest([self.deferred.front().map(|(due, _)| *due), self.next_stall_check(links)])
+        let deferred = self.deferred.front().map(|(due, _)| *due);
+        earliest([deferred, self.reserve.next_deadline(), self.next_stall_check(links)])
     }
 
     pub(crate) fn expire(&mut self, now: Instant) {
@@ -808,6 +869,7 @@ impl Spread {
         let mut pins = BTreeMap::new();
         let mut pin = |seq| *pins.entry(seq).or_insert(0) += 1;
         self.deferred.iter().for_each(|&(_, seq)| pin(seq));
+        self.reserve.pinned().for_each(&mut pin);
         outboxes().for_each(|outbox| outbox.check_invariants(config, &mut pin));
         self.shelf.cache.check_invariants(&pins);
         assert_eq!(self.shelf.tally, Tally::sum(outboxes().map(|outbox| outbox.sizes())));

@@ -172,6 +172,10 @@ impl Intake {
         window.min(limits.max_cached_events.div_ceil(CACHE_FRACTION_IN_FLIGHT))
     }
 
+    pub(super) fn response_time(&self) -> Option<Duration> {
+        self.response_time
+    }
+
     pub(super) fn in_flight(&self) -> usize {
         self.in_flight.len()
     }

@@ -224,6 +224,11 @@ impl Tracker {
         self.providers[peer].standing.rank(now) < Rank::Failed
     }
 
+    /// How long the peer takes to answer on its present link, once it has.
+    pub(crate) fn response_time(&self, peer: Peer) -> Option<Duration> {
+        self.providers[peer].intake.as_ref()?.response_time()
+    }
+
     pub(crate) fn has_waiting_offers(&self) -> bool {
         self.waiting_offers > 0
     }
@@ -539,7 +544,11 @@ impl Tracker {
     }
 
     pub(crate) fn note_good_answer(&mut self, now: Instant, peer: Peer) {
-        self.providers[peer].standing.note_answer(now);
+        // Answers that come in a stream are not judged one by one, so they must not redeem a slow peer.
+        if self.response_time(peer).is_none_or(|time| time <= lateness(self.limits.request_timeout))
+        {
+            self.providers[peer].standing.note_answer(now);
+        }
         self.served_until = now + LATELY;
     }
 

@@ -252,7 +252,7 @@ impl Reading {
             return (Vec::new(), None);
         }
         let next = self.pass.owed.next(pages, way_to);
-        let wait = next.claimed_until.filter(|_| next.strands.is_empty());
+        let wait = if next.strands.is_empty() { next.claimed_until } else { None };
         self.pass.is_waiting = wait.is_some();
         self.pass.strands.extend(next.strands);
         (next.at_hand, wait)

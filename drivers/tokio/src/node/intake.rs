@@ -7,41 +7,39 @@ use std::num::NonZeroUsize;
 use nostr_sansio::net::HasMesh;
 use nostr_sansio::provider::{Input, LinkEvent, Provider};
 use nostr_sansio::wire::nip01::Peek;
-use nostr_sansio::{EventId, RequestId, mesh};
+use nostr_sansio::{EventId, RequestId, VerifiedEvent, mesh};
 
 use super::sources::Sources;
 use crate::verifiers::Verifiers;
 
-/// An input, and one to go before it.
-pub(super) type Inputs = (Option<Input>, Input);
-
 pub(super) struct Intake {
     /// `None` where there is one thread.
-    verifiers: Option<Verifiers<Waiting>>,
-    /// The mesh's, which wait apart so that a busy mesh keeps no other socket from being read.
-    admits: Option<Verifiers<RequestId>>,
+    queues: Option<Queues>,
+}
+
+struct Queues {
+    sockets: Verifiers<Waiting>,
+    /// The mesh's events wait apart, so that a busy mesh keeps no other socket from being read.
+    mesh: Verifiers<RequestId>,
     /// The events that are being verified, so that another relay's copy is not.
     ids: HashSet<EventId>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "few wait at once")]
-enum Waiting {
-    Message(EventId, Input),
-    /// They only keep their place.
-    Plain(Inputs),
-}
+/// An input, with the ID of its event if that is being verified. Any other only keeps its place.
+type Waiting = (Input, Option<EventId>);
 
 impl Intake {
     pub(super) fn new(threads: Option<NonZeroUsize>) -> Self {
-        Self {
-            verifiers: threads.map(Verifiers::new),
-            admits: threads.map(Verifiers::new),
+        let queues = |threads| Queues {
+            sockets: Verifiers::new(threads),
+            mesh: Verifiers::new(threads),
             ids: HashSet::new(),
-        }
+        };
+        Self { queues: threads.map(queues) }
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.verifiers.as_ref().is_some_and(Verifiers::is_full)
+        self.queues.as_ref().is_some_and(|queues| queues.sockets.is_full())
     }
 
     /// Takes what a relay's or a client's socket has done, and gives it back unless it has to wait.
@@ -50,48 +48,50 @@ impl Intake {
         input: Input,
         provider: &Provider,
         sources: &Sources,
-    ) -> Option<Inputs> {
+    ) -> Option<Input> {
         let (message, client) = match &input {
             Input::Server(LinkEvent::Received { link, message }) => (message.clone(), Some(*link)),
             Input::Client(LinkEvent::Received { message, .. }) => (message.clone(), None),
             // To hear these late would overfill a queue.
             Input::Server(LinkEvent::Congested { .. } | LinkEvent::Drained { .. }) => {
-                return Some((None, input));
+                return Some(input);
             }
-            _ => return self.keep_in_order((None, input), 0),
+            _ => return self.keep_in_order(input, 0),
         };
         let Some(Peek { id, json, .. }) = Peek::of(&message) else {
-            return self.keep_in_order((None, input), message.len());
+            return self.keep_in_order(input, message.len());
         };
         // A relay is not asked for what the database holds.
-        if let Some(event) = client.and_then(|_| sources.held(&id)) {
-            let held = Input::Server(LinkEvent::Verified { event });
-            return self.keep_in_order((Some(held), input), message.len());
-        }
-        if let Some(verifiers) = &mut self.verifiers
-            && provider.would_check(&id, client, verifiers.len())
-            && self.ids.insert(id)
+        if client.is_some()
+            && let Some(event) = sources.held(&id)
         {
-            let json = Some(message.slice_ref(json));
-            verifiers.submit(Waiting::Message(id, input), message.len(), json);
+            return self.keep_in_order(with_verified(input, event), message.len());
+        }
+        if let Some(Queues { sockets, ids, .. }) = &mut self.queues
+            && provider.would_check(&id, client, sockets.len())
+            && ids.insert(id)
+        {
+            sockets.submit((input, Some(id)), message.len(), Some(message.slice_ref(json)));
             return None;
         }
-        self.keep_in_order((None, input), message.len())
+        self.keep_in_order(input, message.len())
     }
 
-    fn keep_in_order(&mut self, inputs: Inputs, bytes: usize) -> Option<Inputs> {
-        let Some(verifiers) = self.verifiers.as_mut().filter(|it| it.len() > 0) else {
-            return Some(inputs);
-        };
-        verifiers.submit(Waiting::Plain(inputs), bytes, None);
-        None
+    fn keep_in_order(&mut self, input: Input, bytes: usize) -> Option<Input> {
+        match &mut self.queues {
+            Some(Queues { sockets, .. }) if sockets.len() > 0 => {
+                sockets.submit((input, None), bytes, None);
+                None
+            }
+            _ => Some(input),
+        }
     }
 
     /// Takes the mesh's `Admit`, and answers it unless it has to wait.
     pub(super) fn admit(&mut self, request: RequestId, event: mesh::Payload) -> Option<Input> {
-        match (&mut self.admits, event) {
-            (Some(admits), mesh::Payload::Unverified { json, .. }) => {
-                admits.submit(request, json.len(), Some(json));
+        match (&mut self.queues, event) {
+            (Some(queues), mesh::Payload::Unverified { json, .. }) => {
+                queues.mesh.submit(request, json.len(), Some(json));
                 None
             }
             (_, event) => Some(verdict(request, event.verify().into())),
@@ -99,26 +99,32 @@ impl Intake {
     }
 
     /// It is safe to cancel.
-    pub(super) async fn next(&mut self) -> Inputs {
-        let (Some(verifiers), Some(admits)) = (&mut self.verifiers, &mut self.admits) else {
-            return pending().await;
+    pub(super) async fn next(&mut self) -> Input {
+        let Some(Queues { sockets, mesh, ids }) = &mut self.queues else { return pending().await };
+        let ((input, id), checked) = tokio::select! {
+            next = sockets.next() => next,
+            (request, Some(checked)) = mesh.next() => return verdict(request, checked.into()),
         };
-        let next = tokio::select! {
-            next = verifiers.next() => next,
-            (request, Some(checked)) = admits.next() => return (None, verdict(request, checked.into())),
-        };
-        match next {
-            (Waiting::Plain(inputs), _) => inputs,
-            (Waiting::Message(id, input), checked) => {
-                self.ids.remove(&id);
-                // The provider finds out for itself what is wrong with any other.
-                let verified =
-                    checked.and_then(Result::ok).map(|event| LinkEvent::Verified { event });
-                let side =
-                    if matches!(input, Input::Server(_)) { Input::Server } else { Input::Client };
-                (verified.map(side), input)
-            }
+        if let Some(id) = id {
+            ids.remove(&id);
         }
+        match checked {
+            Some(Ok(event)) => with_verified(input, event),
+            // The provider finds out for itself what is wrong with it.
+            Some(Err(_)) | None => input,
+        }
+    }
+}
+
+fn with_verified(input: Input, event: VerifiedEvent) -> Input {
+    match input {
+        Input::Server(LinkEvent::Received { link, message }) => {
+            Input::Server(LinkEvent::Verified { link, message, event })
+        }
+        Input::Client(LinkEvent::Received { link, message }) => {
+            Input::Client(LinkEvent::Verified { link, message, event })
+        }
+        other => other,
     }
 }
 

@@ -11,7 +11,7 @@ use super::clients::Clients;
 use super::command::{Command, Status};
 use super::error::Error;
 use super::host::Host;
-use super::intake::{Inputs, Intake};
+use super::intake::Intake;
 use super::log;
 use super::names::Names;
 use super::relays::Relays;
@@ -103,7 +103,7 @@ impl<H: Host> Task<H> {
             input = relays.next() => self.take_in(input, |ends| ends.relays.next().now_or_never()),
             input = clients.next() => self.take_in(input, |ends| ends.clients.next().now_or_never()),
             input = sources.next() => self.handle(input),
-            inputs = intake.next() => self.handle_both(inputs),
+            input = intake.next() => self.handle(input),
         }
     }
 
@@ -112,18 +112,11 @@ impl<H: Host> Task<H> {
         let mut next = Some(first);
         while let Some(input) = next {
             let Ends { intake, sources, .. } = &mut self.ends;
-            if let Some(inputs) = self.running.host.read(|it| intake.take(input, it, sources)) {
-                return self.handle_both(inputs);
+            if let Some(input) = self.running.host.read(|it| intake.take(input, it, sources)) {
+                return self.handle(input);
             }
             next = if intake.is_full() { None } else { next_ready(&mut self.ends) };
         }
-    }
-
-    fn handle_both(&mut self, (before, input): Inputs) {
-        if let Some(before) = before {
-            self.running.host.handle(before);
-        }
-        self.handle(input);
     }
 
     pub(super) fn obey(&mut self, command: Command) {
