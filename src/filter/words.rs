@@ -64,9 +64,14 @@ impl Words {
         let mut previous = Class::Separator;
         self.separate();
         for character in text.chars() {
+            // Most text is ASCII, which needs none of what follows.
             if character.is_ascii_alphanumeric() && previous != Class::Unspaced {
                 self.0.push(character.to_ascii_lowercase());
                 previous = Class::Letter;
+                continue;
+            } else if character == ' ' {
+                self.separate();
+                previous = Class::Separator;
                 continue;
             }
             let Some(character) = plain(character) else { continue };
@@ -88,7 +93,7 @@ impl Words {
     }
 
     fn separate(&mut self) {
-        if !self.0.ends_with(' ') {
+        if self.0.as_bytes().last() != Some(&b' ') {
             self.0.push(' ');
         }
     }
