@@ -112,7 +112,10 @@ fn open(files: &[PathBuf]) -> Result<Timeline> {
         let earlier = nostr_sansio_tokio::earlier_trace_part(file);
         ensure!(!files.contains(&earlier), "leave out {earlier:?}: it is read with {file:?}");
         let is_unique = stems.iter().filter(|stem| **stem == file.file_stem()).count() == 1;
-        let name = file.file_stem().filter(|_| is_unique).unwrap_or(file.as_os_str());
+        let name = match file.file_stem() {
+            Some(stem) if is_unique => stem,
+            _ => file.as_os_str(),
+        };
         let name = text::word(&name.to_string_lossy());
         ensure!(nodes.iter().all(|(other, _)| *other != name), "{file:?} is given twice");
         nodes.push((name, load(file)?));

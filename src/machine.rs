@@ -30,7 +30,9 @@ use crate::time::{Instant, Now};
 ///                 Err(RecvTimeoutError::Disconnected) => return,
 ///             },
 ///         };
-///         mesh.handle_input(now(), input).into_iter().for_each(&mut carry_out);
+///         for action in mesh.handle_input(now(), input) {
+///             carry_out(action);
+///         }
 ///     }
 /// }
 /// ```

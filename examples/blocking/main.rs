@@ -71,7 +71,9 @@ fn main() -> anyhow::Result<()> {
 
     let mut config = Config::default().with_mesh();
     config.expects_peers = !args.connect.is_empty();
-    config.mesh.iter_mut().for_each(|mesh| mesh.filters.clone_from(&args.filter));
+    for mesh in config.mesh.iter_mut() {
+        mesh.filters.clone_from(&args.filter);
+    }
     for (id, url) in (2..).map(SourceId).zip(&args.relay) {
         config.client.relays.push(RelayConfig::new(id, url.clone()));
     }

@@ -95,7 +95,9 @@ fn carries_event(record: &[u8]) -> bool {
 fn with_wrong_sizes(record: &[u8]) -> Option<Bytes> {
     let (json, binary) = (array::Codec::default(), compact::Codec::default());
     if let Ok(compact::Message::Offer(mut offers)) = binary.decode(record) {
-        offers.iter_mut().for_each(|offer| offer.inventory.payload_bytes -= 1);
+        for offer in offers.iter_mut() {
+            offer.inventory.payload_bytes -= 1;
+        }
         binary.encode(&compact::Message::Offer(offers)).ok()
     } else if let Ok(array::Message::Inv { subscriptions, mut inventory }) = json.decode(record) {
         inventory.payload_bytes -= 1;

@@ -106,7 +106,9 @@ fn log(update: &Update, allow_private: bool) -> anyhow::Result<()> {
         Update::CaughtUp { report, .. } if report.is_complete() => info!("caught up"),
         Update::CaughtUp { report, .. } => {
             warn!("caught up in part: notes may be missing");
-            report.holes.iter().take(MAX_HOLES_SHOWN).for_each(|hole| warn!("{hole}"));
+            for hole in report.holes.iter().take(MAX_HOLES_SHOWN) {
+                warn!("{hole}");
+            }
         }
         Update::Status { url, status, overall, reason, .. } => {
             let reason = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));

@@ -180,7 +180,9 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     examples::log_contact(node.joined());
     // Only now, so that the addresses come first in the log.
     if let Some(peers) = node.peers() {
-        args.connect.iter().for_each(|address| _ = peers.dial(address));
+        for address in args.connect.iter() {
+            _ = peers.dial(address);
+        }
     }
     tokio::select! {
         () = node.stopped() => bail!("the node has stopped"),

@@ -20,7 +20,9 @@ pub fn load(
     let text = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
     let (mut workload, errors) =
         Workload::from_json_lines(&text, interval.unwrap_or(usual_interval));
-    errors.iter().for_each(|error| eprintln!("simulate: skipped {error}"));
+    for error in errors.iter() {
+        eprintln!("simulate: skipped {error}");
+    }
     if let Workload::Script(script) = &mut workload {
         ensure!(!script.is_empty(), "{path:?} holds no valid event");
         script.truncate(count.unwrap_or(usual_count));

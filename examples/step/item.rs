@@ -152,9 +152,16 @@ impl Describer {
     fn describe(&mut self, mut value: Value, is_input: bool) -> Item {
         let inner = INNER.into_iter().find(|inner| value.get(inner).is_some());
         let (kind, mut fields) = variant(inner.map(|inner| value[inner].take()).unwrap_or(value));
+        // Which thread has checked a message's event is no part of the story.
+        let kind = if kind == "verified" && fields.contains_key("message") {
+            "received".into()
+        } else {
+            kind
+        };
         let numbering = self.numberings.entry(inner).or_default();
         let channel = fields.get("link").and_then(Value::as_u64).map(|link| (inner, link));
-        let bytes = fields.get("record").or(fields.get("message")).filter(|_| channel.is_some());
+        let bytes =
+            if channel.is_some() { fields.get("record").or(fields.get("message")) } else { None };
         let fingerprint = bytes.map(fingerprint);
         let message = decode::open(&kind, &mut fields);
         let has = |name: &str| fields.contains_key(name);
@@ -274,7 +281,11 @@ fn find_events_in(value: &Value, found: &mut BTreeSet<String>) {
     match (text::claimed_id(value), value) {
         (Some(id), _) => drop(found.insert(id.to_lowercase())),
         (_, Value::Object(fields)) => find_events(fields, found),
-        (_, Value::Array(items)) => items.iter().for_each(|item| find_events_in(item, found)),
+        (_, Value::Array(items)) => {
+            for item in items.iter() {
+                find_events_in(item, found);
+            }
+        }
         _ => {}
     }
 }

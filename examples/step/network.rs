@@ -65,7 +65,9 @@ pub fn join(nodes: Vec<(String, Timeline)>) -> Timeline {
                 *in_flight.entry(receiver).or_default() += change;
             }
         }
-        step.changes.iter_mut().for_each(|it| it.name = format!("{}.{}", names[node], it.name));
+        for it in step.changes.iter_mut() {
+            it.name = format!("{}.{}", names[node], it.name);
+        }
         elapsed = elapsed.max(time - *first_time.get_or_insert(time));
         step.time = text::seconds(u64::try_from(elapsed).unwrap_or(u64::MAX));
         (step.number, step.node) = (whole.steps.len() + 1, Some(names[node].clone()));

@@ -143,7 +143,7 @@ impl<M: Traceable> Player<M> {
         if !step.is_as_recorded {
             step.findings = Vec::from_iter(self.newly_stored(&step));
         }
-        let replayed = replayed.filter(|_| fault.is_some());
+        let replayed = if fault.is_some() { replayed } else { None };
         Ok(Step { changes: self.take_changes()?, fault, replayed, ..step })
     }
 
@@ -212,9 +212,9 @@ fn flatten(path: &str, value: &Value, state: &mut State) {
     match value {
         Value::Object(members) if text::duration(value).is_none() => {
             let dot = if path.is_empty() { "" } else { "." };
-            members
-                .iter()
-                .for_each(|(name, value)| flatten(&[path, dot, name].concat(), value, state));
+            for (name, value) in members.iter() {
+                flatten(&[path, dot, name].concat(), value, state);
+            }
         }
         _ => drop(state.insert(path.into(), text::brief(value))),
     }

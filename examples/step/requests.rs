@@ -36,7 +36,9 @@ impl Requests {
     pub fn read(steps: &[&Step]) -> Self {
         let mut requests = Self::default();
         for step in steps {
-            step.items().for_each(|item| requests.note(step.number, item));
+            for item in step.items() {
+                requests.note(step.number, item);
+            }
         }
         requests
     }
@@ -48,7 +50,10 @@ impl Requests {
         if item.kind == "send" && item.message.as_ref().is_some_and(|it| it == "req") {
             self.asked.extend(self.url_of(item).cloned());
         }
-        let Some(number) = field("request").as_u64().filter(|_| item.inner.is_none()) else {
+        if item.inner.is_some() {
+            return;
+        }
+        let Some(number) = field("request").as_u64() else {
             return;
         };
         if let Some(filters) = field("query")["filters"].as_array() {
@@ -74,7 +79,11 @@ impl Requests {
     /// The address of the relay that an item concerns.
     pub fn url_of(&self, item: &Item) -> Option<&RelayUrl> {
         let (role, number) = item.party.as_ref()?.split_once(' ')?;
-        self.urls.get(&number.parse().ok()?).filter(|_| role == "relay" || role == "source")
+        if role == "relay" || role == "source" {
+            self.urls.get(&number.parse().ok()?)
+        } else {
+            None
+        }
     }
 
     /// The relays that were not asked for an event that has never come. `holders` are known to have it.

@@ -152,7 +152,7 @@ pub fn around<'a>(steps: &[&'a Step], event: &str) -> Vec<Scene<'a>> {
             }
             story.push(scene);
         } else if PAUSES.contains(&kind.as_str()) && !is_awaited {
-            pause = Some(scene).filter(|_| kind == PAUSES[0]);
+            pause = (kind == PAUSES[0]).then_some(scene);
         } else if is_awaited
             && (PAUSES.contains(&kind.as_str())
                 || SETBACKS.contains(&kind.as_str()) && providers.contains(party))

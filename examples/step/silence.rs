@@ -106,7 +106,9 @@ impl<'a> Links<'a> {
         let mut close = |name: Option<&str>| {
             let named =
                 peer.subscriptions.iter_mut().filter(|it| name.is_none_or(|n| n == it.name));
-            named.for_each(|it| _ = it.closed_at.get_or_insert(step));
+            for it in named {
+                _ = it.closed_at.get_or_insert(step);
+            }
         };
         match (is_input, item.message.as_ref().unwrap_or(&item.kind).as_str()) {
             (true, "link_up") => {

@@ -75,7 +75,7 @@ fn happenings(node: &Node, story: &[Scene]) -> Vec<String> {
     let mut parts = BTreeMap::<Part, BTreeSet<_>>::new();
     for Scene { step, item, part } in story {
         if let Some(part) = part.filter(|part| *part != Part::Waits) {
-            let reason = item.reason().filter(|_| part.has_reason()).map(text::brief);
+            let reason = if part.has_reason() { item.reason().map(text::brief) } else { None };
             let url = node.requests.url_of(item).map(|url| {
                 text::join([url.as_str()].into_iter().chain(item.far.as_deref()), " = ")
             });
@@ -128,7 +128,8 @@ fn silences(node: &Node, story: &[Scene], event: Option<&VerifiedEvent>) -> Vec<
             format!("still waits in the outbox, for {}", text::json(&scene.item.fields["relays"]))
         });
         let has_left = first(&|part| matches!(part, Part::OfferedTo | Part::SentTo)).is_some();
-        let unlinked = event.filter(|_| !has_left).and_then(|event| node.links.unlinked(event));
+        let unlinked =
+            if has_left { None } else { event.and_then(|event| node.links.unlinked(event)) };
         let unfetched = node.links.unfetched(story);
         return unsent
             .into_iter()

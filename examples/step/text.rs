@@ -111,7 +111,9 @@ fn shorten(text: &str, chars: usize) -> String {
 /// Every field on a line of its own, as JSON, with only very long strings cut short.
 pub fn detail(fields: &Fields) -> String {
     let mut lines = String::new();
-    fields.iter().for_each(|(name, value)| push_detail(&mut lines, 0, name, value));
+    for (name, value) in fields.iter() {
+        push_detail(&mut lines, 0, name, value);
+    }
     lines
 }
 
@@ -120,7 +122,9 @@ fn push_detail(lines: &mut String, indent: usize, name: &str, value: &Value) {
     match value {
         Value::Object(members) if !members.is_empty() => {
             lines.push('\n');
-            members.iter().for_each(|(name, value)| push_detail(lines, indent + 2, name, value));
+            for (name, value) in members.iter() {
+                push_detail(lines, indent + 2, name, value);
+            }
         }
         Value::Array(items) if items.iter().any(Value::is_object) => {
             lines.push('\n');

@@ -34,7 +34,7 @@ struct Message {
 impl Unfinished {
     /// When to ask for the [overdue](Self::overdue) ones.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.sweep_at.filter(|_| !self.messages.is_empty())
+        if !self.messages.is_empty() { self.sweep_at } else { None }
     }
 
     /// `read` bytes have arrived, after which the connection holds `held` of an unfinished message.
@@ -44,7 +44,8 @@ impl Unfinished {
         }
         // More would change nothing, and the sum could overflow.
         let held = held.min(MAX_BYTES + 1);
-        let same_message = self.take(link).filter(|_| held > read);
+        let earlier = self.take(link);
+        let same_message = if held > read { earlier } else { None };
         if held > 0 {
             let began_at = same_message.map_or(now, |message| message.began_at);
             self.messages.insert(link, Message { bytes: held, began_at, grew_at: now });

@@ -86,7 +86,9 @@ impl Index {
                 let key = anchor.key(self.salt, value);
                 let from = (key, Slot { subscription: 0, filter: None });
                 let postings = self.postings.range(from..).take_while(|posting| posting.0 == key);
-                postings.for_each(|&(_, slot)| each(slot, anchor));
+                for &(_, slot) in postings {
+                    each(slot, anchor);
+                }
             }
         };
         let event = probe.event();
@@ -95,10 +97,9 @@ impl Index {
         look_up(Anchor::Authors, event.author().as_bytes());
         look_up(Anchor::Kinds, &event.kind().as_u16().to_le_bytes());
         if is_used(Anchor::Tag(0)) {
-            probe
-                .tags()
-                .iter()
-                .for_each(|&(letter, value)| look_up(Anchor::Tag(letter), value.as_bytes()));
+            for &(letter, value) in probe.tags() {
+                look_up(Anchor::Tag(letter), value.as_bytes());
+            }
         }
     }
 }
@@ -109,7 +110,10 @@ fn slots(
 ) -> impl Iterator<Item = (&CompiledFilter, Slot)> {
     filters.iter().zip(1..).map(move |(filter, number)| {
         let asks_more = filter.conditions() > usize::from(Anchor::of(filter) != Anchor::Nothing);
-        (filter, Slot { subscription, filter: NonZeroU32::new(number).filter(|_| asks_more) })
+        (
+            filter,
+            Slot { subscription, filter: if asks_more { NonZeroU32::new(number) } else { None } },
+        )
     })
 }
 
@@ -121,12 +125,26 @@ fn for_each_key(salt: Salt, filter: &CompiledFilter, mut each: impl FnMut(u64) -
     };
     match anchor {
         Anchor::Nothing => file(&[]),
-        Anchor::Ids => filter.ids.iter().flatten().for_each(|id| file(id)),
-        Anchor::Authors => filter.authors.iter().flatten().for_each(|author| file(author)),
-        Anchor::Kinds => filter.kinds.iter().flatten().for_each(|kind| file(&kind.to_le_bytes())),
+        Anchor::Ids => {
+            for id in filter.ids.iter().flatten() {
+                file(id);
+            }
+        }
+        Anchor::Authors => {
+            for author in filter.authors.iter().flatten() {
+                file(author);
+            }
+        }
+        Anchor::Kinds => {
+            for kind in filter.kinds.iter().flatten() {
+                file(&kind.to_le_bytes());
+            }
+        }
         Anchor::Tag(letter) => {
             let tags = filter.tags.iter().filter(|tag| tag.letter == letter);
-            tags.flat_map(|tag| &tag.values).for_each(|value| file(value.as_bytes()));
+            for value in tags.flat_map(|tag| &tag.values) {
+                file(value.as_bytes());
+            }
         }
     }
 }

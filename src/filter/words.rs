@@ -2,6 +2,7 @@
 
 use alloc::string::String;
 
+use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 use nostr::event::Kind;
 
 use super::audience::is_message;
@@ -12,7 +13,10 @@ use crate::json;
 const PROFILE_TEXT: [&str; 8] =
     ["name", "display_name", "displayName", "username", "nip05", "lud16", "website", "about"];
 
-/// Text with its case folded, and one space before and after each word.
+/// The tags that hold an article's or a thread's own words.
+const TEXT_TAGS: [&str; 3] = ["title", "subject", "summary"];
+
+/// Text without case or accents, and with one space before and after each word.
 ///
 /// A script that has no spaces between its words gives a *run* in place of a word. Any part of a run
 /// can be searched for.
@@ -39,7 +43,7 @@ impl Words {
             kind if is_message(kind) => return Self::of_text(""),
             Kind::Metadata => &PROFILE_TEXT,
             Kind::Repost | Kind::GenericRepost => &["content"],
-            _ => return Self::of_text(&event.content()),
+            _ => return Self::of_note(event),
         };
         let (content, mut words) = (event.content(), Self::of_text(""));
         let read = json::for_each_member(&content, |name, value| {
@@ -49,6 +53,14 @@ impl Words {
             Ok::<(), ()>(())
         });
         if read.is_ok() { words } else { Self::of_text(&content) }
+    }
+
+    fn of_note(event: &VerifiedEvent) -> Self {
+        let mut words = Self::of_text(&event.content());
+        for tag in event.tags().filter(|tag| TEXT_TAGS.contains(&tag.escaped_name())) {
+            words.add(&tag.value().unwrap_or_default());
+        }
+        words
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -61,9 +73,19 @@ impl Words {
     }
 
     fn add(&mut self, text: &str) {
+        if text.is_ascii() {
+            return self.add_plain(text.chars());
+        }
+        // Taken apart, wide and narrow forms are the usual ones, and accents are characters of their own.
+        let parts = DecomposingNormalizerBorrowed::new_nfkd().normalize_iter(text.chars());
+        let kept = parts.filter(|part| !is_ignored(*part));
+        self.add_plain(ComposingNormalizerBorrowed::new_nfc().normalize_iter(kept));
+    }
+
+    fn add_plain(&mut self, text: impl Iterator<Item = char>) {
         let mut previous = Class::Separator;
         self.separate();
-        for character in text.chars() {
+        for character in text {
             // Most text is ASCII, which needs none of what follows.
             if character.is_ascii_alphanumeric() && previous != Class::Unspaced {
                 self.0.push(character.to_ascii_lowercase());
@@ -74,7 +96,6 @@ impl Words {
                 previous = Class::Separator;
                 continue;
             }
-            let Some(character) = plain(character) else { continue };
             let class = class_of(character);
             if class != previous {
                 self.separate();
@@ -83,9 +104,9 @@ impl Words {
                 Class::Separator => {}
                 Class::Unspaced => self.0.push(character),
                 // By way of the capital, so that `ς` meets `σ`, and `ß` meets `ss`.
-                Class::Letter => self.0.extend(
-                    character.to_uppercase().flat_map(char::to_lowercase).filter_map(plain),
-                ),
+                Class::Letter => {
+                    self.0.extend(character.to_uppercase().flat_map(char::to_lowercase))
+                }
             }
             previous = class;
         }
@@ -111,26 +132,24 @@ pub(crate) fn is_unspaced(character: char) -> bool {
         | '\u{1780}'..='\u{17ff}' // Khmer
         | '\u{2600}'..='\u{27bf}' | '\u{1f000}'..='\u{1faff}' // Emoji
         | '\u{3005}'..='\u{3007}' | '\u{3041}'..='\u{30fa}' | '\u{30fc}'..='\u{312f}' // Kana and Bopomofo
-        | '\u{ff66}'..='\u{ff9f}' // Narrow kana
+        | '\u{ac00}'..='\u{d7a3}' // Korean, whose particles are joined to their nouns
         | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}' // Han
     )
 }
 
-/// Without the differences that a reader does not see.
-fn plain(character: char) -> Option<char> {
-    match character {
-        // A soft hyphen, the dot that `İ` leaves on an `i`, joiners, and the choice of a glyph.
-        '\u{ad}' | '\u{307}' | '\u{200c}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}' => None,
-        // The wide forms of ASCII, as Japanese and Chinese keyboards type it.
-        '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(character) - 0xfee0),
-        _ => Some(character),
-    }
+/// What people leave out when they search, or do not see at all.
+fn is_ignored(character: char) -> bool {
+    matches!(character,
+        '\u{300}'..='\u{36f}' // Accents
+        | '\u{591}'..='\u{5bd}' | '\u{5bf}' | '\u{5c1}' | '\u{5c2}' | '\u{5c7}' // Hebrew vowels
+        | '\u{640}' | '\u{64b}'..='\u{65f}' | '\u{670}' // Arabic vowels, and the stroke that stretches a word
+        | '\u{ad}' | '\u{200c}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}' // A soft hyphen, joiners, the choice of a glyph
+    )
 }
 
 fn class_of(character: char) -> Class {
-    // Combining accents, and the signs of the Indian scripts but their full stops.
-    let is_mark =
-        matches!(character, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{963}' | '\u{966}'..='\u{dff}');
+    // The signs of the Indian scripts but their full stops.
+    let is_mark = matches!(character, '\u{900}'..='\u{963}' | '\u{966}'..='\u{dff}');
     if character.is_ascii() && !character.is_ascii_alphanumeric() {
         Class::Separator
     } else if is_unspaced(character) {

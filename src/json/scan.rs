@@ -111,5 +111,5 @@ impl<'a> Scanner<'a> {
 pub(crate) fn decode_lowercase_hex<const N: usize>(digits: &[u8]) -> Option<[u8; N]> {
     // Of the hex digits, only `A` to `F` lack this bit.
     let is_lowercase = digits.iter().fold(0x20, |all, digit| all & digit) != 0;
-    decode_hex(digits).filter(|_| is_lowercase)
+    if is_lowercase { decode_hex(digits) } else { None }
 }

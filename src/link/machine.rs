@@ -226,7 +226,10 @@ impl Links {
     }
 
     fn send(&mut self, link: LinkId, channel: Channel, bytes: &[u8], out: &mut Vec<Action>) {
-        let Some(open) = self.open.get_mut(&link).filter(|_| !bytes.is_empty()) else { return };
+        if bytes.is_empty() {
+            return;
+        }
+        let Some(open) = self.open.get_mut(&link) else { return };
         open.sent_at = self.clock.latest();
         let mesh_bytes = if channel == Channel::Mesh { bytes.len() } else { 0 };
         out.push(Action::Write { link, bytes: open.session.seal(channel, bytes), mesh_bytes });

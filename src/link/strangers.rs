@@ -23,7 +23,10 @@ impl Strangers {
 
     /// The oldest, if there are `at_least` in all.
     pub(super) fn oldest_of(&self, at_least: usize) -> Option<LinkId> {
-        self.origins.oldest().filter(|_| self.origins.len() >= at_least).map(|(link, _)| *link)
+        if self.origins.len() < at_least {
+            return None;
+        }
+        self.origins.oldest().map(|(link, _)| *link)
     }
 
     pub(super) fn insert(&mut self, link: LinkId, origin: u64) {

@@ -118,7 +118,10 @@ impl Advert {
             && values("d").next().is_some_and(|identifier| identifier == IDENTIFIER)
             && values("addr").count() <= MAX_ADDRESSES;
         let addresses: Vec<_> = values("addr").filter_map(|text| text.parse().ok()).collect();
-        let expiry = event.expiration().filter(|_| is_advert).ok_or(AdvertError::NotAnAdvert)?;
+        if !is_advert {
+            return Err(AdvertError::NotAnAdvert);
+        }
+        let expiry = event.expiration().ok_or(AdvertError::NotAnAdvert)?;
         // What is passed on is the canonical form, so that has to fit too.
         if event.size() > Self::MAX_BYTES {
             return Err(AdvertError::TooLarge);

@@ -15,10 +15,10 @@ use smallvec::SmallVec;
 
 use super::address::{Contact, Group, Scope};
 use super::advert::Advert;
-use super::dice::Dice;
 use super::lane::{Lane, Load};
 use super::message::MAX_ADVERTS;
 use super::names::is_stand_in;
+use super::random::Random;
 use super::snapshot::{Answer, Snapshot};
 use super::tried::{ENOUGH_GROUPS, MAX_AT_HOME, MAX_NAMED_AT_HOME, MAX_TRIED, Origin, Tried};
 use crate::bounded::{Recent, backoff};
@@ -41,7 +41,7 @@ const AFTER_SILENCE: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug)]
 pub(super) struct Book {
     salt: Salt,
-    dice: Dice,
+    random: Random,
     tried: Tried,
     shard_bits: u8,
     /// Oldest first, and one for each group.
@@ -112,7 +112,7 @@ impl Book {
         let salt = seed.salt("address groups");
         Self {
             salt,
-            dice: Dice::new(seed.salt("book draws")),
+            random: Random::new(seed.salt("book draws")),
             tried: Tried::default(),
             shard_bits,
             sources: VecDeque::new(),
@@ -149,7 +149,7 @@ impl Book {
 
     /// The home group, while there are so few that its nodes count one by one.
     fn crowded_home(&self) -> Option<Group> {
-        self.home().filter(|_| self.groups.len() < ENOUGH_GROUPS)
+        if self.groups.len() < ENOUGH_GROUPS { self.home() } else { None }
     }
 
     /// How much there is to draw from: the groups, and the further nodes of a crowded home.
@@ -176,7 +176,9 @@ impl Book {
     pub(super) fn insert(&mut self, now: Instant, contact: Contact, origin: Origin) {
         let group = self.group(contact.address);
         let evicted = self.tried.insert(now, group, contact, origin, self.home() == Some(group));
-        evicted.into_iter().chain([group]).for_each(|group| self.refile(group));
+        for group in evicted.into_iter().chain([group]) {
+            self.refile(group);
+        }
     }
 
     /// A dial has got through, and the node has greeted us.
@@ -241,14 +243,14 @@ impl Book {
         match outcome {
             Outcome::Fine => {}
             Outcome::Silent => entry.due = now + AFTER_SILENCE,
-            _ => entry.postpone(now, &mut self.dice),
+            _ => entry.postpone(now, &mut self.random),
         }
     }
 
     fn distrust(&mut self, now: Instant, group: Group) {
         self.failing.expire(now);
         let failures = self.failing.get(&group).map_or(0, |failing| failing.failures);
-        let due = now + backoff(FIRST_RETRY, LONGEST_RETRY, failures, self.dice.roll());
+        let due = now + backoff(FIRST_RETRY, LONGEST_RETRY, failures, self.random.roll());
         self.failing.insert(now, group, Failing { failures: failures.saturating_add(1), due });
     }
 
@@ -277,7 +279,8 @@ impl Book {
         let (home, mut new, mut at_home) = (self.home(), BTreeMap::new(), Vec::new());
         for (contact, load) in contacts.into_iter().take(MAX_ADVERTS) {
             let group = self.group(contact.address);
-            let displaced = new.insert(group, (contact, load)).filter(|_| Some(group) == home);
+            let earlier = new.insert(group, (contact, load));
+            let displaced = if Some(group) == home { earlier } else { None };
             at_home.extend(displaced.map(|entry| (group, entry)));
         }
         at_home.truncate(MAX_NAMED_AT_HOME - 1);
@@ -347,7 +350,9 @@ impl Book {
         };
         let new = new.unwrap_or_default();
         if old != new {
-            old.iter().for_each(|lane| _ = self.lanes.remove(&(*lane, group)));
+            for lane in &old {
+                self.lanes.remove(&(*lane, group));
+            }
             self.lanes.extend(new.iter().map(|lane| (*lane, group)));
         }
     }
@@ -381,10 +386,10 @@ impl Book {
         lane: Option<Lane>,
         is_fit: impl Fn(Group, &PublicKey, &Load) -> bool,
     ) -> Draw {
-        let (start, dice) = (Group(self.dice.roll()), self.dice.roll());
+        let (start, random) = (Group(self.random.roll()), self.random.roll());
         let (mut groups, mut first_due) = (self.following(start, lane), None);
         for group in groups.by_ref().take(GROUPS_IN_A_DRAW) {
-            match self.pick(now, group, |key, load| is_fit(group, key, load), || dice) {
+            match self.pick(now, group, |key, load| is_fit(group, key, load), || random) {
                 Draw::Wait(due) => first_due = earliest([first_due, due]),
                 dial => return dial,
             }
@@ -399,9 +404,9 @@ impl Book {
         group: Group,
         is_fit: impl Fn(&PublicKey, &Load) -> bool,
     ) -> Draw {
-        let mut dice = self.dice.clone();
-        let draw = self.pick(now, group, is_fit, || dice.roll());
-        self.dice = dice;
+        let mut random = self.random.clone();
+        let draw = self.pick(now, group, is_fit, || random.roll());
+        self.random = random;
         draw
     }
 
@@ -437,12 +442,12 @@ impl Book {
     }
 
     pub(super) fn answer(&mut self, now: Timestamp, asker: Contact) -> Vec<&Advert> {
-        self.tried.answer(now, asker, self.home(), &mut self.dice)
+        self.tried.answer(now, asker, self.home(), &mut self.random)
     }
 
     pub(super) fn find(&mut self, now: Timestamp, asker: Contact, lanes: &Lanes) -> Vec<&Advert> {
         let lanes = Lane::each(lanes, self.shard_bits).collect();
-        self.tried.find(now, asker, self.home(), lanes, &mut self.dice)
+        self.tried.find(now, asker, self.home(), lanes, &mut self.random)
     }
 
     pub(super) fn export(&self) -> Snapshot {
@@ -456,7 +461,9 @@ impl Book {
         let mut answers: Vec<_> = self.sources.iter().map(answer).collect();
         // The book's own order would show how this node ranks groups.
         tried.sort();
-        answers.iter_mut().for_each(|answer| answer.contacts.sort());
+        for answer in &mut answers {
+            answer.contacts.sort();
+        }
         let mut shards = BTreeMap::new();
         for (contact, load) in self.groups.keys().flat_map(|group| self.entries(*group)) {
             if load.firm_shards() != Shards::NONE {

@@ -69,7 +69,7 @@ impl View<'_> {
 
     /// The group that may have more places than one, while too few others have any.
     pub(super) fn roomy_group(&self, book: &Book) -> Option<Group> {
-        book.home().filter(|_| self.table.groups_with_a_place() < self.config.outbound)
+        if self.table.groups_with_a_place() < self.config.outbound { book.home() } else { None }
     }
 
     /// Draws a node that is free, and that would count for the need if there is one. Only if no
@@ -155,9 +155,9 @@ impl Dialler {
         let (held, filling): (Vec<_>, Vec<_>) =
             links.filter(|l| l.holds_place() || is_filling(l)).partition(|l| l.holds_place());
         // With no link at all, the config's contacts are a better bet than a book that may be stale.
-        let mut given = self.given.iter().copied().filter(|_| held.is_empty());
+        let mut given = if held.is_empty() { &self.given[..] } else { &[] }.iter().copied();
         let given = given.find(|contact| view.may_dial(book, contact));
-        let lanes = needs.list().iter().filter(|_| given.is_none());
+        let lanes = if given.is_none() { needs.list() } else { &[] }.iter();
         for need in lanes.map(Some).chain([None]) {
             let missing = match need {
                 Some(need) => {

@@ -69,10 +69,9 @@ impl Load {
 
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         let topics = self.lanes.topics.iter().map(|topic| topic.0);
-        [self.lanes.shards.0, self.standing_in.0]
-            .into_iter()
-            .chain(topics)
-            .for_each(|n| out.put_u64(n));
+        for n in [self.lanes.shards.0, self.standing_in.0].into_iter().chain(topics) {
+            out.put_u64(n);
+        }
     }
 
     pub(super) fn read(mut bytes: Bytes, max_topics: usize) -> Option<Self> {

@@ -51,7 +51,7 @@ pub(crate) struct Message {
 }
 
 /// The body of a `Seen`.
-pub(super) struct Sighting {
+pub(super) struct SeenAddress {
     pub(super) ip: IpAddr,
     pub(super) others: Vec<Contact>,
 }
@@ -115,7 +115,7 @@ pub(super) fn encode_where(port: u16) -> Bytes {
     [Type::Where as u8].into_iter().chain(port.to_be_bytes()).collect()
 }
 
-impl Sighting {
+impl SeenAddress {
     pub(super) fn encode(&self) -> Bytes {
         let octets = |ip| match ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),

@@ -33,7 +33,7 @@ impl FromStr for NamedContact {
         let (key, address) = Contact::split(text)?;
         if address.contains("://") {
             // A second `@` would be a login, which logs would repeat.
-            let url = RelayUrl::parse(address).ok().filter(|_| !address.contains('@'));
+            let url = if !address.contains('@') { RelayUrl::parse(address).ok() } else { None };
             return Ok(Self { key, address: url.ok_or(ContactError::Address)?.to_string() });
         }
         let (host, port) = address.rsplit_once(':').ok_or(ContactError::Address)?;
@@ -55,6 +55,9 @@ pub(super) fn is_stand_in(contact: &Contact) -> bool {
 
 /// The name that a contact stands in for, if it is one of the [`stand_ins`].
 pub(super) fn name_of<'a>(contact: &Contact, names: &'a [NamedContact]) -> Option<&'a str> {
-    let name = names.get(usize::from(contact.address.port())).filter(|_| is_stand_in(contact))?;
+    if !is_stand_in(contact) {
+        return None;
+    }
+    let name = names.get(usize::from(contact.address.port()))?;
     Some(&name.address)
 }

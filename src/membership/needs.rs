@@ -153,9 +153,11 @@ impl Needs {
             };
             list.push(Need { lane, links, is_firm: self.carry == Carry::Shard });
         }
-        for lane in self.published_topics().filter(|_| self.hands_off) {
-            if list.iter().all(|need| need.lane != lane) {
-                list.push(need(lane, LINKS_FOR_A_HAND_OFF));
+        if self.hands_off {
+            for lane in self.published_topics() {
+                if list.iter().all(|need| need.lane != lane) {
+                    list.push(need(lane, LINKS_FOR_A_HAND_OFF));
+                }
             }
         }
         self.list = list;

@@ -13,9 +13,9 @@ use secp256k1::Secp256k1;
 use super::address::{Contact, Scope, nearness};
 use super::advert::{Advert, AdvertError, LIFETIME_SECS};
 use super::api::Config;
-use super::dice::Dice;
 use super::lane::Load;
-use super::whereabouts::Whereabouts;
+use super::own_addresses::OwnAddresses;
+use super::random::Random;
 
 /// An advert is signed anew at half its life.
 pub(super) const RENEWAL_SECS: u64 = LIFETIME_SECS / 2;
@@ -26,7 +26,7 @@ const MAX_ADVERTS_KEPT: usize = 8;
 pub(super) struct Own {
     secret: SecretKey,
     key: PublicKey,
-    pub(super) whereabouts: Whereabouts,
+    pub(super) own_addresses: OwnAddresses,
     load: Load,
     /// Oldest first.
     adverts: Vec<Advert>,
@@ -40,13 +40,13 @@ impl Own {
         let mut own = Self {
             secret: secret.clone(),
             key: PublicKey::from_byte_array(key),
-            whereabouts: Whereabouts::new(config),
+            own_addresses: OwnAddresses::new(config),
             load: Load::ALL,
             adverts: Vec::new(),
             scopes: BTreeSet::from([Scope::Public]),
         };
         let joined = config.join.iter().map(|contact| contact.address);
-        own.belong(joined.chain(config.listen).chain(own.whereabouts.all()));
+        own.belong(joined.chain(config.listen).chain(own.own_addresses.all()));
         own
     }
 
@@ -55,7 +55,7 @@ impl Own {
     }
 
     pub(super) fn contacts(&self) -> Vec<Contact> {
-        let addresses = self.whereabouts.trusted().into_iter();
+        let addresses = self.own_addresses.trusted().into_iter();
         addresses.map(|address| Contact { key: self.key, address }).collect()
     }
 
@@ -66,8 +66,8 @@ impl Own {
 
     /// Returns whether that is a change.
     pub(super) fn set_interfaces(&mut self, ips: &[IpAddr]) -> bool {
-        let has_changed = self.whereabouts.set_interfaces(ips);
-        self.scopes.extend(self.whereabouts.local().iter().copied().filter_map(Scope::of));
+        let has_changed = self.own_addresses.set_interfaces(ips);
+        self.scopes.extend(self.own_addresses.local().iter().copied().filter_map(Scope::of));
         has_changed
     }
 
@@ -92,7 +92,7 @@ impl Own {
 
     /// Our advert, if it is of use to a peer at this address.
     pub(super) fn advert_for(&mut self, now: Timestamp, peer: SocketAddr) -> Option<&Advert> {
-        let addresses = self.whereabouts.for_peer(peer);
+        let addresses = self.own_addresses.for_peer(peer);
         if addresses.is_empty() {
             return None;
         }
@@ -122,10 +122,10 @@ impl Own {
         &self,
         advert: &Advert,
         source: SocketAddr,
-        dice: &mut Dice,
+        random: &mut Random,
     ) -> Result<Contact, AdvertError> {
         let addresses = advert.addresses().iter().filter(|at| self.may_dial(**at, source));
-        let address = addresses.min_by_key(|at| (Reverse(nearness(**at, source)), dice.roll()));
+        let address = addresses.min_by_key(|at| (Reverse(nearness(**at, source)), random.roll()));
         Ok(Contact { key: advert.key(), address: *address.ok_or(AdvertError::NoAddress)? })
     }
 
@@ -135,7 +135,7 @@ impl Own {
         match Scope::of(address) {
             Some(Scope::Private) => true,
             Some(Scope::LinkLocal | Scope::Public) => {
-                self.whereabouts.local().iter().any(|own| nearness(*own, address) >= Some(subnet))
+                self.own_addresses.local().iter().any(|own| nearness(*own, address) >= Some(subnet))
             }
             Some(Scope::Loopback) | None => false,
         }

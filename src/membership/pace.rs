@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use core::time::Duration;
 
 use super::address::Contact;
-use super::dice::Dice;
+use super::random::Random;
 use crate::bounded::backoff;
 use crate::time::Instant;
 
@@ -39,11 +39,11 @@ impl Pace {
     }
 
     /// There is more to learn.
-    pub(super) fn quicken(&mut self, now: Instant, news: &[Contact], dice: &mut Dice) {
+    pub(super) fn quicken(&mut self, now: Instant, news: &[Contact], random: &mut Random) {
         let room = LEADS_FROM_AN_ANSWER.min(MAX_LEADS - self.leads.len());
         self.leads.extend(news.iter().take(room));
         self.dull_probes = 0;
-        self.bring_forward(now, LONGEST_PAUSE, dice);
+        self.bring_forward(now, LONGEST_PAUSE, random);
     }
 
     pub(super) fn has_leads(&self) -> bool {
@@ -57,7 +57,12 @@ impl Pace {
     }
 
     /// Says whether a probe is due, and plans the next.
-    pub(super) fn beat(&mut self, now: Instant, is_short: bool, dice: &mut Dice) -> Option<Beat> {
+    pub(super) fn beat(
+        &mut self,
+        now: Instant,
+        is_short: bool,
+        random: &mut Random,
+    ) -> Option<Beat> {
         let longest =
             if is_short { LONGEST_PAUSE.min(LONGEST_PAUSE_WHILE_SHORT) } else { LONGEST_PAUSE };
         let beat = self.due.take_if(|due| *due <= now).map(|_| {
@@ -69,13 +74,13 @@ impl Pace {
             Beat { asks, is_settled }
         });
         if self.due.is_none_or(|due| due > now + longest) {
-            self.bring_forward(now, longest, dice);
+            self.bring_forward(now, longest, random);
         }
         beat
     }
 
-    fn bring_forward(&mut self, now: Instant, longest: Duration, dice: &mut Dice) {
-        let due = now + backoff(FIRST_PAUSE, longest, self.dull_probes, dice.roll());
+    fn bring_forward(&mut self, now: Instant, longest: Duration, random: &mut Random) {
+        let due = now + backoff(FIRST_PAUSE, longest, self.dull_probes, random.roll());
         self.due = Some(self.due.map_or(due, |planned| planned.min(due)));
     }
 }

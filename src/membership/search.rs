@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::dice::Dice;
 use super::lane::Lane;
+use super::random::Random;
 use crate::bounded::backoff;
 use crate::time::Instant;
 
@@ -32,7 +32,7 @@ impl Search {
         now: Instant,
         scarce: &[Lane],
         is_thin: impl Fn(Lane) -> bool,
-        dice: &mut Dice,
+        random: &mut Random,
     ) -> bool {
         self.sought.retain(|lane| is_thin(*lane));
         for lane in scarce {
@@ -47,7 +47,7 @@ impl Search {
         let asks = !scarce.is_empty() && self.due <= now;
         if asks {
             self.asked_at = now;
-            self.due = now + backoff(FIRST_PAUSE, LONGEST_PAUSE, self.rounds, dice.roll());
+            self.due = now + backoff(FIRST_PAUSE, LONGEST_PAUSE, self.rounds, random.roll());
             self.rounds = self.rounds.saturating_add(1);
         }
         self.is_waiting = !scarce.is_empty();

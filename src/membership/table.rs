@@ -128,7 +128,7 @@ impl Link {
     /// Its first audit counts nothing, since it was not up for the whole of it.
     pub(super) fn audit(&mut self, events: &[Lanes], was_heard: bool) {
         let due = || events.iter().filter(|event| self.load.lanes.meets(event)).count();
-        let unoffered = self.unoffered.filter(|_| !was_heard);
+        let unoffered = if !was_heard { self.unoffered } else { None };
         self.unoffered = Some(unoffered.map_or(0, |before| before.saturating_add(due())));
     }
 
@@ -233,7 +233,9 @@ impl Table {
     pub(super) fn most_dispensable(&self, matches: impl Fn(&Link) -> bool) -> Option<LinkId> {
         let mut sizes = BTreeMap::<Group, usize>::new();
         let candidates = || self.iter().filter(|(_, link)| matches(link));
-        candidates().for_each(|(_, link)| *sizes.entry(link.group).or_default() += 1);
+        for (_, link) in candidates() {
+            *sizes.entry(link.group).or_default() += 1;
+        }
         let worst = candidates().max_by_key(|(_, l)| (sizes[&l.group], l.group, l.since));
         worst.map(|(id, _)| id)
     }

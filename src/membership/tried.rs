@@ -9,9 +9,9 @@ use nostr::types::Timestamp;
 
 use super::address::{Contact, Group, Scope};
 use super::advert::Advert;
-use super::dice::Dice;
 use super::lane::{Lane, Load};
 use super::message::MAX_ADVERTS;
+use super::random::Random;
 use crate::bounded::backoff;
 use crate::time::Instant;
 
@@ -142,9 +142,9 @@ impl Tried {
         now: Timestamp,
         asker: Contact,
         home: Option<Group>,
-        dice: &mut Dice,
+        random: &mut Random,
     ) -> Vec<&Advert> {
-        distinct(self.sample(now, asker, home, |_| true, MAX_ADVERTS, dice))
+        distinct(self.sample(now, asker, home, |_| true, MAX_ADVERTS, random))
     }
 
     /// The same, with a few for each of these lanes and no others.
@@ -154,12 +154,12 @@ impl Tried {
         asker: Contact,
         home: Option<Group>,
         mut lanes: Vec<Lane>,
-        dice: &mut Dice,
+        random: &mut Random,
     ) -> Vec<&Advert> {
         // There may be more lanes than fit.
-        lanes.sort_by_cached_key(|_| dice.roll());
+        lanes.sort_by_cached_key(|_| random.roll());
         let found = lanes.into_iter().flat_map(|lane| {
-            self.sample(now, asker, home, |load| load.covers(lane), MAX_FOUND_IN_A_LANE, dice)
+            self.sample(now, asker, home, |load| load.covers(lane), MAX_FOUND_IN_A_LANE, random)
         });
         distinct(found)
     }
@@ -171,7 +171,7 @@ impl Tried {
         home: Option<Group>,
         is_wanted: impl Fn(&Load) -> bool,
         count: usize,
-        dice: &mut Dice,
+        random: &mut Random,
     ) -> Vec<&Entry> {
         let is_of_use = |entry: &&Entry| {
             is_wanted(&entry.load)
@@ -183,8 +183,8 @@ impl Tried {
             Vec::from_iter(self.groups.values().filter(|g| g.iter().any(|e| is_wanted(&e.load))));
         let (mut first, mut spare, mut introduced) = (Vec::new(), Vec::new(), 0);
         while first.len() < count && !groups.is_empty() {
-            let entries = groups.swap_remove((dice.roll() % groups.len() as u64) as usize);
-            let Some(entry) = entries.iter().filter(is_of_use).min_by_key(|_| dice.roll()) else {
+            let entries = groups.swap_remove((random.roll() % groups.len() as u64) as usize);
+            let Some(entry) = entries.iter().filter(is_of_use).min_by_key(|_| random.roll()) else {
                 continue;
             };
             introduced += usize::from(entry.origin == Origin::Introduced);
@@ -196,11 +196,13 @@ impl Tried {
             }
         }
         first.extend(spare);
-        if let Some(home) = home.filter(|_| first.len() < ENOUGH_GROUPS.min(count)) {
+        if let Some(home) = home
+            && first.len() < ENOUGH_GROUPS.min(count)
+        {
             let is_new = |entry: &&Entry| first.iter().all(|old| old.contact != entry.contact);
             let mut more =
                 Vec::from_iter(self.in_group(home).iter().filter(is_of_use).filter(is_new));
-            more.sort_by_cached_key(|_| dice.roll());
+            more.sort_by_cached_key(|_| random.roll());
             first.extend(more.into_iter().take(MAX_NAMED_AT_HOME - 1));
         }
         first.truncate(count);
@@ -232,9 +234,9 @@ impl Entry {
         self.failures = 0;
     }
 
-    pub(super) fn postpone(&mut self, now: Instant, dice: &mut Dice) {
+    pub(super) fn postpone(&mut self, now: Instant, random: &mut Random) {
         let longest = LONGEST_RETRY.max(now.duration_since(self.reached_at) / 16);
-        self.due = now + backoff(FIRST_RETRY, longest, self.failures, dice.roll());
+        self.due = now + backoff(FIRST_RETRY, longest, self.failures, random.roll());
         self.failures = self.failures.saturating_add(1);
     }
 }

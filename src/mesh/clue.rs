@@ -97,6 +97,8 @@ impl Sketch {
 /// Escaped text has no zero bytes, so padding with them keeps its order.
 fn start_of(value: &str) -> TagStart {
     let mut start = TagStart::default();
-    start.iter_mut().zip(value.bytes()).for_each(|(place, byte)| *place = byte);
+    for (place, byte) in start.iter_mut().zip(value.bytes()) {
+        *place = byte;
+    }
     start
 }

@@ -163,7 +163,10 @@ impl Peers {
 
     /// The peer that left longest ago, if more than `limit` have left.
     pub(crate) fn surplus_departed(&self, limit: usize) -> Option<Peer> {
-        let (id, ()) = self.departed.oldest().filter(|_| self.departed.len() > limit)?;
+        if self.departed.len() <= limit {
+            return None;
+        }
+        let (id, ()) = self.departed.oldest()?;
         self.find(*id)
     }
 

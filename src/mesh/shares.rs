@@ -127,7 +127,9 @@ impl Shares {
         let halvings = self.halvings(now);
         if halvings > 0 {
             let sums = self.by_author.iter_mut().chain(&mut self.by_link);
-            sums.chain([&mut self.light_bytes]).for_each(|sum| *sum = sum.unbounded_shr(halvings));
+            for sum in sums.chain([&mut self.light_bytes]) {
+                *sum = sum.unbounded_shr(halvings);
+            }
             self.half_lives = now.as_micros() / HALF_LIFE_MICROS;
         }
         let class = self.of_event(now, from, event);

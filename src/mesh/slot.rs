@@ -79,7 +79,9 @@ impl<const N: usize> Tally<N> {
 
     pub(crate) fn sum(terms: impl Iterator<Item = [usize; N]>) -> Self {
         let mut sum = Self::ZERO;
-        terms.for_each(|sizes| sum.update(&mut { Self::ZERO }, sizes));
+        for sizes in terms {
+            sum.update(&mut { Self::ZERO }, sizes);
+        }
         sum
     }
 }

@@ -225,7 +225,7 @@ impl<M: HasMesh> Net<M> {
                 }
                 #[cfg(feature = "link")]
                 Some(news) => {
-                    let mesh = self.inner.mesh().filter(|_| self.overlay.is_some());
+                    let mesh = if self.overlay.is_some() { self.inner.mesh() } else { None };
                     if let Some(input) = mesh.and_then(|mesh| overlay::Input::from_mesh(mesh, news))
                     {
                         self.tell_overlay(step, input);

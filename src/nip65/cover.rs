@@ -24,7 +24,9 @@ pub(super) struct Candidate {
 /// relays again then costs the least useful connection, and upsets no other.
 pub(super) fn cover(candidates: &[Candidate], authors: usize, mut room: usize) -> Vec<usize> {
     let mut cover = Cover { candidates, copies: vec![0; authors], picked: Vec::new() };
-    (0..candidates.len()).filter(|&at| candidates[at].is_free).for_each(|at| cover.pick(at));
+    for at in (0..candidates.len()).filter(|&at| candidates[at].is_free) {
+        cover.pick(at);
+    }
     while room > 0 {
         let is_last = room == 1;
         let best = (cover.best(1, |candidate| is_last || !candidate.is_suspect))

@@ -45,7 +45,8 @@ impl RelayList {
         for tag in event.tags().filter(|tag| tag.escaped_name() == name).take(MAX_TAGS) {
             let mut items = tag.items().skip(1);
             let url = items.next().and_then(|text| normalise(&text));
-            let marker = items.next().filter(|_| name == "r").unwrap_or_default();
+            let marker =
+                if name == "r" { items.next().unwrap_or_default() } else { Default::default() };
             let is_allowed =
                 url.as_ref().is_some_and(|url| config.allow_private || may_be_public(url));
             list.has_unusable |= !is_allowed && marker != "read";

@@ -171,7 +171,9 @@ impl Planner {
         let mut writers: BTreeMap<&RelayUrl, Vec<usize>> =
             self.configured.iter().map(|relay| (relay, Vec::new())).collect();
         for (author, list) in self.authors.values().enumerate() {
-            list.write.iter().for_each(|relay| writers.entry(relay).or_default().push(author));
+            for relay in &list.write {
+                writers.entry(relay).or_default().push(author);
+            }
         }
         self.relays.retain(|relay, _| writers.contains_key(relay));
         let (mut names, mut candidates) = (Vec::new(), Vec::new());
@@ -197,7 +199,7 @@ impl Planner {
         }
         self.retry_at = self.relays.values().filter_map(|standing| standing.rests_until).min();
         let room = self.config.max_connections.saturating_sub(self.configured.len());
-        let scout = self.scout.as_ref().filter(|_| room > 0);
+        let scout = if room > 0 { self.scout.as_ref() } else { None };
         let scout = scout.and_then(|(scout, _)| names.iter().position(|name| *name == scout));
         let mut picked = cover(&candidates, self.authors.len(), room);
         if let Some(scout) = scout.filter(|scout| !picked.contains(scout)) {
@@ -213,7 +215,9 @@ impl Planner {
         let (parties, mut plan) = (Vec::from_iter(self.authors.keys()), Plan::default());
         let mut is_served = vec![false; parties.len()];
         for (relay, Candidate { authors, is_suspect, .. }) in picked {
-            authors.iter().for_each(|&author| is_served[author] |= !is_suspect);
+            for &author in authors {
+                is_served[author] |= !is_suspect;
+            }
             if !authors.is_empty() {
                 let authors = authors.iter().map(|&author| parties[author].clone());
                 plan.relays.insert(relay.clone(), authors.collect());

@@ -100,8 +100,12 @@ impl Entries {
         let slot = self.slots.remove(&id)?;
         let event = &slot.entry.event;
         self.bytes -= event.size();
-        Target::naming(event).for_each(|target| _ = self.names.0.remove(&(target, id)));
-        Target::all(event).for_each(|target| _ = self.deletions.0.remove(&(target, id)));
+        for target in Target::naming(event) {
+            self.names.0.remove(&(target, id));
+        }
+        for target in Target::all(event) {
+            self.deletions.0.remove(&(target, id));
+        }
         Some(slot)
     }
 

@@ -11,7 +11,7 @@ use super::api::{Action, AddError, Answer, End, Input, RetainedState, Saved};
 use super::config::Config;
 use super::entries::{Entries, Slot};
 use super::entry::{Delivery, Entry, Record, Sender, State};
-use super::lanes::Lanes;
+use super::relay_queues::RelayQueues;
 use super::shares::{self, Size};
 use crate::bounded::Timers;
 use crate::error::{ConfigError, Excerpt};
@@ -53,7 +53,7 @@ pub struct Outbox {
     config: Config,
     clock: Clock,
     entries: Entries,
-    lanes: Lanes,
+    relay_queues: RelayQueues,
     timers: Timers<EventId>,
     /// By the token of its `Save`, and so oldest first: an `Add`'s token and deadline.
     unsaved: BTreeMap<RequestId, (RequestId, Instant)>,
@@ -78,7 +78,7 @@ impl Outbox {
             config,
             clock: Clock::default(),
             entries: Entries::default(),
-            lanes: Lanes::new(seed.salt("outbox")),
+            relay_queues: RelayQueues::new(seed.salt("outbox")),
             timers: Timers::default(),
             unsaved: BTreeMap::new(),
             last_save: RequestId(0),
@@ -137,8 +137,8 @@ impl Outbox {
         RetainedState {
             events: self.entries.len(),
             bytes: self.entries.bytes(),
-            relays: self.lanes.len(),
-            sending: self.lanes.sending(),
+            relays: self.relay_queues.len(),
+            sending: self.relay_queues.sending(),
             unsaved: self.unsaved.len(),
         }
     }
@@ -152,7 +152,7 @@ impl Outbox {
             assert!(entry.is_open || entry.pending().next().is_some());
             pending.extend(entry.pending().map(|relay| (relay, (*number, entry.event.id()))));
         }
-        self.lanes.check_invariants(&self.config, pending);
+        self.relay_queues.check_invariants(&self.config, pending);
         assert_eq!(self.timers.len(), self.entries.iter().filter_map(|slot| slot.timer).count());
     }
 
@@ -181,7 +181,7 @@ impl Outbox {
         let Slot { entry, number, .. } = self.entries.get_mut(&id).expect("it has just been seen");
         entry.is_open |= is_open;
         for relay in relays {
-            self.lanes.add(&relay, (*number, id));
+            self.relay_queues.add(&relay, (*number, id));
             let is_named = named.contains(&relay);
             entry.relays.insert(relay, Delivery { is_named, ..Delivery::to_configured() });
         }
@@ -206,7 +206,9 @@ impl Outbox {
             };
             let (event, id) = (entry.event.clone(), entry.event.id());
             self.last_number = self.last_number.max(number);
-            entry.pending().for_each(|relay| self.lanes.add(relay, (number, id)));
+            for relay in entry.pending() {
+                self.relay_queues.add(relay, (number, id));
+            }
             self.entries.insert(number, entry);
             if let Some(end) = self.entries.end_of(&event) {
                 self.end(step, id, end);
@@ -226,12 +228,15 @@ impl Outbox {
     ) {
         let Some(Slot { entry, number, .. }) = self.entries.get_mut(&id) else { return };
         let before = (entry.relays.len(), entry.is_open);
-        for relay in relays.into_iter().filter(|_| before.1) {
-            if entry.relays.len() < self.config.max_relays && !entry.relays.contains_key(&relay) {
-                self.lanes.add(&relay, (*number, id));
-                let is_own = own.contains(&relay);
-                let listed = Delivery { is_listed: true, is_own, ..Delivery::to_configured() };
-                entry.relays.insert(relay, listed);
+        if before.1 {
+            for relay in relays {
+                if entry.relays.len() < self.config.max_relays && !entry.relays.contains_key(&relay)
+                {
+                    self.relay_queues.add(&relay, (*number, id));
+                    let is_own = own.contains(&relay);
+                    let listed = Delivery { is_listed: true, is_own, ..Delivery::to_configured() };
+                    entry.relays.insert(relay, listed);
+                }
             }
         }
         entry.is_open &= !is_last;
@@ -244,13 +249,13 @@ impl Outbox {
         let Some(Slot { entry, number, .. }) = self.entries.get_mut(&id) else { return };
         for relay in from {
             if entry.relays.get(relay).is_some_and(|old| old.state == State::Pending) {
-                self.lanes.remove(relay, (*number, id));
+                self.relay_queues.remove(relay, (*number, id));
                 entry.relays.remove(relay);
             }
         }
         for relay in to {
             if entry.relays.len() < self.config.max_relays && !entry.relays.contains_key(&relay) {
-                self.lanes.add(&relay, (*number, id));
+                self.relay_queues.add(&relay, (*number, id));
                 entry.relays.insert(relay, Delivery::to_configured());
             }
         }
@@ -268,24 +273,29 @@ impl Outbox {
             to.refusal = Some(Excerpt::new(words));
         }
         if let Some(state) =
-            self.lanes.on_answer(setting, relay, (known, id), answer.verdict(is_wrap))
+            self.relay_queues.on_answer(setting, relay, (known, id), answer.verdict(is_wrap))
             && let Some(Slot { entry, number, .. }) = slot
         {
             let to = entry.relays.get_mut(relay).expect("it was pending there");
             (to.state, to.refusal) = (state, None);
-            self.lanes.remove(relay, (*number, id));
+            self.relay_queues.remove(relay, (*number, id));
             self.update(step, id);
         }
     }
 
     fn on_seen(&mut self, step: &mut Step<'_>, event: &VerifiedEvent) {
-        self.entries.ended_by(event).into_iter().for_each(|(id, end)| self.end(step, id, end));
+        for (id, end) in self.entries.ended_by(event) {
+            self.end(step, id, end);
+        }
     }
 
     /// Saves an entry that has changed, unless that has ended it. Returns the token of the `Save`.
     fn update(&mut self, step: &mut Step<'_>, event_id: EventId) -> Option<RequestId> {
         self.review(step, event_id);
-        let slot = self.entries.get(&event_id).filter(|_| self.config.durable)?;
+        if !self.config.durable {
+            return None;
+        }
+        let slot = self.entries.get(&event_id)?;
         self.last_save.0 += 1;
         let (request, record) = (self.last_save, slot.entry.encode(slot.number));
         step.out.push(Action::Save { request, event_id, record });
@@ -302,7 +312,7 @@ impl Outbox {
             entry.is_open = false;
             for (relay, to) in entry.relays.iter_mut().filter(|(_, to)| to.state == State::Pending)
             {
-                self.lanes.remove(relay, (*number, id));
+                self.relay_queues.remove(relay, (*number, id));
                 to.state = State::GivenUp;
             }
         }
@@ -322,7 +332,9 @@ impl Outbox {
             return;
         };
         self.timers.reset(&mut timer, None, event_id);
-        entry.pending().for_each(|relay| self.lanes.remove(relay, (number, event_id)));
+        for relay in entry.pending() {
+            self.relay_queues.remove(relay, (number, event_id));
+        }
         if self.config.durable {
             step.out.push(Action::Erase { event_id });
         }
@@ -335,7 +347,7 @@ impl Outbox {
             self.entries.get_mut(&id).expect("a timer ends with its entry").timer = None;
             self.review(step, id);
         }
-        self.lanes.tick(now);
+        self.relay_queues.tick(now);
         while let Some(oldest) = self.unsaved.first_entry().filter(|save| save.get().1 <= now) {
             let result = Err(AddError::NotSaved(Excerpt::new("no answer in time")));
             step.out.push(Action::Added { request: oldest.remove().0, result });
@@ -343,7 +355,7 @@ impl Outbox {
     }
 
     fn send_due(&mut self, step: &mut Step<'_>) {
-        for (relay, id) in self.lanes.take_due(&self.config) {
+        for (relay, id) in self.relay_queues.take_due(&self.config) {
             let entry = self.get(&id).expect("a lane holds only what is pending");
             let (event, is_listed) = (entry.event.clone(), entry.relays[&relay].is_listed);
             step.out.push(Action::Send { event, relay, is_listed });
@@ -385,15 +397,15 @@ impl Machine for Outbox {
             }
             Input::Seen { event } => self.on_seen(step, &event),
             Input::Withdraw { event_id } => self.end(step, event_id, End::Withdrawn),
-            Input::RetryRefused => self.lanes.retry_refused(),
-            Input::Reachable { relay: Some(relay) } => self.lanes.wake(&relay),
-            Input::Reachable { relay: None } => self.lanes.wake_all(),
+            Input::RetryRefused => self.relay_queues.retry_refused(),
+            Input::Reachable { relay: Some(relay) } => self.relay_queues.wake(&relay),
+            Input::Reachable { relay: None } => self.relay_queues.wake_all(),
         }
         self.send_due(step);
     }
 
     fn next_deadline(&self) -> Option<Instant> {
         let save = self.unsaved.first_key_value().map(|(_, (_, deadline))| *deadline);
-        earliest([self.timers.next(), self.lanes.next_deadline(), save])
+        earliest([self.timers.next(), self.relay_queues.next_deadline(), save])
     }
 }

@@ -14,8 +14,8 @@ mod api;
 mod config;
 mod entries;
 mod entry;
-mod lanes;
 mod machine;
+mod relay_queues;
 mod shares;
 
 pub use self::api::{Action, End, RetainedState, Saved};

@@ -271,7 +271,9 @@ impl Machine for Overlay {
             }
             Input::Closed { link } => self.abort(now, link, link::Reason::Closed.into(), out),
             Input::Misbehaved { peer, observation } => {
-                if let Some(&key) = self.keys.get(&peer).filter(|_| is_hostile(&observation)) {
+                if let Some(&key) = self.keys.get(&peer)
+                    && is_hostile(&observation)
+                {
                     self.tell_membership(now, membership::Input::Hostile { key }, out);
                 }
             }

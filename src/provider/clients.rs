@@ -31,8 +31,8 @@ use crate::machine::{Machine, Nested};
 use crate::outbox::{AddError, Sender};
 use crate::relay::server::{self, Input, Server};
 use crate::router::{
-    self, Arrival, Ask, Asker, AttemptId, DeliveryStatus, FetchOutcome, Listing, PublishOutcome,
-    Query, QueryReport, Role, Router, Ticket, Unfit, Write,
+    self, Arrival, Ask, Asker, AttemptId, DeliveryStatus, FetchOutcome, Inadmissible, Listing,
+    PublishOutcome, Query, QueryReport, Role, Router, Ticket, Write,
 };
 use crate::seed::Seed;
 use crate::wire::nip01::{Count, Hint, Prefix, Reason};
@@ -280,12 +280,12 @@ impl Clients {
         step: &mut Step<'_>,
         ticket: RequestId,
         event: VerifiedEvent,
-        outcome: Result<Option<PublishOutcome>, Unfit>,
+        outcome: Result<Option<PublishOutcome>, Inadmissible>,
     ) {
         let Some(Purpose::Store { token, link }) = self.requests.remove(ticket) else { return };
         let mut targets = onward(step, &event);
         let purpose = match outcome {
-            Err(unfit) => return self.refuse_event(step, token, unfit),
+            Err(inadmissible) => return self.refuse_event(step, token, inadmissible),
             Ok(None) => Purpose::Unstored { token, event: event.clone() },
             Ok(Some(outcome)) if outcome.is_accepted() => {
                 let relays = step.setup().take_queued(&event, &mut targets);

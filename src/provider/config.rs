@@ -12,7 +12,7 @@ use crate::id::SourceId;
 use crate::pasted::spell_in_hex;
 use crate::relay::client::{self, RelayConfig};
 use crate::relay::server;
-use crate::router::{Duties, LISTED, Privacy, Route, SourceKind};
+use crate::router::{LISTED, Privacy, ProviderSettings, Route, SourceKind};
 use crate::{mesh, nip65, outbox, router, store};
 
 pub(super) const STORE: SourceId = SourceId(0);
@@ -330,8 +330,8 @@ impl Config {
     }
 
     /// What the router has to do, beyond routing.
-    pub(super) fn duties(&self) -> Duties {
-        Duties {
+    pub(super) fn provider_settings(&self) -> ProviderSettings {
+        ProviderSettings {
             dials_relays: self.mode != Mode::LocalOnly,
             keep: self.keep,
             keep_fetched: self.keep_fetched,

@@ -1,6 +1,6 @@
 //! The events that a provider holds in memory.
 
-use super::mirror::Mirror;
+use super::mesh_index::MeshIndex;
 use crate::event::VerifiedEvent;
 use crate::router::Known;
 use crate::store::EventStore;
@@ -9,12 +9,12 @@ use crate::store::EventStore;
 pub(super) struct Indexes {
     pub(super) store: Option<EventStore>,
     /// A provider with a mesh has one.
-    pub(super) mirror: Option<Mirror>,
+    pub(super) mesh_index: Option<MeshIndex>,
 }
 
 impl Known for Indexes {
     fn is_obsolete(&self, event: &VerifiedEvent) -> bool {
-        let mut all = self.store.iter().chain(self.mirror.iter().map(Mirror::events));
+        let mut all = self.store.iter().chain(self.mesh_index.iter().map(MeshIndex::events));
         all.any(|index| index.is_obsolete(event))
     }
 }

@@ -10,7 +10,7 @@ use nostr::types::RelayUrl;
 use super::billing::Bill;
 use super::changes::Change;
 use super::indexes::Indexes;
-use super::mirror::Mirror;
+use super::mesh_index::MeshIndex;
 use super::parts::Parts;
 use super::step::Step;
 use super::{Action, Config, Input, Mode, RetainedState, config};
@@ -60,16 +60,21 @@ impl Provider {
         let store = |own| EventStore::new(own, seed.derive("store")).map_err(within("store"));
         let store = config.store.clone().map(store).transpose()?;
         let parts = Parts::new(&config, seed)?;
-        let mirror = |mesh| Mirror::new(mesh, config.future_tolerance(), seed.derive("mirror"));
-        let mirror = config.mesh.as_ref().map(mirror).transpose().map_err(within("mesh"))?;
+        let index = |mesh| MeshIndex::new(mesh, config.future_tolerance(), seed.derive("mirror"));
+        let mesh_index = config.mesh.as_ref().map(index).transpose().map_err(within("mesh"))?;
         config.router.validate().map_err(within("router"))?;
         let (own, relays) = (config.router.clone(), &config.client.relays);
-        let router = Router::with_duties(own, config.duties(), relays, seed.derive("router"))?;
+        let router = Router::with_provider_settings(
+            own,
+            config.provider_settings(),
+            relays,
+            seed.derive("router"),
+        )?;
         let (bills, has_started, clock) = Default::default();
         Ok(Self {
             config,
             router,
-            indexes: Indexes { store, mirror },
+            indexes: Indexes { store, mesh_index },
             parts,
             bills,
             has_started,
@@ -184,14 +189,16 @@ impl Provider {
             router: self.router.retained_state(),
             app_requests: self.parts.app.len(),
             store: self.store().map(EventStore::retained_state),
-            mesh_index: self.indexes.mirror.as_ref().map(|it| it.events().retained_state()),
+            mesh_index: self.indexes.mesh_index.as_ref().map(|it| it.events().retained_state()),
             client: (!self.config.client.relays.is_empty()).then(|| relays.client.retained_state()),
             server: clients.as_ref().map(|clients| clients.server.retained_state()),
             outbox: self.router.outbox().map(Outbox::retained_state),
             nip65: self.router.planner_state(),
             ..RetainedState::default()
         };
-        peers.iter().for_each(|peers| peers.count(&mut state));
+        if let Some(peers) = peers {
+            peers.count(&mut state);
+        }
         state
     }
 
@@ -201,11 +208,19 @@ impl Provider {
         let Self { config, router, indexes, parts, .. } = self;
         router.check_invariants();
         router.check_open(parts.tickets());
-        indexes.store.iter().for_each(EventStore::check_invariants);
-        indexes.mirror.iter().for_each(Mirror::check_invariants);
-        parts.peers.iter().for_each(|peers| peers.check_invariants());
+        if let Some(store) = &indexes.store {
+            store.check_invariants();
+        }
+        if let Some(index) = &indexes.mesh_index {
+            index.check_invariants();
+        }
+        if let Some(peers) = &parts.peers {
+            peers.check_invariants();
+        }
         parts.relays.client.check_invariants();
-        parts.clients.iter().for_each(|clients| clients.check_invariants(router));
+        if let Some(clients) = &parts.clients {
+            clients.check_invariants(router);
+        }
         assert_eq!(config.router.routes, router.config().routes);
         let RetainedState { router, mesh_queries, mesh_backlog, .. } = self.retained_state();
         assert!(mesh_queries + mesh_backlog <= router.attempts);
@@ -320,13 +335,17 @@ impl Provider {
         // Each waits for those before it, so that an answer which is due beats its deadline.
         let turns: [fn(&mut Parts, &mut Step<'_>); 3] = [
             |parts, step| {
-                parts.peers.iter_mut().for_each(|peers| peers.tick(step));
+                if let Some(peers) = &mut parts.peers {
+                    peers.tick(step);
+                }
                 parts.relays.tell(step, client::Input::Tick);
             },
             |_, step| step.router().tick(),
             |parts, step| {
                 parts.app.tick(step);
-                parts.clients.iter_mut().for_each(|it| it.tell(step, server::Input::Tick))
+                if let Some(it) = &mut parts.clients {
+                    it.tell(step, server::Input::Tick);
+                }
             },
         ];
         for _ in 0..MAX_TICK_ROUNDS {
@@ -349,11 +368,13 @@ impl Provider {
             let (parts, mut step) = self.lend(now, out);
             let step = &mut step;
             if let Some((request, bill)) = step.bills.pop_front() {
-                parts.clients.iter_mut().for_each(|clients| clients.on_bill(step, request, bill));
+                if let Some(clients) = &mut parts.clients {
+                    clients.on_bill(step, request, bill);
+                }
             } else if let Some(output) = step.router.next_output(now, step.indexes) {
                 match output {
-                    Output::Leased { route, url, is_named } => {
-                        self.on_leased(now, *route, (url, is_named), out)
+                    Output::RelayAcquired { route, url, is_named } => {
+                        self.on_acquired(now, *route, (url, is_named), out)
                     }
                     Output::Removed(source) => self.apply(now, Change::Remove(source), out),
                     output => parts.on_output(step, output),
@@ -412,7 +433,7 @@ impl Provider {
     }
 
     /// A stranger's URL must not lead into the user's own network.
-    fn on_leased(
+    fn on_acquired(
         &mut self,
         now: Now,
         route: Route,

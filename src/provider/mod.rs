@@ -121,7 +121,7 @@ mod links;
 mod logins;
 mod machine;
 mod memory;
-mod mirror;
+mod mesh_index;
 mod mode;
 mod parts;
 mod peers;

@@ -21,7 +21,9 @@ use crate::machine::Machine;
 use crate::mesh;
 use crate::outbox::{Entry, Sender};
 use crate::relay::{client, server};
-use crate::router::{self, Answer, Ask, Asker, Behalf, Login, Matter, Output, Refusal, Ticket};
+use crate::router::{
+    self, Answer, Ask, Asker, Login, Operation, Output, Refusal, RequestInfo, Ticket,
+};
 use crate::seed::Seed;
 use crate::time::{Instant, earliest};
 
@@ -167,15 +169,16 @@ impl Parts {
     pub(super) fn on_output(&mut self, step: &mut Step<'_>, output: Output) {
         let Self { peers, relays, clients, bridge, .. } = self;
         match output {
-            Output::Ask(behalf, ask) => self.ask(step, behalf, ask),
+            Output::Ask(request_info, ask) => self.ask(step, request_info, ask),
             Output::Sync { attempt, source, filter, direction, items } => {
                 let (request, filter) = (relays::token(attempt), *filter);
-                let matter = Matter::Reading(core::slice::from_ref(&filter));
-                let relay = relays.link_for(step, source, Behalf::default(), matter);
+                let operation = Operation::Reading(core::slice::from_ref(&filter));
+                let relay = relays.link_for(step, source, RequestInfo::default(), operation);
                 relays.tell(step, client::Input::Sync { relay, request, filter, direction, items });
             }
-            Output::Count { behalf, attempt, source, filters } => {
-                let relay = relays.link_for(step, source, behalf, Matter::Reading(&filters));
+            Output::Count { request_info, attempt, source, filters } => {
+                let relay =
+                    relays.link_for(step, source, request_info, Operation::Reading(&filters));
                 let request = relays::token(attempt);
                 relays.tell(step, client::Input::Count { relay, request, filters });
             }
@@ -208,10 +211,14 @@ impl Parts {
                 _ => present(bridge).on_posted(step, request, result),
             },
             Output::News { event, mark, is_from_a_peer } => {
-                if let Some(bridge) = bridge.as_mut().filter(|_| is_from_a_peer) {
+                if let Some(bridge) = bridge.as_mut()
+                    && is_from_a_peer
+                {
                     bridge.on_event(step, event.clone());
                 }
-                if let Some(clients) = clients.as_mut().filter(|_| !mark.is_confined) {
+                if let Some(clients) = clients.as_mut()
+                    && !mark.is_confined
+                {
                     clients.tell(step, server::Input::Live { event, found_for: None });
                 }
             }
@@ -235,7 +242,9 @@ impl Parts {
                 step.emit(Action::Deferred { event_id, source, outcome });
             }
             Output::Outbox(action) => step.emit(Action::Outbox(*action)),
-            Output::Leased { .. } | Output::Removed(_) => unreachable!("the config changes first"),
+            Output::RelayAcquired { .. } | Output::Removed(_) => {
+                unreachable!("the config changes first")
+            }
         }
     }
 
@@ -260,7 +269,7 @@ impl Parts {
         }
     }
 
-    fn ask(&mut self, step: &mut Step<'_>, behalf: Behalf, ask: Ask) {
+    fn ask(&mut self, step: &mut Step<'_>, request_info: RequestInfo, ask: Ask) {
         let source = ask.source();
         if let Ask::Subscribe { attempt, .. } = ask
             && step.setup().is_local(source)
@@ -268,11 +277,13 @@ impl Parts {
         {
             return step.answer(Answer::Subscribed { attempt });
         }
-        self.clients.iter_mut().for_each(|clients| clients.on_ask(step, &ask));
+        if let Some(clients) = &mut self.clients {
+            clients.on_ask(step, &ask);
+        }
         match source {
             STORE => memory::on_ask(step, ask),
-            MESH => present(&mut self.peers).on_ask(step, ask, behalf),
-            _ if step.config.relay(source).is_some() => self.relays.on_ask(step, ask, behalf),
+            MESH => present(&mut self.peers).on_ask(step, ask, request_info),
+            _ if step.config.relay(source).is_some() => self.relays.on_ask(step, ask, request_info),
             _ => step.emit(Action::Source(ask)),
         }
     }
@@ -282,7 +293,10 @@ impl Parts {
         if let (Asker::Application, router::Action::Refused { request, .. }) = (asker, &action) {
             app.edits.on_publish_ended(*request);
         }
-        let Some(request) = action.request().filter(|_| asker != Asker::Application) else {
+        if asker == Asker::Application {
+            return step.emit(app::translate(step.setup(), action));
+        }
+        let Some(request) = action.request() else {
             return step.emit(app::translate(step.setup(), action));
         };
         match asker {
@@ -301,7 +315,9 @@ impl Parts {
         let Some(peers) = &self.peers else { return };
         let is_wanted = |event: &VerifiedEvent| peers.is_wanted(event);
         self.unoffered.forget(is_wanted);
-        self.clients.iter_mut().for_each(|clients| clients.unoffered.forget(is_wanted));
+        if let Some(clients) = &mut self.clients {
+            clients.unoffered.forget(is_wanted);
+        }
     }
 }
 

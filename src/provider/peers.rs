@@ -1,7 +1,7 @@
 //! The mesh as a source. An attempt's number is its token at the mesh.
 //!
 //! A query makes peers offer what they have, until they are done or its window ends. What comes goes
-//! into the [mirror](super::mirror), from which it is then answered.
+//! into the [mesh index](super::mesh index), from which it is then answered.
 //!
 //! The mesh always waits for the provider's verdict on an event, so that it never relays what must
 //! not leave the node.
@@ -42,8 +42,8 @@ use crate::mesh::{
 };
 use crate::relay::may_forward;
 use crate::router::{
-    self, Answer, Arrival, Ask, Asker, AttemptId, Behalf, FetchOutcome, PublishOutcome, Ticket,
-    Unfit,
+    self, Answer, Arrival, Ask, Asker, AttemptId, FetchOutcome, Inadmissible, PublishOutcome,
+    RequestInfo, Ticket,
 };
 use crate::seed::Seed;
 use crate::store;
@@ -77,7 +77,7 @@ pub(super) struct Peers {
     overflow: Overflow,
     /// When subscriptions hear of lost events, which tend to come in runs.
     lag_due: Option<Instant>,
-    /// What goes into the mirror once the mesh has taken it.
+    /// What goes into the mesh index once the mesh has taken it.
     publishes: BTreeMap<AttemptId, (VerifiedEvent, Mark)>,
     is_paused_by_embedder: bool,
     is_paused: bool,
@@ -157,7 +157,9 @@ impl Peers {
 
     pub(super) fn check_invariants(&self) {
         self.mesh.check_invariants();
-        self.sharing.iter().for_each(|sharing| sharing.check_invariants(&self.mesh));
+        if let Some(sharing) = &self.sharing {
+            sharing.check_invariants(&self.mesh);
+        }
         self.queries.check_invariants();
         assert_eq!(self.publishes.len(), self.mesh.retained_state().waiting_publishes);
         self.catch_up.check_invariants(&self.mesh);
@@ -193,7 +195,7 @@ impl Peers {
         self.review_carriers(step);
         let (live, keeps_carried) = (&self.live, step.config.keeps_carried());
         let wants = |mesh: &Mesh| {
-            let standing = mesh.config().filters.iter().filter(|_| keeps_carried);
+            let standing = if keeps_carried { &mesh.config().filters[..] } else { &[] }.iter();
             standing.chain(live.values().flatten()).cloned().collect()
         };
         if self.catch_up.advance(step, &mut self.mesh, wants) {
@@ -212,12 +214,16 @@ impl Peers {
             Input::ResumeFetching => self.is_paused_by_embedder = false,
             Input::Restore(_) => {
                 self.tell(step, input);
-                self.mesh.cached_events().for_each(|event| note_carried(step, event, Mark::MESH));
+                for event in self.mesh.cached_events() {
+                    note_carried(step, event, Mark::MESH);
+                }
             }
             Input::LinkUp { link, peer, dialect, .. } => {
                 self.envelope_links.extend((dialect == Dialect::Envelope).then_some(link));
                 self.tell(step, input);
-                self.sharing.iter_mut().for_each(|sharing| sharing.on_link_up(link, peer));
+                if let Some(sharing) = &mut self.sharing {
+                    sharing.on_link_up(link, peer);
+                }
                 self.overflow.on_link_up();
                 self.carriers.on_link_up(step.now.monotonic, link, peer);
                 self.note_links(step);
@@ -228,7 +234,9 @@ impl Peers {
                 if self.mesh.subscriptions().stats().subscriptions != subscriptions {
                     self.carriers.on_change(step.now.monotonic);
                 }
-                self.sharing.iter_mut().for_each(|s| s.cancel_closed(step, &self.mesh, link));
+                if let Some(s) = &mut self.sharing {
+                    s.cancel_closed(step, &self.mesh, link);
+                }
             }
             Input::LinkDown { link } => {
                 self.tell(step, input);
@@ -248,7 +256,7 @@ impl Peers {
         step: &mut Step<'_>,
         ticket: RequestId,
         event: VerifiedEvent,
-        ruling: Result<(), Unfit>,
+        ruling: Result<(), Inadmissible>,
     ) {
         // The mesh relays whatever it lets in.
         let is_fit = ruling.is_ok() && may_forward(&event);
@@ -259,7 +267,7 @@ impl Peers {
         }
         match self.tickets.remove(ticket) {
             // Without a verdict the mesh reports a gap, and may fetch the event again.
-            Some(Candidate::Verdict(_)) if ruling == Err(Unfit::Unchecked) => {}
+            Some(Candidate::Verdict(_)) if ruling == Err(Inadmissible::Unchecked) => {}
             Some(Candidate::Verdict(request)) => {
                 let verdict = if may_enter { Verdict::Verified(event) } else { Verdict::Dismissed };
                 self.tell(step, Input::Verdict { request, verdict });
@@ -279,7 +287,7 @@ impl Peers {
         &mut self,
         ticket: RequestId,
         event: &VerifiedEvent,
-        outcome: Result<Option<PublishOutcome>, Unfit>,
+        outcome: Result<Option<PublishOutcome>, Inadmissible>,
     ) {
         self.catch_up.on_taken(ticket, event, outcome);
     }
@@ -303,9 +311,9 @@ impl Peers {
 
     /// Unless the request names the mesh, peers are not told what it searches for, or that it wants
     /// private events. It still gets those that the mesh carries anyway.
-    pub(super) fn on_ask(&mut self, step: &mut Step<'_>, ask: Ask, behalf: Behalf) {
+    pub(super) fn on_ask(&mut self, step: &mut Step<'_>, ask: Ask, request_info: RequestInfo) {
         let privacy = step.privacy();
-        let for_peers = |filters: &[Filter]| match behalf.names_sources {
+        let for_peers = |filters: &[Filter]| match request_info.names_sources {
             true => filters.to_vec(),
             false => {
                 filters.iter().filter_map(|filter| privacy.fit_for_strangers(filter)).collect()
@@ -324,7 +332,7 @@ impl Peers {
                 // A window that ended at the deadline would count as timed out, with no events.
                 let most = deadline.duration_since(step.now.monotonic) * 3 / 4;
                 let latest = step.now.monotonic + most;
-                let (first_arrival, gaps) = (step.mirror().next_arrival(), self.gaps);
+                let (first_arrival, gaps) = (step.mesh_index().next_arrival(), self.gaps);
                 let is_first = !self.queries.has_waiting();
                 let query = OpenQuery { filters, asked, audience, latest, first_arrival, gaps };
                 self.queries.insert(attempt, query);
@@ -351,7 +359,7 @@ impl Peers {
                     return step.answer(Answer::Subscribed { attempt });
                 }
                 let has_room =
-                    self.overflow.has_own_room(self.live.len(), &filters, behalf.is_guest);
+                    self.overflow.has_own_room(self.live.len(), &filters, request_info.is_guest);
                 let from_now = from_date(&filters, step.now.unix);
                 self.live.insert(attempt, from_now.clone());
                 if has_room {
@@ -395,7 +403,7 @@ impl Peers {
             }
             A::Subscribed { request, result } => self.on_subscribed(step, request, result),
             A::CaughtUp { request } if self.queries.contains(AttemptId(request.0)) => {
-                let has_all_offered = self.hears_all && step.mirror().is_whole_from(0);
+                let has_all_offered = self.hears_all && step.mesh_index().is_whole_from(0);
                 let outcome = match self.envelope_links.is_empty() || has_all_offered {
                     true => FetchOutcome::Complete,
                     false => FetchOutcome::CutShort,
@@ -520,7 +528,9 @@ impl Peers {
             self.coverage.set(step, (Some(SHARED), true), served, self.mesh.config().cache_ttl);
         }
         self.carriers.on_change(step.now.monotonic);
-        self.overflow.on_changed().into_iter().for_each(|attempt| self.confirm(step, attempt));
+        for attempt in self.overflow.on_changed() {
+            self.confirm(step, attempt);
+        }
     }
 
     /// Asks the query whose turn it is. If the mesh takes it, the next one follows.
@@ -543,7 +553,9 @@ impl Peers {
         self.envelope_links.remove(&link);
         self.overflow.on_link_down(step.now.unix);
         self.carriers.on_link_down(step.now.monotonic, link);
-        self.sharing.iter_mut().for_each(|sharing| sharing.on_link_down(step, &self.mesh, link));
+        if let Some(sharing) = &mut self.sharing {
+            sharing.on_link_down(step, &self.mesh, link);
+        }
         self.note_links(step);
     }
 
@@ -555,7 +567,9 @@ impl Peers {
             && self.mesh.retained_state().links == 0;
         if is_alone != core::mem::replace(&mut self.is_alone, is_alone) {
             let served = self.live.keys().filter(|live| !self.overflow.is_pending(**live));
-            served.for_each(|&attempt| self.confirm(step, attempt));
+            for &attempt in served {
+                self.confirm(step, attempt);
+            }
         }
     }
 
@@ -639,7 +653,7 @@ impl Peers {
         {
             let is_whole = is_covered
                 && self.is_carried(&asked)
-                && step.mirror().is_whole_from(first_arrival)
+                && step.mesh_index().is_whole_from(first_arrival)
                 && self.gaps == gaps;
             let outcome = if is_whole { outcome } else { FetchOutcome::CutShort };
             let answer = look_up(step, &filters, &audience);
@@ -650,12 +664,12 @@ impl Peers {
 
 fn note_carried(step: &mut Step<'_>, event: &VerifiedEvent, mark: Mark) {
     let now = step.now.unix;
-    step.mirror().insert(now, event, mark);
+    step.mesh_index().insert(now, event, mark);
 }
 
 fn look_up(step: &mut Step<'_>, filters: &[Filter], audience: &Audience) -> store::Answer {
     let now = step.now.unix;
-    step.mirror().events().query_for(now, filters, None, audience)
+    step.mesh_index().events().query_for(now, filters, None, audience)
 }
 
 /// The part of live filters that a peer's cache or store can be searched for.

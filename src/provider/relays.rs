@@ -21,7 +21,7 @@ use crate::event::VerifiedEvent;
 use crate::id::{RequestId, SourceId};
 use crate::machine::Nested;
 use crate::relay::client::{self, Challenge, Client, Failure, RelayConfig};
-use crate::router::{Answer, Ask, AttemptId, Behalf, Login, Matter, PublishOutcome};
+use crate::router::{Answer, Ask, AttemptId, Login, Operation, PublishOutcome, RequestInfo};
 use crate::seed::Seed;
 use crate::wire::nip01::{Prefix, Reason};
 
@@ -70,11 +70,14 @@ impl Relays {
         &mut self,
         step: &Step<'_>,
         relay: SourceId,
-        behalf: Behalf,
-        matter: Matter<'_>,
+        request_info: RequestInfo,
+        operation: Operation<'_>,
     ) -> SourceId {
-        let login =
-            if behalf.is_guest { Login::Nobody } else { step.setup().login_for(relay, matter) };
+        let login = if request_info.is_guest {
+            Login::Nobody
+        } else {
+            step.setup().login_for(relay, operation)
+        };
         if let Some(link) = self.links.get(&relay).and_then(|links| links.get(&login)) {
             return *link;
         }
@@ -169,24 +172,25 @@ impl Relays {
         });
     }
 
-    pub(super) fn on_ask(&mut self, step: &Step<'_>, ask: Ask, behalf: Behalf) {
+    pub(super) fn on_ask(&mut self, step: &Step<'_>, ask: Ask, request_info: RequestInfo) {
         let (source, request) = (ask.source(), token(ask.attempt()));
         let input = match ask {
             Ask::Fetch { filters, .. } => {
-                let relay = self.link_for(step, source, behalf, Matter::Reading(&filters));
+                let relay = self.link_for(step, source, request_info, Operation::Reading(&filters));
                 client::Input::Fetch { relay, request, filters }
             }
             Ask::Subscribe { filters, .. } => {
-                let relay = self.link_for(step, source, behalf, Matter::Reading(&filters));
+                let relay = self.link_for(step, source, request_info, Operation::Reading(&filters));
                 client::Input::Subscribe {
                     relay,
                     request,
                     filters,
-                    reads_history: behalf.reads_history,
+                    reads_history: request_info.reads_history,
                 }
             }
             Ask::Publish { event, .. } => {
-                let relay = self.link_for(step, source, behalf, Matter::Publishing(&event));
+                let relay =
+                    self.link_for(step, source, request_info, Operation::Publishing(&event));
                 client::Input::Publish { relay, request, event }
             }
             Ask::Cancel { .. } => {

@@ -7,7 +7,7 @@ use nostr::event::EventId;
 
 use super::billing::Bill;
 use super::indexes::Indexes;
-use super::mirror::Mirror;
+use super::mesh_index::MeshIndex;
 use super::{Action, Config};
 use crate::id::{RequestId, SourceId};
 use crate::router::{
@@ -41,11 +41,11 @@ impl Step<'_> {
     }
 
     pub(super) fn privacy(&self) -> &Privacy {
-        &self.setup().duties.privacy
+        &self.setup().provider_settings.privacy
     }
 
-    pub(super) fn mirror(&mut self) -> &mut Mirror {
-        self.indexes.mirror.as_mut().expect("only a provider with a mesh hears from one")
+    pub(super) fn mesh_index(&mut self) -> &mut MeshIndex {
+        self.indexes.mesh_index.as_mut().expect("only a provider with a mesh hears from one")
     }
 
     /// The request of a client's that an attempt is for, if it is for one.

@@ -25,7 +25,7 @@ pub(crate) enum Login {
 
 /// What is asked of a relay.
 #[derive(Clone, Copy)]
-pub(crate) enum Matter<'a> {
+pub(crate) enum Operation<'a> {
     Reading(&'a [Filter]),
     Publishing(&'a VerifiedEvent),
 }
@@ -52,7 +52,9 @@ impl Accounts {
     }
 
     pub(super) fn remove(&mut self, key: PublicKey) {
-        self.keys.iter_mut().for_each(|keys| keys.retain(|other| *other != key));
+        if let Some(keys) = &mut self.keys {
+            keys.retain(|other| *other != key);
+        }
         self.lists.retain(|(owner, _), _| *owner != key);
         if self.former.len() >= MAX_FORMER {
             self.former.pop_first();
@@ -70,13 +72,13 @@ impl Accounts {
     }
 
     /// The account, present or past, whose affair it is.
-    pub(super) fn subject(&self, matter: Matter<'_>) -> Option<PublicKey> {
+    pub(super) fn subject(&self, operation: Operation<'_>) -> Option<PublicKey> {
         let mut all = self.keys().iter().rev().chain(&self.former).copied();
-        match matter {
-            Matter::Publishing(event) => {
+        match operation {
+            Operation::Publishing(event) => {
                 all.find(|key| *key == event.author() || is_for(event, key))
             }
-            Matter::Reading(filters) => {
+            Operation::Reading(filters) => {
                 let is_about = |filter: &Filter, key: &PublicKey| {
                     let tagged = filter.generic_tags.get(&SingleLetterTag::LOWERCASE_P);
                     tagged.is_some_and(|tagged| tagged.contains(&key.to_hex()))

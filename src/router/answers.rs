@@ -6,10 +6,10 @@ use nostr::event::{Event, EventId, Kind};
 
 use super::attempts::{Attempt, Purpose};
 use super::fetch::Batch;
-use super::gate::{Arrival, Item, Passed, Unfit};
+use super::gate::{Arrival, Inadmissible, Item, Passed};
 use super::intake::Offer;
 use super::output::Output;
-use super::owner::{LegId, Owner};
+use super::owner::{Owner, SourceFeedId};
 use super::parts::Session;
 use super::{Answer, AttemptId, FetchOutcome, PublishOutcome, Role};
 use crate::event::{UnverifiedEvent, VerifiedEvent};
@@ -34,13 +34,13 @@ impl Session<'_> {
             answer = Answer::Events { attempt: attempt.id, events: self.verify(attempt, events) };
         }
         if let Answer::Events { events, .. } = &mut answer
-            && let Some(leg) = self.backfill_of(attempt)
+            && let Some(source_feed) = self.backfill_of(attempt)
         {
             if let Purpose::Sync(sync) = attempt.purpose {
                 self.parts.jobs.syncs.on_received(sync, events);
             }
             // Most come from several relays, and only the first copy is worth the gate's time.
-            events.retain(|event| !self.parts.feeds.is_done_with(leg.feed, event));
+            events.retain(|event| !self.parts.feeds.is_done_with(source_feed.feed, event));
             if events.is_empty() {
                 return;
             }
@@ -96,12 +96,14 @@ impl Session<'_> {
     pub(super) fn take_passed(&mut self) {
         while let Some(passed) = self.parts.gate.passed.pop_front() {
             match passed {
-                Passed::Events { attempt, fit, unfit } => {
+                Passed::Events { attempt, fit, inadmissible } => {
                     let Some(attempt) = self.step.attempts.get(attempt) else { continue };
                     self.on_events(attempt, Batch::Shown(fit));
-                    if !unfit.is_empty() {
-                        unfit.iter().for_each(|event| self.hold_if_ahead(attempt.source, event));
-                        self.on_events(attempt, Batch::Hidden(unfit));
+                    if !inadmissible.is_empty() {
+                        for event in &inadmissible {
+                            self.hold_if_ahead(attempt.source, event);
+                        }
+                        self.on_events(attempt, Batch::Hidden(inadmissible));
                     }
                 }
                 Passed::Answer(answer) => {
@@ -122,8 +124,8 @@ impl Session<'_> {
     pub(super) fn on_deadline(&mut self, Attempt { id, purpose, .. }: Attempt) {
         let Self { parts, step, known } = self;
         let jobs = &mut parts.jobs;
-        if let Purpose::Live(leg) = purpose {
-            return parts.feeds.on_live_answer(step, jobs, leg, None);
+        if let Purpose::Live(source_feed) = purpose {
+            return parts.feeds.on_live_answer(step, jobs, source_feed, None);
         }
         step.cancel(id);
         match purpose {
@@ -140,16 +142,16 @@ impl Session<'_> {
     /// An open attempt that its source has heard of.
     fn announced(&self, id: AttemptId) -> Option<Attempt> {
         self.step.attempts.get(id).filter(|attempt| match attempt.purpose {
-            Purpose::Live(leg) => self.parts.feeds.is_announced(leg),
+            Purpose::Live(source_feed) => self.parts.feeds.is_announced(source_feed),
             _ => true,
         })
     }
 
     /// The backfill that an attempt syncs for.
-    fn backfill_of(&self, attempt: Attempt) -> Option<LegId> {
+    fn backfill_of(&self, attempt: Attempt) -> Option<SourceFeedId> {
         let Purpose::Sync(sync) = attempt.purpose else { return None };
-        let Owner::Backfill(leg) = self.parts.jobs.syncs.owner(sync)? else { return None };
-        Some(leg)
+        let Owner::Backfill(source_feed) = self.parts.jobs.syncs.owner(sync)? else { return None };
+        Some(source_feed)
     }
 
     /// Returns the genuine events, and has the others counted.
@@ -169,8 +171,8 @@ impl Session<'_> {
         let jobs = &mut parts.jobs;
         match (attempt.purpose, answer) {
             (_, Answer::Events { events, .. }) => self.on_events(attempt, Batch::Shown(events)),
-            (Purpose::Live(leg), answer) => {
-                parts.feeds.on_live_answer(step, jobs, leg, Some(answer))
+            (Purpose::Live(source_feed), answer) => {
+                parts.feeds.on_live_answer(step, jobs, source_feed, Some(answer))
             }
 
             (Purpose::Fetch(owner), Answer::Fetched { outcome, .. }) => {
@@ -221,13 +223,13 @@ impl Session<'_> {
                 parts.jobs.queries.receive(step.config, owner, attempt.id, batch)
             }
             (Purpose::List(owner), batch) => parts.jobs.listings.receive(owner, attempt.id, batch),
-            (Purpose::Live(leg), batch) => {
-                let events = parts.feeds.on_live_events(step, &mut parts.jobs, leg, batch);
+            (Purpose::Live(source_feed), batch) => {
+                let events = parts.feeds.on_live_events(step, &mut parts.jobs, source_feed, batch);
                 if step.setup.is_local(source) {
                     return;
                 }
                 // A guest's came on the link that nobody authenticates on.
-                let mark = if parts.feeds.is_guests(leg.feed) {
+                let mark = if parts.feeds.is_guests(source_feed.feed) {
                     Mark::default()
                 } else {
                     step.setup.mark(source)
@@ -245,7 +247,7 @@ impl Session<'_> {
                 }
                 for event in events {
                     match self.backfill_of(attempt) {
-                        Some(leg) => self.take_backfilled(leg, &event),
+                        Some(source_feed) => self.take_backfilled(source_feed, &event),
                         None => {
                             let (sender, mark) = (Owner::Sync(sync), self.step.setup.mark(source));
                             self.parts.jobs.syncs.on_storing(sync);
@@ -264,9 +266,9 @@ impl Session<'_> {
         from: Option<SourceId>,
         event: VerifiedEvent,
         arrival: Arrival,
-        ruling: Result<(), Unfit>,
+        ruling: Result<(), Inadmissible>,
     ) {
-        if let (Err(Unfit::Untimely(_)), Some(source)) = (ruling, from) {
+        if let (Err(Inadmissible::Untimely(_)), Some(source)) = (ruling, from) {
             self.hold_if_ahead(source, &event);
         }
         if let Arrival::Due = arrival {
@@ -279,10 +281,10 @@ impl Session<'_> {
             (Arrival::Offered(ticket, mark), Ok(()), _) => {
                 self.store(from, Offer { sender: Owner::Asker(ticket), event, mark });
             }
-            (Arrival::Offered(ticket, _), Err(unfit), _) => {
-                self.step.emit(Output::Taken { ticket, event, outcome: Err(unfit) });
+            (Arrival::Offered(ticket, _), Err(inadmissible), _) => {
+                self.step.emit(Output::Taken { ticket, event, outcome: Err(inadmissible) });
             }
-            (_, Err(Unfit::Unchecked), Some(source)) => self.miss(source, &event),
+            (_, Err(Inadmissible::Unchecked), Some(source)) => self.miss(source, &event),
             // Its source may be gone by now.
             (Arrival::Due, Ok(()), Some(source)) => {
                 self.show(source, &event, false);
@@ -314,7 +316,7 @@ impl Session<'_> {
     fn take_news(&mut self, source: SourceId, (event, mark): (&VerifiedEvent, Mark)) -> bool {
         let Self { parts, step, .. } = self;
         // A deletion request may be for an event that a feed has had.
-        let is_kept = step.setup.duties.keep_carried
+        let is_kept = step.setup.provider_settings.keep_carried
             || !step.setup.is_own_mesh(source)
             || event.kind() == Kind::EventDeletion
             || parts.feeds.wants(event);
@@ -328,9 +330,14 @@ impl Session<'_> {
         true
     }
 
-    pub(super) fn take_backfilled(&mut self, leg: LegId, event: &VerifiedEvent) {
-        if self.parts.feeds.on_stored_event(&mut self.step, &mut self.parts.jobs, leg, event) {
-            self.take_history(leg.source, event);
+    pub(super) fn take_backfilled(&mut self, source_feed: SourceFeedId, event: &VerifiedEvent) {
+        if self.parts.feeds.on_stored_event(
+            &mut self.step,
+            &mut self.parts.jobs,
+            source_feed,
+            event,
+        ) {
+            self.take_history(source_feed.source, event);
         }
     }
 
@@ -348,7 +355,9 @@ impl Session<'_> {
     fn show(&mut self, source: SourceId, event: &VerifiedEvent, is_history: bool) {
         let Self { parts, step, .. } = self;
         parts.feeds.show(step, &mut parts.jobs, source, event, is_history);
-        parts.posts.iter_mut().for_each(|posts| posts.on_seen(step, event));
+        if let Some(posts) = &mut parts.posts {
+            posts.on_seen(step, event);
+        }
     }
 
     /// An event could not be vetted, so no index has it and no subscriber gets it.

@@ -4,7 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use super::AttemptId;
-use super::owner::{LegId, Owner};
+use super::owner::{Owner, SourceFeedId};
 use crate::bounded::Timers;
 use crate::id::SourceId;
 use crate::time::Instant;
@@ -16,7 +16,7 @@ pub(super) enum Purpose {
     Write(Owner),
     /// With the sync's number.
     Sync(u64),
-    Live(LegId),
+    Live(SourceFeedId),
     Vet,
 }
 
@@ -55,7 +55,9 @@ impl Attempts {
         self.issued += 1;
         let id = AttemptId(self.issued);
         self.open.insert(id, Attempt { id, purpose, source, deadline });
-        deadline.into_iter().for_each(|deadline| self.timers.set(deadline, id));
+        if let Some(deadline) = deadline {
+            self.timers.set(deadline, id);
+        }
         id
     }
 

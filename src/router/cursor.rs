@@ -178,7 +178,10 @@ impl HistoryCursor {
     pub fn finish_with_report(&mut self, request: RequestId, report: &QueryReport) -> PageReport {
         let is_open = matches!(&self.state, State::Open(page) if page.request == request);
         let fetch = report.fetches().find(|fetch| fetch.source == self.source);
-        let Some(fetch) = fetch.filter(|_| is_open) else {
+        if !is_open {
+            return self.finish(request, &FetchOutcome::Interrupted);
+        }
+        let Some(fetch) = fetch else {
             return self.finish(request, &FetchOutcome::Interrupted);
         };
         // A source may send more than the limit. What the router then cut off has to come again.

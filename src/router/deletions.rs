@@ -18,13 +18,13 @@ const MAX_AUTHORS: usize = 500;
 
 /// Stored events that may have been deleted since.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Suspects {
+pub(super) struct MaybeDeleted {
     /// Those of the first ones.
     authors: BTreeSet<PublicKey>,
     oldest: Option<Timestamp>,
 }
 
-impl Suspects {
+impl MaybeDeleted {
     /// Returns whether its author is new.
     pub(super) fn add(&mut self, event: &VerifiedEvent) -> bool {
         if !may_ask_about(event.kind()) {
@@ -58,7 +58,9 @@ impl Suspects {
             match &filter.authors {
                 // That costs no second list of authors.
                 Some(_) if is_plain => {
-                    filter.kinds.iter_mut().for_each(|kinds| _ = kinds.insert(Kind::EventDeletion));
+                    if let Some(kinds) = &mut filter.kinds {
+                        kinds.insert(Kind::EventDeletion);
+                    }
                 }
                 Some(authors) => {
                     let all = Filter::new().kind(Kind::EventDeletion).authors(authors.clone());

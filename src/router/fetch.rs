@@ -7,7 +7,7 @@ use nostr::types::{RelayUrl, Timestamp};
 
 use super::config::Choice;
 use super::input::Query;
-use super::{AttemptId, Config, Dropped, FetchOutcome, FetchReport};
+use super::{AttemptId, Config, Dropped, FetchOutcome, FetchReport, SourceKind};
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Position, Probe};
@@ -172,11 +172,17 @@ impl Fetch {
     }
 
     /// A fetch that is still open counts as interrupted.
-    pub(super) fn into_report(self, url: Option<RelayUrl>, dropped: Dropped) -> FetchReport {
+    pub(super) fn into_report(
+        self,
+        url: Option<RelayUrl>,
+        kind: Option<SourceKind>,
+        dropped: Dropped,
+    ) -> FetchReport {
         let oldest = self.events.last_key_value().map(|(position, _)| position.second());
         FetchReport {
             source: self.choice.source,
             url,
+            kind,
             decision: self.choice.decision,
             outcome: match self.state {
                 State::Open(_) => FetchOutcome::Interrupted,

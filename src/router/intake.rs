@@ -13,7 +13,7 @@ use nostr::event::EventId;
 
 use super::jobs::Jobs;
 use super::output::Output;
-use super::owner::{Behalf, LegId, Owner};
+use super::owner::{Owner, RequestInfo, SourceFeedId};
 use super::setup::Setup;
 use super::step::{Outcome, Step};
 use super::writes::Write;
@@ -40,7 +40,7 @@ pub(super) struct Intake {
     /// The writes that nobody waits for, whose failures are therefore logged.
     unattended: BTreeMap<u64, (SourceId, VerifiedEvent)>,
     /// What has come of backfills, each behind the writes up to this number.
-    parked: VecDeque<(u64, LegId, Outcome)>,
+    parked: VecDeque<(u64, SourceFeedId, Outcome)>,
     /// The others, whose senders pace themselves.
     offers: BTreeMap<u64, Offer>,
     latest: u64,
@@ -56,7 +56,7 @@ pub(super) struct Offer {
 impl Intake {
     pub(super) fn new(setup: &Setup, seed: Seed) -> Self {
         Self {
-            for_peers: setup.duties.privacy.for_peers(),
+            for_peers: setup.provider_settings.privacy.for_peers(),
             news: QueueMap::new(seed.salt("taken in")),
             confined: QueueMap::new(seed.salt("confined")),
             unattended: BTreeMap::new(),
@@ -109,7 +109,7 @@ impl Intake {
             return None;
         }
         self.news.push_within(MAX_REMEMBERED, event.id(), mark);
-        let mesh = step.setup.duties.mesh.filter(|&mesh| {
+        let mesh = step.setup.provider_settings.mesh.filter(|&mesh| {
             mesh != source && may_forward(event) && self.for_peers.may_see_marked(event, mark)
         });
         if is_kept {
@@ -155,24 +155,27 @@ impl Intake {
         source: SourceId,
         outcome: PublishOutcome,
     ) -> Option<(SourceId, VerifiedEvent)> {
-        let (from, event) = self
-            .unattended
-            .get(&number)
-            .filter(|_| step.setup.is_not_passed_on(source, &outcome))?;
+        if !step.setup.is_not_passed_on(source, &outcome) {
+            return None;
+        }
+        let (from, event) = self.unattended.get(&number)?;
         let is_lost = step.setup.is_local(source) && outcome != PublishOutcome::Withheld;
         step.emit(Output::NotPassedOn { event_id: event.id(), source, outcome });
         is_lost.then(|| (*from, event.clone()))
     }
 
     /// A backfill proves nothing until its events are stored, so its outcome waits for that.
-    pub(super) fn park(&mut self, leg: LegId, outcome: Outcome) {
-        self.parked.push_back((self.latest, leg, outcome));
+    pub(super) fn park(&mut self, source_feed: SourceFeedId, outcome: Outcome) {
+        self.parked.push_back((self.latest, source_feed, outcome));
     }
 
-    pub(super) fn pop_parked(&mut self) -> Option<(LegId, Outcome)> {
+    pub(super) fn pop_parked(&mut self) -> Option<(SourceFeedId, Outcome)> {
         let (latest, ..) = self.parked.front()?;
         let is_stored = self.unattended.first_key_value().is_none_or(|(first, _)| first > latest);
-        is_stored.then(|| self.parked.pop_front()).flatten().map(|(_, leg, outcome)| (leg, outcome))
+        is_stored
+            .then(|| self.parked.pop_front())
+            .flatten()
+            .map(|(_, source_feed, outcome)| (source_feed, outcome))
     }
 
     /// If the write was an offer's, returns that, with the index whose answer counts and the answer.
@@ -207,9 +210,9 @@ impl Intake {
         (event, mark): (&VerifiedEvent, Mark),
         mesh: Option<SourceId>,
     ) {
-        let (duties, mut targets) = (&step.setup.duties, Vec::new());
+        let (provider_settings, mut targets) = (&step.setup.provider_settings, Vec::new());
         // A relay has no use for a protected event that it may not serve.
-        if duties.keep && !(event.is_protected() && duties.privacy.serves) {
+        if provider_settings.keep && !(event.is_protected() && provider_settings.privacy.serves) {
             targets.extend(step.setup.local_indexes());
         }
         targets.extend(mesh);
@@ -222,7 +225,7 @@ impl Intake {
 
     fn write(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, write: Write) -> u64 {
         self.latest += 1;
-        jobs.writes.start(step, Owner::Intake(self.latest), Behalf::default(), write);
+        jobs.writes.start(step, Owner::Intake(self.latest), RequestInfo::default(), write);
         self.latest
     }
 }

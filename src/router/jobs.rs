@@ -8,7 +8,7 @@ use nostr::filter::Filter;
 
 use super::attempts::Purpose;
 use super::listings::Listings;
-use super::owner::{Behalf, Owner};
+use super::owner::{Owner, RequestInfo};
 use super::query::Queries;
 use super::step::Step;
 use super::syncs::Syncs;
@@ -45,7 +45,7 @@ impl Jobs {
         filter: Filter,
         direction: Direction,
     ) {
-        let listing = Listing::new(filter.clone(), step.setup.duties.max_sync_events);
+        let listing = Listing::new(filter.clone(), step.setup.provider_settings.max_sync_events);
         let number = self.syncs.open(owner, relay, filter, direction);
         self.listings.start(step, Owner::Sync(number), listing);
     }
@@ -53,9 +53,9 @@ impl Jobs {
     /// Reads the events that a sync's relay has called for.
     pub(super) fn supply(&mut self, step: &mut Step<'_>, sync: u64, ids: Vec<EventId>) {
         let query = Query::new([Filter::new().ids(ids)]).with_sources(step.setup.local_indexes());
-        let query = query.with_audience(step.setup.duties.privacy.for_relays());
+        let query = query.with_audience(step.setup.provider_settings.privacy.for_relays());
         self.queries.cancel(step, Owner::Sync(sync));
-        self.queries.start(step, Owner::Sync(sync), Behalf::default(), query);
+        self.queries.start(step, Owner::Sync(sync), RequestInfo::default(), query);
     }
 
     /// Ends an owner's job at every source, with no outcome.

@@ -11,7 +11,7 @@ use nostr::types::Timestamp;
 
 use super::attempts::Purpose;
 use super::fetch::Batch;
-use super::owner::{Behalf, Owner};
+use super::owner::{Owner, RequestInfo};
 use super::step::{Outcome, Step};
 use super::{Ask, AttemptId, Context, Listing, Role, Route, SourceKind};
 use crate::filter::CompiledFilter;
@@ -80,13 +80,13 @@ impl Listings {
                 Ask::List { attempt, source, listing, deadline }
             } else {
                 // The index may ignore the audience, and would then apply the limit too early.
-                let own = listing.filter.limit.filter(|_| listing.audience.sees_all());
+                let own = if listing.audience.sees_all() { listing.filter.limit } else { None };
                 let limit = Some(own.unwrap_or(usize::MAX).min(most_from_one(&listing)));
                 let filters = vec![Filter { limit, ..listing.filter }];
                 let (audience, max_bytes) = (listing.audience, None);
                 Ask::Fetch { attempt, source, filters, audience, max_bytes, deadline }
             };
-            step.ask(Behalf::default(), ask);
+            step.ask(RequestInfo::default(), ask);
         }
         let pending =
             PendingListing { listing, filter, attempts, items: Vec::new(), is_complete: true };
@@ -146,7 +146,9 @@ impl Listings {
 
     pub(super) fn cancel(&mut self, step: &mut Step<'_>, owner: Owner) {
         if let Some(pending) = self.open.remove(&owner) {
-            pending.attempts.into_keys().for_each(|attempt| step.cancel(attempt));
+            for attempt in pending.attempts.into_keys() {
+                step.cancel(attempt);
+            }
         }
     }
 

@@ -11,7 +11,7 @@
 
 use alloc::vec::Vec;
 
-use super::accounts::{Login, Matter, is_wrap};
+use super::accounts::{Login, Operation, is_wrap};
 use super::setup::Setup;
 use super::{Identity, Route};
 use crate::id::SourceId;
@@ -37,8 +37,8 @@ impl Setup {
     }
 
     /// Under whose name the user asks this of a relay.
-    pub(crate) fn login_for(&self, relay: SourceId, matter: Matter<'_>) -> Login {
-        let (logins, subject) = (self.logins_at(relay), self.accounts.subject(matter));
+    pub(crate) fn login_for(&self, relay: SourceId, operation: Operation<'_>) -> Login {
+        let (logins, subject) = (self.logins_at(relay), self.accounts.subject(operation));
         let login = match (logins.last(), subject) {
             (Some(Login::Account(_)), Some(key)) => {
                 logins.iter().find(|it| **it == Login::Account(key))
@@ -58,8 +58,8 @@ impl Setup {
             }
             Some(_) => true,
         };
-        match matter {
-            Matter::Publishing(event) if is_wrap(event) && is_anothers && !has_rule => {
+        match operation {
+            Operation::Publishing(event) if is_wrap(event) && is_anothers && !has_rule => {
                 Login::Throwaway
             }
             _ => login.copied().unwrap_or(Login::Nobody),

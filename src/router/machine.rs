@@ -11,7 +11,7 @@ use super::gate::Known;
 use super::output::Output;
 use super::owner::{Owner, Ticket};
 use super::parts::{Parts, Session};
-use super::setup::{Duties, Setup};
+use super::setup::{ProviderSettings, Setup};
 use super::step::{Outcome, Step};
 use super::{
     Action, AttemptId, Config, Input, Login, Policy, RetainedState, Route, SubscriptionStatus,
@@ -46,7 +46,7 @@ impl Router {
     /// If a setting is out of range. The error names the field.
     pub fn new(config: Config, seed: Seed) -> Result<Self, ConfigError> {
         config.validate()?;
-        Self::with_duties(config, Duties::default(), &[], seed)
+        Self::with_provider_settings(config, ProviderSettings::default(), &[], seed)
     }
 
     /// The settings in force, with the latest routes and policy.
@@ -77,13 +77,13 @@ impl Router {
 /// [`next_output`](Self::next_output) until the router has none, even after it has [settled](Self::settle).
 impl Router {
     /// The config must be valid. The `relays` can sync and count.
-    pub(crate) fn with_duties(
+    pub(crate) fn with_provider_settings(
         config: Config,
-        duties: Duties,
+        provider_settings: ProviderSettings,
         relays: &[RelayConfig],
         seed: Seed,
     ) -> Result<Self, ConfigError> {
-        let setup = Setup::new(config, duties, relays);
+        let setup = Setup::new(config, provider_settings, relays);
         let (attempts, outcomes, outputs, clock) = Default::default();
         Ok(Self { parts: Parts::new(&setup, seed)?, setup, attempts, outcomes, outputs, clock })
     }
@@ -132,7 +132,7 @@ impl Router {
                 Some(ticket)
             }
             Purpose::List(Owner::Count(ticket, _)) => Some(ticket),
-            Purpose::Live(leg) => self.parts.feeds.ticket(leg.feed),
+            Purpose::Live(source_feed) => self.parts.feeds.ticket(source_feed.feed),
             _ => None,
         }
     }
@@ -166,25 +166,29 @@ impl Router {
             self.change_logins(now, known, |setup| setup.accounts.set_list(key, kind, relays));
         }
         if self.session(now, known).is_idle() {
-            self.renew_leases(now, known);
+            self.renew_temporary_relays(now, known);
         }
         let mut session = self.session(now, known);
         let has_asked = session.is_idle() && session.finish_settling();
         has_asked
             || !session.is_idle()
-            || self.parts.leases.has_changes()
+            || self.parts.temporary_relays.has_changes()
             || self.parts.feeds.is_touched()
     }
 
     /// A relay is thus disconnected before its successor is dialled.
-    fn renew_leases(&mut self, now: Now, known: &dyn Known) {
-        for (source, url, is_named) in self.parts.leases.take_leased() {
+    fn renew_temporary_relays(&mut self, now: Now, known: &dyn Known) {
+        for (source, url, is_named) in self.parts.temporary_relays.take_acquired() {
             let (route, relay) =
                 (Setup::listed_route(source), RelayConfig::new(source, url.clone()));
-            self.outputs.push_back(Output::Leased { route: route.clone().into(), url, is_named });
+            self.outputs.push_back(Output::RelayAcquired {
+                route: route.clone().into(),
+                url,
+                is_named,
+            });
             self.add_source(now, known, route, Some(&relay));
         }
-        while let Some(source) = self.parts.leases.pop_released() {
+        while let Some(source) = self.parts.temporary_relays.pop_released() {
             self.remove_source(now, known, source);
         }
     }

@@ -34,7 +34,7 @@ impl Merged {
             for (fetch, dropped) in fetches.iter().zip(&mut dropped) {
                 let is_admitted = |event| setup.allows(fetch.choice.source, event);
                 let is_uncounted = !fetch.hidden.contains(&position);
-                let event = fetch.events.get(&position).filter(|_| is_uncounted);
+                let event = if is_uncounted { fetch.events.get(&position) } else { None };
                 dropped.obsolete += u64::from(event.is_some_and(is_admitted));
             }
         }
@@ -47,9 +47,13 @@ impl Merged {
         let selected = found.into_values().zip(is_selected).filter(|(_, is_selected)| *is_selected);
         let events: Vec<_> =
             selected.map(|(found, _)| found).take(limit.unwrap_or(usize::MAX)).collect();
-        if let Some(last) = events.last().filter(|_| Some(events.len()) == limit) {
+        if let Some(last) = events.last()
+            && Some(events.len()) == limit
+        {
             let last = Position::of(&last.event);
-            cutoffs.iter_mut().for_each(|at| *at = Some(at.map_or(last, |at| at.min(last))));
+            for at in &mut cutoffs {
+                *at = Some(at.map_or(last, |at| at.min(last)));
+            }
         }
         Self { events, dropped, cutoffs }
     }
@@ -117,7 +121,9 @@ fn admit(
 
 /// The events that others among them replace, or that those or the `deletions` delete.
 fn obsolete(found: &BTreeMap<Position, Found>, mut deletions: Deletions) -> Vec<Position> {
-    found.values().for_each(|found| deletions.add(&found.event));
+    for found in found.values() {
+        deletions.add(&found.event);
+    }
     // In standard order, the first version of an address is the one that wins.
     let mut addresses = BTreeSet::new();
     let obsolete = found.iter().filter(|(_, Found { event, .. })| {

@@ -132,19 +132,19 @@ mod syncs;
 mod upkeep;
 mod writes;
 
-pub(crate) use self::accounts::{Login, Matter};
+pub(crate) use self::accounts::{Login, Operation};
 pub use self::action::{Action, Refusal, Removal};
 pub use self::capability::Capability;
 pub use self::config::Config;
 pub use self::cursor::{HistoryCursor, PageReport, PageStatus};
 pub(crate) use self::deletions::may_ask_about;
-pub(crate) use self::gate::{Arrival, Known, Unfit};
+pub(crate) use self::gate::{Arrival, Inadmissible, Known};
 pub use self::hole::{Hole, HoleCause};
 pub use self::input::{Input, Query, Target};
 pub use self::listing::Listing;
 pub use self::machine::Router;
 pub(crate) use self::output::Output;
-pub(crate) use self::owner::{Asker, Behalf, Ticket};
+pub(crate) use self::owner::{Asker, RequestInfo, Ticket};
 pub use self::parts::RetainedState;
 pub(crate) use self::parts::Session;
 pub use self::policy::{AuthRule, Context, Identity, Policy, SourceRule};
@@ -154,7 +154,7 @@ pub use self::report::{
     PublishOutcome, PublishReport, QueryReport, Reach, SourceOutcome,
 };
 pub use self::route::{Role, Route, SourceKind};
-pub(crate) use self::setup::{Duties, LISTED, Setup};
+pub(crate) use self::setup::{LISTED, ProviderSettings, Setup};
 pub use self::source::{Answer, Ask, AttemptId};
 pub use self::status::{DeliveryStatus, SourceStatus, SubscriptionStatus};
 pub(crate) use self::writes::Write;

@@ -18,21 +18,23 @@ impl Session<'_> {
                 self.on_outcome(owner, outcome);
                 continue;
             }
-            if let Some((leg, outcome)) = parts.intake.pop_parked() {
+            if let Some((source_feed, outcome)) = parts.intake.pop_parked() {
                 match outcome {
                     Outcome::Queried(report) => {
-                        parts.feeds.on_fetched(step, &mut parts.jobs, leg, &report)
+                        parts.feeds.on_fetched(step, &mut parts.jobs, source_feed, &report)
                     }
                     Outcome::Synced(synced) => {
-                        parts.feeds.on_synced(step, &mut parts.jobs, leg, synced)
+                        parts.feeds.on_synced(step, &mut parts.jobs, source_feed, synced)
                     }
                     other => unreachable!("a backfill has no job that ends in {other:?}"),
                 }
                 continue;
             }
-            parts.publishes.take_released().for_each(|relay| parts.leases.release(relay));
+            for relay in parts.publishes.take_released() {
+                parts.temporary_relays.release(relay);
+            }
             let Some(posts) = &mut parts.posts else { return };
-            match posts.follow_up(step, &mut parts.jobs, &mut parts.leases) {
+            match posts.follow_up(step, &mut parts.jobs, &mut parts.temporary_relays) {
                 Some(posted) => match posted.owner {
                     Owner::Publish(number) => {
                         parts.publishes.on_posted(step, number, posted, posts)
@@ -81,16 +83,16 @@ impl Session<'_> {
             (Owner::Page(feed), Outcome::Queried(page)) => {
                 parts.feeds.on_page(step, jobs, feed, &page)
             }
-            (Owner::Backfill(leg), outcome) => {
+            (Owner::Backfill(source_feed), outcome) => {
                 if let Outcome::Queried(report) = &outcome {
                     for found in &report.events {
-                        self.take_backfilled(leg, &found.event);
+                        self.take_backfilled(source_feed, &found.event);
                     }
                 }
-                self.parts.intake.park(leg, outcome);
+                self.parts.intake.park(source_feed, outcome);
             }
-            (Owner::Address(errand), Outcome::Queried(report)) => {
-                parts.posts.as_mut().expect("only an outbox addresses").on_read(errand, report);
+            (Owner::Address(local_read), Outcome::Queried(report)) => {
+                parts.posts.as_mut().expect("only an outbox addresses").on_read(local_read, report);
             }
 
             (Owner::Sync(sync), Outcome::Listed { items, is_complete }) => {
@@ -109,7 +111,7 @@ impl Session<'_> {
             (Owner::Send(_), Outcome::Progress(..)) => {}
             (Owner::Send(number), Outcome::Written(result)) => {
                 let posts = parts.posts.as_mut().expect("only an outbox sends");
-                posts.on_written(step, &mut parts.leases, number, result);
+                posts.on_written(step, &mut parts.temporary_relays, number, result);
             }
             (owner, outcome) => unreachable!("{owner:?} has no job that ends in {outcome:?}"),
         }
@@ -118,7 +120,7 @@ impl Session<'_> {
     fn tell(&mut self, ticket @ Ticket { asker, request }: Ticket, outcome: Outcome) {
         let action = match outcome {
             Outcome::Queried(report) => {
-                if asker.reads_for_the_user() && self.step.setup.duties.keep_fetched {
+                if asker.reads_for_the_user() && self.step.setup.provider_settings.keep_fetched {
                     self.keep_fetched(&report);
                 }
                 Action::QueryDone { request, report }
@@ -173,7 +175,7 @@ impl Session<'_> {
         else {
             return;
         };
-        let accepted_at = index.filter(|_| outcome == Some(PublishOutcome::Accepted));
+        let accepted_at = if outcome == Some(PublishOutcome::Accepted) { index } else { None };
         let news = accepted_at.map(|index| (index, event.clone()));
         // The sender goes first, so that a client has its `OK` before its own event comes back.
         let is_kept = outcome.as_ref().is_some_and(PublishOutcome::is_accepted);

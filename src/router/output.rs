@@ -8,8 +8,8 @@ use nostr::filter::Filter;
 use nostr::key::PublicKey;
 use nostr::types::{RelayUrl, Timestamp};
 
-use super::gate::Unfit;
-use super::owner::{Asker, Behalf, Ticket};
+use super::gate::Inadmissible;
+use super::owner::{Asker, RequestInfo, Ticket};
 use super::{Action, Ask, AttemptId, PublishOutcome, PublishReport, Route};
 use crate::event::VerifiedEvent;
 use crate::filter::Mark;
@@ -20,7 +20,7 @@ use crate::relay::client::{Direction, SyncReport};
 /// The driver of a bare router gets the first three. The rest are for the parts of a provider.
 #[derive(Clone, Debug)]
 pub(crate) enum Output {
-    Ask(Behalf, Ask),
+    Ask(RequestInfo, Ask),
     /// Its request ID is the asker's.
     Tell(Asker, Action),
     /// A publish of the application's is over.
@@ -40,7 +40,7 @@ pub(crate) enum Output {
     },
     /// For a relay, which answers with a number.
     Count {
-        behalf: Behalf,
+        request_info: RequestInfo,
         attempt: AttemptId,
         source: SourceId,
         filters: Vec<Filter>,
@@ -65,14 +65,14 @@ pub(crate) enum Output {
     Ruled {
         ticket: Ticket,
         event: VerifiedEvent,
-        ruling: Result<(), Unfit>,
+        ruling: Result<(), Inadmissible>,
     },
     /// What has come of an offered event.
     Taken {
         ticket: Ticket,
         event: VerifiedEvent,
         /// What the local indexes have made of it, if there are any.
-        outcome: Result<Option<PublishOutcome>, Unfit>,
+        outcome: Result<Option<PublishOutcome>, Inadmissible>,
     },
     /// Whether a guest's event is safe in the outbox.
     Posted {
@@ -100,7 +100,7 @@ pub(crate) enum Output {
     /// `Save`, `Erase`, `Done` or `Unreadable`.
     Outbox(Box<outbox::Action>),
     /// A relay that a list or a publish names is a source from now on.
-    Leased {
+    RelayAcquired {
         route: Box<Route>,
         url: RelayUrl,
         /// Whether the application has given the URL, and not a stranger.

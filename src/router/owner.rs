@@ -43,15 +43,15 @@ impl Ticket {
         Self { asker: Asker::Application, request }
     }
 
-    pub(super) fn behalf(self) -> Behalf {
+    pub(super) fn request_info(self) -> RequestInfo {
         let is_guest = matches!(self.asker, Asker::Clients | Asker::Bridge);
-        Behalf { is_guest, ..Behalf::default() }
+        RequestInfo { is_guest, ..RequestInfo::default() }
     }
 }
 
 /// What a source may need to know of the request that it is asked for.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Behalf {
+pub(crate) struct RequestInfo {
     /// It is a client's or a neighbour's, and so must not ride on the user's authentication.
     pub(crate) is_guest: bool,
     /// The application has named the sources itself.
@@ -65,7 +65,7 @@ pub(super) struct FeedId(pub(super) u64);
 
 /// One of a feed's subscriptions at a source. No number is used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct LegId {
+pub(super) struct SourceFeedId {
     pub(super) feed: FeedId,
     pub(super) source: SourceId,
     pub(super) number: u64,
@@ -82,7 +82,7 @@ pub(super) enum Owner {
     Count(Ticket, usize),
     /// A feed, while it reads the local indexes.
     Page(FeedId),
-    Backfill(LegId),
+    Backfill(SourceFeedId),
     /// A sync, for what it reads and stores here.
     Sync(u64),
     /// An event on its way into the local indexes.

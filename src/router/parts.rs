@@ -9,7 +9,7 @@ use super::feeds::Feeds;
 use super::gate::{Gate, Known};
 use super::intake::Intake;
 use super::jobs::Jobs;
-use super::lists::{Directory, Leases, Lists, Reading, Visits};
+use super::lists::{Directory, Lists, Reading, TemporaryRelays, Visits};
 use super::owner::{Asker, FeedId, Owner, Ticket};
 use super::posts::Posts;
 use super::publish::Publishes;
@@ -64,7 +64,7 @@ pub(super) struct Parts {
     pub(super) intake: Intake,
     pub(super) posts: Option<Posts>,
     pub(super) lists: Option<Lists>,
-    pub(super) leases: Leases,
+    pub(super) temporary_relays: TemporaryRelays,
 }
 
 /// A router at one moment. Its calls ask nothing of anybody at once, but leave
@@ -77,7 +77,7 @@ pub(crate) struct Session<'a> {
 
 impl Parts {
     pub(super) fn new(setup: &Setup, seed: Seed) -> Result<Self, ConfigError> {
-        let nip65 = &setup.duties.nip65;
+        let nip65 = &setup.provider_settings.nip65;
         let posts = |own| {
             Posts::new(own, nip65.clone(), seed.derive("outbox")).map_err(|e| e.within("outbox"))
         };
@@ -100,9 +100,9 @@ impl Parts {
             verifier: VerificationCache::new(VERIFICATION_CACHE, seed.derive("verifier")),
             gate: Gate::new(setup, seed.derive("gate")),
             intake: Intake::new(setup, seed),
-            posts: setup.duties.outbox.clone().map(posts).transpose()?,
+            posts: setup.provider_settings.outbox.clone().map(posts).transpose()?,
             lists: nip65.clone().map(lists).transpose()?,
-            leases: Leases::new(seed.salt("listed relays")),
+            temporary_relays: TemporaryRelays::new(seed.salt("listed relays")),
         })
     }
 
@@ -151,7 +151,9 @@ impl Parts {
         self.jobs.writes.check_invariants(&setup.config);
         self.gate.check_invariants();
         self.intake.check_invariants(&self.jobs);
-        self.posts.iter().for_each(|posts| posts.check_invariants(&self.jobs));
+        if let Some(posts) = &self.posts {
+            posts.check_invariants(&self.jobs);
+        }
         let held = self.jobs.attempts().chain(self.feeds.attempts()).chain(self.gate.attempts());
         attempts.check_invariants(Vec::from_iter(held));
     }

@@ -26,13 +26,15 @@ pub(super) struct Plan {
 impl Plan {
     /// It is empty unless outbox routing is on, and the request names no sources.
     pub(super) fn new(setup: &Setup, query: &Query) -> Self {
-        let is_routed = setup.duties.nip65.is_some() && !query.context.names_sources();
+        let is_routed = setup.provider_settings.nip65.is_some() && !query.context.names_sources();
         let (mut hints, mut holes) = (Vec::new(), Vec::new());
-        for hint in query.hints.iter().filter(|_| !query.context.names_sources()) {
-            match normalise(hint.as_str()).filter(|_| is_routed) {
-                Some(url) => hints.push(Party::Hint(url.into())),
-                None if setup.configured_at(hint).is_some() => {}
-                None => holes.push(Hole::new(HoleCause::NotAllowed, Some(hint))),
+        if !query.context.names_sources() {
+            for hint in &query.hints {
+                match normalise(hint.as_str()).filter(|_| is_routed) {
+                    Some(url) => hints.push(Party::Hint(url.into())),
+                    None if setup.configured_at(hint).is_some() => {}
+                    None => holes.push(Hole::new(HoleCause::NotAllowed, Some(hint))),
+                }
             }
         }
         let parties_of = |filter: &Filter| {
@@ -40,7 +42,8 @@ impl Plan {
             let own = if query.is_for_hints { Vec::new() } else { Party::all_of(filter) };
             own.into_iter().chain(hints).collect()
         };
-        let by_filter = Vec::from_iter(query.filters.iter().filter(|_| is_routed).map(parties_of));
+        let by_filter =
+            if is_routed { query.filters.iter().map(parties_of).collect() } else { Vec::new() };
         Self { parties: by_filter.iter().flatten().cloned().collect(), by_filter, holes }
     }
 

@@ -8,7 +8,7 @@ use nostr::event::Kind;
 
 use super::jobs::Jobs;
 use super::output::Output;
-use super::owner::{Asker, Behalf, Owner};
+use super::owner::{Asker, Owner, RequestInfo};
 use super::posts::{AtRelay, Post, Posted, Posts};
 use super::report::NoInbox;
 use super::setup::Setup;
@@ -27,7 +27,7 @@ pub(super) struct Publishes {
     latest: u64,
     /// Those that name a relay which has yet to become a source. That takes no time.
     waiting: Vec<Order>,
-    /// The relays that were leased for publishes which are over.
+    /// The relays that were acquired for publishes which are over.
     released: Vec<SourceId>,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Order {
     pub(super) event: VerifiedEvent,
     pub(super) origin: Option<SourceId>,
     pub(super) targets: Option<Vec<SourceId>>,
-    /// Those of the targets that it has named by URL, which are leased for it.
+    /// Those of the targets that it has named by URL, which are acquired for it.
     pub(super) by_url: Vec<SourceId>,
 }
 
@@ -93,7 +93,8 @@ impl Publishes {
         Order { request, event, origin, targets: named, by_url }: Order,
     ) -> Result<(), Refusal> {
         let (setup, is_named) = (step.setup, named.is_some());
-        let follows_lists = setup.may_queue(&event) && !is_named && setup.duties.nip65.is_some();
+        let follows_lists =
+            setup.may_queue(&event) && !is_named && setup.provider_settings.nip65.is_some();
         let (mut targets, withheld) = match named {
             Some(targets) => (targets, Vec::new()),
             None => default_targets(setup, &event),
@@ -108,13 +109,13 @@ impl Publishes {
         relays.extend(targets.extract_if(.., |relay| {
             by_url.contains(relay) && setup.may_queue(&event) && setup.may_publish(*relay, &event)
         }));
-        let posts = posts.filter(|_| follows_lists || !relays.is_empty());
+        let posts = if follows_lists || !relays.is_empty() { posts } else { None };
         let sender = if is_named { Sender::Targeted } else { Sender::Application };
         if posts.as_ref().is_some_and(|posts| posts.outbox().check_room(&event, sender).is_err()) {
             return Err(Refusal::OutboxFull);
         }
         let goes_to = |mesh| targets.contains(&mesh) && setup.may_publish(mesh, &event);
-        let is_on_mesh = setup.duties.mesh.is_some_and(goes_to);
+        let is_on_mesh = setup.provider_settings.mesh.is_some_and(goes_to);
         let mark = Mark { is_on_mesh, is_confined: is_named, ..Mark::new(Origin::Application) };
         let publish = Publish {
             request,
@@ -141,7 +142,12 @@ impl Publishes {
                 Post { owner, event, sender, relays, by_url, follows_lists, awaits_relays },
             );
         }
-        jobs.writes.start(step, owner, Behalf::default(), Write { event, mark, origin, targets });
+        jobs.writes.start(
+            step,
+            owner,
+            RequestInfo::default(),
+            Write { event, mark, origin, targets },
+        );
         Ok(())
     }
 
@@ -212,7 +218,9 @@ impl Publishes {
                     Some(if publish.is_in_outbox { NoInbox::LookingUp } else { NoInbox::NotFound });
             }
             let bonus = report.decision.priority().unwrap_or_default();
-            posted.iter_mut().for_each(|at| at.priority = at.priority.saturating_add(bonus));
+            for at in &mut posted {
+                at.priority = at.priority.saturating_add(bonus);
+            }
             report.sources.append(&mut posted);
             report.sources.append(&mut publish.withheld);
             report.is_stranded = publish.is_stranded(step.setup, &report);
@@ -233,7 +241,7 @@ impl Publish {
     /// Whether it was meant to leave this node, and nobody else has it or will get it.
     fn is_stranded(&self, setup: &Setup, report: &PublishReport) -> bool {
         // A draft is for its author, and those for whom anything else is can be served it here.
-        let may_stay = is_draft(self.event.kind()) || setup.duties.privacy.serves;
+        let may_stay = is_draft(self.event.kind()) || setup.provider_settings.privacy.serves;
         let mut is_outbound = self.is_outbound;
         for SourceOutcome { source, outcome, .. } in &report.sources {
             match outcome {
@@ -253,9 +261,9 @@ impl Publish {
 fn default_targets(setup: &Setup, event: &VerifiedEvent) -> (Vec<SourceId>, Vec<SourceOutcome>) {
     let (mut targets, mut withheld) = (Vec::new(), Vec::new());
     // With outbox routing, a gift wrap goes to its recipient's relays and no other.
-    let skips_relays = event.kind() == Kind::GiftWrap && setup.duties.nip65.is_some();
+    let skips_relays = event.kind() == Kind::GiftWrap && setup.provider_settings.nip65.is_some();
     for route in setup.default_routes().filter(|it| !skips_relays || it.kind != SourceKind::Relay) {
-        if !route.is_mesh() || !setup.duties.privacy.is_private(event.kind()) {
+        if !route.is_mesh() || !setup.provider_settings.privacy.is_private(event.kind()) {
             targets.push(route.source);
         } else if setup.may_publish(route.source, event) {
             withheld.push(SourceOutcome::new(

@@ -11,11 +11,11 @@ use nostr::types::{RelayUrl, Timestamp};
 
 use super::attempts::Purpose;
 use super::config::Choice;
-use super::deletions::Suspects;
+use super::deletions::MaybeDeleted;
 use super::fetch::{Batch, Fetch, State};
 use super::merge::Merged;
 use super::output::Output;
-use super::owner::{Behalf, Owner};
+use super::owner::{Owner, RequestInfo};
 use super::step::{Outcome, Step};
 use super::{
     Ask, AttemptId, Config, Context, DatasetReport, FetchOutcome, Hole, Query, QueryReport, Role,
@@ -32,7 +32,7 @@ const REFILL_FACTOR: usize = 4;
 #[derive(Clone, Debug)]
 struct PendingQuery {
     owner: Owner,
-    behalf: Behalf,
+    request_info: RequestInfo,
     /// No filter's limit is zero or above the overall one.
     query: Query,
     /// What the answer is cut to its limits by.
@@ -103,7 +103,12 @@ impl Dataset {
 }
 
 impl PendingQuery {
-    fn new(now: Now, (owner, behalf): (Owner, Behalf), mut query: Query, config: &Config) -> Self {
+    fn new(
+        now: Now,
+        (owner, request_info): (Owner, RequestInfo),
+        mut query: Query,
+        config: &Config,
+    ) -> Self {
         query.apply_limit();
         query.filters.retain(|filter| filter.limit != Some(0));
         let datasets = if query.filters.is_empty() || query.is_for_hints {
@@ -125,7 +130,7 @@ impl PendingQuery {
         }
         Self {
             owner,
-            behalf,
+            request_info,
             compiled,
             search,
             began: now.unix,
@@ -147,7 +152,9 @@ impl PendingQuery {
 
     fn check_invariants(&self, config: &Config) {
         assert!(self.attempts().next().is_some() || self.holes.is_none());
-        self.fetches().for_each(|fetch| fetch.check_invariants(config));
+        for fetch in self.fetches() {
+            fetch.check_invariants(config);
+        }
     }
 
     fn fetches(&self) -> impl Iterator<Item = &Fetch> {
@@ -199,7 +206,10 @@ impl PendingQuery {
         let now = step.now.monotonic;
         for at in 0..self.datasets.len() {
             let dataset = &mut self.datasets[at];
-            let Some(last) = dataset.fetches.last().filter(|_| !dataset.is_check) else { continue };
+            if dataset.is_check {
+                continue;
+            }
+            let Some(last) = dataset.fetches.last() else { continue };
             if !last.has_all_that_is_held() || !merged.needs_more_from(last, &self.compiled) {
                 continue;
             }
@@ -224,11 +234,16 @@ impl PendingQuery {
         dataset.urls.extend(step.setup.url(source).map(|url| (source, url.clone())));
         dataset.fetches.push(Fetch::new(choice, State::Open(attempt), dataset.scale));
         if self.query.is_count && step.setup.url(source).is_some() {
-            return step.emit(Output::Count { behalf: self.behalf, attempt, source, filters });
+            return step.emit(Output::Count {
+                request_info: self.request_info,
+                attempt,
+                source,
+                filters,
+            });
         }
         let (audience, max_bytes) = (self.query.audience.clone(), self.query.max_bytes);
         step.ask(
-            self.behalf,
+            self.request_info,
             Ask::Fetch { attempt, source, filters, audience, max_bytes, deadline },
         );
     }
@@ -239,13 +254,15 @@ impl PendingQuery {
         if !is_asked_for || self.deletion_filter.is_some() || step.now.monotonic >= self.deadline {
             return;
         }
-        let mut suspects = Suspects::default();
-        for found in merged.events.iter().filter(|_| self.search.is_none()) {
-            if found.provenance.iter().all(|from| step.setup.is_local(from.source)) {
-                suspects.add(&found.event);
+        let mut maybe_deleted = MaybeDeleted::default();
+        if self.search.is_none() {
+            for found in &merged.events {
+                if found.provenance.iter().all(|from| step.setup.is_local(from.source)) {
+                    maybe_deleted.add(&found.event);
+                }
             }
         }
-        let Some(filter) = suspects.filter() else { return };
+        let Some(filter) = maybe_deleted.filter() else { return };
         let answered =
             self.fetches().filter(|fetch| fetch.is_complete()).map(|it| it.choice.source);
         for relay in BTreeSet::from_iter(answered.filter(|it| step.setup.url(*it).is_some())) {
@@ -267,7 +284,9 @@ impl PendingQuery {
     fn merge(&self, step: &Step<'_>) -> Merged {
         let fetches = Vec::from_iter(self.answering().flat_map(|dataset| &dataset.fetches));
         let mut deletions = Deletions::default();
-        self.deletions().for_each(|(_, event)| deletions.add(event));
+        for (_, event) in self.deletions() {
+            deletions.add(event);
+        }
         let is_ranked = self.search.is_some()
             && self.query.filters.iter().all(|filter| filter.search.is_some());
         Merged::new(
@@ -299,7 +318,8 @@ impl PendingQuery {
             let report = |fetch: Fetch| {
                 let dropped = if is_check { None } else { dropped.next() };
                 let url = urls.get(&fetch.choice.source).cloned();
-                fetch.into_report(url, dropped.unwrap_or_default())
+                let kind = step.setup.route(fetch.choice.source).map(|route| route.kind);
+                fetch.into_report(url, kind, dropped.unwrap_or_default())
             };
             DatasetReport { name, fetches: fetches.into_iter().map(report).collect() }
         };
@@ -347,17 +367,19 @@ impl Queries {
     }
 
     pub(super) fn check_invariants(&self, config: &Config) {
-        self.open.values().for_each(|query| query.check_invariants(config));
+        for query in self.open.values() {
+            query.check_invariants(config);
+        }
     }
 
     pub(super) fn start(
         &mut self,
         step: &mut Step<'_>,
         owner: Owner,
-        behalf: Behalf,
+        request_info: RequestInfo,
         query: Query,
     ) {
-        self.start_planning(step, owner, behalf, query);
+        self.start_planning(step, owner, request_info, query);
         self.end_plan(step, owner, Vec::new());
     }
 
@@ -367,10 +389,10 @@ impl Queries {
         &mut self,
         step: &mut Step<'_>,
         owner: Owner,
-        behalf: Behalf,
+        request_info: RequestInfo,
         query: Query,
     ) -> Instant {
-        let mut query = PendingQuery::new(step.now, (owner, behalf), query, step.config);
+        let mut query = PendingQuery::new(step.now, (owner, request_info), query, step.config);
         let deadline = query.deadline;
         query.holes = None;
         query.fail_over(step);
@@ -473,7 +495,9 @@ impl Queries {
 
     pub(super) fn cancel(&mut self, step: &mut Step<'_>, owner: Owner) {
         if let Some(query) = self.open.remove(&owner) {
-            query.attempts().for_each(|attempt| step.cancel(attempt));
+            for attempt in query.attempts() {
+                step.cancel(attempt);
+            }
         }
     }
 

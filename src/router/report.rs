@@ -65,10 +65,9 @@ impl fmt::Display for QueryReport {
         }
         let mut separator = "";
         for fetch in self.missing() {
-            match &fetch.url {
-                Some(url) => write!(f, "{separator}{url}: {}", fetch.outcome)?,
-                None => write!(f, "{separator}source {}: {}", fetch.source, fetch.outcome)?,
-            }
+            f.write_str(separator)?;
+            write_name(f, fetch.source, fetch.url.as_ref(), fetch.kind)?;
+            write!(f, ": {}", fetch.outcome)?;
             separator = "; ";
         }
         for hole in &self.holes {
@@ -144,6 +143,9 @@ pub struct FetchReport {
     /// Its address, if it is one of a provider's relays.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
     pub url: Option<RelayUrl>,
+    /// What sort of source it is.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    pub kind: Option<SourceKind>,
     /// What policy said about the source.
     pub decision: Decision,
     /// How it ended. Events that came before a failure still count.
@@ -359,14 +361,23 @@ fn least_proof() -> Reach {
     Reach::Here
 }
 
+fn write_name(
+    f: &mut fmt::Formatter<'_>,
+    source: SourceId,
+    url: Option<&RelayUrl>,
+    kind: Option<SourceKind>,
+) -> fmt::Result {
+    match (url, kind) {
+        (Some(url), _) => write!(f, "{url}"),
+        (None, Some(SourceKind::LocalIndex)) => f.write_str("store"),
+        (None, Some(SourceKind::Peer | SourceKind::FipsEndpoint)) => f.write_str("mesh"),
+        (None, _) => write!(f, "source {source}"),
+    }
+}
+
 impl fmt::Display for SourceOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.url, self.kind) {
-            (Some(url), _) => write!(f, "{url}")?,
-            (None, Some(SourceKind::LocalIndex)) => f.write_str("store")?,
-            (None, Some(SourceKind::Peer | SourceKind::FipsEndpoint)) => f.write_str("mesh")?,
-            (None, _) => write!(f, "source {}", self.source)?,
-        }
+        write_name(f, self.source, self.url.as_ref(), self.kind)?;
         write!(f, ": {}", self.outcome)?;
         self.refusal.iter().try_for_each(|words| write!(f, ", since the relay says: {words}"))
     }

@@ -9,7 +9,7 @@ use nostr::filter::Filter;
 
 use super::gate::{Arrival, Item};
 use super::output::Output;
-use super::owner::{Asker, Behalf, FeedId, Owner, Ticket};
+use super::owner::{Asker, FeedId, Owner, RequestInfo, Ticket};
 use super::parts::Session;
 use super::plan::{Plan, unknown_sources};
 use super::posts::Post;
@@ -41,7 +41,9 @@ impl Session<'_> {
     /// It ends in `CountDone` or `Refused`. The local indexes count up to `most`, or 1,000,000.
     pub(crate) fn count(&mut self, ticket: Ticket, mut query: Query, most: Option<usize>) {
         query.limit = None;
-        query.filters.iter_mut().for_each(|filter| filter.limit = None);
+        for filter in &mut query.filters {
+            filter.limit = None;
+        }
         if let Err(reason) = self.admit(ticket, &mut query.filters) {
             return self.refuse(ticket, reason);
         }
@@ -49,7 +51,7 @@ impl Session<'_> {
         parts.counts.start(step, &mut parts.jobs, ticket, (&query, most.unwrap_or(MAX_COUNT)));
         if !query.audience.sees_all() {
             // Another source cannot know who asks, and would count what is not for them.
-            let privacy = &step.setup.duties.privacy;
+            let privacy = &step.setup.provider_settings.privacy;
             for kinds in query.filters.iter_mut().filter_map(|filter| filter.kinds.as_mut()) {
                 kinds.retain(|kind| !privacy.is_private(*kind));
             }
@@ -70,17 +72,19 @@ impl Session<'_> {
         };
         let Self { parts, step, .. } = self;
         parts.requests.insert(ticket, None);
-        if let Some(lists) = parts.lists.as_mut().filter(|_| !plan.parties.is_empty()) {
-            let others = (&mut parts.jobs, &mut lists.directory, &mut parts.leases);
+        if let Some(lists) = parts.lists.as_mut()
+            && !plan.parties.is_empty()
+        {
+            let others = (&mut parts.jobs, &mut lists.directory, &mut parts.temporary_relays);
             return lists.visits.start(step, others, owner, (query, plan));
         } else if is_applications {
             plan.holes.extend(unknown_sources(step.setup, &query.context, &[Role::Query]));
         }
-        let behalf = Behalf {
+        let request_info = RequestInfo {
             names_sources: is_applications && query.context.names_sources(),
-            ..ticket.behalf()
+            ..ticket.request_info()
         };
-        parts.jobs.queries.start_planning(step, owner, behalf, query);
+        parts.jobs.queries.start_planning(step, owner, request_info, query);
         parts.jobs.queries.end_plan(step, owner, plan.holes);
     }
 
@@ -151,9 +155,10 @@ impl Session<'_> {
             return Ok(Plan::default());
         }
         let plan = Plan::new(self.step.setup, query);
-        let Some(nip65) =
-            self.step.setup.duties.nip65.as_ref().filter(|_| !plan.parties.is_empty())
-        else {
+        if plan.parties.is_empty() {
+            return Ok(plan);
+        }
+        let Some(nip65) = self.step.setup.provider_settings.nip65.as_ref() else {
             return Ok(plan);
         };
         let others = BTreeSet::from_iter(others.filter(|party| !plan.parties.contains(party)));
@@ -218,16 +223,18 @@ impl Session<'_> {
         }
         let Self { parts, step, .. } = self;
         let names_a_url = targets.iter().flatten().any(|it| matches!(it, Target::Relay(_)));
-        if names_a_url && !step.setup.duties.dials_relays {
+        if names_a_url && !step.setup.provider_settings.dials_relays {
             return self.refuse(ticket, Refusal::NoRelays);
         }
         parts.intake.on_publish(event.id(), targets.is_some());
-        parts.lists.iter_mut().for_each(|lists| lists.directory.on_publish(&event));
+        if let Some(lists) = &mut parts.lists {
+            lists.directory.on_publish(&event);
+        }
         let mut by_url = Vec::new();
         let source = |target| match target {
             Target::Source(source) => source,
             Target::Relay(url) => {
-                let relay = parts.leases.lease_named(step.setup, &url);
+                let relay = parts.temporary_relays.acquire_named(step.setup, &url);
                 by_url.push(relay);
                 relay
             }
@@ -244,18 +251,25 @@ impl Session<'_> {
     /// Each of its targets is a source by now.
     pub(super) fn start_publish(&mut self, order: Order) {
         let (Self { parts, step, .. }, ticket) = (&mut *self, Ticket::application(order.request));
-        let leased = order.by_url.clone();
+        let acquired = order.by_url.clone();
         if let Err(reason) =
             parts.publishes.start(step, &mut parts.jobs, parts.posts.as_mut(), order)
         {
-            leased.into_iter().for_each(|relay| parts.leases.release(relay));
+            for relay in acquired {
+                parts.temporary_relays.release(relay);
+            }
             self.refuse(ticket, reason);
         }
     }
 
     /// Tries each target once. `PublishProgress` follows for each, and `PublishDone` or `Refused`.
     pub(crate) fn write(&mut self, ticket: Ticket, write: Write) {
-        self.parts.jobs.writes.start(&mut self.step, Owner::Asker(ticket), ticket.behalf(), write);
+        self.parts.jobs.writes.start(
+            &mut self.step,
+            Owner::Asker(ticket),
+            ticket.request_info(),
+            write,
+        );
     }
 
     /// Hands a guest's event to the outbox. It ends in [`Output::Posted`], which waits for no relay.

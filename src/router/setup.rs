@@ -25,7 +25,7 @@ pub(crate) const LISTED: Range<u64> = 1 << 48..1 << 49;
 /// What a router does as the heart of a provider, whose config says what each means. A bare one
 /// has none.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Duties {
+pub(crate) struct ProviderSettings {
     /// Whether it can have relays connected that it was not given.
     pub(crate) dials_relays: bool,
     pub(crate) keep: bool,
@@ -47,7 +47,7 @@ pub(crate) struct Duties {
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub(super) config: Config,
-    pub(crate) duties: Duties,
+    pub(crate) provider_settings: ProviderSettings,
     event_policy: CompiledPolicy,
     /// The relays that the provider runs, which can sync.
     urls: BTreeMap<SourceId, RelayUrl>,
@@ -61,12 +61,26 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(super) fn new(config: Config, duties: Duties, relays: &[RelayConfig]) -> Self {
+    pub(super) fn new(
+        config: Config,
+        provider_settings: ProviderSettings,
+        relays: &[RelayConfig],
+    ) -> Self {
         let event_policy = CompiledPolicy::new(&config.policy.events);
         let (urls, signed_in, signs_at, accounts, moderation) = Default::default();
-        let mut setup =
-            Self { config, duties, event_policy, urls, signed_in, signs_at, accounts, moderation };
-        relays.iter().for_each(|relay| setup.add_relay(relay));
+        let mut setup = Self {
+            config,
+            provider_settings,
+            event_policy,
+            urls,
+            signed_in,
+            signs_at,
+            accounts,
+            moderation,
+        };
+        for relay in relays {
+            setup.add_relay(relay);
+        }
         setup
     }
 
@@ -123,11 +137,11 @@ impl Setup {
 
     /// Whether what comes in is written to a local index.
     pub(super) fn keeps_events(&self) -> bool {
-        self.duties.keep && self.local_indexes().next().is_some()
+        self.provider_settings.keep && self.local_indexes().next().is_some()
     }
 
     pub(super) fn is_own_mesh(&self, source: SourceId) -> bool {
-        self.duties.mesh == Some(source)
+        self.provider_settings.mesh == Some(source)
     }
 
     /// The address of a relay that the provider runs.
@@ -137,7 +151,7 @@ impl Setup {
 
     /// Whether it is a relay that only a list or a publish names.
     pub(super) fn is_listed(&self, source: SourceId) -> bool {
-        self.duties.dials_relays && LISTED.contains(&source.0)
+        self.provider_settings.dials_relays && LISTED.contains(&source.0)
     }
 
     /// The relays that the application has given.
@@ -181,7 +195,7 @@ impl Setup {
     }
 
     pub(super) fn future_tolerance(&self) -> Duration {
-        self.duties.future_tolerance.unwrap_or(Duration::MAX)
+        self.provider_settings.future_tolerance.unwrap_or(Duration::MAX)
     }
 
     /// What the relay's lists say of an event whose sender has `proved` these keys.
@@ -190,7 +204,11 @@ impl Setup {
         event: &VerifiedEvent,
         proved: &[PublicKey],
     ) -> Result<(), Unwelcome> {
-        self.moderation.admit(event, proved, self.duties.privacy.is_asked_to_forget(event))
+        self.moderation.admit(
+            event,
+            proved,
+            self.provider_settings.privacy.is_asked_to_forget(event),
+        )
     }
 
     /// The priority that event policy adds for an event from this source, unless that or moderation keeps
@@ -238,7 +256,7 @@ impl Setup {
 
     /// Whether an event goes to relays through the outbox. An ephemeral one is of no use later.
     pub(super) fn may_queue(&self, event: &VerifiedEvent) -> bool {
-        self.duties.outbox.is_some()
+        self.provider_settings.outbox.is_some()
             && !is_ephemeral(event.kind())
             && (!event.is_protected() || self.config.forward_protected)
     }

@@ -8,7 +8,7 @@ use nostr::types::Timestamp;
 
 use super::attempts::Attempts;
 use super::output::Output;
-use super::owner::{Behalf, Owner};
+use super::owner::{Owner, RequestInfo};
 use super::setup::Setup;
 use super::{Ask, AttemptId, Config, PublishOutcome, PublishReport, QueryReport, Refusal};
 use crate::event::VerifiedEvent;
@@ -60,8 +60,8 @@ impl Step<'_> {
         self.outputs.push_back(output);
     }
 
-    pub(super) fn ask(&mut self, behalf: Behalf, ask: Ask) {
-        self.emit(Output::Ask(behalf, ask));
+    pub(super) fn ask(&mut self, request_info: RequestInfo, ask: Ask) {
+        self.emit(Output::Ask(request_info, ask));
     }
 
     pub(super) fn report(&mut self, owner: Owner, outcome: Outcome) {
@@ -71,7 +71,7 @@ impl Step<'_> {
     /// Forgets an attempt that its source has not ended, and tells the source.
     pub(super) fn cancel(&mut self, attempt: AttemptId) {
         if let Some(open) = self.attempts.close(attempt) {
-            self.ask(Behalf::default(), Ask::Cancel { attempt, source: open.source });
+            self.ask(RequestInfo::default(), Ask::Cancel { attempt, source: open.source });
         }
     }
 

@@ -21,7 +21,9 @@ impl Session<'_> {
             reading.tell(step, nip65::Input::Tick);
             visits.tick(step, &mut parts.jobs, directory);
         }
-        parts.posts.iter_mut().for_each(|posts| posts.tick(step));
+        if let Some(posts) = &mut parts.posts {
+            posts.tick(step);
+        }
         parts.feeds.tick(step, &mut parts.jobs);
         for (source, event) in parts.feeds.take_due() {
             self.hear(source, event, Arrival::Due);
@@ -31,13 +33,19 @@ impl Session<'_> {
     /// An attempt to connect to a relay has worked or failed.
     pub(crate) fn on_dialled(&mut self, relay: SourceId, is_up: bool) {
         let Self { parts, step, .. } = self;
-        parts.posts.iter_mut().for_each(|posts| posts.on_dialled(step, Some(relay), is_up));
+        if let Some(posts) = &mut parts.posts {
+            posts.on_dialled(step, Some(relay), is_up);
+        }
     }
 
     pub(crate) fn on_network_up(&mut self) {
         let Self { parts, step, .. } = self;
-        parts.posts.iter_mut().for_each(|posts| posts.on_dialled(step, None, true));
-        parts.lists.iter_mut().for_each(|lists| lists.reading.tell(step, nip65::Input::NetworkUp));
+        if let Some(posts) = &mut parts.posts {
+            posts.on_dialled(step, None, true);
+        }
+        if let Some(lists) = &mut parts.lists {
+            lists.reading.tell(step, nip65::Input::NetworkUp);
+        }
     }
 
     /// A source has come up without a word to its subscriptions, as a mesh does with its first link.
@@ -69,7 +77,9 @@ impl Session<'_> {
         parts.jobs.reroute(step);
         parts.gate.reroute(step, *known);
         if !is_listed {
-            parts.lists.iter_mut().for_each(|lists| lists.reading.on_rerouted());
+            if let Some(lists) = &mut parts.lists {
+                lists.reading.on_rerouted();
+            }
         }
         self.take_passed();
     }
@@ -78,7 +88,9 @@ impl Session<'_> {
         let is_listed = self.step.setup.is_listed(source);
         self.reroute(is_listed);
         self.on_dialled(source, true);
-        if let Some(posts) = self.parts.posts.as_mut().filter(|_| !is_listed) {
+        if let Some(posts) = self.parts.posts.as_mut()
+            && !is_listed
+        {
             posts.on_relays_changed(&self.step);
         }
     }
@@ -93,7 +105,8 @@ impl Session<'_> {
 
     /// Gives outbox routing what the feeds have found, and the feeds and the outbox what it makes of that.
     pub(super) fn follow_lists(&mut self) {
-        let Self { parts: Parts { lists, posts, feeds, jobs, leases, .. }, step, .. } = self;
+        let Self { parts: Parts { lists, posts, feeds, jobs, temporary_relays, .. }, step, .. } =
+            self;
         let (Some(Lists { directory, reading, visits }), Some(posts)) = (lists, posts) else {
             return;
         };
@@ -102,9 +115,9 @@ impl Session<'_> {
             reading.on_news(step, &news);
         }
         let changes = directory.take_changes();
-        reading.on_idle(step, (directory, &changes), feeds, leases);
-        posts.follow_lists(step, jobs, (directory, &changes), leases);
-        visits.on_idle(step, (jobs, directory, leases), &changes);
+        reading.on_idle(step, (directory, &changes), feeds, temporary_relays);
+        posts.follow_lists(step, jobs, (directory, &changes), temporary_relays);
+        visits.on_idle(step, (jobs, directory, temporary_relays), &changes);
         directory.on_idle(step, jobs, feeds);
     }
 
@@ -114,8 +127,10 @@ impl Session<'_> {
     pub(super) fn finish_settling(&mut self) -> bool {
         let Self { parts, step, .. } = self;
         let has_asked =
-            parts.lists.as_mut().is_some_and(|it| it.visits.ask_leased(step, &mut parts.jobs));
-        parts.posts.iter_mut().for_each(|posts| posts.write_to_leased(step, &mut parts.jobs));
+            parts.lists.as_mut().is_some_and(|it| it.visits.ask_acquired(step, &mut parts.jobs));
+        if let Some(posts) = &mut parts.posts {
+            posts.write_to_acquired(step, &mut parts.jobs);
+        }
         for order in parts.publishes.take_waiting() {
             self.start_publish(order);
         }
@@ -125,7 +140,11 @@ impl Session<'_> {
         if self.is_idle()
             && let Some(posts) = &mut self.parts.posts
         {
-            posts.give_turns(&mut self.step, &mut self.parts.jobs, &mut self.parts.leases);
+            posts.give_turns(
+                &mut self.step,
+                &mut self.parts.jobs,
+                &mut self.parts.temporary_relays,
+            );
         }
         while self.is_idle() && self.parts.gate.needs_a_vet() {
             self.parts.gate.vet(&mut self.step, self.known);

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use nostr::key::PublicKey;
 
 use super::attempts::Purpose;
-use super::owner::{Behalf, Owner};
+use super::owner::{Owner, RequestInfo};
 use super::step::{Outcome, Step};
 use super::{
     Ask, AttemptId, Config, Context, PublishOutcome, PublishReport, Role, Route, SourceKind,
@@ -79,7 +79,7 @@ impl Writes {
         &mut self,
         step: &mut Step<'_>,
         owner: Owner,
-        behalf: Behalf,
+        request_info: RequestInfo,
         write: Write,
     ) {
         let Write { event, mut mark, origin, targets } = write;
@@ -87,7 +87,7 @@ impl Writes {
             Ok(decision) => decision,
             Err(refusal) => return step.report(owner, Outcome::Written(Err(refusal))),
         };
-        mark.names_this_relay = step.setup.duties.privacy.is_asked_to_forget(&event);
+        mark.names_this_relay = step.setup.provider_settings.privacy.is_asked_to_forget(&event);
         let bonus = decision.priority().unwrap_or_default();
         let (mut sources, mut open) = (Vec::new(), Vec::new());
         for (route, choice) in step.config.choices(Role::Publish, &context(event.author(), targets))
@@ -102,7 +102,10 @@ impl Writes {
                 let deadline = step.now.monotonic + choice.timeout;
                 let attempt = step.attempts.open(Purpose::Write(owner), source, Some(deadline));
                 open.push((attempt, sources.len()));
-                step.ask(behalf, Ask::Publish { attempt, source, event: event.clone(), mark });
+                step.ask(
+                    request_info,
+                    Ask::Publish { attempt, source, event: event.clone(), mark },
+                );
                 PublishOutcome::Unknown
             };
             let priority = choice.priority.saturating_add(bonus);
@@ -150,7 +153,9 @@ impl Writes {
 
     pub(super) fn cancel(&mut self, step: &mut Step<'_>, owner: Owner) {
         if let Some(write) = self.open.remove(&owner) {
-            write.attempts().for_each(|attempt| step.cancel(attempt));
+            for attempt in write.attempts() {
+                step.cancel(attempt);
+            }
         }
     }
 
@@ -166,7 +171,9 @@ impl Writes {
                 }
             }
         }
-        lost.into_iter().for_each(|(owner, attempt)| self.abandon(step, owner, attempt));
+        for (owner, attempt) in lost {
+            self.abandon(step, owner, attempt);
+        }
     }
 
     fn make_room(&mut self, step: &mut Step<'_>) {
@@ -174,7 +181,9 @@ impl Writes {
             && let Some((&owner, oldest)) = self.open.oldest()
         {
             let attempts = Vec::from_iter(oldest.attempts());
-            attempts.into_iter().for_each(|attempt| self.abandon(step, owner, attempt));
+            for attempt in attempts {
+                self.abandon(step, owner, attempt);
+            }
         }
     }
 }
@@ -188,7 +197,7 @@ fn held_back(
 ) -> Option<PublishOutcome> {
     if route.kind != SourceKind::LocalIndex {
         (event.is_protected() && !step.config.forward_protected).then_some(PublishOutcome::Withheld)
-    } else if step.setup.duties.privacy.would_leak(route, mark) {
+    } else if step.setup.provider_settings.privacy.would_leak(route, mark) {
         let why = "it lacks `Route::MARKS`, so it would give the event to clients or peers";
         Some(PublishOutcome::Failed(Excerpt::new(why)))
     } else {

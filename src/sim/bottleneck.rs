@@ -64,7 +64,10 @@ impl<T> Bottleneck<T> {
 
     /// Starts a packet unless one is under way or nothing waits, and returns how long it takes.
     pub(super) fn start_packet(&mut self) -> Option<Duration> {
-        let flow = self.flows.front().filter(|_| self.packet_bytes == 0)?;
+        if self.packet_bytes != 0 {
+            return None;
+        }
+        let flow = self.flows.front()?;
         self.packet_bytes = flow.unsent.min(PACKET_BYTES);
         Some(Duration::from_micros((self.packet_bytes * 1_000_000).div_ceil(self.bytes_per_second)))
     }

@@ -60,7 +60,8 @@ pub(super) struct Host {
 
 impl<'a, 'b> Engine<'a, 'b> {
     pub(super) fn new(scenario: &'a Scenario, plan: &'a Plan, build: &'a mut Build<'b>) -> Self {
-        let shared = plan.publications.iter().filter(|_| scenario.share_signature_checks);
+        let shared =
+            if scenario.share_signature_checks { &plan.publications[..] } else { &[] }.iter();
         let mut hosts = Vec::from_iter((0..scenario.nodes).map(|_| Host::default()));
         let Links { uplinks, send_queue_bytes, .. } = scenario.links;
         for &node in &plan.uplinks {
@@ -109,7 +110,9 @@ impl<'a, 'b> Engine<'a, 'b> {
                 progress(self.elapsed().div_duration_f64(self.plan.calm_from).min(1.0));
             }
         }
-        (0..self.hosts.len()).for_each(|node| self.audit(node));
+        for node in 0..self.hosts.len() {
+            self.audit(node);
+        }
         Ok(())
     }
 

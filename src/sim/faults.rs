@@ -17,10 +17,15 @@ use crate::time::Instant;
 impl Engine<'_, '_> {
     pub(super) fn schedule_network(&mut self) {
         let mut add = |at: Duration, happening| self.agenda.add(Instant::ZERO + at, happening);
-        (0..self.hosts.len()).for_each(|node| add(Duration::ZERO, Happening::Start(node)));
-        (0..self.plan.graph.edges.len())
-            .for_each(|edge| add(Duration::ZERO, Happening::Dial(edge)));
-        self.plan.restarts.iter().for_each(|&(at, node)| add(at, Happening::Stop(node)));
+        for node in 0..self.hosts.len() {
+            add(Duration::ZERO, Happening::Start(node));
+        }
+        for edge in 0..self.plan.graph.edges.len() {
+            add(Duration::ZERO, Happening::Dial(edge));
+        }
+        for &(at, node) in &self.plan.restarts {
+            add(at, Happening::Stop(node));
+        }
         for (number, glance) in self.plan.glances.iter().enumerate() {
             add(glance.from, Happening::Subscribe(number));
             add(glance.until, Happening::Cancel(number));
@@ -69,7 +74,9 @@ impl Engine<'_, '_> {
         let remembers = host.snapshot.is_some();
         self.tally.restarted(node, self.elapsed() + restarts.downtime, remembers);
         self.agenda.add(self.agenda.now() + restarts.downtime, Happening::Start(node));
-        self.plan.graph.incident[node].iter().for_each(|&edge| _ = self.break_link(edge));
+        for &edge in &self.plan.graph.incident[node] {
+            _ = self.break_link(edge);
+        }
     }
 
     pub(super) fn dial(&mut self, edge: usize) -> Result<(), Error> {

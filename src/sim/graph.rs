@@ -40,16 +40,30 @@ impl Graph {
         let mut all: Vec<_> = (0..nodes).collect();
         match &scenario.topology {
             Topology::Random => draft.near_regular(&mut all, degree),
-            Topology::Ring => (1..=degree / 2).for_each(|stride| draft.circle(&all, stride)),
-            Topology::Star => (1..nodes).for_each(|leaf| draft.link(0, leaf)),
+            Topology::Ring => {
+                for stride in 1..=degree / 2 {
+                    draft.circle(&all, stride);
+                }
+            }
+            Topology::Star => {
+                for leaf in 1..nodes {
+                    draft.link(0, leaf);
+                }
+            }
             Topology::Clustered { clusters } => draft.clusters(&all, *clusters, degree),
-            Topology::Edges(edges) => edges.iter().for_each(|&(a, b)| draft.link(a, b)),
+            Topology::Edges(edges) => {
+                for &(a, b) in edges {
+                    draft.link(a, b);
+                }
+            }
         }
         let edges: Vec<_> =
             draft.links.into_iter().map(|(ends, latency)| Edge { ends, latency }).collect();
         let mut incident = vec![Vec::new(); nodes];
         for (index, edge) in edges.iter().enumerate() {
-            edge.ends.iter().for_each(|&node| incident[node].push(index));
+            for &node in &edge.ends {
+                incident[node].push(index);
+            }
         }
         Self { edges, incident }
     }
@@ -57,7 +71,9 @@ impl Graph {
     /// How long a flood from `sources` takes to reach each node, through those that `relay`.
     pub(super) fn flood(&self, sources: &[usize], relay: &[bool]) -> Vec<Option<Duration>> {
         let mut times = vec![None; self.incident.len()];
-        sources.iter().for_each(|&source| times[source] = Some(Duration::ZERO));
+        for &source in sources {
+            times[source] = Some(Duration::ZERO);
+        }
         let mut front =
             BinaryHeap::from_iter(sources.iter().map(|&s| Reverse((Duration::ZERO, s))));
         while let Some(Reverse((time, node))) = front.pop() {
@@ -106,7 +122,9 @@ impl Draft {
         }
         if degree % 2 == 1 {
             nodes.shuffle(&mut self.rng);
-            nodes.chunks_exact(2).for_each(|pair| self.link(pair[0], pair[1]));
+            for pair in nodes.chunks_exact(2) {
+                self.link(pair[0], pair[1]);
+            }
         }
     }
 
@@ -120,6 +138,8 @@ impl Draft {
             }
         }
         self.far = self.near + (self.far - self.near) / 5;
-        (0..count).for_each(|index| self.near_regular(&mut cluster(index).to_vec(), degree));
+        for index in 0..count {
+            self.near_regular(&mut cluster(index).to_vec(), degree);
+        }
     }
 }

@@ -150,7 +150,10 @@ impl HostileNode {
             let event_id = EventId::from_byte_array(rng.random());
             let record = match self.attack {
                 Attack::WantFlood(_) => {
-                    let id = real.filter(|_| rng.random()).unwrap_or(event_id);
+                    let id = match real {
+                        Some(real) if rng.random() => real,
+                        _ => event_id,
+                    };
                     Some(victim.format.want(mesh.config(), &id))
                 }
                 Attack::SubscriptionFlood(_) => {

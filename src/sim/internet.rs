@@ -248,7 +248,9 @@ impl<T> Internet<T> {
     pub(super) fn attach(&mut self, hosts: [usize; 2], port: Port) -> [End; 2] {
         let connection = self.lay(hosts, String::new());
         let ends = hosts.map(|host| End { host, port, link: LinkId(connection as u64) });
-        ends.into_iter().enumerate().for_each(|(at, end)| self.open(connection, at, end));
+        for (at, end) in ends.into_iter().enumerate() {
+            self.open(connection, at, end);
+        }
         ends
     }
 
@@ -301,7 +303,9 @@ impl<T> Internet<T> {
         if let Some(&(connection, _)) = self.sockets.get(&end)
             && !core::mem::replace(&mut self.connections[connection].is_cut, true)
         {
-            (0..2).for_each(|at| self.send(connection, at, Packet::Reset));
+            for at in 0..2 {
+                self.send(connection, at, Packet::Reset);
+            }
         }
     }
 
@@ -370,7 +374,10 @@ impl<T> Internet<T> {
             Way::Out => hosts[1 - at],
             Way::In => hosts[at],
         };
-        let Some(bottlenecks) = self.hosts[host].bottlenecks.as_mut().filter(|_| !is_cut) else {
+        if is_cut {
+            return Some(packet);
+        }
+        let Some(bottlenecks) = self.hosts[host].bottlenecks.as_mut() else {
             return Some(packet);
         };
         let bytes = if let Packet::Data(bytes) = &packet { bytes.len().max(1) } else { 1 };
@@ -404,7 +411,10 @@ impl<T> Internet<T> {
                 }
             }
         }
-        let end = self.connections[connection].ends[at].filter(|_| matches!(way, Way::In))?;
+        if !matches!(way, Way::In) {
+            return None;
+        }
+        let end = self.connections[connection].ends[at]?;
         Some(Event::Arriving { end, read: sent.bytes as usize, held: sent.unfinished as usize })
     }
 

@@ -91,7 +91,9 @@ impl Node for MeshNode {
                     |event, _: Option<&mut _>| preverified::verify(&self.preverified, event);
                 self.mesh.handle_with(&verifier, now, input, &mut actions);
             }
-            actions.drain(..).for_each(|action| self.carry_out(action, out));
+            for action in actions.drain(..) {
+                self.carry_out(action, out);
+            }
         }
         self.actions = actions;
     }

@@ -106,7 +106,9 @@ fn draw_attacks(scenario: &Scenario) -> Result<Vec<Option<Attack>>, ConfigError>
     for group in &scenario.hostile {
         let count = group.count(scenario.nodes);
         ConfigError::require(count <= free.len(), "hostile", "must leave honest nodes to publish")?;
-        free.drain(..count).for_each(|node| attacks[node] = Some(group.attack));
+        for node in free.drain(..count) {
+            attacks[node] = Some(group.attack);
+        }
     }
     ConfigError::require(attacks.contains(&None), "hostile", "must leave honest nodes to publish")?;
     Ok(attacks)
@@ -137,7 +139,7 @@ fn draw_restarts(
     publications: &[Scheduled],
     calm_from: Duration,
 ) -> Vec<(Duration, usize)> {
-    let spared = publications.iter().filter(|_| !scenario.restarts.publishers);
+    let spared = if scenario.restarts.publishers { &[] } else { publications }.iter();
     let candidates = all_but(scenario.nodes, spared.flat_map(|entry| entry.nodes.iter().copied()));
     let per_event = scenario.restarts.per_event * scenario.nodes as f64;
     scatter(&mut scenario.rng("restarts"), &candidates, per_event, publications, calm_from)
@@ -184,6 +186,8 @@ fn up_to(rng: &mut ChaCha8Rng, longest: Duration) -> Duration {
 
 fn all_but(nodes: usize, excluded: impl Iterator<Item = usize>) -> Vec<usize> {
     let mut is_left = vec![true; nodes];
-    excluded.for_each(|node| is_left[node] = false);
+    for node in excluded {
+        is_left[node] = false;
+    }
     (0..nodes).filter(|&node| is_left[node]).collect()
 }

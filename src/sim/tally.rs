@@ -106,7 +106,9 @@ impl<'a> Tally<'a> {
         self.report.restarts += 1;
         self.up_since[node] = back_at;
         if !remembers {
-            self.fates.iter_mut().for_each(|fates| fates[node].is_known = false);
+            for fates in &mut self.fates {
+                fates[node].is_known = false;
+            }
             self.strays[node].clear();
         }
     }
@@ -217,12 +219,17 @@ impl<'a> Tally<'a> {
                 outcomes.payloads += u64::from(fate.payloads);
                 outcomes.deliveries += u64::from(fate.delay_micros.is_some());
             }
-            let Some(flood) = flood[node].filter(|_| !entry.nodes.contains(&node)) else {
+            if entry.nodes.contains(&node) {
+                continue;
+            }
+            let Some(flood) = flood[node] else {
                 continue;
             };
             outcomes.expected += 1;
             outcomes.delivered += u64::from(fate.delay_micros.is_some());
-            if let Some(delay) = fate.delay_micros.filter(|_| is_measured) {
+            if let Some(delay) = fate.delay_micros
+                && is_measured
+            {
                 outcomes.delays.push((delay.into(), flood.as_micros() as u64));
             }
         }

@@ -135,8 +135,6 @@ fn starting_with(word: &str) -> RangeInclusive<u64> {
             '0'..='9' => (point - 21, 6),
             'a'..='z' => (point - 96, 6),
             _ if is_unspaced(character) => (point, 18),
-            // The syllables of Korean, above all.
-            '\u{3000}'.. => (point % 4_093, 12),
             _ => (point % 64, 6),
         };
         if bits > free {

@@ -356,7 +356,8 @@ impl Victim for Node {
         for link in self.attackers.clone().into_iter().chain(others) {
             self.input(Input::LinkDown { link });
         }
-        self.wait(2 * 3_600_000);
+        // Leases last a day.
+        self.wait(25 * 3_600_000);
         let (state, mut empty) = (self.mesh.retained_state(), RetainedState::default());
         (empty.delivered_window, empty.own_subscriptions) = (state.delivered_window, 1);
         empty.departed_peers = state.departed_peers;

@@ -337,7 +337,7 @@ fn an_author_who_keeps_publishing_is_pushed_along_the_fastest_path() {
     assert_eq!(net.sent.iter().filter(|sent| is_payload(&sent.2)).count(), 3);
     assert_eq!(time_to_arrive(&mut net, &event(9, 1, EPOCH, &[], "a new author")), 40);
 
-    net.run(700_000);
+    net.run(86_500_000);
     assert!(
         net.nodes
             .iter()
@@ -372,6 +372,6 @@ fn a_peer_holds_a_bounded_number_of_leases() {
     (0..20)
         .for_each(|n| net.inject(0, &Message::Lease { author: public_key(n), seconds: u32::MAX }));
     assert_eq!(net.nodes[0].retained_state().leases_granted, 5);
-    net.run(601_000);
+    net.run(86_401_000);
     assert_eq!(net.nodes[0].retained_state().leases_granted, 0);
 }

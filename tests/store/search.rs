@@ -20,12 +20,13 @@ fn words_are_found_in_any_script_and_case() {
         (6, r#"{"kind":1,"content":"reposted words"}"#),
         (4, "ciphertext"),
         (1, &wordy),
+        (1, "비트코인을 샀다, cafe\u{301} مَرْحَبًا ﾋﾞｯﾄｺｲﾝ"),
     ];
     let events = Vec::from_iter(
         (0..).zip(contents).map(|(n, (kind, text))| event(n, kind, 99 - n, &[], text)),
     );
     let store = store_of(&events);
-    let found: [&[&str]; 9] = [
+    let found: [&[&str]; 10] = [
         &["nostr rel", "Think", "don't", "for relays"],
         &["привет", "мир прив", "STRASSE", "οδος", "istanbul"],
         &["東京", "話をしま", "bitcoin 東京", "今", "た", "🤙"],
@@ -35,6 +36,7 @@ fn words_are_found_in_any_script_and_case() {
         &["reposted"],
         &[],
         &["finale", "n4999 n1"],
+        &["비트코인 샀다", "코인", "café", "CAFE", "مرحبا", "ビットコイン"],
     ];
     let mut cases = Vec::from_iter(
         ["ostr", "rel nostr", "東北", "京東", "picture", "img", "kind", "ciphertext"]
@@ -50,6 +52,14 @@ fn words_are_found_in_any_script_and_case() {
         let answer = store.query(NOW, &[filter], None);
         assert!(answer.is_complete && answer.events == expected, "{search}");
     }
+}
+
+#[test]
+fn an_article_is_found_by_its_title() {
+    let article = event(1, 30_023, 1, &[&["title", "Über Relays"], &["d", "slug"]], "text");
+    let store = store_of(&[article]);
+    let hits = |words| store.query(NOW, &[Filter::new().search(words)], None).events.len();
+    assert_eq!(["uber text", "slug"].map(hits), [1, 0]);
 }
 
 #[test]

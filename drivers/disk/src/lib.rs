@@ -60,7 +60,6 @@
 #![warn(clippy::exhaustive_enums, clippy::missing_errors_doc)]
 
 mod archive;
-mod census;
 mod config;
 mod database;
 mod directory;
@@ -72,6 +71,7 @@ mod migrate;
 mod moderation;
 mod reader;
 mod retention;
+mod retention_check;
 mod shared;
 mod start;
 mod tables;

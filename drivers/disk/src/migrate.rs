@@ -15,11 +15,11 @@ use nostr_sansio::store::backend::{Record, Rules, Tables};
 use nostr_sansio::store::{Config, Insertion};
 use nostr_sansio::{EventId, Filter, Timestamp, VerifiedEvent};
 
-use crate::census::Census;
 use crate::database::{Database, insert_some, map_size};
 use crate::directory::{OLD_LOCK, fill_lock_file};
 use crate::error::Cause;
 use crate::length;
+use crate::retention_check::RetentionCheck;
 
 /// The size and date of the file that was migrated. If an earlier release is run again and writes
 /// to it, they change, and what it added is migrated too.
@@ -41,12 +41,12 @@ pub(crate) fn count(
     database: &Database,
     rules: &Rules,
     now: Timestamp,
-    census: &mut Census<'_>,
+    retention_check: &mut RetentionCheck<'_>,
 ) -> Result<(), Cause> {
     tracing::info!("counting the events in {old_file:?}");
     let count = |event: VerifiedEvent| {
         if !event.is_expired(now) && !database.read(|tables| rules.is_obsolete(tables, &event))? {
-            census.add(&Record::unfiled(event, now));
+            retention_check.add(&Record::unfiled(event, now));
         }
         Ok(())
     };

@@ -70,12 +70,16 @@ impl Reader {
         while !self.is_stopped {
             let Some((_, attempt)) = self.ready.pop_first() else {
                 self.receive(inbox.recv().unwrap_or(Message::Stop));
-                inbox.try_iter().for_each(|message| self.receive(message));
+                for message in inbox.try_iter() {
+                    self.receive(message);
+                }
                 continue;
             };
             let ending = self.take_turn(attempt);
             // Before the job ends, so that it has been offered all that its last turn could miss.
-            inbox.try_iter().for_each(|message| self.receive(message));
+            for message in inbox.try_iter() {
+                self.receive(message);
+            }
             if let Some(ending) = ending
                 && self.jobs.remove(&attempt).is_some()
             {

@@ -3,13 +3,13 @@
 use nostr_sansio::Timestamp;
 use nostr_sansio::store::backend::Rules;
 
-use crate::census::Census;
 use crate::config::Config;
 use crate::database::Database;
 use crate::directory::{Directory, OLD_EVENTS};
 use crate::error::Cause;
 #[cfg(feature = "migrate")]
 use crate::migrate;
+use crate::retention_check::RetentionCheck;
 use crate::{retention, upgrade};
 
 pub(crate) fn open(directory: &Directory) -> Result<Database, Cause> {
@@ -41,14 +41,14 @@ pub(crate) fn prepare(
     let has_new_policies = retention::has_changed(database, &config.store)?;
     if (has_new_policies || must_migrate)
         && !config.allow_removal
-        && let Some(mut census) = Census::new(rules, &config.store)
+        && let Some(mut retention_check) = RetentionCheck::new(rules, &config.store)
     {
-        database.for_each_record(|record| census.add(&record))?;
+        database.for_each_record(|record| retention_check.add(&record))?;
         #[cfg(feature = "migrate")]
         if must_migrate {
-            migrate::count(&old_file, database, rules, now, &mut census)?;
+            migrate::count(&old_file, database, rules, now, &mut retention_check)?;
         }
-        census.require_room_for_all()?;
+        retention_check.require_room_for_all()?;
     }
     let must_upgrade = upgrade::is_due(database)?;
     if has_new_policies || must_upgrade {

@@ -59,7 +59,9 @@ impl Writer {
         }
         let mut words_due = Some(Instant::now());
         loop {
-            inbox.try_iter().for_each(|write| self.enqueue(write));
+            for write in inbox.try_iter() {
+                self.enqueue(write);
+            }
             let now = (self.shared.clock)();
             // An insert would do this itself, but all in one transaction.
             let sleep = self.purge(now).unwrap_or_else(|error| {

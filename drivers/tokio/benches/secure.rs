@@ -36,12 +36,14 @@ async fn events_per_second(events: &[VerifiedEvent], is_secure: bool) -> f64 {
     let (mut started, mut delivered) = (None, 0);
     while delivered < events.len() {
         tokio::select! {
-            action = sender.next() => if let Action::Upgraded { .. } = action {
-                started = Some(ThreadTime::now());
-                events.iter().for_each(|event| sender.publish(RequestId(0), event.clone()));
-            },
-            action = receiver.next() => delivered += usize::from(matches!(action, Action::Deliver { .. })),
+                    action = sender.next() => if let Action::Upgraded { .. } = action {
+                        started = Some(ThreadTime::now());
+                        for event in events.iter() {
+        sender.publish(RequestId(0), event.clone());
         }
+                    },
+                    action = receiver.next() => delivered += usize::from(matches!(action, Action::Deliver { .. })),
+                }
     }
     events.len() as f64 / started.unwrap().elapsed().as_secs_f64()
 }

@@ -8,9 +8,9 @@ use crate::id::LinkId;
 use crate::membership::address::{Contact, Scope};
 use crate::membership::api::Action;
 use crate::membership::lane::Load;
-use crate::membership::message::{MAX_INTRODUCED, Sighting};
+use crate::membership::message::{MAX_INTRODUCED, SeenAddress};
+use crate::membership::own_addresses::{QUORUM, Witness};
 use crate::membership::table::{Link, State};
-use crate::membership::whereabouts::{QUORUM, Witness};
 
 /// All that is announced on the LAN is one source's word, filed under the address of mDNS.
 const LAN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(224, 0, 0, 251), 5_353));
@@ -29,14 +29,14 @@ impl Membership {
                 is_of_use.then_some(Contact { address, ..link.contact })
             };
             others.extend(self.table.iter().filter_map(|(_, link)| listener(link)));
-            others.sort_by_cached_key(|_| self.dice.roll());
+            others.sort_by_cached_key(|_| self.random.roll());
             others.truncate(MAX_INTRODUCED);
         }
-        let bytes = Sighting { ip: asker.address.ip(), others }.encode();
+        let bytes = SeenAddress { ip: asker.address.ip(), others }.encode();
         step.out.push(Action::Send { link: id, bytes });
     }
 
-    pub(super) fn on_seen(&mut self, id: LinkId, Sighting { ip, mut others }: Sighting) {
+    pub(super) fn on_seen(&mut self, id: LinkId, SeenAddress { ip, mut others }: SeenAddress) {
         let link = self.table.link(id);
         link.saw_us_at = Some(ip);
         let source = link.contact.address;
@@ -53,7 +53,7 @@ impl Membership {
 
     /// Takes the address on which the outbound neighbours agree. Anyone can become an inbound one.
     pub(super) fn poll_witnesses(&mut self, step: &mut Step<'_>) {
-        if self.own.whereabouts.port_in_question().is_none() {
+        if self.own.own_addresses.port_in_question().is_none() {
             return;
         }
         let outbound = self.table.iter().filter(|(_, link)| link.is_outbound());
@@ -62,13 +62,13 @@ impl Membership {
             group: link.group,
             saw: link.saw_us_at,
         }));
-        if self.own.whereabouts.poll(&witnesses) {
+        if self.own.own_addresses.poll(&witnesses) {
             self.on_moved(step);
         }
     }
 
     pub(super) fn on_moved(&mut self, step: &mut Step<'_>) {
-        self.book.set_own_addresses(&self.own.whereabouts.all());
+        self.book.set_own_addresses(&self.own.own_addresses.all());
         self.greet_soon();
         self.report_contacts(step);
     }

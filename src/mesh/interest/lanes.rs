@@ -90,7 +90,7 @@ impl Member {
                 && (self.plan.p_lanes || !tag.letter.eq_ignore_ascii_case(&b'p'))
         };
         let condition = filter.tags.iter().filter(is_fit).min_by_key(|tag| tag.values.len());
-        condition.filter(|_| filter.authors.is_none() && filter.ids.is_none())
+        if filter.authors.is_none() && filter.ids.is_none() { condition } else { None }
     }
 
     pub(super) fn report_wants(&mut self, step: &mut Step<'_>, lanes: Lanes) {

@@ -161,7 +161,9 @@ impl Interests {
         for name in self.reqs.close(step.now, purpose) {
             if let Some(request) = purpose.request() {
                 self.catch_up.cancel(request, step.peers.linked());
-                self.member.iter_mut().for_each(|member| member.forget(request));
+                if let Some(member) = &mut self.member {
+                    member.forget(request);
+                }
             }
             for link in step.peers.linked().filter_map(|peer| step.peers.link(peer)) {
                 link.unsubscribe(&mut step.out, &name);
@@ -192,10 +194,9 @@ impl Interests {
 
     /// Counts a link's ended replays as done. Nothing that it offered may be outstanding.
     pub(crate) fn report_caught_up(&mut self, step: &mut Step<'_>, peer: Peer) {
-        self.catch_up
-            .finish(peer)
-            .into_iter()
-            .for_each(|request| step.out.emit(Action::CaughtUp { request }));
+        for request in self.catch_up.finish(peer) {
+            step.out.emit(Action::CaughtUp { request });
+        }
     }
 
     /// The number of the open REQ of this name, as a [`Basis`] holds it.
@@ -213,11 +214,15 @@ impl Interests {
             let (purpose, filters) = req.unwrap_or((Purpose::Shards(Shards::NONE), Vec::new()));
             if !self.carry(step, purpose, filters) {
                 // The next plan tries again.
-                self.member.iter_mut().for_each(|member| member.plan.carried = Shards::NONE);
+                if let Some(member) = &mut self.member {
+                    member.plan.carried = Shards::NONE;
+                }
             }
         }
         self.review_wants(step);
-        self.member.iter_mut().for_each(|member| member.report_coverage(step, self.reqs.open()));
+        if let Some(member) = &mut self.member {
+            member.report_coverage(step, self.reqs.open());
+        }
     }
 
     fn review_wants(&mut self, step: &mut Step<'_>) {
@@ -240,7 +245,9 @@ impl Interests {
         let Ok(reqs) = self.reqs.prepare(purpose, filters) else { return false };
         self.close(step, purpose);
         for link in step.peers.linked().filter_map(|peer| step.peers.link(peer)) {
-            reqs.iter().for_each(|req| link.subscribe(&mut step.out, &req.request));
+            for req in &reqs {
+                link.subscribe(&mut step.out, &req.request);
+            }
         }
         self.reqs.add(reqs);
         true
@@ -250,7 +257,10 @@ impl Interests {
     /// full node if it subscribes to everything.
     pub(crate) fn review_peer(&mut self, step: &mut Step<'_>, peer: Peer, of: &SubscriptionStore) {
         let id = step.peers.id(peer);
-        let Some(member) = self.member.as_mut().filter(|_| id.0 < FIRST_RESERVED) else { return };
+        if id.0 >= FIRST_RESERVED {
+            return;
+        }
+        let Some(member) = self.member.as_mut() else { return };
         let is_full = of.subscriptions(id).flat_map(|(_, all)| all).any(|f| f.is_everything());
         if member.set_full(id, is_full) {
             member.report_coverage(step, self.reqs.open());
@@ -297,12 +307,16 @@ impl Interests {
     }
 
     pub(crate) fn note_published(&mut self, step: &mut Step<'_>, event: &VerifiedEvent) {
-        self.member.iter_mut().for_each(|member| member.note_published(step, event));
+        if let Some(member) = &mut self.member {
+            member.note_published(step, event);
+        }
     }
 
     /// The peer has offered or sent something.
     pub(crate) fn note_heard(&mut self, peer: Peer) {
-        self.member.iter_mut().for_each(|member| member.note_heard(peer));
+        if let Some(member) = &mut self.member {
+            member.note_heard(peer);
+        }
     }
 
     pub(crate) fn note_new(

@@ -145,7 +145,9 @@ impl Link {
     /// A subscription's limits can show that its sender takes only a few events at once.
     pub(crate) fn note_subscription(&mut self, filters: &[CompiledFilter]) {
         if self.takes_subscriptions() {
-            filters.iter().for_each(|filter| self.window.note_limit(filter.limit));
+            for filter in filters {
+                self.window.note_limit(filter.limit);
+            }
         }
     }
 
@@ -235,7 +237,9 @@ impl Link {
             Parsed::Credit { settled, limit } => {
                 let unsettled = self.window.grant(settled, limit).ok_or(Offence::OutOfTurn)?;
                 (*count_due, *counts_sent) = (None, 0);
-                pushes.iter_mut().for_each(|pushes| pushes.settle(settled));
+                for pushes in pushes.iter_mut() {
+                    pushes.settle(settled);
+                }
                 Message::Credit { unsettled }
             }
             Parsed::Count(announced) => Message::Lost(credit.correct(announced)),
@@ -290,11 +294,15 @@ impl Link {
 
     /// Names an event in short, if the link has a word for that.
     pub(crate) fn have(&mut self, id: &EventId) {
-        self.batches().into_iter().for_each(|batches| batches.have.push(short_id(id)));
+        if let Some(batches) = self.batches() {
+            batches.have.push(short_id(id));
+        }
     }
 
     pub(crate) fn lack(&mut self, id: ShortId) {
-        self.batches().into_iter().for_each(|batches| batches.lack.push(id));
+        if let Some(batches) = self.batches() {
+            batches.lack.push(id);
+        }
     }
 
     /// Returns false if the subscriptions' names alone overflow a record.
@@ -419,7 +427,8 @@ impl Link {
 
     /// Grants more credit if it is time to.
     pub(crate) fn renew_credit(&mut self, out: &mut Out<'_>, waiting: Waiting) {
-        if let Some(session) = self.session.as_mut().filter(|_| !self.is_congested)
+        if let Some(session) = self.session.as_mut()
+            && !self.is_congested
             && let Some((settled, limit)) = session.credit.renew(out.now, out.config, waiting)
         {
             out.send(self.id, compact::credit(settled, limit));
@@ -430,7 +439,11 @@ impl Link {
     /// some of them, or the credit, each side would otherwise wait for the other for ever.
     pub(crate) fn chase_credit(&mut self, out: &mut Out<'_>) {
         let Some(session) = &mut self.session else { return };
-        let Some(announced) = self.window.awaits_credit().filter(|_| !self.is_congested) else {
+        if self.is_congested {
+            session.count_due = None;
+            return;
+        }
+        let Some(announced) = self.window.awaits_credit() else {
             session.count_due = None;
             return;
         };
@@ -444,7 +457,10 @@ impl Link {
     }
 
     pub(crate) fn next_deadline(&self, config: &Config, waiting: Waiting) -> Option<Instant> {
-        let session = self.session.as_ref().filter(|_| !self.is_congested)?;
+        if self.is_congested {
+            return None;
+        }
+        let session = self.session.as_ref()?;
         earliest([session.credit.keepalive_at(config, waiting), session.count_due])
     }
 
@@ -465,7 +481,9 @@ where
     B: Default + Deref<Target = [T]>,
 {
     if !entries.is_empty() {
-        entries.chunks(MAX_BATCH).for_each(|batch| out.send(link, write(batch)));
+        for batch in entries.chunks(MAX_BATCH) {
+            out.send(link, write(batch));
+        }
         *entries = B::default();
     }
 }

@@ -215,7 +215,9 @@ impl Cache {
     ) -> Seq {
         let id = event.id();
         if let Some(seq) = self.find(&id) {
-            self.get_mut(seq).into_iter().for_each(|entry| entry.hops = entry.hops.max(hops));
+            if let Some(entry) = self.get_mut(seq) {
+                entry.hops = entry.hops.max(hops);
+            }
             return seq;
         }
         let bytes = event.size();

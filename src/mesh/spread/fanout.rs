@@ -35,7 +35,9 @@ pub fn select_peers(
         unknown_reserve.saturating_sub(chosen.iter().filter(|c| c.score.is_none()).count());
     let worst_known = chosen.iter_mut().rev().filter(|c| c.score.is_some());
     let best_unknown = rest.iter_mut().filter(|c| c.score.is_none());
-    worst_known.zip(best_unknown).take(missing).for_each(|(a, b)| core::mem::swap(a, b));
+    for (a, b) in worst_known.zip(best_unknown).take(missing) {
+        core::mem::swap(a, b);
+    }
     chosen.sort_unstable_by_key(rank);
     chosen
 }

@@ -164,7 +164,10 @@ impl Leases {
 
     /// The peer that leads to the founder of a trunk. A branch that rides on it has to get there.
     pub(crate) fn towards_root(&self, step: &Step<'_>, path: Path) -> Option<Peer> {
-        let lease = self.held.get(&Key::Tree(trunk_of(path.tree))).filter(|_| !path.is_grown)?;
+        if path.is_grown {
+            return None;
+        }
+        let lease = self.held.get(&Key::Tree(trunk_of(path.tree)))?;
         step.peers.find(lease.peer)
     }
 

@@ -62,10 +62,9 @@ impl Marks {
     }
 
     pub(super) fn forget_informed(&mut self) {
-        self.blocks
-            .iter_mut()
-            .flat_map(|(_, marks)| marks)
-            .for_each(|mark| mark.remove(Mark::HAS | Mark::TOLD));
+        for mark in self.blocks.iter_mut().flat_map(|(_, marks)| marks) {
+            mark.remove(Mark::HAS | Mark::TOLD);
+        }
     }
 
     fn position(&self, first: Seq) -> Result<usize, usize> {

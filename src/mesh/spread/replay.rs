@@ -130,7 +130,10 @@ impl Replays {
     /// Looks at one more event.
     pub(super) fn advance(&mut self, out: &mut Out<'_>, context: &Context<'_>) -> Progress {
         let is_due = self.due().is_some_and(|due| due <= out.now);
-        let Some(replay) = self.queue.front_mut().filter(|_| is_due) else {
+        if !is_due {
+            return Progress::Paused;
+        }
+        let Some(replay) = self.queue.front_mut() else {
             return Progress::Paused;
         };
         if let Err(later) = context.scans.price().pay(&mut self.budget, out.now, 1) {

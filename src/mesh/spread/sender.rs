@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 
 use super::cache::{Cache, Entry, Seq};
 use super::marks::Mark;
-use super::outbox::Outbox;
 use super::replay::{Context, Progress};
 use super::scan::{SLICE_EVENTS, Scans};
+use super::send_queue::SendQueue;
 use crate::filter::SubscriptionStore;
 use crate::id::PeerId;
 use crate::mesh::action::GapCause;
@@ -34,7 +34,7 @@ pub(crate) enum Origin {
 pub(super) struct Sender<'a, 'o> {
     pub(super) peer: PeerId,
     pub(super) link: &'a mut Link,
-    pub(super) outbox: &'a mut Outbox,
+    pub(super) send_queue: &'a mut SendQueue,
     pub(super) may_pin: bool,
     pub(super) scans: Scans,
     pub(super) subscriptions: &'a SubscriptionStore,
@@ -52,7 +52,7 @@ impl Sender<'_, '_> {
         names: impl Iterator<Item = &'n str> + Clone,
         origin: Origin,
     ) {
-        if self.outbox.marks(seq).intersects(Mark::INFORMED) {
+        if self.send_queue.marks(seq).intersects(Mark::INFORMED) {
             return;
         }
         if self.is_next(entry.class) {
@@ -71,8 +71,8 @@ impl Sender<'_, '_> {
     }
 
     fn is_next(&mut self, class: Class) -> bool {
-        self.outbox.unsent.first().is_none_or(|(first, _)| class < first)
-            && self.outbox.may_offer(self.out.now, self.link, class)
+        self.send_queue.unsent.first().is_none_or(|(first, _)| class < first)
+            && self.send_queue.may_offer(self.out.now, self.link, class)
     }
 
     /// Tells the peer if it is interested, even if it has heard of the event before.
@@ -84,14 +84,14 @@ impl Sender<'_, '_> {
 
     /// Answers a WANT. Only a busy link delays the first answer, and repeats spend a budget.
     pub(super) fn serve(&mut self, seq: Seq) {
-        let (now, outbox) = (self.out.now, &mut *self.outbox);
+        let (now, send_queue) = (self.out.now, &mut *self.send_queue);
         let is_free = !self.link.is_congested()
-            && outbox.owed.is_empty()
-            && !self.link.window().is_overextended(outbox.unanswered())
+            && send_queue.owed.is_empty()
+            && !self.link.window().is_overextended(send_queue.unanswered())
             && self.out.sent_bytes() < SLICE_BYTES;
-        let marks = outbox.marks(seq);
+        let marks = send_queue.marks(seq);
         let is_repeat = marks.contains(Mark::SERVED);
-        outbox.note_wanted(self.cache, now, self.link, seq, self.may_pin && !is_repeat);
+        send_queue.note_wanted(self.cache, now, self.link, seq, self.may_pin && !is_repeat);
         if marks.contains(Mark::OWED) {
             return;
         }
@@ -110,11 +110,11 @@ impl Sender<'_, '_> {
     fn pay_for_repeat(&mut self, seq: Seq) -> bool {
         let (now, rate) = (self.out.now, self.out.config.repeat_budget);
         let bytes = self.cache.get(seq).map_or(0, |entry| entry.event.size());
-        let is_promised = self.outbox.marks(seq).contains(Mark::PROMISED);
+        let is_promised = self.send_queue.marks(seq).contains(Mark::PROMISED);
         let may_pay = is_promised || !self.link.is_congested();
-        let is_paid = may_pay && self.outbox.repeat_budget.try_spend(now, rate, bytes);
+        let is_paid = may_pay && self.send_queue.repeat_budget.try_spend(now, rate, bytes);
         if is_promised && !is_paid {
-            self.outbox
+            self.send_queue
                 .replays
                 .add_debt(now, Duration::from_secs(bytes as u64) / rate.per_second.max(1));
         }
@@ -129,26 +129,26 @@ impl Sender<'_, '_> {
             if self.link.is_congested() || self.out.sent_bytes() >= enough {
                 break;
             }
-            let outbox = &mut *self.outbox;
-            if let Some(seq) = outbox.pop_owed(now, self.link.window()) {
-                outbox.note_progress(now);
+            let send_queue = &mut *self.send_queue;
+            if let Some(seq) = send_queue.pop_owed(now, self.link.window()) {
+                send_queue.note_progress(now);
                 self.mark(seq, Mark::empty(), Mark::OWED);
                 evicted += usize::from(!self.send_frame(seq));
-            } else if !outbox.owed.is_empty()
-                || !outbox.has_work()
-                || !outbox.may_offer(now, self.link, outbox.next_class())
+            } else if !send_queue.owed.is_empty()
+                || !send_queue.has_work()
+                || !send_queue.may_offer(now, self.link, send_queue.next_class())
             {
                 break;
-            } else if let Some((_, seq)) = outbox.unsent.first() {
+            } else if let Some((_, seq)) = send_queue.unsent.first() {
                 // It stays queued meanwhile, so that the wait for this peer does not start afresh.
                 evicted += usize::from(!self.offer_cached(seq, Some(Origin::Peer)));
-                self.outbox.unsent.pop();
+                self.send_queue.unsent.pop();
                 self.mark(seq, Mark::empty(), Mark::UNSENT);
             } else {
                 let Self { peer, subscriptions, scans, unix, .. } = *self;
                 let (cache, link) = (&*self.cache, &*self.link);
                 let context = Context { peer, cache, subscriptions, link, scans, unix };
-                match outbox.replays.advance(self.out, &context) {
+                match send_queue.replays.advance(self.out, &context) {
                     Progress::Offer(seq) => _ = self.offer_cached(seq, None),
                     Progress::Continued => {}
                     Progress::Paused => break,
@@ -159,14 +159,15 @@ impl Sender<'_, '_> {
     }
 
     fn mark(&mut self, seq: Seq, add: Mark, remove: Mark) -> Mark {
-        self.outbox.mark(self.cache, seq, add, remove)
+        self.send_queue.mark(self.cache, seq, add, remove)
     }
 
     /// Adds to the backlog that `reason` stands for. A full one sheds an entry.
     fn enqueue(&mut self, seq: Seq, reason: Mark) {
-        let outbox = &mut *self.outbox;
-        outbox.start_holding(self.out.now, self.link.window_mut());
-        let queue = if reason == Mark::OWED { &mut outbox.owed } else { &mut outbox.unsent };
+        let send_queue = &mut *self.send_queue;
+        send_queue.start_holding(self.out.now, self.link.window_mut());
+        let queue =
+            if reason == Mark::OWED { &mut send_queue.owed } else { &mut send_queue.unsent };
         let class = self.cache.get(seq).map_or(Class::Heavy, |entry| entry.class);
         let shed = queue.push(class, seq, self.out.config.max_backlog);
         self.mark(seq, reason, Mark::empty());
@@ -177,7 +178,7 @@ impl Sender<'_, '_> {
 
     /// Offers an event if the peer still wants it. Returns false if it has left the cache.
     fn offer_cached(&mut self, seq: Seq, news: Option<Origin>) -> bool {
-        if self.outbox.marks(seq).intersects(Mark::HAS | Mark::TOLD) {
+        if self.send_queue.marks(seq).intersects(Mark::HAS | Mark::TOLD) {
             return true;
         }
         let Some(mut entry) = self.cache.get(seq).cloned() else { return false };
@@ -205,9 +206,9 @@ impl Sender<'_, '_> {
         if !names.clone().all(|name| self.link.fits(config, name, event.size())) {
             return self.withhold(seq);
         }
-        let wants_push = news.is_some() && self.outbox.wants_push(now, entry);
+        let wants_push = news.is_some() && self.send_queue.wants_push(now, entry);
         if self.link.is_upgraded() {
-            self.outbox.note_offered(self.cache, now, config, self.link.window_mut(), seq);
+            self.send_queue.note_offered(self.cache, now, config, self.link.window_mut(), seq);
             // A push stays pinned until credit comes, which a small cache cannot wait for. An offer draws a WANT.
             let has_slack = || !self.cache.pinned_up_to(*class).exceeds(4, self.cache.capacity());
             // Whoever is best served straight from here has taken a lease on a tree that is grown.
@@ -221,9 +222,9 @@ impl Sender<'_, '_> {
             }
         } else if wants_push && self.link.push(self.out, notice, *class) {
             self.mark(seq, Mark::TOLD, Mark::empty());
-            self.outbox.note_progress(now);
+            self.send_queue.note_progress(now);
         } else if self.link.offer(self.out, names, notice) {
-            self.outbox.note_offered(self.cache, now, config, self.link.window_mut(), seq);
+            self.send_queue.note_offered(self.cache, now, config, self.link.window_mut(), seq);
         } else {
             self.withhold(seq);
         }
@@ -233,13 +234,15 @@ impl Sender<'_, '_> {
     fn send_frame(&mut self, seq: Seq) -> bool {
         let Some(Entry { event, .. }) = self.cache.get(seq) else { return false };
         // The peer's WANT may have crossed its own CLOSE, or have been queued behind it.
-        let is_promised =
-            || self.link.answers_after_close() && self.outbox.marks(seq).contains(Mark::PROMISED);
+        let is_promised = || {
+            self.link.answers_after_close() && self.send_queue.marks(seq).contains(Mark::PROMISED)
+        };
         let name = self
             .subscriptions
             .oldest_match(self.peer, event)
             .or_else(|| is_promised().then_some(""));
-        match name.filter(|_| !event.is_expired(self.unix)) {
+        match name {
+            _ if event.is_expired(self.unix) => self.link.dont_have(event.id()),
             Some(name) if self.link.fits(self.out.config, name, event.size()) => {
                 self.link.answer(self.out, name, event);
                 self.mark(seq, Mark::SERVED | Mark::TOLD, Mark::PROMISED);

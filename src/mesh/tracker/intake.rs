@@ -137,10 +137,9 @@ impl Intake {
 
     /// Takes an offer out of the quota, and returns whether it was there.
     pub(super) fn disown(&mut self, id: &EventId) -> bool {
-        self.queued
-            .iter_mut()
-            .flat_map(|queued| &mut queued.0)
-            .for_each(|queue| _ = queue.remove(id));
+        for queue in self.queued.iter_mut().flat_map(|queued| &mut queued.0) {
+            queue.remove(id);
+        }
         self.unasked.remove(id).is_some()
     }
 
@@ -254,7 +253,9 @@ impl Intake {
             );
         }
         let was_queued = request.is_some_and(|request| request.was_queued);
-        if let Some(asked_at) = only_asked_at.filter(|_| !was_queued) {
+        if let Some(asked_at) = only_asked_at
+            && !was_queued
+        {
             // Quick to rise and slow to fall: a timeout that is too short costs a second copy.
             let sample = now.duration_since(asked_at);
             let smoothed = self.response_time.map_or(sample, |old| old - old / 8 + sample / 8);
@@ -313,7 +314,9 @@ impl Intake {
 
     pub(super) fn check_invariants(&self, limits: &Limits) {
         let mut bytes = ByClass::default();
-        self.in_flight.iter().for_each(|request| bytes[request.class] += request.bytes);
+        for request in &self.in_flight {
+            bytes[request.class] += request.bytes;
+        }
         assert_eq!(self.bytes_in_flight, bytes);
         assert!(self.in_flight.len() <= limits.max_wants_in_flight.saturating_mul(MAX_GROWTH));
         assert!(self.unasked.len() <= limits.max_offers_per_peer);

@@ -1,6 +1,6 @@
 //! Whom to ask for which event. It knows no codec and no cache.
 //!
-//! One provider is asked at a time, so that a payload crosses a link once: the best by rank, then
+//! One offerer is asked at a time, so that a payload crosses a link once: the best by rank, then
 //! the least asked, then one that joins the present route, then by a salted hash.
 //!
 //! An offer lives in two places. The event's [`Fetch`] lists it, to choose whom to ask. Its sender
@@ -18,15 +18,15 @@
 //!
 //! # Routes
 //!
-//! A route is one attempt to fetch an event. Its first provider fixes the kind and size, others join by
+//! A route is one attempt to fetch an event. Its first offerer fixes the kind and size, others join by
 //! repeating both, and at most three are asked. Any other offer opens the next route.
 //!
 //! | `max_routes_per_event` | Effect |
 //! |---|---|
 //! | `None` (default) | Every offer is asked in the end. Silent peers and liars cost time but never the event. |
-//! | `Some(1)` | Three providers in all, with one kind and size. Three silent peers, or one silent liar, can cost the event; the other offers expire as gaps. The count starts again once no offer of the event is left. |
+//! | `Some(1)` | Three offerers in all, with one kind and size. Three silent peers, or one silent liar, can cost the event; the other offers expire as gaps. The count starts again once no offer of the event is left. |
 //!
-//! - One provider is asked at a time, so that a payload crosses a link once. The mesh moves on at once after
+//! - One offerer is asked at a time, so that a payload crosses a link once. The mesh moves on at once after
 //!   a bad frame, a disconnect or `Disrupted`, and otherwise after a timeout.
 //! - The timeout is `request_timeout` (500 ms) for a new link, and then twice its measured response time plus
 //!   100 ms. It starts when the request before it was answered, allows 8 µs a byte, and never exceeds
@@ -86,7 +86,7 @@ const SHARED_UPLINK_FACTOR: u32 = 8;
 #[derive(Clone, Debug)]
 pub(crate) struct Tracker {
     limits: Limits,
-    providers: PerPeer<Box<Provider>>,
+    offerers: PerPeer<Box<Offerer>>,
     fetches: QueueMap<EventId, Fetch>,
     /// For fetches whose best offer may not be asked yet.
     timers: Timers<EventId>,
@@ -107,7 +107,7 @@ pub(crate) struct Tracker {
 
 /// All but `intake` outlives a reconnect.
 #[derive(Clone, Debug)]
-struct Provider {
+struct Offerer {
     id: PeerId,
     standing: Standing,
     ledger: Ledger,
@@ -115,7 +115,7 @@ struct Provider {
     tally: Tally<4>,
 }
 
-impl Provider {
+impl Offerer {
     fn sizes(&self) -> [usize; 4] {
         let intake = self.intake.as_ref();
         let (in_flight, askers) = intake.map_or((0, 0), |i| (i.in_flight(), i.reverse_wants.len()));
@@ -135,7 +135,7 @@ pub(crate) enum Reply {
 #[derive(Default)]
 pub(crate) struct Settled {
     pub(crate) onward_hops: u8,
-    pub(crate) providers: SmallVec<[Peer; 8]>,
+    pub(crate) offerers: SmallVec<[Peer; 8]>,
     pub(crate) askers: Vec<Peer>,
 }
 
@@ -144,7 +144,7 @@ impl Tracker {
     pub(crate) fn new(config: &Config, tables: Salt, tie_break: Salt) -> Self {
         Self {
             limits: Limits::of(config),
-            providers: PerPeer::default(),
+            offerers: PerPeer::default(),
             fetches: QueueMap::new(tables),
             timers: Timers::default(),
             pace: Pace::Full { since: Instant::ZERO },
@@ -162,34 +162,38 @@ impl Tracker {
 
     pub(crate) fn connect(&mut self, peer: Peer, id: PeerId) {
         let (standing, ledger) = (Standing::default(), Ledger::new(self.tables));
-        let new = || Box::new(Provider { id, standing, ledger, intake: None, tally: Tally::ZERO });
-        self.providers.get_or_insert_with(peer, new).intake =
+        let new = || Box::new(Offerer { id, standing, ledger, intake: None, tally: Tally::ZERO });
+        self.offerers.get_or_insert_with(peer, new).intake =
             Some(Box::new(Intake::new(self.tables)));
         self.links += 1;
     }
 
     /// Lets go of what a link that has ended was offering. What it was asked for, it still owes.
     pub(crate) fn disconnect(&mut self, host: &mut impl Host, peer: Peer) {
-        let intake = self.providers[peer].intake.take().expect("the peer is connected");
+        let intake = self.offerers[peer].intake.take().expect("the peer is connected");
         self.links -= 1;
         self.waiting_offers -= intake.unasked.len();
-        intake.reverse_wants.iter().for_each(|(id, ())| self.forget_asker(peer, id));
+        for (id, ()) in intake.reverse_wants.iter() {
+            self.forget_asker(peer, id);
+        }
         // Only the last window can still be answered, by a peer that carries its queue over.
         self.close_requests(host, peer, self.limits.max_wants_in_flight);
-        for id in Vec::from_iter(self.providers[peer].ledger.ids()) {
+        for id in Vec::from_iter(self.offerers[peer].ledger.ids()) {
             if let Some(offer) = self.offer_mut(peer, &id) {
                 offer.state = State::Spent;
                 self.advance(host, id);
             }
         }
-        intake.unasked.iter().for_each(|(id, _)| self.withdraw(host, peer, *id));
+        for (id, _) in intake.unasked.iter() {
+            self.withdraw(host, peer, *id);
+        }
     }
 
     /// Drops a peer that is not connected. What it owes is charged now.
     pub(crate) fn forget(&mut self, host: &mut impl Host, peer: Peer) {
         self.close_requests(host, peer, 0);
-        let mut provider = self.providers.remove(peer).expect("the peer is remembered");
-        self.tally.update(&mut provider.tally, [0; 4]);
+        let mut offerer = self.offerers.remove(peer).expect("the peer is remembered");
+        self.tally.update(&mut offerer.tally, [0; 4]);
     }
 
     pub(crate) fn set_congested(&mut self, peer: Peer, is_congested: bool) {
@@ -221,12 +225,12 @@ impl Tracker {
 
     /// Whether the peer has lately neither failed a request nor cheated.
     pub(crate) fn is_reliable(&self, now: Instant, peer: Peer) -> bool {
-        self.providers[peer].standing.rank(now) < Rank::Failed
+        self.offerers[peer].standing.rank(now) < Rank::Failed
     }
 
     /// How long the peer takes to answer on its present link, once it has.
     pub(crate) fn response_time(&self, peer: Peer) -> Option<Duration> {
-        self.providers[peer].intake.as_ref()?.response_time()
+        self.offerers[peer].intake.as_ref()?.response_time()
     }
 
     pub(crate) fn has_waiting_offers(&self) -> bool {
@@ -234,17 +238,17 @@ impl Tracker {
     }
 
     pub(crate) fn waiting(&self, peer: Peer) -> Waiting {
-        self.providers[peer].intake.as_deref().map(Intake::waiting).unwrap_or_default()
+        self.offerers[peer].intake.as_deref().map(Intake::waiting).unwrap_or_default()
     }
 
     /// Whether nothing that the peer has offered is outstanding.
     pub(crate) fn is_done_with(&self, peer: Peer) -> bool {
-        self.waiting(peer).count == 0 && self.providers[peer].ledger.is_clear()
+        self.waiting(peer).count == 0 && self.offerers[peer].ledger.is_clear()
     }
 
     /// Fills the link's window from the offers that were waiting for room.
     pub(crate) fn take_turn(&mut self, host: &mut impl Host, peer: Peer) {
-        let Some(intake) = &mut self.providers[peer].intake else { return };
+        let Some(intake) = &mut self.offerers[peer].intake else { return };
         if intake.queued() == 0 || intake.is_congested || !intake.start_refill(&self.limits) {
             return;
         }
@@ -260,22 +264,22 @@ impl Tracker {
 
     /// Returns when the peer next needs [`Self::expire`] and a turn.
     pub(crate) fn end_turn(&mut self, now: Instant, peer: Peer) -> Option<Instant> {
-        let provider = &mut *self.providers[peer];
-        let sizes = provider.sizes();
-        self.tally.update(&mut provider.tally, sizes);
-        let intake = provider.intake.as_ref();
+        let offerer = &mut *self.offerers[peer];
+        let sizes = offerer.sizes();
+        self.tally.update(&mut offerer.tally, sizes);
+        let intake = offerer.intake.as_ref();
         earliest([
-            provider.ledger.next_expiry(&self.limits),
+            offerer.ledger.next_expiry(&self.limits),
             intake.and_then(|intake| intake.next_deadline(now, &self.limits, self.pace)),
         ])
     }
 
     fn intake(&mut self, peer: Peer) -> &mut Intake {
-        self.providers[peer].intake.as_mut().expect("the peer is connected")
+        self.offerers[peer].intake.as_mut().expect("the peer is connected")
     }
 
     fn has_room(&self, now: Instant, peer: Peer, class: Class) -> bool {
-        let Provider { intake, ledger, .. } = &*self.providers[peer];
+        let Offerer { intake, ledger, .. } = &*self.offerers[peer];
         intake
             .as_ref()
             .is_some_and(|intake| intake.has_room(now, &self.limits, self.pace, ledger, class))
@@ -309,7 +313,9 @@ impl Tracker {
         };
         host.book_turn(peer);
         let unasked = &self.intake(peer).unasked;
-        if let Some((&oldest, _)) = unasked.oldest().filter(|_| unasked.len() >= quota) {
+        if let Some((&oldest, _)) = unasked.oldest()
+            && unasked.len() >= quota
+        {
             self.withdraw(host, peer, oldest);
             host.tell(peer, News::Dropped(1, GapCause::OfferOverflow));
         }
@@ -331,7 +337,7 @@ impl Tracker {
     /// gives way to its newest.
     pub(crate) fn add_asker(&mut self, peer: Peer, id: EventId) -> bool {
         let Some(fetch) = self.fetches.get_mut(&id).filter(|f| f.has_route()) else { return false };
-        let intake = self.providers[peer].intake.as_mut().expect("the peer is connected");
+        let intake = self.offerers[peer].intake.as_mut().expect("the peer is connected");
         if intake.reverse_wants.push(id, ()).is_none() {
             fetch.askers.push(peer);
         }
@@ -352,7 +358,7 @@ impl Tracker {
         let truthful = fetch.offers.iter().filter(|offer| offer.terms.claim == truth);
         Settled {
             onward_hops: truthful.map(|offer| offer.terms.hops - 1).max().unwrap_or(0),
-            providers: fetch.offers.iter().map(|offer| offer.peer).collect(),
+            offerers: fetch.offers.iter().map(|offer| offer.peer).collect(),
             askers: fetch.askers,
         }
     }
@@ -374,7 +380,7 @@ impl Tracker {
     /// Takes an offer out of its sender's quota.
     fn disown(&mut self, host: &mut impl Host, peer: Peer, id: &EventId) {
         host.book_turn(peer);
-        if let Some(intake) = &mut self.providers[peer].intake {
+        if let Some(intake) = &mut self.offerers[peer].intake {
             self.waiting_offers -= usize::from(intake.disown(id));
         }
     }
@@ -384,7 +390,7 @@ impl Tracker {
         self.timers.reset(&mut fetch.wake_at, None, id);
         for offer in &fetch.offers {
             self.disown(host, offer.peer, &id);
-            self.providers[offer.peer].ledger.change_debt(&id, waive, Debt::Waived);
+            self.offerers[offer.peer].ledger.change_debt(&id, waive, Debt::Waived);
         }
         for &asker in &fetch.askers {
             host.book_turn(asker);
@@ -403,7 +409,7 @@ impl Tracker {
         self.fetches.get_mut(id)?.offer_mut(peer)
     }
 
-    /// Asks the best provider of an event, unless a request that is worth waiting for is out.
+    /// Asks the best offerer of an event, unless a request that is worth waiting for is out.
     pub(crate) fn advance(&mut self, host: &mut impl Host, id: EventId) {
         let Some(fetch) = self.fetches.get_mut(&id) else { return };
         // Whatever was offered for a cancelled subscription goes here, at the moment it would be asked.
@@ -411,8 +417,12 @@ impl Tracker {
             |offer: &&Offer| !offer.state.is_in_flight() && !host.still_wants(id, &offer.terms);
         let moot = Vec::from_iter(fetch.offers.iter().filter(is_moot).map(|offer| offer.peer));
         if !moot.is_empty() {
-            moot.iter().for_each(|&peer| fetch.remove_offer(peer));
-            moot.iter().for_each(|&peer| self.disown(host, peer, &id));
+            for &peer in &moot {
+                fetch.remove_offer(peer);
+            }
+            for &peer in &moot {
+                self.disown(host, peer, &id);
+            }
             return self.advance(host, id);
         }
         if fetch.is_abandoned() {
@@ -421,15 +431,15 @@ impl Tracker {
         }
         let (now, limits) = (host.now(), &self.limits);
         let in_flight = fetch.offers.iter().filter(|offer| offer.state.is_in_flight());
-        let awaited = in_flight.map(|offer| self.providers[offer.peer].standing.rank(now)).min();
+        let awaited = in_flight.map(|offer| self.offerers[offer.peer].standing.rank(now)).min();
         if fetch.pending_verdicts > 0 || awaited.is_some_and(|rank| rank < Rank::Failed) {
             return self.timers.reset(&mut fetch.wake_at, None, id);
         }
         let cheats_about = now < self.cheated_until.min(self.served_until);
         let (mut best, mut wake_at) = (None, None);
         for (position, offer) in fetch.offers.iter().enumerate() {
-            let Provider { id: peer_id, standing, ledger, intake, .. } =
-                &mut *self.providers[offer.peer];
+            let Offerer { id: peer_id, standing, ledger, intake, .. } =
+                &mut *self.offerers[offer.peer];
             let rank = standing.rank(now);
             let (asks, ready_at) = match offer.state {
                 State::Unasked => (0, offer.terms.made_at + first_wait(rank, cheats_about, limits)),
@@ -476,7 +486,7 @@ impl Tracker {
         let was_held_up = !matches!(self.pace, Pace::Full { since } if since <= terms.made_at)
             || was_queued && self.intake(peer).takes_any_order();
         let is_late = was_held_up && host.now() > terms.made_at + self.limits.pin_timeout;
-        let Provider { ledger, intake, .. } = &mut *self.providers[peer];
+        let Offerer { ledger, intake, .. } = &mut *self.offerers[peer];
         let intake = intake.as_mut().expect("only a connected peer is chosen");
         // An earlier fetch of the same event may have left a request in flight.
         if ledger.contains(&id) {
@@ -506,13 +516,13 @@ fn first_wait(rank: Rank, cheats_about: bool, limits: &Limits) -> Duration {
 /// Answers, and the lack of them.
 impl Tracker {
     pub(crate) fn has_asked(&self, peer: Peer, id: &EventId) -> bool {
-        self.providers[peer].ledger.contains(id)
+        self.offerers[peer].ledger.contains(id)
     }
 
     /// Books a frame as an answer, if it is one. Its fetch goes on until it is judged.
     pub(crate) fn reply(&mut self, now: Instant, peer: Peer, id: &EventId) -> Reply {
         let limits = self.limits;
-        match self.providers[peer].ledger.answer(id) {
+        match self.offerers[peer].ledger.answer(id) {
             None => Reply::Unasked,
             Some(Request { debt: Debt::Paid, .. }) => Reply::Repeat,
             Some(Request { terms, asked_at, unanswered, .. }) => {
@@ -534,20 +544,20 @@ impl Tracker {
     /// Whether a push may be judged now, as it would be if we had asked for it.
     pub(crate) fn has_room_for_push(&self, peer: Peer, id: &EventId, class: Class) -> bool {
         self.pace.is_full_for(class)
-            && self.providers[peer].ledger.pending_verdicts < self.limits.max_wants_in_flight
+            && self.offerers[peer].ledger.pending_verdicts < self.limits.max_wants_in_flight
             && self.fetches.get(id).is_none_or(|fetch| fetch.pending_verdicts == 0)
     }
 
     /// The peer has sent an event long after a good one would have. Others are asked beside it.
     pub(crate) fn note_late(&mut self, now: Instant, peer: Peer) {
-        self.providers[peer].standing.note_late(now);
+        self.offerers[peer].standing.note_late(now);
     }
 
     pub(crate) fn note_good_answer(&mut self, now: Instant, peer: Peer) {
         // Answers that come in a stream are not judged one by one, so they must not redeem a slow peer.
         if self.response_time(peer).is_none_or(|time| time <= lateness(self.limits.request_timeout))
         {
-            self.providers[peer].standing.note_answer(now);
+            self.offerers[peer].standing.note_answer(now);
         }
         self.served_until = now + LATELY;
     }
@@ -561,7 +571,7 @@ impl Tracker {
         was_asked: bool,
     ) {
         if was_asked {
-            self.providers[peer].standing.note_bad_frame(host.now());
+            self.offerers[peer].standing.note_bad_frame(host.now());
             self.cheated_until = host.now() + LATELY;
         }
         self.withdraw(host, peer, id);
@@ -571,7 +581,7 @@ impl Tracker {
     /// and slows the asking to the embedder's speed.
     pub(crate) fn begin_verdict(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
         self.fetches.get_or_push(id, Fetch::default).pending_verdicts += 1;
-        self.providers[peer].ledger.pending_verdicts += 1;
+        self.offerers[peer].ledger.pending_verdicts += 1;
         self.withdraw(host, peer, id);
     }
 
@@ -582,14 +592,14 @@ impl Tracker {
         }
         if let Some(peer) = peer {
             host.book_turn(peer);
-            let ledger = &mut self.providers[peer].ledger;
+            let ledger = &mut self.offerers[peer].ledger;
             ledger.pending_verdicts = ledger.pending_verdicts.saturating_sub(1);
         }
     }
 
     /// The peer has said that no answer will come, so its request expires now.
     pub(crate) fn dont_have(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
-        let Provider { ledger, standing, .. } = &mut *self.providers[peer];
+        let Offerer { ledger, standing, .. } = &mut *self.offerers[peer];
         if let Some(request) = ledger.answer(&id).filter(|request| request.debt != Debt::Paid) {
             if !host.has_cancelled(peer, id, &request.terms) {
                 standing.note_timeout(host.now());
@@ -603,9 +613,11 @@ impl Tracker {
         host.book_turn(peer);
         // With the event in hand there is no attempt left for the mark to belong to.
         let excuse = if self.fetches.contains(&id) { Debt::Disrupted } else { Debt::Waived };
-        let Provider { ledger, intake, .. } = &mut *self.providers[peer];
+        let Offerer { ledger, intake, .. } = &mut *self.offerers[peer];
         if ledger.change_debt(&id, &[Debt::Owed], excuse) {
-            intake.iter_mut().for_each(|intake| intake.abandon(&id));
+            for intake in intake.iter_mut() {
+                intake.abandon(&id);
+            }
             self.move_on(host, peer, id);
         }
     }
@@ -614,18 +626,18 @@ impl Tracker {
     pub(crate) fn expire(&mut self, host: &mut impl Host, peer: Peer) {
         let (now, limits) = (host.now(), self.limits);
         let is_due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
-        while let Some(intake) = &mut self.providers[peer].intake
+        while let Some(intake) = &mut self.offerers[peer].intake
             && let Some(id) = intake.pop_overdue(now, &limits)
         {
-            self.providers[peer].standing.note_timeout(now);
+            self.offerers[peer].standing.note_timeout(now);
             host.tell(peer, News::TimedOut(id));
             self.move_on(host, peer, id);
         }
-        while is_due(self.providers[peer].ledger.next_expiry(&limits)) {
-            self.close_requests(host, peer, self.providers[peer].ledger.len() - 1);
+        while is_due(self.offerers[peer].ledger.next_expiry(&limits)) {
+            self.close_requests(host, peer, self.offerers[peer].ledger.len() - 1);
         }
         let mut expired = 0;
-        while let Some(intake) = &self.providers[peer].intake
+        while let Some(intake) = &self.offerers[peer].intake
             && is_due(intake.offer_expiry(&limits, self.pace))
             && let Some((&id, _)) = intake.unasked.oldest()
         {
@@ -651,7 +663,7 @@ impl Tracker {
         }
     }
 
-    /// Stops waiting for one provider.
+    /// Stops waiting for one offerer.
     fn move_on(&mut self, host: &mut impl Host, peer: Peer, id: EventId) {
         let timeout = self.limits.request_timeout;
         let Some(offer) = self.offer_mut(peer, &id) else { return };
@@ -664,15 +676,17 @@ impl Tracker {
 
     /// Expires a peer's oldest requests, all but `keep`. Closing one may open others, which stay.
     fn close_requests(&mut self, host: &mut impl Host, peer: Peer, keep: usize) {
-        for _ in keep..self.providers[peer].ledger.len() {
-            let (id, request) = self.providers[peer].ledger.pop_oldest().expect("it was counted");
+        for _ in keep..self.offerers[peer].ledger.len() {
+            let (id, request) = self.offerers[peer].ledger.pop_oldest().expect("it was counted");
             self.close_request(host, peer, id, request);
         }
     }
 
     fn close_request(&mut self, host: &mut impl Host, peer: Peer, id: EventId, request: Request) {
         host.book_turn(peer);
-        self.providers[peer].intake.iter_mut().for_each(|intake| intake.abandon(&id));
+        if let Some(intake) = &mut self.offerers[peer].intake {
+            intake.abandon(&id);
+        }
         if request.debt == Debt::Owed && !host.has_cancelled(peer, id, &request.terms) {
             host.tell(peer, News::Unserved(id));
         }
@@ -699,7 +713,7 @@ impl Tracker {
             assert!(!is_known(id), "fetching an event that is known");
             assert!(!fetch.is_abandoned());
             for Offer { peer, state, .. } in &fetch.offers {
-                let Provider { intake, ledger, .. } = &*self.providers[*peer];
+                let Offerer { intake, ledger, .. } = &*self.offerers[*peer];
                 let is_unasked = intake.as_ref().is_some_and(|intake| intake.unasked.contains(id));
                 assert_eq!(is_unasked, state.is_unasked());
                 assert!(is_unasked || ledger.contains(id), "an offer has no owner");
@@ -710,13 +724,17 @@ impl Tracker {
             timers += usize::from(fetch.wake_at.is_some());
             verdicts += fetch.pending_verdicts as usize;
         }
-        let intakes = || self.providers.values().filter_map(|provider| provider.intake.as_ref());
+        let intakes = || self.offerers.values().filter_map(|offerer| offerer.intake.as_ref());
         assert_eq!((unasked, timers), (self.waiting_offers, self.timers.len()));
         assert_eq!(unasked, intakes().map(|intake| intake.unasked.len()).sum::<usize>());
         assert_eq!(askers, intakes().map(|intake| intake.reverse_wants.len()).sum::<usize>());
-        assert_eq!(self.tally, Tally::sum(self.providers.values().map(|peer| peer.sizes())));
-        intakes().for_each(|intake| intake.check_invariants(&self.limits));
-        self.providers.values().for_each(|peer| peer.ledger.check_invariants(&self.limits));
+        assert_eq!(self.tally, Tally::sum(self.offerers.values().map(|peer| peer.sizes())));
+        for intake in intakes() {
+            intake.check_invariants(&self.limits);
+        }
+        for peer in self.offerers.values() {
+            peer.ledger.check_invariants(&self.limits);
+        }
         verdicts
     }
 }

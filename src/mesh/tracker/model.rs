@@ -215,7 +215,9 @@ impl Rig {
             ..Config::default()
         };
         let mut tracker = Tracker::new(&config, salt(), salt());
-        peers().for_each(|peer| tracker.connect(peer, PeerId(peer.0.into())));
+        for peer in peers() {
+            tracker.connect(peer, PeerId(peer.0.into()));
+        }
         Self { tracker, log: Log::default(), model: Model::default(), heard: [0; 4] }
     }
 
@@ -235,11 +237,9 @@ impl Rig {
                 for (_, offer) in model.offers.iter_mut().filter(|(key, _)| key.0 == peer) {
                     (offer.asks, offer.is_in_flight) = (3, false);
                 }
-                model
-                    .asked
-                    .iter_mut()
-                    .filter(|(key, _)| key.0 == peer)
-                    .for_each(|(_, a)| a.is_timed = false);
+                for (_, a) in model.asked.iter_mut().filter(|(key, _)| key.0 == peer) {
+                    a.is_timed = false;
+                }
             }
             1 => {
                 tracker.cancel(log, id);
@@ -337,7 +337,9 @@ impl Rig {
         while let Some(due) = self.compare().filter(|due| *due <= end) {
             self.log.now = due;
             self.model.expire(due);
-            peers().for_each(|peer| self.tracker.expire(&mut self.log, peer));
+            for peer in peers() {
+                self.tracker.expire(&mut self.log, peer);
+            }
             self.tracker.tick(&mut self.log);
         }
         self.log.now = end;
@@ -364,7 +366,9 @@ fn the_tracker_agrees_with_a_naive_model() {
         assert!(
             rig.model.offers.is_empty() && rig.model.asked.is_empty() && rig.compare().is_none()
         );
-        heard.iter_mut().zip(rig.heard).for_each(|(sum, count)| *sum += count);
+        for (sum, count) in heard.iter_mut().zip(rig.heard) {
+            *sum += count;
+        }
     }
     assert!(heard.iter().all(|&count| count > 20), "{heard:?}");
 }

@@ -1,6 +1,6 @@
 //! One wanted event: who has offered it, and who may be asked next.
 //!
-//! A route is one attempt to fetch it. The first provider asked fixes the kind and size, others
+//! A route is one attempt to fetch it. The first offerer asked fixes the kind and size, others
 //! join by repeating both, and three at most are asked. Any other offer opens the next route, so a
 //! liar or a few silent peers cost time but never the event.
 
@@ -14,7 +14,7 @@ use super::terms::{Claim, Terms};
 use crate::mesh::slot::Peer;
 use crate::time::Instant;
 
-const PROVIDERS_PER_ROUTE: usize = 3;
+const OFFERERS_PER_ROUTE: usize = 3;
 /// This bounds the work that an offer can cause.
 const ASKS_PER_OFFER: u8 = 3;
 
@@ -37,8 +37,8 @@ struct Route {
     /// Counted from 1.
     number: u32,
     claim: Claim,
-    /// A provider whose offer is withdrawn does not give its place back.
-    providers: ArrayVec<Option<Peer>, PROVIDERS_PER_ROUTE>,
+    /// A offerer whose offer is withdrawn does not give its place back.
+    offerers: ArrayVec<Option<Peer>, OFFERERS_PER_ROUTE>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,8 +89,8 @@ impl Fetch {
 
     pub(super) fn remove_offer(&mut self, peer: Peer) {
         self.offers.retain(|offer| offer.peer != peer);
-        for place in self.route.iter_mut().flat_map(|route| &mut route.providers) {
-            place.take_if(|provider| *provider == peer);
+        for place in self.route.iter_mut().flat_map(|route| &mut route.offerers) {
+            place.take_if(|offerer| *offerer == peer);
         }
     }
 
@@ -104,9 +104,9 @@ impl Fetch {
 
     /// Whether the offer can be asked within the present route.
     pub(super) fn joins(&self, offer: &Offer) -> bool {
-        self.route.as_ref().is_some_and(|Route { claim, providers, .. }| {
+        self.route.as_ref().is_some_and(|Route { claim, offerers, .. }| {
             *claim == offer.terms.claim
-                && (!providers.is_full() || providers.contains(&Some(offer.peer)))
+                && (!offerers.is_full() || offerers.contains(&Some(offer.peer)))
         })
     }
 
@@ -122,11 +122,11 @@ impl Fetch {
         let route = match &mut self.route {
             Some(route) if joins => route,
             other => {
-                other.insert(Route { number, claim: offer.terms.claim, providers: ArrayVec::new() })
+                other.insert(Route { number, claim: offer.terms.claim, offerers: ArrayVec::new() })
             }
         };
-        if !route.providers.contains(&Some(offer.peer)) {
-            route.providers.push(Some(offer.peer));
+        if !route.offerers.contains(&Some(offer.peer)) {
+            route.offerers.push(Some(offer.peer));
         }
         self.offers[position].state = State::InFlight { asks: asks + 1 };
         offer

@@ -257,7 +257,9 @@ impl Lookups {
         }
         // Whoever has no list is read at the configured relays, and there may be none.
         if has_lists && queries.len() == 1 {
-            round.batch.wanted.values_mut().for_each(|wanted| wanted.is_in_doubt = true);
+            for wanted in round.batch.wanted.values_mut() {
+                wanted.is_in_doubt = true;
+            }
         }
         for (query, names) in queries {
             self.ask(step, number, query, (names, true));

@@ -41,15 +41,17 @@ fn only_kinds(filter: &Filter) -> Filter {
 /// long lists in one filter would take too many `REQ`s.
 fn unite_by_shape<'a>(filters: impl Iterator<Item = &'a Filter>) -> Vec<Filter> {
     fn add<T: Ord + Copy>(list: &mut Option<BTreeSet<T>>, more: Option<&BTreeSet<T>>) {
-        more.into_iter().for_each(|more| list.get_or_insert_default().extend(more));
+        if let Some(more) = more {
+            list.get_or_insert_default().extend(more);
+        }
     }
     let is_short = |values: &BTreeSet<String>| values.iter().all(|it| it.len() <= MAX_TAG_BYTES);
     let mut by_shape = BTreeMap::<_, Filter>::new();
     for filter in filters {
         let (ids, kinds) = (filter.ids.as_ref(), filter.kinds.as_ref());
-        let authors = filter.authors.as_ref().filter(|_| ids.is_none());
+        let authors = if ids.is_none() { filter.authors.as_ref() } else { None };
         let tag = filter.generic_tags.iter().find(|(_, values)| is_short(values));
-        let tag = tag.filter(|_| ids.is_none() && authors.is_none());
+        let tag = if ids.is_none() && authors.is_none() { tag } else { None };
         let shape = (ids.is_some(), authors.is_some(), kinds.is_some(), tag.map(|(name, _)| *name));
         let united = by_shape.entry(shape).or_default();
         add(&mut united.ids, ids);

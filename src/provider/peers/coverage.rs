@@ -33,7 +33,10 @@ impl Coverage {
         let now = step.now.monotonic;
         if !is_covered {
             self.uncovered.insert(request, now);
-            return served.for_each(|attempt| suspend(step, attempt));
+            for attempt in served {
+                suspend(step, attempt);
+            }
+            return;
         }
         let is_whole = self.uncovered.remove(&request).is_none_or(|since| now < since + cache_ttl);
         for attempt in served {

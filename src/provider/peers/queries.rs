@@ -27,7 +27,7 @@ pub(super) struct OpenQuery {
     pub(super) audience: Audience,
     /// When it must end, however long it has waited.
     pub(super) latest: Instant,
-    /// The mirror's next arrival and the count of gaps, when it opened.
+    /// The mesh index's next arrival and the count of gaps, when it opened.
     pub(super) first_arrival: u64,
     pub(super) gaps: u64,
 }

@@ -75,13 +75,18 @@ impl Sharing {
 
     /// Stops the lookups for those subscriptions of a link's peer that have ended.
     pub(super) fn cancel_closed(&mut self, step: &mut Step<'_>, mesh: &Mesh, link: LinkId) {
-        let Some(&peer) = self.links.get(&link).filter(|_| !self.lookups.is_empty()) else {
+        if self.lookups.is_empty() {
+            return;
+        }
+        let Some(&peer) = self.links.get(&link) else {
             return;
         };
         let from_here = self.lookups.range((peer, SubscriptionId::new(""))..).map(|(key, _)| key);
         let own = from_here.take_while(|(asker, _)| *asker == peer);
         let closed: Vec<_> = own.filter(|(_, id)| !is_open(mesh, peer, id)).cloned().collect();
-        closed.iter().for_each(|asker| self.cancel(step, asker));
+        for asker in &closed {
+            self.cancel(step, asker);
+        }
     }
 
     pub(super) fn look_up(

@@ -33,7 +33,9 @@ impl Relay {
 
     /// One of its `REQ`s has timed out, so the next one earns it no more time.
     pub(super) fn note_timeout(&mut self, id: RequestId) {
-        self.requests.get_mut(&id).into_iter().for_each(|request| request.has_timed_out = true);
+        if let Some(request) = self.requests.get_mut(&id) {
+            request.has_timed_out = true;
+        }
     }
 
     pub(super) fn set_deadline(&mut self, step: &mut Step<'_>, id: RequestId, at: Option<Instant>) {
@@ -56,7 +58,7 @@ impl Relay {
             }
         };
         let refusal = self.retries.reason(asker);
-        let excused = self.silent_since(step, id).filter(|_| refusal.is_none());
+        let excused = if refusal.is_none() { self.silent_since(step, id) } else { None };
         let due = excused.unwrap_or(started).clamp(started, started + MAX_WAIT);
         let due = due + config.request_timeout;
         let latest = started + config.request_timeout + config.rate_limit_patience;

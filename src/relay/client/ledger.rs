@@ -207,7 +207,10 @@ impl Ledger {
 
     /// Counts a stored event. Returns its `REQ`'s place, unless that has had all that it asked for.
     pub(super) fn count_event(&mut self, id: ReqId) -> Option<Mark> {
-        let req = self.reqs.get_mut(&id).filter(|_| self.unfinished.contains(&id))?;
+        if !self.unfinished.contains(&id) {
+            return None;
+        }
+        let req = self.reqs.get_mut(&id)?;
         req.events_due = req.events_due.checked_sub(1)?;
         Some(req.sent.mark)
     }
@@ -282,8 +285,10 @@ impl Ledger {
         let blamed = self.likeliest(complaint);
         // A list can be too long in a message that is not the largest.
         let is_unclear = blamed.is_none() || overlong_list(reason.as_str()).is_some();
-        for id in self.unfinished.iter().filter(|_| is_unclear) {
-            self.reqs.entry(*id).and_modify(|req| req.remark = Some(reason.clone()));
+        if is_unclear {
+            for id in &self.unfinished {
+                self.reqs.entry(*id).and_modify(|req| req.remark = Some(reason.clone()));
+            }
         }
         let suspects = self.suspects();
         self.unclear_notices = self.unclear_notices.min(suspects) + usize::from(blamed.is_none());
@@ -326,7 +331,8 @@ impl Ledger {
             let req = &self.reqs[id];
             let since = silent_since(req.sent.mark);
             // A page's request has a deadline of its own, which junk does not put off.
-            let heard_at = req.heard_at.filter(|_| matches!(req.purpose, Purpose::Page(_)));
+            let heard_at =
+                if matches!(req.purpose, Purpose::Page(_)) { req.heard_at } else { None };
             let timeout = heard_at.unwrap_or(since).max(since) + config.request_timeout;
             let timeout = (timeout, Silence::TimedOut);
             let sooner = req.early_silence(eose, is_clear, since).filter(|(at, _)| *at < timeout.0);

@@ -63,7 +63,10 @@ impl Listing {
     /// The filter for what may lie beyond it, given the most that the relay has ever listed. A lone
     /// event is no sign of a cap.
     pub(super) fn rest(&self, most_listed: usize) -> Option<Filter> {
-        let (oldest, ties) = self.oldest.filter(|_| self.events >= most_listed.max(2))?;
+        if self.events < most_listed.max(2) {
+            return None;
+        }
+        let (oldest, ties) = self.oldest?;
         // The oldest second is asked for again, unless that would only give the same listing.
         let (until, passed) = match self.events - ties {
             0 => (oldest.checked_sub(1)?, self.events),

@@ -169,7 +169,9 @@ impl Live {
         self.by_filter.remove(&want.filter);
         self.unplaced.remove(&number);
         self.dropped_wants.push(number);
-        want.served_by.into_iter().chain(want.joining).for_each(|req| self.leave(req, number));
+        for req in want.served_by.into_iter().chain(want.joining) {
+            self.leave(req, number);
+        }
         for id in &want.subscriptions {
             self.subscriptions.entry(*id).and_modify(|wants| _ = wants.remove(&number));
             self.touched.insert(*id);
@@ -285,7 +287,7 @@ impl Live {
         } else if is_over && !self.is_tidying_paused {
             self.merge(room).map(Plan::Open).or_else(|| self.evict())
         } else if self.unplaced.is_empty() {
-            self.prune(room).filter(|_| !self.is_tidying_paused).map(Plan::Open)
+            if self.is_tidying_paused { None } else { self.prune(room).map(Plan::Open) }
         } else {
             self.make_room(room, space.limit.is_none()).map(Plan::Open)
         };
@@ -327,7 +329,9 @@ impl Live {
     }
 
     fn fill(&self, mut pack: Pack, room: Room) -> Pack {
-        self.next_unplaced().for_each(|number| _ = self.add(&mut pack, number, room));
+        for number in self.next_unplaced() {
+            _ = self.add(&mut pack, number, room);
+        }
         pack
     }
 
@@ -348,7 +352,10 @@ impl Live {
 
     fn merge(&self, room: Room) -> Option<Pack> {
         let groups = self.roomiest();
-        let (smallest, others) = groups.split_first().filter(|_| !self.is_tidying_paused)?;
+        if self.is_tidying_paused {
+            return None;
+        }
+        let (smallest, others) = groups.split_first()?;
         others.iter().find_map(|other| self.repack(&[smallest, other], room))
     }
 
@@ -365,7 +372,9 @@ impl Live {
             let mut pack = Pack::default();
             self.add(&mut pack, first, room);
             let others = self.next_unplaced().filter(|number| *number != first);
-            others.for_each(|number| _ = self.add(&mut pack, number, room));
+            for number in others {
+                _ = self.add(&mut pack, number, room);
+            }
             Some(pack)
         })
     }
@@ -429,16 +438,15 @@ impl Live {
     /// Gives up a `REQ`, whose wants are placed anew.
     pub(super) fn withdraw(&mut self, req: ReqId) {
         self.to_close.push(req);
-        self.remove(req).into_iter().for_each(|number| self.resume(number));
+        for number in self.remove(req) {
+            self.resume(number);
+        }
     }
 
     pub(super) fn withdraw_all(&mut self) {
-        self.groups
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|req| self.withdraw(req));
+        for req in self.groups.keys().copied().collect::<Vec<_>>() {
+            self.withdraw(req);
+        }
     }
 
     pub(super) fn resume(&mut self, number: u64) {

@@ -10,8 +10,8 @@ use nostr::types::Timestamp;
 use super::api::{Action, DisconnectReason, Failure, Fault, Input, RetainedState};
 use super::config::{Config, Limits, RelayConfig};
 use super::downloads::Downloads;
-use super::feed::Start;
 use super::flow::Uplink;
+use super::history::Start;
 use super::information::stated_limits;
 use super::relay::Relay;
 use super::request::{Job, Order};
@@ -219,7 +219,10 @@ impl Machine for Client {
             Input::Verified { event } => return step.signatures.expect(event.clone()),
             Input::AddRelay(relay) => return self.add(relay.clone(), out),
             Input::RemoveRelay { relay } => {
-                return relays.remove(relay).into_iter().for_each(|relay| relay.shut_down(step));
+                if let Some(relay) = relays.remove(relay) {
+                    relay.shut_down(step);
+                }
+                return;
             }
             Input::LinkUp { link } | Input::Received { link, .. } | Input::LinkDown { link } => {
                 step.links.get(link)

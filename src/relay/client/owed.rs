@@ -7,14 +7,14 @@ use alloc::vec::Vec;
 use nostr::event::EventId;
 use nostr::filter::Filter;
 
+use super::cursor::FilterCursor;
 use super::downloads::Way;
 use super::shape;
-use super::strand::Strand;
 use crate::event::VerifiedEvent;
 use crate::filter::CompiledFilter;
 use crate::time::{Instant, earliest};
 
-const IDS_PER_STRAND: usize = 500;
+const IDS_PER_CURSOR: usize = 500;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Owed {
@@ -28,7 +28,7 @@ pub(super) struct Owed {
 /// What to do next about the unasked.
 #[derive(Default)]
 pub(super) struct Next {
-    pub(super) strands: Vec<Strand>,
+    pub(super) cursors: Vec<FilterCursor>,
     /// Those that another relay has sent.
     pub(super) at_hand: Vec<VerifiedEvent>,
     /// When the first of the others' claims ends.
@@ -73,7 +73,7 @@ impl Owed {
     /// Goes through the unasked, until it has this many pages of them to ask for.
     pub(super) fn next(&mut self, pages: usize, mut way_to: impl FnMut(EventId) -> Way) -> Next {
         let (mut next, mut claimed) = (Next::default(), Vec::new());
-        let (mut to_ask, mut room) = (Vec::new(), pages.saturating_mul(IDS_PER_STRAND));
+        let (mut to_ask, mut room) = (Vec::new(), pages.saturating_mul(IDS_PER_CURSOR));
         while room > 0
             && let Some(id) = self.unasked.pop_front()
         {
@@ -94,9 +94,9 @@ impl Owed {
             self.unasked.push_front(id);
         }
         for of_one_filter in to_ask.chunk_by(|a, b| a.0 == b.0) {
-            for page in of_one_filter.chunks(IDS_PER_STRAND) {
+            for page in of_one_filter.chunks(IDS_PER_CURSOR) {
                 let ids = Vec::from_iter(page.iter().map(|(_, id)| *id));
-                next.strands.push(Strand::for_ids(&ids, &self.filters[page[0].0].0));
+                next.cursors.push(FilterCursor::for_ids(&ids, &self.filters[page[0].0].0));
             }
         }
         next

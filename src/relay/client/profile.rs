@@ -46,7 +46,7 @@ pub(super) enum Eose {
 pub(super) struct Profile {
     configured: Limits,
     stated: Limits,
-    lessons: Lessons,
+    learned: LearnedLimits,
     /// The most events that it has sent for one filter, so its cap is at least that.
     largest_page: usize,
     /// The same for what it lists in a comparison.
@@ -59,7 +59,7 @@ pub(super) struct Profile {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Lessons {
+struct LearnedLimits {
     learnt_at: Instant,
     limits: Limits,
     /// Where to split filters. Unlike `limits.max_message_bytes`, it is a guess, and fails nothing.
@@ -82,15 +82,15 @@ impl Profile {
     }
 
     pub(super) fn expire(&mut self, now: Instant) {
-        if now.duration_since(self.lessons.learnt_at) >= MEMORY {
-            self.lessons = Lessons { learnt_at: now, ..Lessons::default() };
+        if now.duration_since(self.learned.learnt_at) >= MEMORY {
+            self.learned = LearnedLimits { learnt_at: now, ..LearnedLimits::default() };
         }
     }
 
     pub(super) fn limits(&self) -> Limits {
         let limit = |of: fn(&Limits) -> Option<usize>| {
             let given = of(&self.configured).or(of(&self.stated));
-            given.into_iter().chain(of(&self.lessons.limits)).min()
+            given.into_iter().chain(of(&self.learned.limits)).min()
         };
         Limits {
             max_message_bytes: limit(|limits| limits.max_message_bytes),
@@ -109,7 +109,7 @@ impl Profile {
     /// A longer `REQ` is split, if it can be.
     pub(super) fn req_bytes(&self, config: &Config) -> usize {
         let given = self.configured.max_message_bytes.or(self.stated.max_message_bytes);
-        let guess = self.lessons.req_bytes.or(given).unwrap_or(USUAL_MESSAGE_BYTES);
+        let guess = self.learned.req_bytes.or(given).unwrap_or(USUAL_MESSAGE_BYTES);
         guess.min(self.max_bytes(config))
     }
 
@@ -159,29 +159,29 @@ impl Profile {
     }
 
     pub(super) fn lacks_sync(&self) -> bool {
-        self.lessons.lacks_sync
+        self.learned.lacks_sync
     }
 
     pub(super) fn note_sync(&mut self, now: Instant, is_spoken: bool) {
-        self.lessons.lacks_sync = !is_spoken;
+        self.learned.lacks_sync = !is_spoken;
         if !is_spoken {
-            self.lessons.learnt_at = now;
+            self.learned.learnt_at = now;
         }
     }
 
     pub(super) fn lacks_count(&self) -> bool {
-        self.lessons.lacks_count
+        self.learned.lacks_count
     }
 
     pub(super) fn note_count(&mut self, now: Instant, is_spoken: bool) {
-        self.lessons.lacks_count = !is_spoken;
+        self.learned.lacks_count = !is_spoken;
         if !is_spoken {
-            self.lessons.learnt_at = now;
+            self.learned.learnt_at = now;
         }
     }
 
     pub(super) fn note_answered(&mut self, weight: Weight) {
-        let proven = &mut self.lessons.proven;
+        let proven = &mut self.learned.proven;
         proven.bytes = proven.bytes.max(weight.bytes);
         proven.filters = proven.filters.max(weight.filters);
         proven.limit = proven.limit.max(weight.limit);
@@ -190,7 +190,7 @@ impl Profile {
 
     /// Learns from the refusal of a `REQ`, and returns whether a lighter one is worth a try.
     pub(super) fn learn(&mut self, now: Instant, text: &str, weight: Weight) -> bool {
-        let Lessons { limits, req_bytes, proven, learnt_at, .. } = &mut self.lessons;
+        let LearnedLimits { limits, req_bytes, proven, learnt_at, .. } = &mut self.learned;
         let named = |asked, least| number_below(text, asked).filter(|number| *number >= least);
         let halved = |asked: usize, least| named(asked, least).unwrap_or(asked / 2).max(least);
         let (limit, asked, allowed) = match Complaint::of(text) {
@@ -221,7 +221,7 @@ impl Profile {
 
     /// Nothing lighter has helped, so the fault was the request's, or the relay has changed.
     pub(super) fn unlearn(&mut self, complaint: Complaint) {
-        let Lessons { limits, req_bytes, proven, .. } = &mut self.lessons;
+        let LearnedLimits { limits, req_bytes, proven, .. } = &mut self.learned;
         match complaint {
             Complaint::TooManyFilters => (limits.max_filters, proven.filters) = (None, 0),
             Complaint::LimitTooHigh => (limits.max_limit, proven.limit) = (None, 0),
@@ -232,7 +232,7 @@ impl Profile {
 
     /// A filter that was refused in unknown words has been answered in full with a `modest` limit.
     pub(super) fn learn_modesty(&mut self, now: Instant, refused: Weight, modest: usize) {
-        let Lessons { limits, proven, learnt_at, .. } = &mut self.lessons;
+        let LearnedLimits { limits, proven, learnt_at, .. } = &mut self.learned;
         let allowed = proven.limit.max(modest);
         if refused.filters == 1 && refused.limit > allowed {
             (limits.max_limit, *learnt_at) = (Some(allowed), now);
@@ -241,31 +241,31 @@ impl Profile {
 
     /// Whether a message of this size might be what makes the relay hang up.
     pub(super) fn is_untried(&self, bytes: usize) -> bool {
-        bytes > self.lessons.proven.bytes.max(SAFE_BYTES)
+        bytes > self.learned.proven.bytes.max(SAFE_BYTES)
     }
 
     pub(super) fn is_wary_of_size(&self) -> bool {
-        self.lessons.is_wary_of_size
+        self.learned.is_wary_of_size
     }
 
     /// The connection has ended with a message of an untried size unanswered.
     pub(super) fn note_hang_up(&mut self, now: Instant) {
-        (self.lessons.is_wary_of_size, self.lessons.learnt_at) = (true, now);
+        (self.learned.is_wary_of_size, self.learned.learnt_at) = (true, now);
     }
 
     /// That message was a `REQ`. If it was longer than we would like, it could not be split.
     pub(super) fn blame_req(&mut self, bytes: usize, config: &Config) {
-        if bytes > self.req_bytes(config) && self.lessons.is_wary_of_size {
+        if bytes > self.req_bytes(config) && self.learned.is_wary_of_size {
             self.rule_out(bytes);
         } else {
-            let smaller = (bytes / 2).max(self.lessons.proven.bytes).max(SAFE_BYTES);
-            self.lessons.req_bytes = Some(smaller.min(self.req_bytes(config)));
+            let smaller = (bytes / 2).max(self.learned.proven.bytes).max(SAFE_BYTES);
+            self.learned.req_bytes = Some(smaller.min(self.req_bytes(config)));
         }
     }
 
     /// The relay hangs up on messages of this size.
     pub(super) fn rule_out(&mut self, bytes: usize) {
-        let limit = &mut self.lessons.limits.max_message_bytes;
+        let limit = &mut self.learned.limits.max_message_bytes;
         *limit = Some(limit.unwrap_or(usize::MAX).min(bytes - 1));
     }
 }

@@ -64,7 +64,9 @@ impl Publishes {
         let mut waiting = Vec::from_iter(core::mem::take(&mut self.unvouched));
         let is_own = |ticket: &mut Ticket| Some(self.entries[ticket].event.author()) == author;
         let own: Vec<_> = waiting.extract_if(.., is_own).collect();
-        own.into_iter().for_each(|ticket| self.resume(ticket));
+        for ticket in own {
+            self.resume(ticket);
+        }
         waiting
     }
 

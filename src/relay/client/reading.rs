@@ -16,13 +16,13 @@ use nostr::types::Timestamp;
 use super::api::{Direction, Failure, FetchOutcome};
 use super::comparison::{Comparison, Reply};
 use super::config::Config;
+use super::cursor::{CursorPage, Ending, FilterCursor, Progress};
 use super::downloads::Way;
 use super::id_lists::emptied;
 use super::listing::Listing;
 use super::owed::Owed;
 use super::profile::{Profile, Weight};
 use super::shape::{self, List, REQ_BYTES};
-use super::strand::{Ending, Progress, Sheet, Strand};
 use crate::event::VerifiedEvent;
 use crate::filter::{Probe, ShortPage, Sizes};
 use crate::sync::Set;
@@ -65,7 +65,7 @@ struct Pass {
     needs_count: bool,
     count: Count,
     to_compare: Vec<Filter>,
-    strands: VecDeque<Strand>,
+    cursors: VecDeque<FilterCursor>,
     open: Option<Open>,
     /// The comparisons that are done, and have yet to be checked for a cap.
     listings: Vec<Listing>,
@@ -90,7 +90,7 @@ struct Pass {
 #[allow(clippy::large_enum_variant, reason = "a reading has at most one")]
 enum Open {
     Page {
-        sheets: Vec<(Strand, Sheet)>,
+        cursor_pages: Vec<(FilterCursor, CursorPage)>,
         junk: usize,
     },
     Comparison(Comparison),
@@ -163,7 +163,7 @@ impl Reading {
 
     fn page_through(&mut self, filter: Filter) {
         self.pass.has_paged = true;
-        self.pass.strands.push_back(Strand::new(filter, self.max_events));
+        self.pass.cursors.push_back(FilterCursor::new(filter, self.max_events));
     }
 
     pub(super) fn remembered(&self) -> usize {
@@ -175,14 +175,14 @@ impl Reading {
     }
 
     pub(super) fn is_done(&self, profile: &Profile, config: &Config) -> bool {
-        let Pass { to_compare, strands, open, listings, has_gauged, doubt, .. } = &self.pass;
+        let Pass { to_compare, cursors, open, listings, has_gauged, doubt, .. } = &self.pass;
         let needs_gauge =
             !has_gauged && self.unproven(profile, config).map(|page| page.oldest) > *doubt;
         let (most, page) = (profile.largest_listing, self.sizes(profile, config).wide);
         let needs_check =
             listings.iter().any(|it| it.rest(most).or(it.crowded_second(most, page)).is_some());
         to_compare.is_empty()
-            && strands.is_empty()
+            && cursors.is_empty()
             && open.is_none()
             && !self.pass.owed.has_unasked()
             && !needs_check
@@ -248,13 +248,13 @@ impl Reading {
         pages: usize,
         way_to: impl FnMut(EventId) -> Way,
     ) -> (Vec<VerifiedEvent>, Option<Instant>) {
-        if !self.pass.to_compare.is_empty() || !self.pass.strands.is_empty() {
+        if !self.pass.to_compare.is_empty() || !self.pass.cursors.is_empty() {
             return (Vec::new(), None);
         }
         let next = self.pass.owed.next(pages, way_to);
-        let wait = if next.strands.is_empty() { next.claimed_until } else { None };
+        let wait = if next.cursors.is_empty() { next.claimed_until } else { None };
         self.pass.is_waiting = wait.is_some();
-        self.pass.strands.extend(next.strands);
+        self.pass.cursors.extend(next.cursors);
         (next.at_hand, wait)
     }
 
@@ -284,7 +284,9 @@ impl Reading {
 
     fn is_wanted(&mut self, event: &VerifiedEvent) -> bool {
         self.local.as_mut().is_none_or(|local| {
-            local.only_ours.iter_mut().for_each(|ids| _ = ids.remove(&event.id()));
+            if let Some(ids) = &mut local.only_ours {
+                ids.remove(&event.id());
+            }
             local.wants_theirs && !local.set.contains(event.created_at(), event.id())
         })
     }
@@ -339,44 +341,49 @@ impl Reading {
 
     fn open_page(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
         let sizes = self.sizes(profile, config);
-        let (mut filters, mut sheets, mut bytes) = (vec![], vec![], REQ_BYTES);
+        let (mut filters, mut cursor_pages, mut bytes) = (vec![], vec![], REQ_BYTES);
         let most = if self.pass.refused.is_some() { 1 } else { profile.max_filters() };
         while filters.len() < most
-            && let Some(strand) = self.next_strand(profile, config, sizes)
+            && let Some(cursor) = self.next_cursor(profile, config, sizes)
         {
             // Relays match the events of a search in their own way, so any event could be its.
-            let is_alone = strand.is_alone || strand.filter().search.is_some();
-            bytes += strand.bytes();
+            let is_alone = cursor.is_alone || cursor.filter().search.is_some();
+            bytes += cursor.bytes();
             if !filters.is_empty() && (is_alone || bytes > profile.req_bytes(config)) {
-                self.pass.strands.push_front(strand);
+                self.pass.cursors.push_front(cursor);
                 break;
             }
-            let (filter, sheet) = strand.open(config.page_size, sizes, profile);
+            let (filter, cursor_page) = cursor.open(config.page_size, sizes, profile);
             filters.push(filter);
-            sheets.push((strand, sheet));
+            cursor_pages.push((cursor, cursor_page));
             if is_alone {
                 break;
             }
         }
-        self.pass.open = (!sheets.is_empty()).then_some(Open::Page { sheets, junk: 0 });
+        self.pass.open = (!cursor_pages.is_empty()).then_some(Open::Page { cursor_pages, junk: 0 });
         (!filters.is_empty()).then_some(Ask::Req(filters))
     }
 
-    /// The next strand, split until it fits. One that cannot be made to fit fails.
-    fn next_strand(&mut self, profile: &Profile, config: &Config, sizes: Sizes) -> Option<Strand> {
+    /// The next cursor, split until it fits. One that cannot be made to fit fails.
+    fn next_cursor(
+        &mut self,
+        profile: &Profile,
+        config: &Config,
+        sizes: Sizes,
+    ) -> Option<FilterCursor> {
         loop {
-            let mut strand = self.pass.strands.pop_front()?;
-            while (REQ_BYTES + strand.bytes() > profile.req_bytes(config)
-                || strand.names_too_many(sizes))
-                && self.pass.strands.len() < MAX_PARTS
-                && let Some(other) = strand.split_off()
+            let mut cursor = self.pass.cursors.pop_front()?;
+            while (REQ_BYTES + cursor.bytes() > profile.req_bytes(config)
+                || cursor.names_too_many(sizes))
+                && self.pass.cursors.len() < MAX_PARTS
+                && let Some(other) = cursor.split_off()
             {
-                self.pass.strands.push_front(other);
+                self.pass.cursors.push_front(other);
             }
-            if REQ_BYTES + strand.bytes() <= profile.max_bytes(config) {
-                return Some(strand);
+            if REQ_BYTES + cursor.bytes() <= profile.max_bytes(config) {
+                return Some(cursor);
             }
-            self.give_up(&strand, Failure::TooLarge);
+            self.give_up(&cursor, Failure::TooLarge);
         }
     }
 
@@ -386,13 +393,18 @@ impl Reading {
         for listing in self.pass.listings.drain(..) {
             self.pass.to_compare.extend(listing.rest(most));
             let second = listing.crowded_second(most, page);
-            self.pass.strands.extend(second.map(|filter| Strand::new(filter, self.max_events)));
+            self.pass
+                .cursors
+                .extend(second.map(|filter| FilterCursor::new(filter, self.max_events)));
         }
         self.open_comparison(profile, config).or_else(|| self.open_page(profile, config))
     }
 
     fn open_gauge(&mut self, profile: &Profile, config: &Config) -> Option<Ask> {
-        let events = self.unproven(profile, config).filter(|_| !self.pass.has_gauged)?.events;
+        if self.pass.has_gauged {
+            return None;
+        }
+        let events = self.unproven(profile, config)?.events;
         self.pass.open = Some(Open::Gauge(events, BTreeSet::new()));
         Some(Ask::Req(vec![Filter::new().limit(events + 1)]))
     }
@@ -406,8 +418,8 @@ impl Reading {
         profile: &mut Profile,
         share: impl FnOnce(),
     ) -> Option<bool> {
-        let sheets = match self.pass.open.as_mut()? {
-            Open::Page { sheets, .. } => sheets,
+        let cursor_pages = match self.pass.open.as_mut()? {
+            Open::Page { cursor_pages, .. } => cursor_pages,
             Open::Comparison(_) | Open::Count => return None,
             Open::Gauge(events, ids) => {
                 ids.extend((ids.len() <= *events).then(|| event.id()));
@@ -416,12 +428,15 @@ impl Reading {
             }
         };
         let probe = Probe::new(event);
-        let mut matching: Vec<_> = sheets.iter_mut().filter(|(_, s)| s.expects(&probe)).collect();
+        let mut matching: Vec<_> =
+            cursor_pages.iter_mut().filter(|(_, s)| s.expects(&probe)).collect();
         let is_kept = match &mut matching[..] {
             [] => return None,
-            [(strand, sheet)] => strand.observe(sheet, event, now, profile),
+            [(cursor, cursor_page)] => cursor.observe(cursor_page, event, now, profile),
             several => {
-                several.iter_mut().for_each(|(_, sheet)| sheet.is_void = true);
+                for (_, cursor_page) in several.iter_mut() {
+                    cursor_page.is_void = true;
+                }
                 false
             }
         };
@@ -433,10 +448,12 @@ impl Reading {
 
     /// The page held something that had to be dropped. If it `may_be_real`, an event is lost.
     pub(super) fn on_junk(&mut self, may_be_real: bool) {
-        if let Some(Open::Page { sheets, junk }) = &mut self.pass.open {
+        if let Some(Open::Page { cursor_pages, junk }) = &mut self.pass.open {
             *junk += 1;
-            let until = sheets.iter().map(|(strand, _)| strand.until()).max();
-            self.pass.doubt = self.pass.doubt.max(until.filter(|_| may_be_real));
+            let until = cursor_pages.iter().map(|(cursor, _)| cursor.until()).max();
+            if may_be_real {
+                self.pass.doubt = self.pass.doubt.max(until);
+            }
         }
     }
 
@@ -449,7 +466,7 @@ impl Reading {
         config: &Config,
     ) {
         self.pass.strikes = 0;
-        let Some(Open::Page { sheets, junk }) = self.pass.open.take() else {
+        let Some(Open::Page { cursor_pages, junk }) = self.pass.open.take() else {
             self.pass.has_gauged = true;
             return;
         };
@@ -458,41 +475,46 @@ impl Reading {
             End::Eose(Some(Hint::Finish)) => false,
             End::Eose(_) | End::Silence => may_hide,
         };
-        let counts = || sheets.iter().filter(|(_, s)| !s.is_void).map(|(_, s)| s.events());
+        let counts = || cursor_pages.iter().filter(|(_, s)| !s.is_void).map(|(_, s)| s.events());
         profile.note_page(counts().max().unwrap_or(0));
         let sizes = self.sizes(profile, config);
-        let total = sheets.iter().map(|(_, sheet)| sheet.events()).sum::<usize>();
-        let least_asked = sheets.iter().map(|(_, sheet)| sheet.asked()).min().unwrap_or(0);
-        let is_shared = sheets.len() > 1;
+        let total = cursor_pages.iter().map(|(_, cursor_page)| cursor_page.events()).sum::<usize>();
+        let least_asked =
+            cursor_pages.iter().map(|(_, cursor_page)| cursor_page.asked()).min().unwrap_or(0);
+        let is_shared = cursor_pages.len() > 1;
         let has_more = end == End::Eose(Some(Hint::More));
-        let is_void = sheets.iter().any(|(_, sheet)| sheet.is_void);
+        let is_void = cursor_pages.iter().any(|(_, cursor_page)| cursor_page.is_void);
         let is_tight = total > 0 && total >= sizes.shown.min(least_asked);
         let is_empty = total + junk == 0 && !is_void && !has_more;
         let mut stalled = Vec::new();
-        let strands = sheets.len();
-        for (mut strand, sheet) in sheets {
-            let is_squeezed =
-                is_tight && total > sheet.events() || least_asked < sheet.asked().min(sizes.wide);
+        let cursors = cursor_pages.len();
+        for (mut cursor, cursor_page) in cursor_pages {
+            let is_squeezed = is_tight && total > cursor_page.events()
+                || least_asked < cursor_page.asked().min(sizes.wide);
             let is_crowded = is_shared && (is_squeezed || is_void || has_more || junk > 0);
             let is_finished = end == End::Eose(Some(Hint::Finish));
-            let until = strand.until();
-            let mut progress = strand
-                .close(&sheet, Ending { sizes, is_finished, has_more, junk, is_crowded, is_empty });
-            if end == End::Silence && sheet.events() < sheet.asked() {
+            let until = cursor.until();
+            let mut progress = cursor.close(
+                &cursor_page,
+                Ending { sizes, is_finished, has_more, junk, is_crowded, is_empty },
+            );
+            if end == End::Silence && cursor_page.events() < cursor_page.asked() {
                 // The relay may only have paused, so a short page proves nothing.
                 progress.doubt = Some(until);
-                progress.is_done |= strand.until() == until && !sheet.is_void;
+                progress.is_done |= cursor.until() == until && !cursor_page.is_void;
             }
             self.note(progress);
             if progress.is_stalled && !progress.is_done {
-                stalled.push(strand);
+                stalled.push(cursor);
             } else if !progress.is_done {
-                self.pass.strands.push_back(strand);
+                self.pass.cursors.push_back(cursor);
             }
         }
-        let is_stuck = stalled.len() == strands;
-        stalled.iter_mut().for_each(|strand| strand.is_alone |= is_stuck && is_shared);
-        self.pass.strands.extend(stalled);
+        let is_stuck = stalled.len() == cursors;
+        for cursor in &mut stalled {
+            cursor.is_alone |= is_stuck && is_shared;
+        }
+        self.pass.cursors.extend(stalled);
     }
 
     fn note(&mut self, progress: Progress) {
@@ -525,7 +547,9 @@ impl Reading {
             Reply::Failed => self.fall_back(),
             Reply::Done => {
                 let unlisted = &comparison.only_ours;
-                local.only_ours.iter_mut().for_each(|ids| ids.retain(|id| unlisted.contains(id)));
+                if let Some(ids) = &mut local.only_ours {
+                    ids.retain(|id| unlisted.contains(id));
+                }
                 // A relay that never ends could otherwise list for ever.
                 if self.known.len() >= self.max_events {
                     self.pass.doubt = Some(u64::MAX);
@@ -559,10 +583,10 @@ impl Reading {
     pub(super) fn abandon(&mut self) {
         self.pass.is_waiting = false;
         match self.pass.open.take() {
-            Some(Open::Page { sheets, .. }) => {
-                for (mut strand, sheet) in sheets.into_iter().rev() {
-                    strand.abandon(&sheet);
-                    self.pass.strands.push_front(strand);
+            Some(Open::Page { cursor_pages, .. }) => {
+                for (mut cursor, cursor_page) in cursor_pages.into_iter().rev() {
+                    cursor.abandon(&cursor_page);
+                    self.pass.cursors.push_front(cursor);
                 }
             }
             Some(Open::Comparison(comparison)) => self.pass.to_compare.push(comparison.filter),
@@ -574,14 +598,16 @@ impl Reading {
     /// Whether the `EOSE` of what is open proves nothing, if a `NOTICE` has come before it. Some relays
     /// report a filter's failure so, and go on with the others.
     pub(super) fn may_have_failed(&self) -> bool {
-        let Some(Open::Page { sheets, .. }) = &self.pass.open else { return false };
-        sheets.iter().any(|(_, sheet)| sheet.events() == 0)
+        let Some(Open::Page { cursor_pages, .. }) = &self.pass.open else { return false };
+        cursor_pages.iter().any(|(_, cursor_page)| cursor_page.events() == 0)
     }
 
     /// What is open may have failed. Returns whether to ask again, with each filter alone.
     pub(super) fn strike(&mut self) -> bool {
-        if let Some(Open::Page { sheets, .. }) = &mut self.pass.open {
-            sheets.iter_mut().for_each(|(strand, _)| strand.is_alone = true);
+        if let Some(Open::Page { cursor_pages, .. }) = &mut self.pass.open {
+            for (cursor, _) in cursor_pages.iter_mut() {
+                cursor.is_alone = true;
+            }
         }
         self.pass.strikes += 1;
         self.pass.strikes <= MAX_STRIKES
@@ -589,11 +615,12 @@ impl Reading {
 
     /// The relay finds a list of what is open too long. Returns whether that could be halved.
     pub(super) fn halve(&mut self, list: List) -> bool {
-        let Some(Open::Page { sheets, .. }) = &mut self.pass.open else { return false };
-        let longest = sheets.iter_mut().max_by_key(|(strand, _)| list.len_in(strand.filter()));
-        let longest = longest.filter(|_| self.pass.strands.len() < MAX_PARTS);
-        let half = longest.and_then(|(strand, _)| strand.split_at(list));
-        half.map(|half| self.pass.strands.push_front(half)).is_some()
+        let Some(Open::Page { cursor_pages, .. }) = &mut self.pass.open else { return false };
+        let longest =
+            cursor_pages.iter_mut().max_by_key(|(cursor, _)| list.len_in(cursor.filter()));
+        let longest = if self.pass.cursors.len() < MAX_PARTS { longest } else { None };
+        let half = longest.and_then(|(cursor, _)| cursor.split_at(list));
+        half.map(|half| self.pass.cursors.push_front(half)).is_some()
     }
 
     /// Asks for less from now on, after a refusal in unknown words. Returns whether it can.
@@ -605,7 +632,9 @@ impl Reading {
 
     /// Once it is done: if asking for little has helped, other readings should do so from the start.
     pub(super) fn teach(&self, now: Instant, profile: &mut Profile) {
-        if let Some((refused, limit)) = self.pass.refused.filter(|_| self.pass.failure.is_none()) {
+        if let Some((refused, limit)) = self.pass.refused
+            && self.pass.failure.is_none()
+        {
             profile.learn_modesty(now, refused, limit);
         }
     }
@@ -614,13 +643,17 @@ impl Reading {
     pub(super) fn fail(&mut self, failure: Failure) {
         self.pass.strikes = 0;
         match &mut self.pass.open {
-            Some(Open::Page { sheets, .. }) if sheets.len() > 1 && failure != Failure::TimedOut => {
-                sheets.iter_mut().for_each(|(strand, _)| strand.is_alone = true);
+            Some(Open::Page { cursor_pages, .. })
+                if cursor_pages.len() > 1 && failure != Failure::TimedOut =>
+            {
+                for (cursor, _) in cursor_pages.iter_mut() {
+                    cursor.is_alone = true;
+                }
                 self.abandon();
             }
-            Some(Open::Page { sheets, .. }) => {
-                for (strand, _) in core::mem::take(sheets) {
-                    self.give_up(&strand, failure.clone());
+            Some(Open::Page { cursor_pages, .. }) => {
+                for (cursor, _) in core::mem::take(cursor_pages) {
+                    self.give_up(&cursor, failure.clone());
                 }
                 (self.pass.open, self.pass.refused) = (None, None);
             }
@@ -631,8 +664,8 @@ impl Reading {
         }
     }
 
-    fn give_up(&mut self, strand: &Strand, failure: Failure) {
-        self.pass.doubt = self.pass.doubt.max(Some(strand.until()));
+    fn give_up(&mut self, cursor: &FilterCursor, failure: Failure) {
+        self.pass.doubt = self.pass.doubt.max(Some(cursor.until()));
         self.pass.failure.get_or_insert(failure);
     }
 }

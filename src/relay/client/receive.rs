@@ -6,8 +6,8 @@ use nostr::event::EventId;
 
 use super::api::{Action, Failure, Fault};
 use super::complaint::overlong_list;
-use super::feed::Stage;
 use super::flow::Mark;
+use super::history::Stage;
 use super::ledger::{Purpose, ReqId, Sent, Silence};
 use super::link::PROBE;
 use super::pacer::Sort;
@@ -105,7 +105,9 @@ impl Relay {
                     Purpose::Count(_) => None,
                 };
                 if asked_for.is_some() {
-                    self.ledger.count_event(id).into_iter().for_each(|at| self.note_flow(step, at));
+                    if let Some(at) = self.ledger.count_event(id) {
+                        self.note_flow(step, at);
+                    }
                     return Some(());
                 }
                 Fault::OutsideFilter
@@ -123,9 +125,9 @@ impl Relay {
     ) -> Option<()> {
         let (relay, now, is_live) = (self.config.id, step.now.unix, self.live.is_open(id));
         for request in self.live.audience(id, event)? {
-            let feed = self.feed_mut(request)?;
+            let history = self.history_mut(request)?;
             let is_new =
-                if is_live { feed.admit_live(event, now) } else { feed.admit_stored(event) };
+                if is_live { history.admit_live(event, now) } else { history.admit_stored(event) };
             if is_new && !event.is_expired(now) {
                 step.out.push(Action::Deliver { relay, request, event: event.clone() });
             }
@@ -158,7 +160,7 @@ impl Relay {
         event: VerifiedEvent,
     ) {
         let is_new = match self.job_mut(request) {
-            Some(Job::Subscribe(feed)) => feed.admit_stored(&event),
+            Some(Job::Subscribe(history)) => history.admit_stored(&event),
             Some(Job::Sync(transfer)) => {
                 transfer.note_received();
                 true
@@ -186,13 +188,13 @@ impl Relay {
     /// Tells the subscriptions of a live `REQ` that it lacks events, now or once they have caught up.
     fn note_live_flaw(&mut self, step: &mut Step<'_>, id: ReqId) {
         for request in self.live.subscriptions_of(id) {
-            let Some(feed) = self.feed_mut(request) else { continue };
-            if feed.stage() == Stage::Current {
+            let Some(history) = self.history_mut(request) else { continue };
+            if history.stage() == Stage::Current {
                 let relay = self.config.id;
                 step.out.push(Action::Interrupted { relay, request, is_connected: true });
                 step.out.push(Action::CaughtUp { relay, request, has_gap: true });
             } else {
-                feed.note_flaw();
+                history.note_flaw();
             }
         }
     }
@@ -400,7 +402,9 @@ impl Relay {
                     | Purpose::Compare(request)
                     | Purpose::Count(request) => [request].into(),
                 };
-                late.into_iter().for_each(|request| self.note_timeout(request));
+                for request in late {
+                    self.note_timeout(request);
+                }
                 Some(Failure::TimedOut)
             }
         };

@@ -9,7 +9,6 @@ use super::auth::Outcome;
 use super::complaint::{Complaint, overlong_list};
 use super::ledger::{Purpose, Req, ReqId, Sent, Subject};
 use super::pacer::Sort;
-use super::reading::Reading;
 use super::relay::Relay;
 use super::retries::Asker;
 use super::step::Step;
@@ -50,7 +49,9 @@ impl Relay {
         match self.ledger.on_notice(now, reason) {
             Some(Subject::Req(id)) => {
                 let req = self.ledger.close(id);
-                req.into_iter().for_each(|req| self.on_req_refused(step, id, &req, reason));
+                if let Some(req) = req {
+                    self.on_req_refused(step, id, &req, reason);
+                }
             }
             Some(Subject::Event(event)) => self.on_event_refused(step, event, reason, false),
             // Only a `CLOSE` has no answer to wait for.
@@ -88,7 +89,9 @@ impl Relay {
         }
         if let Some(Purpose::Compare(request)) = req.map(|req| req.purpose) {
             self.reads.set_aside(request);
-            self.reads.get_mut(request).into_iter().for_each(Reading::fall_back);
+            if let Some(reading) = self.reads.get_mut(request) {
+                reading.fall_back();
+            }
             self.note_progress(step, request);
             self.read_on(step, request);
         }
@@ -219,15 +222,21 @@ impl Relay {
     }
 
     pub(super) fn fail_reading(&mut self, step: &mut Step<'_>, id: RequestId, failure: Failure) {
-        self.reads.set_aside(id).into_iter().for_each(|req| _ = self.ledger.close(req));
-        self.reads.get_mut(id).into_iter().for_each(|reading| reading.fail(failure.clone()));
+        if let Some(req) = self.reads.set_aside(id) {
+            _ = self.ledger.close(req);
+        }
+        if let Some(reading) = self.reads.get_mut(id) {
+            reading.fail(failure.clone());
+        }
         self.read_on(step, id);
     }
 
     /// The relay will not have a live `REQ`.
     pub(super) fn fail_live(&mut self, step: &mut Step<'_>, id: ReqId, failure: &Failure) {
         self.live.note_refusal(id);
-        self.remove_live(step, id).into_iter().for_each(|want| self.fail_want(step, want, failure));
+        for want in self.remove_live(step, id) {
+            self.fail_want(step, want, failure);
+        }
     }
 
     /// Returns the wants that are left with no `REQ`. If there are none, the change can wait.

@@ -9,7 +9,7 @@ use nostr::filter::{Filter, SingleLetterTag};
 use super::api::{Action, DisconnectReason, Failure, FetchOutcome, PublishOutcome};
 use super::auth::{Auth, Signer};
 use super::config::{Config, RelayConfig};
-use super::feed::{Feed, Stage};
+use super::history::{Stage, SubscriptionHistory};
 use super::ledger::Ledger;
 use super::link::Link;
 use super::live::{Live, State};
@@ -88,7 +88,7 @@ impl Relay {
             && let Err(failure) = self.check_event(step, event)
         {
             return step.out.push(job.failed(relay, id, failure));
-        } else if matches!(&job, Job::Subscribe(feed) if feed.filters().is_empty()) {
+        } else if matches!(&job, Job::Subscribe(history) if history.filters().is_empty()) {
             return step.out.push(Action::Ended { relay, request: id, failure: None });
         } else if matches!(job, Job::Count) && reading.iter().all(|r| r.filters().is_empty()) {
             let result = Ok(Count::default());
@@ -107,7 +107,7 @@ impl Relay {
             return step.out.push(job.failed(relay, id, Failure::Busy));
         }
         match &job {
-            Job::Subscribe(feed) => self.live.subscribe(id, feed.filters()),
+            Job::Subscribe(history) => self.live.subscribe(id, history.filters()),
             Job::Publish(event) => self.enqueue_event(step, id, event.clone()),
             Job::Fetch | Job::Count | Job::Sync(_) => {}
         }
@@ -157,8 +157,8 @@ impl Relay {
         self.requests.get_mut(&id).map(|request| &mut request.job)
     }
 
-    pub(super) fn feed_mut(&mut self, id: RequestId) -> Option<&mut Feed> {
-        if let Job::Subscribe(feed) = self.job_mut(id)? { Some(feed) } else { None }
+    pub(super) fn history_mut(&mut self, id: RequestId) -> Option<&mut SubscriptionHistory> {
+        if let Job::Subscribe(history) = self.job_mut(id)? { Some(history) } else { None }
     }
 
     /// Queues a reading's next `REQ`, or ends it. Whoever waits for a fetch goes first.
@@ -195,8 +195,12 @@ impl Relay {
     }
 
     fn pause_reading(&mut self, id: RequestId) {
-        self.reads.set_aside(id).into_iter().for_each(|req| _ = self.ledger.close(req));
-        self.reads.get_mut(id).into_iter().for_each(Reading::abandon);
+        if let Some(req) = self.reads.set_aside(id) {
+            _ = self.ledger.close(req);
+        }
+        if let Some(reading) = self.reads.get_mut(id) {
+            reading.abandon();
+        }
     }
 
     fn stop_reading(&mut self, id: RequestId) -> Option<Reading> {
@@ -210,8 +214,8 @@ impl Relay {
         let (relay, outcome) = (self.config.id, reading.outcome(&self.profile, step.config));
         let doubt = reading.doubt(&self.profile, step.config);
         match self.job_mut(id) {
-            Some(Job::Subscribe(feed)) => {
-                let has_gap = feed.caught_up(doubt);
+            Some(Job::Subscribe(history)) => {
+                let has_gap = history.caught_up(doubt);
                 self.set_deadline(step, id, None);
                 step.out.push(Action::CaughtUp { relay, request: id, has_gap });
             }
@@ -303,7 +307,9 @@ impl Relay {
             Job::Subscribe(_) => self.live.unsubscribe(id),
             Job::Publish(event) => _ = self.withdraw_event((event.id(), id)),
             Job::Sync(transfer) => {
-                transfer.sending().for_each(|event| _ = self.withdraw_event((event, id)))
+                for event in transfer.sending() {
+                    _ = self.withdraw_event((event, id));
+                }
             }
         }
         self.publish_bytes -= job.publish_bytes();
@@ -322,7 +328,7 @@ impl Relay {
     }
 
     pub(super) fn interrupt(&mut self, step: &mut Step<'_>, id: RequestId) {
-        if self.feed_mut(id).is_some_and(Feed::interrupt) {
+        if self.history_mut(id).is_some_and(SubscriptionHistory::interrupt) {
             self.set_deadline(step, id, None);
             step.out.push(Action::Interrupted {
                 relay: self.config.id,
@@ -335,10 +341,10 @@ impl Relay {
     /// A page has met a demand for `AUTH`. If it asked for gift wraps of its own accord, the reading
     /// starts again without them, and true is returned: that is no gap, and no reason to sign in.
     pub(super) fn stop_guessing_wraps(&mut self, step: &mut Step<'_>, id: RequestId) -> bool {
-        let Some(feed) = self.feed_mut(id).filter(|feed| feed.guesses_wraps()) else {
+        let Some(history) = self.history_mut(id).filter(|history| history.guesses_wraps()) else {
             return false;
         };
-        let reading = feed.catch_up(step.config, true);
+        let reading = history.catch_up(step.config, true);
         self.profile.guards_wraps = true;
         self.stop_reading(id);
         self.reads.insert(id, reading);
@@ -351,15 +357,15 @@ impl Relay {
         while let Some(id) = self.live.pop_touched() {
             let (state, last_heard) = (self.live.state(id), self.link.last_heard());
             let guards_wraps = self.profile.guards_wraps;
-            let Some(feed) = self.feed_mut(id) else { continue };
-            match (state, feed.stage()) {
+            let Some(history) = self.history_mut(id) else { continue };
+            match (state, history.stage()) {
                 (Some(State::Open), Stage::Opening) => {
-                    let reading = feed.catch_up(step.config, guards_wraps);
+                    let reading = history.catch_up(step.config, guards_wraps);
                     self.reads.insert(id, reading);
                     self.read_on(step, id);
                 }
                 (Some(State::Waiting), stage @ (Stage::CatchingUp | Stage::Current)) => {
-                    feed.reopen(last_heard);
+                    history.reopen(last_heard);
                     self.stop_reading(id);
                     if stage == Stage::Current {
                         self.interrupt(step, id);
@@ -385,7 +391,9 @@ impl Relay {
         self.live.withdraw_all();
         for id in self.reads.iter().map(|(id, _)| id).collect::<Vec<_>>() {
             self.pause_reading(id);
-            self.reads.get_mut(id).into_iter().for_each(Reading::restart);
+            if let Some(reading) = self.reads.get_mut(id) {
+                reading.restart();
+            }
             self.read_on(step, id);
         }
     }
@@ -396,20 +404,26 @@ impl Relay {
         self.auth.end_round(step, &self.config);
         self.signer.set_key(self.config.account);
         self.live.reset();
-        if let Some((ticket, bytes)) = self.publishes.reset().filter(|_| is_size_to_blame) {
+        if let Some((ticket, bytes)) = self.publishes.reset()
+            && is_size_to_blame
+        {
             self.profile.rule_out(bytes);
             self.end_publish(step, ticket, Err(Failure::TooLarge));
         }
         (self.auth, self.ledger, self.retries) = Default::default();
         let ids: Vec<_> = self.requests.iter().map(|(id, _)| *id).collect();
-        ids.into_iter().for_each(|id| self.suspend(step, id));
+        for id in ids {
+            self.suspend(step, id);
+        }
     }
 
     /// Ends every request and timer, and the connection.
     pub(super) fn shut_down(mut self, step: &mut Step<'_>) {
         self.owes_ready = false;
         let ids: Vec<_> = self.requests.iter().map(|(id, _)| *id).collect();
-        ids.into_iter().for_each(|id| self.fail(step, id, Failure::UnknownRelay));
+        for id in ids {
+            self.fail(step, id, Failure::UnknownRelay);
+        }
         self.end_link(step, Some(DisconnectReason::Unused));
         self.link.stop_timer(step);
         step.timers.reset(&mut self.traffic_timer, None, (self.config.id, Timer::Traffic));
@@ -438,8 +452,8 @@ impl Relay {
                 self.fail(step, id, Failure::Unreachable)
             }
             Some(Job::Fetch | Job::Count | Job::Sync(_)) => self.read_again(step, id),
-            Some(Job::Subscribe(feed)) => {
-                feed.on_outage();
+            Some(Job::Subscribe(history)) => {
+                history.on_outage();
                 self.interrupt(step, id);
             }
             Some(Job::Publish(_)) | None => {}
@@ -448,9 +462,9 @@ impl Relay {
 
     pub(super) fn remembered(&self) -> usize {
         let jobs = self.requests.iter().map(|(_, request)| &request.job);
-        let by_feeds =
-            jobs.map(|job| if let Job::Subscribe(feed) = job { feed.remembered() } else { 0 });
-        by_feeds.chain(self.reads.iter().map(|(_, reading)| reading.remembered())).sum()
+        let by_histories = jobs
+            .map(|job| if let Job::Subscribe(history) = job { history.remembered() } else { 0 });
+        by_histories.chain(self.reads.iter().map(|(_, reading)| reading.remembered())).sum()
     }
 
     /// Returns how many timers it runs.

@@ -9,7 +9,7 @@ use nostr::types::Timestamp;
 
 use super::api::{Action, Direction, Failure, FetchOutcome, PublishOutcome};
 use super::config::Config;
-use super::feed::{Feed, Start};
+use super::history::{Start, SubscriptionHistory};
 use super::reading::Reading;
 use super::shape::{self, REQ_BYTES};
 use super::step::Step;
@@ -32,7 +32,7 @@ pub(super) struct Request {
 pub(super) enum Job {
     Fetch,
     Count,
-    Subscribe(Box<Feed>),
+    Subscribe(Box<SubscriptionHistory>),
     Publish(VerifiedEvent),
     Sync(Box<Transfer>),
 }
@@ -60,9 +60,13 @@ impl Job {
             }
             Order::Subscribe(filters, start) => {
                 let filters = checked(filters, config);
-                let feed =
-                    Feed::new(filters.clone().unwrap_or_default(), start, step.now.unix, config);
-                (Self::Subscribe(feed.into()), filters.map(|_| None))
+                let history = SubscriptionHistory::new(
+                    filters.clone().unwrap_or_default(),
+                    start,
+                    step.now.unix,
+                    config,
+                );
+                (Self::Subscribe(history.into()), filters.map(|_| None))
             }
             Order::Publish(event) => (Self::Publish(event), Ok(None)),
             Order::Sync(filter, direction, items) => {

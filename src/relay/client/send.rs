@@ -45,8 +45,8 @@ impl Relay {
         let has_writes = self.publishes.has_queued() || self.publishes.awaits_trial();
         let now = step.now.monotonic;
         earliest([
-            self.pacer.wait_until(now, Sort::Read).filter(|_| has_reads),
-            self.pacer.wait_until(now, Sort::Write).filter(|_| has_writes),
+            if has_reads { self.pacer.wait_until(now, Sort::Read) } else { None },
+            if has_writes { self.pacer.wait_until(now, Sort::Write) } else { None },
             self.trial_time().filter(|at| *at > now && self.publishes.awaits_trial()),
             self.retries.next_due(),
             self.next_silence(step).map(|(at, ..)| self.link.flow.next_review(now, at)),
@@ -120,7 +120,9 @@ impl Relay {
                 );
             }
             Some(Plan::TooLarge(ids)) => {
-                ids.into_iter().for_each(|id| self.fail(step, id, Failure::TooLarge))
+                for id in ids {
+                    self.fail(step, id, Failure::TooLarge);
+                }
             }
             Some(Plan::Evicted) => {}
             // Splitting may have put a subscription's filters in `REQ`s that are open already.

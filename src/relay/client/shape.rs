@@ -88,7 +88,9 @@ fn upper_half<T: Ord + Clone>(list: &mut BTreeSet<T>) -> Option<BTreeSet<T>> {
 /// Makes `filter` match what `other` does too, if they differ in the values of one list at most.
 pub(super) fn unite(filter: &mut Filter, other: &Filter) -> bool {
     fn add<T: Ord + Clone>(list: &mut Option<BTreeSet<T>>, more: &Option<BTreeSet<T>>) {
-        list.iter_mut().for_each(|list| list.extend(more.iter().flatten().cloned()));
+        for list in list.iter_mut() {
+            list.extend(more.iter().flatten().cloned());
+        }
     }
     let outline =
         |f: &Filter| (f.ids.is_some(), f.authors.is_some(), f.kinds.is_some(), f.since, f.until);

@@ -7,7 +7,7 @@ use nostr::message::SubscriptionId;
 use super::accounts::AccountId;
 use super::auth::Auth;
 use super::config::MAX_ID_CHARS;
-use super::outbox::Outbox;
+use super::send_queue::SendQueue;
 use super::step::Step;
 use super::turns::Turns;
 use crate::id::LinkId;
@@ -16,7 +16,7 @@ use crate::wire::nip01::{Prefix, Reason, ToClient};
 #[derive(Clone, Debug)]
 pub(super) struct Connection {
     pub(super) link: LinkId,
-    pub(super) outbox: Outbox,
+    pub(super) send_queue: SendQueue,
     pub(super) auth: Auth,
     pub(super) turns: Turns,
     pub(super) address: Option<IpAddr>,
@@ -29,14 +29,14 @@ impl Connection {
         account: AccountId,
         auth: Auth,
     ) -> Self {
-        let (outbox, turns) = (Outbox::new(link), Turns::new(link, account));
-        Self { link, outbox, auth, turns, address }
+        let (send_queue, turns) = (SendQueue::new(link), Turns::new(link, account));
+        Self { link, send_queue, auth, turns, address }
     }
 
     /// Sends the connection's challenge, once. It comes only when the client has a use for it.
     pub(super) fn challenge(&mut self, step: &mut Step<'_>) {
         if let Some(challenge) = self.auth.take_challenge() {
-            self.outbox.send(step, ToClient::Auth(challenge));
+            self.send_queue.send(step, ToClient::Auth(challenge));
         }
     }
 

@@ -69,7 +69,7 @@ impl Counts {
         let cost = check_filters(step, client, &mut filters)?;
         if filters.is_empty() {
             let (subscription, count) = (id.clone(), Count::default());
-            client.outbox.send(step, ToClient::Count { subscription, count });
+            client.send_queue.send(step, ToClient::Count { subscription, count });
             return Ok(());
         }
         if cost > config.max_filter_cost {
@@ -105,7 +105,7 @@ impl Counts {
     ) {
         if self.open.get(&subscription).is_some_and(|open| open.is_started) {
             self.forget(step, client, &subscription);
-            client.outbox.send(step, ToClient::Count { subscription, count });
+            client.send_queue.send(step, ToClient::Count { subscription, count });
         }
     }
 
@@ -118,7 +118,7 @@ impl Counts {
         reason: Reason,
     ) {
         self.remove(step, client, &subscription);
-        client.outbox.send(step, ToClient::Closed { subscription, reason });
+        client.send_queue.send(step, ToClient::Closed { subscription, reason });
     }
 
     pub(super) fn remove(

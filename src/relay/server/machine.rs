@@ -11,8 +11,8 @@ use super::api::{Action, DisconnectReason, Input, RetainedState, Totals};
 use super::auth::Auth;
 use super::config::Config;
 use super::connection::Connection;
+use super::liveness::Liveness;
 use super::memory::{Memory, PATIENCE, RECHECK, Waiter};
-use super::pulses::Pulses;
 use super::session::Session;
 use super::step::{Step, Timer, Token, Tokens};
 use crate::bounded::{QueueMap, Timers};
@@ -48,7 +48,7 @@ pub struct Server {
 #[derive(Clone, Debug)]
 struct Clients {
     sessions: BTreeMap<LinkId, Session>,
-    pulses: Pulses,
+    liveness: Liveness,
     index: SubscriptionStore,
     latest_events: QueueMap<EventId, ()>,
     latest_hits: QueueMap<(RequestId, EventId), ()>,
@@ -67,7 +67,7 @@ impl Server {
         config.validate()?;
         let clients = Clients {
             sessions: BTreeMap::new(),
-            pulses: Pulses::default(),
+            liveness: Liveness::default(),
             index: SubscriptionStore::new(config.max_clients, config.subscription_limits(), seed)?,
             latest_events: QueueMap::new(seed.salt("latest events")),
             latest_hits: QueueMap::new(seed.salt("latest hits")),
@@ -122,7 +122,9 @@ impl Server {
             timers: self.timers.len(),
             ..RetainedState::default()
         };
-        sessions.values().for_each(|session| session.count(&mut state));
+        for session in sessions.values() {
+            session.count(&mut state);
+        }
         state
     }
 
@@ -190,7 +192,7 @@ impl Machine for Server {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        earliest([self.timers.next(), self.clients.pulses.next_deadline()])
+        earliest([self.timers.next(), self.clients.liveness.next_deadline()])
     }
 }
 
@@ -202,7 +204,7 @@ impl Clients {
                 while let Some(timer) = step.timers.pop_due(step.now.monotonic) {
                     self.on_timer(step, timer);
                 }
-                for (link, reason) in self.pulses.tick(step.now.monotonic, step.out) {
+                for (link, reason) in self.liveness.tick(step.now.monotonic, step.out) {
                     self.disconnect(step, link, reason);
                 }
             }
@@ -211,14 +213,14 @@ impl Clients {
             Input::Expel { addresses } => self.expel(step, addresses),
             Input::Arriving { link, read, held } => {
                 for (link, reason) in
-                    self.pulses.on_arriving(step.now.monotonic, link, (read, held))
+                    self.liveness.on_arriving(step.now.monotonic, link, (read, held))
                 {
                     self.disconnect(step, link, reason);
                 }
             }
             Input::Received { link, message } => {
                 step.totals.received_bytes += message.len() as u64;
-                self.pulses.on_heard(step.now.monotonic, link);
+                self.liveness.on_heard(step.now.monotonic, link);
                 self.change(step, link, |it, step, index| it.receive(step, index, &message));
             }
             Input::Verified { event } => step.signatures.expect(event),
@@ -262,7 +264,7 @@ impl Clients {
     }
 
     fn remove(&mut self, link: LinkId) -> Option<Session> {
-        self.pulses.remove(link);
+        self.liveness.remove(link);
         self.sessions.remove(&link)
     }
 
@@ -334,7 +336,7 @@ impl Clients {
             return turn_away(step, link, DisconnectReason::TooManyFromAddress);
         };
         step.totals.connections += 1;
-        self.pulses.insert(step.now.monotonic, link);
+        self.liveness.insert(step.now.monotonic, link);
         let auth = Auth::new(step, step.totals.connections);
         self.sessions.insert(link, Session::new(Connection::new(link, address, account, auth)));
     }
@@ -354,7 +356,9 @@ impl Clients {
 
     fn on_timer(&mut self, step: &mut Step<'_>, timer: Timer) -> Option<()> {
         match timer {
-            Timer::Outbox(link) => self.change(step, link, |it, step, _| it.on_outbox_timer(step)),
+            Timer::SendQueue(link) => {
+                self.change(step, link, |it, step, _| it.on_send_queue_timer(step))
+            }
             Timer::Turn(link) => self.change(step, link, |it, step, _| it.on_turn_timer(step)),
             Timer::Request(request) => {
                 let (link, token) = step.tokens.get(request)?;

@@ -85,7 +85,7 @@ impl Publishes {
             }
             step.totals.accepted_events += u64::from(accepted);
             step.totals.refused_events += u64::from(!accepted);
-            client.outbox.send(step, ToClient::Ok { event_id, accepted, reason });
+            client.send_queue.send(step, ToClient::Ok { event_id, accepted, reason });
         }
     }
 

@@ -49,7 +49,7 @@ impl Session {
 
     /// The memory that it holds, with its part in the live events that all share.
     pub(super) fn weight(&self) -> usize {
-        let output = self.client.outbox.weight() + self.subscriptions.held_bytes();
+        let output = self.client.send_queue.weight() + self.subscriptions.held_bytes();
         let at_the_owner = self.publishes.bytes() + self.client.turns.gathered();
         output + at_the_owner + self.standing_bytes()
     }
@@ -60,12 +60,12 @@ impl Session {
     }
 
     fn own_bytes(&self) -> usize {
-        self.weight() - self.client.outbox.live_bytes() - self.subscriptions.held_bytes()
+        self.weight() - self.client.send_queue.live_bytes() - self.subscriptions.held_bytes()
     }
 
     /// Brings the budget and the client's line up to date. Call it after every change.
     pub(super) fn charge(&mut self, step: &mut Step<'_>) {
-        self.client.turns.set_unread(step, self.client.outbox.answer_bytes());
+        self.client.turns.set_unread(step, self.client.send_queue.answer_bytes());
         let bytes = self.own_bytes();
         step.memory.held = step.memory.held - self.charged + bytes;
         self.charged = bytes;
@@ -73,7 +73,7 @@ impl Session {
 
     /// Whether waiting would free little of what it holds.
     pub(super) fn is_stuck(&self, now: Instant) -> bool {
-        let congested_since = self.client.outbox.congested_since();
+        let congested_since = self.client.send_queue.congested_since();
         congested_since.is_some_and(|since| now.duration_since(since) >= STALLED_AFTER)
             || self.standing_bytes() > self.weight() / 2
     }
@@ -199,14 +199,14 @@ impl Session {
             DecodeError::Sync { subscription, .. } => {
                 self.syncs.close(step, client, subscription.clone(), reason);
             }
-            _ => client.outbox.send(step, ToClient::Notice(Excerpt::new(reason))),
+            _ => client.send_queue.send(step, ToClient::Notice(Excerpt::new(reason))),
         }
         step.out.push(Action::BadMessage { link: self.client.link, error });
     }
 
     fn send_ok(&mut self, step: &mut Step<'_>, event_id: EventId, verdict: Result<(), Reason>) {
         let (accepted, reason) = (verdict.is_ok(), verdict.err().unwrap_or_else(Reason::none));
-        self.client.outbox.send(step, ToClient::Ok { event_id, accepted, reason });
+        self.client.send_queue.send(step, ToClient::Ok { event_id, accepted, reason });
     }
 
     /// Takes the owner's word on one of this client's requests. What does not fit its sort is ignored.
@@ -230,7 +230,7 @@ impl Session {
             }
             (Input::Notice { text, .. }, Token::Subscription(id)) => {
                 let text = Excerpt::new(format_args!("{text} (subscription {id})"));
-                client.outbox.send(step, ToClient::Notice(text));
+                client.send_queue.send(step, ToClient::Notice(text));
             }
             (Input::Listed { items, is_complete, .. }, Token::Sync(id)) => {
                 syncs.on_listed(step, client, id, items, is_complete);
@@ -296,16 +296,16 @@ impl Session {
         }
     }
 
-    pub(super) fn on_outbox_timer(&mut self, step: &mut Step<'_>) {
-        self.client.outbox.on_timer(step);
+    pub(super) fn on_send_queue_timer(&mut self, step: &mut Step<'_>) {
+        self.client.send_queue.on_timer(step);
     }
 
     pub(super) fn on_congested(&mut self, step: &mut Step<'_>) {
-        self.client.outbox.on_congested(step);
+        self.client.send_queue.on_congested(step);
     }
 
     pub(super) fn on_drained(&mut self, step: &mut Step<'_>) {
-        self.client.outbox.on_drained(step);
+        self.client.send_queue.on_drained(step);
     }
 
     /// Returns whether there was room for the event. If not, [`overrun`](Self::overrun) must follow.
@@ -346,12 +346,12 @@ impl Session {
         publishes.end(step);
         client.turns.schedule(step);
         step.accounts.leave(client.turns.account, step.config.max_clients);
-        client.outbox.end(step);
+        client.send_queue.end(step);
     }
 
     pub(super) fn count(&self, state: &mut RetainedState) {
         state.pending_publishes += self.publishes.len();
-        state.backlog_bytes += self.client.outbox.bytes();
+        state.backlog_bytes += self.client.send_queue.bytes();
         state.held_bytes += self.subscriptions.held_bytes();
         state.overlap_ids += self.subscriptions.overlap_ids();
         state.waiting_requests += self.client.turns.waiting();
@@ -367,7 +367,7 @@ impl Session {
 
     /// Returns how many subscriptions it has, and how many timers it runs.
     pub(super) fn check_invariants(&self, config: &Config) -> (usize, usize) {
-        assert!(self.client.outbox.backlog() <= config.max_backlog_bytes);
+        assert!(self.client.send_queue.backlog() <= config.max_backlog_bytes);
         assert!(self.publishes.len() <= config.max_pending_publishes);
         let (subscriptions, subscription_timers) = self.subscriptions.check_invariants(config);
         assert!(
@@ -377,7 +377,7 @@ impl Session {
             + self.publishes.len()
             + self.counts.timers()
             + self.syncs.check_invariants(config)
-            + self.client.outbox.check_invariants()
+            + self.client.send_queue.check_invariants()
             + self.client.turns.check_invariants(config.max_open_queries);
         (subscriptions, timers)
     }

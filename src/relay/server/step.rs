@@ -35,7 +35,7 @@ pub(super) struct Step<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
-    Outbox(LinkId),
+    SendQueue(LinkId),
     Request(RequestId),
     Turn(LinkId),
     Memory,

@@ -107,7 +107,7 @@ impl Subscriptions {
         check_id(id)?;
         let bytes = check_filters(step, client, &mut filters)? * BYTES_PER_COST;
         if filters.is_empty() {
-            client.outbox.send(step, eose(config, id, Some(Hint::Finish)));
+            client.send_queue.send(step, eose(config, id, Some(Hint::Finish)));
             return Ok(());
         }
         for filter in &mut filters {
@@ -196,7 +196,7 @@ impl Subscriptions {
         let hint = if needs_auth && hint != Some(Hint::More) { Some(Hint::Auth) } else { hint };
         let wrap = |event| ToClient::Event { subscription: id.clone(), event };
         let eose = eose(step.config, id, hint);
-        client.outbox.send_all(step, stored.into_iter().map(wrap).chain([eose]), (id, held));
+        client.send_queue.send_all(step, stored.into_iter().map(wrap).chain([eose]), (id, held));
     }
 
     pub(super) fn on_live(
@@ -213,7 +213,7 @@ impl Subscriptions {
         }
         if let Phase::Live { overlap } = &subscription.phase {
             let has_had_it = overlap.binary_search(&fingerprint).is_ok();
-            let is_done = has_had_it || client.outbox.send_live(step, id, event);
+            let is_done = has_had_it || client.send_queue.send_live(step, id, event);
             return if is_done { Fate::Done } else { Fate::Held };
         }
         if self.held_bytes + event.size() > step.config.max_answer_bytes {
@@ -253,7 +253,7 @@ impl Subscriptions {
         reason: Reason,
     ) {
         self.remove(step, client, index, &subscription);
-        client.outbox.send(step, ToClient::Closed { subscription, reason });
+        client.send_queue.send(step, ToClient::Closed { subscription, reason });
     }
 
     /// Ends a subscription because the client has closed or replaced it.
@@ -265,7 +265,7 @@ impl Subscriptions {
         id: &SubscriptionId,
     ) {
         self.remove(step, client, index, id);
-        client.outbox.withdraw(step, id);
+        client.send_queue.withdraw(step, id);
     }
 
     pub(super) fn end(
@@ -325,7 +325,7 @@ fn release(step: &mut Step<'_>, held: &[VerifiedEvent]) -> usize {
 }
 
 fn eose(config: &Config, id: &SubscriptionId, hint: Option<Hint>) -> ToClient {
-    ToClient::Eose { subscription: id.clone(), hint: hint.filter(|_| config.eose_hints) }
+    ToClient::Eose { subscription: id.clone(), hint: if config.eose_hints { hint } else { None } }
 }
 
 /// Checks the filters of a `REQ` or a `COUNT`, and removes those that match nothing. Returns their cost.

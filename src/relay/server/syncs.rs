@@ -194,7 +194,7 @@ impl Syncs {
         match sync.set.answer(&query, MAX_ANSWER_BYTES.min(step.config.max_answer_bytes / 2)) {
             Ok(message) => {
                 sync.enter(step, Stage::Answered, Some(SYNC_TIMEOUT));
-                client.outbox.send(step, ToClient::NegMsg { subscription: id, message });
+                client.send_queue.send(step, ToClient::NegMsg { subscription: id, message });
             }
             Err(error) => self.close(step, client, id, Reason::new(Prefix::Invalid, error)),
         }
@@ -224,7 +224,7 @@ impl Syncs {
         reason: Reason,
     ) {
         self.remove(step, client, &subscription);
-        client.outbox.send(step, ToClient::NegErr { subscription, reason });
+        client.send_queue.send(step, ToClient::NegErr { subscription, reason });
     }
 
     pub(super) fn remove(

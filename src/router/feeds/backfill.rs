@@ -11,9 +11,9 @@ use nostr::types::Timestamp;
 use super::scroll::{whole_since, whole_since_in};
 use crate::error::Excerpt;
 use crate::relay::client::Direction;
-use crate::router::gate::Unfit;
+use crate::router::gate::Inadmissible;
 use crate::router::jobs::Jobs;
-use crate::router::owner::{Behalf, LegId, Owner};
+use crate::router::owner::{Owner, RequestInfo, SourceFeedId};
 use crate::router::step::{Step, Synced};
 use crate::router::{FetchOutcome, Query, QueryReport};
 
@@ -22,11 +22,11 @@ const FEW_EVENTS: usize = 1_000;
 
 #[derive(Clone, Debug)]
 pub(super) struct Backfill {
-    leg: LegId,
-    behalf: Behalf,
+    source_feed: SourceFeedId,
+    request_info: RequestInfo,
     /// With the filters that have yet to be read. The last is under way.
     query: Query,
-    /// The place of each of those among its leg's.
+    /// The place of each of those among its source feed's.
     places: Vec<usize>,
     /// By that place, the date from which each filter that has been read is whole.
     pub(super) whole_since: BTreeMap<usize, Timestamp>,
@@ -48,14 +48,14 @@ impl Backfill {
     pub(super) fn start(
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        (leg, behalf): (LegId, Behalf),
+        (source_feed, request_info): (SourceFeedId, RequestInfo),
         (query, places): (Query, Vec<usize>),
         skips_stored: bool,
     ) -> Self {
-        let syncs = step.setup.url(leg.source).is_some();
+        let syncs = step.setup.url(source_feed.source).is_some();
         let mut backfill = Self {
-            leg,
-            behalf,
+            source_feed,
+            request_info,
             query,
             places,
             whole_since: BTreeMap::new(),
@@ -69,7 +69,12 @@ impl Backfill {
         if syncs {
             backfill.sync_last(step, jobs);
         } else {
-            jobs.queries.start(step, Owner::Backfill(leg), behalf, backfill.query.clone());
+            jobs.queries.start(
+                step,
+                Owner::Backfill(source_feed),
+                request_info,
+                backfill.query.clone(),
+            );
         }
         backfill
     }
@@ -86,7 +91,9 @@ impl Backfill {
         jobs: &mut Jobs,
         report: &QueryReport,
     ) -> bool {
-        report.missing().for_each(|fetch| self.note(fetch.outcome.clone()));
+        for fetch in report.missing() {
+            self.note(fetch.outcome.clone());
+        }
         let asked = if self.syncs { 1 } else { self.query.filters.len() };
         for _ in 0..asked {
             self.end_last(|filter| whole_since_in(report, filter));
@@ -120,7 +127,7 @@ impl Backfill {
         self.is_reconciled &= report.is_reconciled;
         self.events += listed.len() + report.received;
         if is_flawed {
-            self.note(FetchOutcome::Failed(Excerpt::new(Unfit::Unchecked)));
+            self.note(FetchOutcome::Failed(Excerpt::new(Inadmissible::Unchecked)));
         }
         self.note(report.outcome.into());
         let Some(filter) = refill else {
@@ -133,8 +140,8 @@ impl Backfill {
         let query = Query { filters: Vec::from([filter]), ..self.query.clone() };
         jobs.queries.start(
             step,
-            Owner::Backfill(self.leg),
-            self.behalf,
+            Owner::Backfill(self.source_feed),
+            self.request_info,
             query.with_timeout(Duration::from_secs(600)),
         );
         true
@@ -142,7 +149,7 @@ impl Backfill {
 
     fn sync_last(&mut self, step: &mut Step<'_>, jobs: &mut Jobs) -> bool {
         let Some(filter) = self.query.filters.last().cloned() else { return false };
-        let (owner, relay) = (Owner::Backfill(self.leg), self.leg.source);
+        let (owner, relay) = (Owner::Backfill(self.source_feed), self.source_feed.source);
         if self.skips_stored {
             jobs.sync(step, owner, relay, filter, Direction::Down);
         } else {

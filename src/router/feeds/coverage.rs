@@ -1,6 +1,6 @@
 //! What has been read of a feed, and all that the feed claims from that.
 //!
-//! Each [leg](super::leg) says what it has proved. The statuses and the report are functions of that and
+//! Each [source feed](super::source feed) says what it has proved. The statuses and the report are functions of that and
 //! of the holes in the plan, and are made nowhere else.
 
 use alloc::collections::BTreeMap;
@@ -9,10 +9,10 @@ use alloc::vec::Vec;
 use nostr::types::Timestamp;
 
 use super::ahead::Ahead;
-use super::leg::Leg;
+use super::source_feed::SourceFeed;
 use crate::error::Excerpt;
 use crate::id::SourceId;
-use crate::router::owner::LegId;
+use crate::router::owner::SourceFeedId;
 use crate::router::setup::Setup;
 use crate::router::{
     DatasetReport, DeliveryStatus, Dropped, FetchOutcome, FetchReport, Hole, HoleCause,
@@ -21,24 +21,26 @@ use crate::router::{
 
 pub(super) struct Coverage<'a> {
     pub(super) setup: &'a Setup,
-    pub(super) legs: &'a BTreeMap<LegId, Leg>,
+    pub(super) source_feeds: &'a BTreeMap<SourceFeedId, SourceFeed>,
     pub(super) ahead: &'a Ahead,
     /// Those of the plan.
     pub(super) holes: Vec<Hole>,
-    /// Whether the local indexes are still being read, for pieces that have no legs yet.
+    /// Whether the local indexes are still being read, for pieces that have no source feeds yet.
     pub(super) is_reading: bool,
 }
 
 impl Coverage<'_> {
-    fn by_source(&self) -> BTreeMap<SourceId, Vec<&Leg>> {
-        let mut legs = BTreeMap::<_, Vec<_>>::new();
-        for (id, leg) in self.legs.iter().filter(|(_, leg)| !leg.is_watch()) {
-            legs.entry(id.source).or_default().push(leg);
+    fn by_source(&self) -> BTreeMap<SourceId, Vec<&SourceFeed>> {
+        let mut source_feeds = BTreeMap::<_, Vec<_>>::new();
+        for (id, source_feed) in
+            self.source_feeds.iter().filter(|(_, source_feed)| !source_feed.is_watch())
+        {
+            source_feeds.entry(id.source).or_default().push(source_feed);
         }
-        legs
+        source_feeds
     }
 
-    /// Each source stands as the worst of its legs does. With the reason, if it is closed or lagged.
+    /// Each source stands as the worst of its source feeds does. With the reason, if it is closed or lagged.
     pub(super) fn sources(&self) -> Vec<(SourceId, DeliveryStatus, Option<Excerpt>)> {
         let weight = |(status, _): &(DeliveryStatus, _)| match status {
             DeliveryStatus::Active => 0,
@@ -46,11 +48,11 @@ impl Coverage<'_> {
             DeliveryStatus::Lagged => 2,
             DeliveryStatus::Closed => 3,
         };
-        let standing = |(source, legs): (SourceId, Vec<&Leg>)| {
+        let standing = |(source, source_feeds): (SourceId, Vec<&SourceFeed>)| {
             let clock = self.ahead.first(Some(source)).map(|first| HoleCause::Clock { first });
             let clock = clock.map(|cause| (DeliveryStatus::Lagged, Some(Excerpt::new(cause))));
             let (status, reason) =
-                legs.into_iter().map(Leg::status).chain(clock).max_by_key(weight)?;
+                source_feeds.into_iter().map(SourceFeed::status).chain(clock).max_by_key(weight)?;
             Some((source, status, reason))
         };
         self.by_source().into_iter().filter_map(standing).collect()
@@ -69,7 +71,7 @@ impl Coverage<'_> {
             HoleCause::LookingUp => DeliveryStatus::Unreported,
             _ => DeliveryStatus::Lagged,
         });
-        let is_reading = self.is_reading || self.legs.values().any(Leg::is_paging);
+        let is_reading = self.is_reading || self.source_feeds.values().any(SourceFeed::is_paging);
         let reading = is_reading.then_some(DeliveryStatus::Unreported);
         let sources = sources.iter().map(|(_, status, _)| *status);
         DeliveryStatus::overall(sources.chain(holes).chain(reading))
@@ -77,18 +79,20 @@ impl Coverage<'_> {
 
     /// Whether every source has had its say, so that a report need wait no longer.
     pub(super) fn is_settled(&self) -> bool {
-        let has_answered =
-            |leg: &Leg| !leg.has_history || leg.is_watch() || leg.outcome().is_some();
+        let has_answered = |source_feed: &SourceFeed| {
+            !source_feed.has_history || source_feed.is_watch() || source_feed.outcome().is_some()
+        };
         !self.is_reading
             && self.holes.iter().all(|hole| hole.cause != HoleCause::LookingUp)
-            && self.legs.values().all(has_answered)
+            && self.source_feeds.values().all(has_answered)
     }
 
     pub(super) fn status(&self) -> SubscriptionStatus {
-        let (overall, legs) = (self.overall(), self.by_source());
+        let (overall, source_feeds) = (self.overall(), self.by_source());
         let source = |(source, status, _)| {
-            let dropped =
-                legs[&source].iter().fold(Dropped::default(), |sum, leg| sum + leg.dropped);
+            let dropped = source_feeds[&source]
+                .iter()
+                .fold(Dropped::default(), |sum, source_feed| sum + source_feed.dropped);
             SourceStatus { source, url: self.setup.url(source).cloned(), status, dropped }
         };
         SubscriptionStatus {
@@ -100,13 +104,14 @@ impl Coverage<'_> {
     }
 
     pub(super) fn report(&self) -> QueryReport {
-        let dataset = |(source, mut legs): (SourceId, Vec<&Leg>)| {
-            legs.retain(|leg| leg.has_history);
-            let outcomes =
-                legs.iter().map(|leg| leg.outcome().cloned().unwrap_or(FetchOutcome::TimedOut));
+        let dataset = |(source, mut source_feeds): (SourceId, Vec<&SourceFeed>)| {
+            source_feeds.retain(|source_feed| source_feed.has_history);
+            let outcomes = source_feeds.iter().map(|source_feed| {
+                source_feed.outcome().cloned().unwrap_or(FetchOutcome::TimedOut)
+            });
             let outcome = outcomes.max_by_key(|outcome| *outcome != FetchOutcome::Complete)?;
-            let received = legs.iter().map(|leg| leg.received).sum();
-            let oldest = legs.iter().filter_map(|leg| leg.oldest).min();
+            let received = source_feeds.iter().map(|source_feed| source_feed.received).sum();
+            let oldest = source_feeds.iter().filter_map(|source_feed| source_feed.oldest).min();
             Some(dataset(self.setup, source, outcome, (received, oldest)))
         };
         QueryReport {
@@ -122,7 +127,7 @@ impl Coverage<'_> {
     }
 
     fn whole_since(&self) -> Timestamp {
-        self.legs.values().map(Leg::whole_since).max().unwrap_or_default()
+        self.source_feeds.values().map(SourceFeed::whole_since).max().unwrap_or_default()
     }
 }
 
@@ -141,6 +146,7 @@ fn dataset(
     (received, oldest): (usize, Option<Timestamp>),
 ) -> DatasetReport {
     let (url, (decision, dropped)) = (setup.url(source).cloned(), Default::default());
-    let fetch = FetchReport { source, url, decision, outcome, received, oldest, dropped };
+    let kind = setup.route(source).map(|route| route.kind);
+    let fetch = FetchReport { source, url, kind, decision, outcome, received, oldest, dropped };
     DatasetReport { name: None, fetches: [fetch].into() }
 }

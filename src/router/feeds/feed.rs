@@ -1,4 +1,4 @@
-//! One feed: the local indexes first, then legs at every source, each event once, and a report.
+//! One feed: the local indexes first, then source feeds at every source, each event once, and a report.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -11,18 +11,18 @@ use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use super::ahead::Ahead;
-use super::desk::{Desk, FeedNews, Proof, Timer};
-use super::leg::Leg;
+use super::context::{FeedContext, FeedNews, Proof, Timer};
 use super::scroll::{Scroll, is_paged};
 use super::shown::{Places, Shown};
+use super::source_feed::SourceFeed;
 use super::stored::Stored;
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Probe};
 use crate::id::{RequestId, SourceId};
 use crate::nip65::Party;
-use crate::router::deletions::Suspects;
+use crate::router::deletions::MaybeDeleted;
 use crate::router::output::Output;
-use crate::router::owner::{Asker, Behalf, FeedId, LegId, Owner, Ticket};
+use crate::router::owner::{Asker, FeedId, Owner, RequestInfo, SourceFeedId, Ticket};
 use crate::router::plan::{Plan, filters_for};
 use crate::router::step::Step;
 use crate::router::{Action, DeliveryStatus, Hole, Provenance, Query, QueryReport, Role};
@@ -49,7 +49,7 @@ pub(super) struct Feed {
     /// Those of `shown` that a local index has failed to take.
     unstored: BTreeSet<EventId>,
     pub(super) stored: Stored,
-    pub(super) suspects: Suspects,
+    pub(super) maybe_deleted: MaybeDeleted,
     pub(super) watch_timer: Option<Instant>,
     pub(super) watch_delay: Duration,
     pub(super) scroll: Scroll,
@@ -62,9 +62,9 @@ pub(super) struct Feed {
     pub(super) phase: Phase,
     /// Whether its reader is behind.
     is_paused: bool,
-    pub(super) legs: BTreeMap<LegId, Leg>,
-    /// Whether a leg waits to be narrowed.
-    pub(super) has_wide_leg: bool,
+    pub(super) source_feeds: BTreeMap<SourceFeedId, SourceFeed>,
+    /// Whether a source feed waits to be narrowed.
+    pub(super) has_wide_source_feed: bool,
     /// Those of its plan, as of the last routing.
     pub(super) holes: Vec<Hole>,
     /// When the report is due, until it has been made.
@@ -88,7 +88,7 @@ pub(super) enum Phase {
     Yielding(Instant),
     /// It waits for the reader. So does the report, if it had this long to go.
     Paused(Option<Duration>),
-    /// The local indexes are read, and the legs have yet to be opened.
+    /// The local indexes are read, and the source feeds have yet to be opened.
     Read,
     Following,
 }
@@ -96,7 +96,7 @@ pub(super) enum Phase {
 impl Feed {
     pub(super) fn open(
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         (id, ticket): (FeedId, Option<Ticket>),
         (mut query, plan): (Query, Plan),
     ) -> Self {
@@ -109,7 +109,7 @@ impl Feed {
             filters: Box::default(),
             paged: Places::default(),
             opened: step.now.unix,
-            shown: Shown::new(step.config.max_remembered_events, desk.shared.salt),
+            shown: Shown::new(step.config.max_remembered_events, cx.shared.salt),
             expiry_timer: None,
             stored: Stored::default(),
             watch_timer: None,
@@ -118,22 +118,22 @@ impl Feed {
             is_scrolling: false,
             silent: BTreeSet::new(),
             unstored: BTreeSet::new(),
-            suspects: Suspects::default(),
+            maybe_deleted: MaybeDeleted::default(),
             ahead: Ahead::default(),
             ahead_timer: None,
             phase: Phase::Read,
             is_paused: false,
-            legs: BTreeMap::new(),
-            has_wide_leg: false,
+            source_feeds: BTreeMap::new(),
+            has_wide_source_feed: false,
             holes: Vec::new(),
             report_at: None,
             told: Told::default(),
         };
         feed.take_filters(filters, plan);
         if !feed.is_guests() {
-            feed.owe_report(step, desk);
+            feed.owe_report(step, cx);
         }
-        feed.read_stored(step, desk);
+        feed.read_stored(step, cx);
         feed
     }
 
@@ -150,47 +150,49 @@ impl Feed {
         (self.query.filters, self.plan) = (filters, plan);
     }
 
-    /// Reads the local indexes for the pieces that have no leg there. The other legs follow.
-    pub(super) fn read_stored(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
-        self.stop_reading(step, desk);
-        let pieces = self.unread_pieces(step, desk, &Stored::indexes(step, &self.query));
+    /// Reads the local indexes for the pieces that have no source feed there. The other source feeds follow.
+    pub(super) fn read_stored(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
+        self.stop_reading(step, cx);
+        let pieces = self.unread_pieces(step, cx, &Stored::indexes(step, &self.query));
         let filters = filters_for(&self.query.filters, &pieces);
         self.stored = Stored::new(step, &self.query, filters, &self.scroll);
-        self.read_page(step, desk);
+        self.read_page(step, cx);
     }
 
-    fn stop_reading(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+    fn stop_reading(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         match self.phase {
             Phase::Reading => {
-                desk.jobs.cancel(step, Owner::Page(self.id));
+                cx.jobs.cancel(step, Owner::Page(self.id));
                 step.outcomes.retain(|(owner, _)| *owner != Owner::Page(self.id));
             }
-            Phase::Yielding(until) => desk.shared.timers.cancel(until, (self.id, Timer::Page)),
-            Phase::Paused(Some(_)) => self.owe_report(step, desk),
+            Phase::Yielding(until) => cx.shared.timers.cancel(until, (self.id, Timer::Page)),
+            Phase::Paused(Some(_)) => self.owe_report(step, cx),
             Phase::Paused(None) | Phase::Read | Phase::Following => {}
         }
     }
 
     /// A report follows, once every source has had its say or its time.
-    pub(super) fn owe_report(&mut self, step: &Step<'_>, desk: &mut Desk<'_>) {
+    pub(super) fn owe_report(&mut self, step: &Step<'_>, cx: &mut FeedContext<'_>) {
         let time = self.query.timeout.unwrap_or(step.config.query_timeout);
-        self.set_report_timer(desk, Some(step.now.monotonic + time));
-        self.legs.values_mut().for_each(Leg::renew_outcome);
+        self.set_report_timer(cx, Some(step.now.monotonic + time));
+        self.source_feeds.values_mut().for_each(SourceFeed::renew_outcome);
     }
 
-    pub(super) fn close(mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
-        self.stop_reading(step, desk);
-        desk.shared.timers.reset(&mut self.expiry_timer, None, (self.id, Timer::Expiry));
-        desk.shared.timers.reset(&mut self.watch_timer, None, (self.id, Timer::Watch));
-        self.set_report_timer(desk, None);
-        desk.shared.timers.reset(&mut self.ahead_timer, None, (self.id, Timer::Ahead));
-        self.legs.into_values().for_each(|leg| leg.close(step, desk));
+    pub(super) fn close(mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
+        self.stop_reading(step, cx);
+        cx.shared.timers.reset(&mut self.expiry_timer, None, (self.id, Timer::Expiry));
+        cx.shared.timers.reset(&mut self.watch_timer, None, (self.id, Timer::Watch));
+        self.set_report_timer(cx, None);
+        cx.shared.timers.reset(&mut self.ahead_timer, None, (self.id, Timer::Ahead));
+        for source_feed in self.source_feeds.into_values() {
+            source_feed.close(step, cx);
+        }
     }
 
     /// A client's feed only keeps a source supplied with its filters. The server makes its answers,
     /// and drops repeats for all its clients together.
     pub(super) fn is_guests(&self) -> bool {
-        self.ticket.is_some_and(|ticket| ticket.behalf().is_guest)
+        self.ticket.is_some_and(|ticket| ticket.request_info().is_guest)
     }
 
     pub(super) fn is_applications(&self) -> bool {
@@ -202,20 +204,24 @@ impl Feed {
         self.is_applications() && step.setup.keeps_events()
     }
 
-    pub(super) fn behalf(&self) -> Behalf {
+    pub(super) fn request_info(&self) -> RequestInfo {
         let is_guest = self.is_guests();
         let names_sources = !is_guest && self.query.context.names_sources();
-        Behalf { is_guest, names_sources, reads_history: false }
+        RequestInfo { is_guest, names_sources, reads_history: false }
     }
 
-    pub(super) fn legs_at(&mut self, source: SourceId) -> impl Iterator<Item = &mut Leg> {
-        let [first, last] = [0, u64::MAX].map(|number| LegId { feed: self.id, source, number });
-        self.legs.range_mut(first..=last).map(|(_, leg)| leg)
+    pub(super) fn source_feeds_at(
+        &mut self,
+        source: SourceId,
+    ) -> impl Iterator<Item = &mut SourceFeed> {
+        let [first, last] =
+            [0, u64::MAX].map(|number| SourceFeedId { feed: self.id, source, number });
+        self.source_feeds.range_mut(first..=last).map(|(_, source_feed)| source_feed)
     }
 
     /// Whether it takes live events from a source.
     pub(super) fn listens_to(&mut self, step: &Step<'_>, source: SourceId) -> bool {
-        self.legs_at(source).next().is_some()
+        self.source_feeds_at(source).next().is_some()
             || step.setup.uses_for(source, Role::Live, &self.query.context)
     }
 
@@ -234,7 +240,7 @@ impl Feed {
     pub(super) fn deliver(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         source: SourceId,
         (event, is_live): (&VerifiedEvent, bool),
     ) -> bool {
@@ -257,16 +263,19 @@ impl Feed {
         if places.is_empty() {
             return true;
         } else if self.ticket.is_none() {
-            desk.shared.news.push((self.id, FeedNews::Event(event.clone())));
+            cx.shared.news.push((self.id, FeedNews::Event(event.clone())));
             return true;
         } else if self.is_applications() {
-            self.note_delivered(step, desk, event, places);
+            self.note_delivered(step, cx, event, places);
         }
         if step.setup.is_local(source) && !is_live {
-            self.suspects.add(event);
+            self.maybe_deleted.add(event);
         }
         self.silent.remove(&Party::Author(event.author()));
-        let context = self.legs_at(source).next().map(|leg| leg.query.context.clone());
+        let context = self
+            .source_feeds_at(source)
+            .next()
+            .map(|source_feed| source_feed.query.context.clone());
         let priority =
             step.setup.priority(source, context.as_ref().unwrap_or(&self.query.context), event);
         let (event, from) = (event.clone(), Provenance { source, priority });
@@ -277,7 +286,7 @@ impl Feed {
     fn note_delivered(
         &mut self,
         step: &Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         event: &VerifiedEvent,
         places: Places,
     ) {
@@ -285,23 +294,25 @@ impl Feed {
             self.scroll.add(event.created_at());
         }
         if event.expiration().is_some() {
-            self.set_expiry_timer(step, desk);
+            self.set_expiry_timer(step, cx);
         }
-        self.watch_author(step, desk, event);
+        self.watch_author(step, cx, event);
     }
 
     /// Takes an event of a backfill, and returns whether it is to be stored.
     pub(super) fn deliver_stored(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
-        leg: LegId,
+        cx: &mut FeedContext<'_>,
+        source_feed: SourceFeedId,
         event: &VerifiedEvent,
     ) -> bool {
-        let is_new = self.deliver(step, desk, leg.source, (event, false));
-        if let Some(leg) = self.legs.get_mut(&leg).filter(|_| is_new) {
-            leg.received += 1;
-            leg.oldest = leg.oldest.into_iter().chain([event.created_at()]).min();
+        let is_new = self.deliver(step, cx, source_feed.source, (event, false));
+        if let Some(source_feed) = self.source_feeds.get_mut(&source_feed)
+            && is_new
+        {
+            source_feed.received += 1;
+            source_feed.oldest = source_feed.oldest.into_iter().chain([event.created_at()]).min();
         }
         self.unstored.remove(&event.id()) || is_new
     }
@@ -311,7 +322,7 @@ impl Feed {
     pub(super) fn on_listed(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         listed: &[(Timestamp, EventId)],
     ) {
         let shown_until = step.setup.latest_date(self.opened);
@@ -321,7 +332,9 @@ impl Feed {
             && listed.iter().any(|(date, id)| *date > shown_until && !self.shown.contains(id))
         {
             for index in Vec::from_iter(step.setup.local_indexes()) {
-                self.legs_at(index).for_each(|leg| leg.read_again(step, desk));
+                for source_feed in self.source_feeds_at(index) {
+                    source_feed.read_again(step, cx);
+                }
             }
         }
     }
@@ -330,12 +343,14 @@ impl Feed {
     pub(super) fn on_unstored(
         &mut self,
         step: &Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         source: SourceId,
         event: &VerifiedEvent,
     ) -> bool {
-        let legs = self.legs_at(source).filter(|leg| leg.wants(event));
-        let is_concerned = legs.map(|leg| leg.on_unstored(step, desk)).count() > 0;
+        let source_feeds =
+            self.source_feeds_at(source).filter(|source_feed| source_feed.wants(event));
+        let is_concerned =
+            source_feeds.map(|source_feed| source_feed.on_unstored(step, cx)).count() > 0;
         if is_concerned && self.unstored.len() < self.shown.len() {
             self.unstored.insert(event.id());
         }
@@ -346,27 +361,27 @@ impl Feed {
     pub(super) fn hold(
         &mut self,
         step: &Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         source: SourceId,
         event: &VerifiedEvent,
     ) {
         if !self.shown.contains(&event.id()) && self.query.audience.may_see(event) {
             self.ahead.hold(source, event);
-            self.set_ahead_timer(step, desk);
+            self.set_ahead_timer(step, cx);
         }
     }
 
-    fn set_ahead_timer(&mut self, step: &Step<'_>, desk: &mut Desk<'_>) {
+    fn set_ahead_timer(&mut self, step: &Step<'_>, cx: &mut FeedContext<'_>) {
         let (now, latest) = (step.now.monotonic, step.setup.latest_date(step.now.unix));
         let seconds =
             self.ahead.next_date().map(|date| date.as_secs().saturating_sub(latest.as_secs()));
         let at = seconds
             .map(|seconds| (now + CLOCK_CHECK.min(Duration::from_secs(seconds))).kept_after(now));
-        desk.shared.timers.reset(&mut self.ahead_timer, at, (self.id, Timer::Ahead));
+        cx.shared.timers.reset(&mut self.ahead_timer, at, (self.id, Timer::Ahead));
     }
 
-    pub(super) fn set_report_timer(&mut self, desk: &mut Desk<'_>, at: Option<Instant>) {
-        desk.shared.timers.reset(&mut self.report_at, at, (self.id, Timer::Report));
+    pub(super) fn set_report_timer(&mut self, cx: &mut FeedContext<'_>, at: Option<Instant>) {
+        cx.shared.timers.reset(&mut self.report_at, at, (self.id, Timer::Report));
     }
 
     pub(super) fn tell_gap(&self, step: &mut Step<'_>, source: SourceId, since: Option<Timestamp>) {
@@ -375,65 +390,80 @@ impl Feed {
         }
     }
 
-    pub(super) fn on_page(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>, page: &QueryReport) {
+    pub(super) fn on_page(
+        &mut self,
+        step: &mut Step<'_>,
+        cx: &mut FeedContext<'_>,
+        page: &QueryReport,
+    ) {
         for found in &page.events {
             let source = found.provenance.first().expect("it was found somewhere").source;
-            self.deliver(step, desk, source, (&found.event, false));
+            self.deliver(step, cx, source, (&found.event, false));
         }
         if self.stored.finish(page) {
             let next = step.now.monotonic + Duration::from_micros(1);
             self.phase = Phase::Yielding(next);
-            desk.shared.timers.set(next, (self.id, Timer::Page));
+            cx.shared.timers.set(next, (self.id, Timer::Page));
         } else {
-            self.read_page(step, desk);
+            self.read_page(step, cx);
         }
     }
 
-    pub(super) fn set_paused(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>, is_paused: bool) {
+    pub(super) fn set_paused(
+        &mut self,
+        step: &mut Step<'_>,
+        cx: &mut FeedContext<'_>,
+        is_paused: bool,
+    ) {
         self.is_paused = is_paused;
         if let (Phase::Paused(left), false) = (self.phase, is_paused) {
             self.set_report_timer(
-                desk,
+                cx,
                 left.map(|left| (step.now.monotonic + left).kept_after(step.now.monotonic)),
             );
-            self.read_page(step, desk);
+            self.read_page(step, cx);
         }
     }
 
     /// Any timer but the report's.
-    pub(super) fn on_timer(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>, timer: Timer) {
+    pub(super) fn on_timer(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>, timer: Timer) {
         match timer {
             Timer::Page if self.is_paused => {
                 self.phase =
                     Phase::Paused(self.report_at.map(|at| at.duration_since(step.now.monotonic)));
-                self.set_report_timer(desk, None);
+                self.set_report_timer(cx, None);
             }
-            Timer::Page => self.read_page(step, desk),
-            Timer::Backfill(leg) => {
-                self.legs.get_mut(&leg).expect("a leg's timer ends with it").on_timer(step, desk);
+            Timer::Page => self.read_page(step, cx),
+            Timer::Backfill(source_feed) => {
+                self.source_feeds
+                    .get_mut(&source_feed)
+                    .expect("a leg's timer ends with it")
+                    .on_timer(step, cx);
             }
             Timer::Ahead => {
                 let latest = step.setup.latest_date(step.now.unix);
-                desk.shared.due.extend(self.ahead.release(latest));
+                cx.shared.due.extend(self.ahead.release(latest));
                 for source in self.ahead.take_dropped(latest) {
-                    self.legs_at(source).for_each(|leg| leg.read_again(step, desk));
+                    for source_feed in self.source_feeds_at(source) {
+                        source_feed.read_again(step, cx);
+                    }
                 }
-                self.set_ahead_timer(step, desk);
+                self.set_ahead_timer(step, cx);
             }
-            Timer::Expiry => self.remove_expired(step, desk),
-            Timer::Watch => self.watch_deletions(step, desk),
+            Timer::Expiry => self.remove_expired(step, cx),
+            Timer::Watch => self.watch_deletions(step, cx),
             Timer::Report => unreachable!("a report needs the plan"),
         }
     }
 
-    fn read_page(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+    fn read_page(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         if let Some(query) = self.stored.begin(&self.query) {
             self.phase = Phase::Reading;
-            return desk.jobs.queries.start(step, Owner::Page(self.id), self.behalf(), query);
+            return cx.jobs.queries.start(step, Owner::Page(self.id), self.request_info(), query);
         }
         self.phase = Phase::Read;
         if self.ticket.is_none() {
-            desk.shared.news.push((self.id, FeedNews::StoredRead));
+            cx.shared.news.push((self.id, FeedNews::StoredRead));
         }
     }
 

@@ -6,17 +6,17 @@
 
 mod ahead;
 mod backfill;
+mod context;
 mod coverage;
-mod desk;
 mod feed;
-mod leg;
-mod line;
+mod relay_plan;
 mod removals;
 mod routing;
 mod scroll;
 mod shown;
-mod spread;
+mod source_feed;
 mod stored;
+mod subscription;
 mod telling;
 mod timeline;
 
@@ -27,15 +27,15 @@ use nostr::filter::Filter;
 use nostr::message::SubscriptionId;
 
 use self::backfill::Backfill;
-use self::desk::{Desk, Shared, Timer};
-pub(super) use self::desk::{FeedNews, Proof};
+use self::context::{FeedContext, Shared, Timer};
+pub(super) use self::context::{FeedNews, Proof};
 use self::feed::Feed;
-use self::leg::Leg;
-pub(super) use self::spread::Spread;
+pub(super) use self::relay_plan::RelayPlan;
+use self::source_feed::SourceFeed;
 use super::attempts::Purpose;
 use super::fetch::Batch;
 use super::jobs::Jobs;
-use super::owner::{FeedId, LegId, Ticket};
+use super::owner::{FeedId, SourceFeedId, Ticket};
 use super::plan::Plan;
 use super::setup::Setup;
 use super::step::{Step, Synced};
@@ -61,10 +61,10 @@ pub(super) struct Feeds {
     /// Those that are in the index.
     indexed: BTreeSet<FeedId>,
     shared: Shared,
-    spread: Spread,
+    relay_plan: RelayPlan,
     /// Those whose lists have changed since the spread was made.
     stale: BTreeSet<Party>,
-    /// Those that may need legs, or have something to say.
+    /// Those that may need source feeds, or have something to say.
     touched: BTreeSet<FeedId>,
     needs_reroute: bool,
     has_new_parties: bool,
@@ -88,10 +88,10 @@ impl Feeds {
                 timers: Timers::default(),
                 news: Vec::new(),
                 due: Vec::new(),
-                latest_leg: 0,
+                latest_source_feed: 0,
                 salt: seed.salt("feeds"),
             },
-            spread: Spread::default(),
+            relay_plan: RelayPlan::default(),
             stale: BTreeSet::new(),
             touched: BTreeSet::new(),
             needs_reroute: false,
@@ -108,8 +108,9 @@ impl Feeds {
     }
 
     pub(super) fn attempts(&self) -> impl Iterator<Item = (AttemptId, Purpose)> {
-        let legs = self.open.values().flat_map(|feed| &feed.legs);
-        legs.filter_map(|(&id, leg)| Some((leg.attempt()?.0, Purpose::Live(id))))
+        let source_feeds = self.open.values().flat_map(|feed| &feed.source_feeds);
+        source_feeds
+            .filter_map(|(&id, source_feed)| Some((source_feed.attempt()?.0, Purpose::Live(id))))
     }
 
     pub(super) fn check_invariants(&self, config: &Config) {
@@ -152,15 +153,15 @@ impl Feeds {
         query.apply_limit();
         let is_routed = !plan.parties.is_empty();
         self.latest.0 += 1;
-        let (id, desk) = (self.latest, &mut Desk { jobs, shared: &mut self.shared });
-        if !ticket.is_some_and(|ticket| ticket.behalf().is_guest) {
+        let (id, cx) = (self.latest, &mut FeedContext { jobs, shared: &mut self.shared });
+        if !ticket.is_some_and(|ticket| ticket.request_info().is_guest) {
             self.indexed.insert(id);
             index_feed(&mut self.index, id, &query.filters);
         }
-        let mut feed = Feed::open(step, desk, (id, ticket), (query, plan));
+        let mut feed = Feed::open(step, cx, (id, ticket), (query, plan));
         // Sources are thus subscribed before any query that follows, and no event falls in between.
         if !is_routed {
-            feed.reroute(step, desk, &self.spread);
+            feed.reroute(step, cx, &self.relay_plan);
         }
         self.has_new_parties |= is_routed && ticket.is_some();
         self.open.insert(id, feed);
@@ -175,7 +176,7 @@ impl Feeds {
         }
         self.has_new_parties |= feed.ticket.is_some() && !feed.plan.parties.is_empty();
         self.touched.remove(&id);
-        feed.close(step, &mut Desk { jobs, shared: &mut self.shared });
+        feed.close(step, &mut FeedContext { jobs, shared: &mut self.shared });
     }
 
     /// The query with which it was opened, and its filters now.
@@ -195,8 +196,8 @@ impl Feeds {
         id: FeedId,
         events: usize,
     ) {
-        if let Some((feed, mut desk)) = self.touch(jobs, id) {
-            feed.load_more(step, &mut desk, events);
+        if let Some((feed, mut cx)) = self.touch(jobs, id) {
+            feed.load_more(step, &mut cx, events);
         }
     }
 
@@ -210,18 +211,18 @@ impl Feeds {
         query.apply_limit();
         index_feed(&mut self.index, id, &query.filters);
         self.has_new_parties = true;
-        if let Some((feed, mut desk)) = self.touch(jobs, id) {
-            feed.set_filters(step, &mut desk, query.filters, plan);
+        if let Some((feed, mut cx)) = self.touch(jobs, id) {
+            feed.set_filters(step, &mut cx, query.filters, plan);
         }
     }
 
     /// The event policy has changed. If it `is_looser`, it may let in what it has kept out.
     pub(super) fn on_new_policy(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, is_looser: bool) {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
         for feed in self.open.values_mut().filter(|feed| !feed.is_guests()) {
             feed.remove_muted(step);
             if is_looser {
-                feed.start_over(step, desk);
+                feed.start_over(step, cx);
                 self.touched.insert(feed.id);
             }
         }
@@ -229,9 +230,9 @@ impl Feeds {
 
     /// A relay is now asked under another identity, to which it may show other events.
     pub(super) fn ask_anew(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, relay: SourceId) {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
         for feed in self.open.values_mut().filter(|feed| !feed.is_guests()) {
-            feed.close_legs(step, desk, |id, _| id.source == relay);
+            feed.close_source_feeds(step, cx, |id, _| id.source == relay);
             self.touched.insert(feed.id);
             self.needs_reroute = true;
         }
@@ -245,8 +246,8 @@ impl Feeds {
         id: FeedId,
         is_paused: bool,
     ) {
-        if let Some((feed, mut desk)) = self.touch(jobs, id) {
-            feed.set_paused(step, &mut desk, is_paused);
+        if let Some((feed, mut cx)) = self.touch(jobs, id) {
+            feed.set_paused(step, &mut cx, is_paused);
         }
     }
 }
@@ -254,9 +255,9 @@ impl Feeds {
 /// What sources and jobs bring.
 impl Feeds {
     /// Whether a live attempt is one that its source has heard of. A retry has its token before that.
-    pub(super) fn is_announced(&self, id: LegId) -> bool {
-        let leg = self.open.get(&id.feed).and_then(|feed| feed.legs.get(&id));
-        leg.and_then(Leg::attempt).is_some_and(|(_, is_announced)| is_announced)
+    pub(super) fn is_announced(&self, id: SourceFeedId) -> bool {
+        let source_feed = self.open.get(&id.feed).and_then(|feed| feed.source_feeds.get(&id));
+        source_feed.and_then(SourceFeed::attempt).is_some_and(|(_, is_announced)| is_announced)
     }
 
     pub(super) fn is_done_with(&self, id: FeedId, event: &VerifiedEvent) -> bool {
@@ -287,13 +288,13 @@ impl Feeds {
                 self.open.get_mut(id).expect("it is open").remove_ended_by(step, event);
             }
         }
-        let (is_kept, desk) =
-            (step.setup.keeps_events(), &mut Desk { jobs, shared: &mut self.shared });
+        let (is_kept, cx) =
+            (step.setup.keeps_events(), &mut FeedContext { jobs, shared: &mut self.shared });
         for (peer, _) in self.index.matches(event) {
             let feed = self.open.get_mut(&FeedId(peer.0)).expect("the index has only open feeds");
             let is_wanted = !is_history || feed.takes_from_history(event);
             if is_wanted && (is_kept || feed.listens_to(step, source)) {
-                feed.deliver(step, desk, source, (event, !is_history));
+                feed.deliver(step, cx, source, (event, !is_history));
             }
         }
     }
@@ -306,10 +307,11 @@ impl Feeds {
         source: SourceId,
         event: &VerifiedEvent,
     ) {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
         for (&id, feed) in &mut self.open {
-            let leg = feed.legs_at(source).find(|leg| leg.wants(event));
-            if let Some(gap) = leg.map(|leg| leg.miss(step, desk)) {
+            let source_feed =
+                feed.source_feeds_at(source).find(|source_feed| source_feed.wants(event));
+            if let Some(gap) = source_feed.map(|source_feed| source_feed.miss(step, cx)) {
                 feed.tell_gap(step, source, gap);
                 self.touched.insert(id);
             }
@@ -324,9 +326,9 @@ impl Feeds {
         source: SourceId,
         event: &VerifiedEvent,
     ) {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
         for (&id, feed) in self.open.iter_mut().filter(|(_, feed)| !feed.is_guests()) {
-            if feed.on_unstored(step, desk, source, event) {
+            if feed.on_unstored(step, cx, source, event) {
                 self.touched.insert(id);
             }
         }
@@ -340,11 +342,11 @@ impl Feeds {
         source: SourceId,
         event: &VerifiedEvent,
     ) {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
         for (peer, _) in self.index.matches(event) {
             let feed = self.open.get_mut(&FeedId(peer.0)).expect("the index has only open feeds");
             if feed.listens_to(step, source) {
-                feed.hold(step, desk, source, event);
+                feed.hold(step, cx, source, event);
                 self.touched.insert(feed.id);
             }
         }
@@ -369,30 +371,31 @@ impl Feeds {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leg @ LegId { feed: id, source, .. }: LegId,
+        source_feed @ SourceFeedId { feed: id, source, .. }: SourceFeedId,
         batch: Batch,
     ) -> Vec<(bool, VerifiedEvent)> {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
         let Some(feed) = self.open.get_mut(&id) else { return Vec::new() };
-        let Some(leg) = feed.legs.get_mut(&leg) else { return Vec::new() };
-        let before = leg.status().0;
-        let gap = if leg.is_suspended() { None } else { leg.confirm(step, desk, false) };
-        if leg.status().0 != before {
+        let Some(source_feed) = feed.source_feeds.get_mut(&source_feed) else { return Vec::new() };
+        let before = source_feed.status().0;
+        let gap =
+            if source_feed.is_suspended() { None } else { source_feed.confirm(step, cx, false) };
+        if source_feed.status().0 != before {
             self.touched.insert(id);
         }
         let mut taken = Vec::new();
         match batch {
-            Batch::Hidden(events) => leg.dropped.obsolete += events.len() as u64,
-            Batch::Invalid(count) => leg.dropped.invalid += count as u64,
+            Batch::Hidden(events) => source_feed.dropped.obsolete += events.len() as u64,
+            Batch::Invalid(count) => source_feed.dropped.invalid += count as u64,
             Batch::Shown(events) => taken = events,
         }
         taken.retain(|event| {
-            let count = if !leg.wants(event) {
-                &mut leg.dropped.unmatched
+            let count = if !source_feed.wants(event) {
+                &mut source_feed.dropped.unmatched
             } else if !step.setup.allows(source, event) {
-                &mut leg.dropped.by_policy
-            } else if !leg.query.audience.may_see(event) {
-                &mut leg.dropped.obsolete
+                &mut source_feed.dropped.by_policy
+            } else if !source_feed.query.audience.may_see(event) {
+                &mut source_feed.dropped.obsolete
             } else {
                 return true;
             };
@@ -407,7 +410,7 @@ impl Feeds {
         let taken = Vec::from_iter(taken.into_iter().map(|event| (is_new(&event), event)));
         feed.tell_gap(step, source, gap);
         for (is_live, event) in &taken {
-            feed.deliver(step, desk, source, (event, *is_live));
+            feed.deliver(step, cx, source, (event, *is_live));
         }
         taken
     }
@@ -417,18 +420,20 @@ impl Feeds {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leg @ LegId { feed: id, source, .. }: LegId,
+        source_feed @ SourceFeedId { feed: id, source, .. }: SourceFeedId,
         answer: Option<Answer>,
     ) {
-        let Some((feed, mut desk)) = self.touch(jobs, id) else { return };
-        let (Some(leg), desk) = (feed.legs.get_mut(&leg), &mut desk) else { return };
+        let Some((feed, mut cx)) = self.touch(jobs, id) else { return };
+        let (Some(source_feed), cx) = (feed.source_feeds.get_mut(&source_feed), &mut cx) else {
+            return;
+        };
         let mut gap = None;
         match answer {
-            None => leg.on_deadline(step, desk),
-            Some(Answer::Subscribed { .. }) => gap = leg.confirm(step, desk, false),
-            Some(Answer::Lagged { .. }) => gap = leg.confirm(step, desk, true),
-            Some(Answer::Suspended { reason, .. }) => leg.suspend(step, desk, reason),
-            Some(Answer::Failed { reason, .. }) => leg.fail(step, desk, reason),
+            None => source_feed.on_deadline(step, cx),
+            Some(Answer::Subscribed { .. }) => gap = source_feed.confirm(step, cx, false),
+            Some(Answer::Lagged { .. }) => gap = source_feed.confirm(step, cx, true),
+            Some(Answer::Suspended { reason, .. }) => source_feed.suspend(step, cx, reason),
+            Some(Answer::Failed { reason, .. }) => source_feed.fail(step, cx, reason),
             Some(_) => {}
         }
         feed.tell_gap(step, source, gap);
@@ -441,8 +446,8 @@ impl Feeds {
         id: FeedId,
         page: &QueryReport,
     ) {
-        if let Some((feed, mut desk)) = self.touch(jobs, id) {
-            feed.on_page(step, &mut desk, page);
+        if let Some((feed, mut cx)) = self.touch(jobs, id) {
+            feed.on_page(step, &mut cx, page);
         }
     }
 
@@ -451,11 +456,13 @@ impl Feeds {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leg: LegId,
+        source_feed: SourceFeedId,
         event: &VerifiedEvent,
     ) -> bool {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
-        self.open.get_mut(&leg.feed).is_some_and(|feed| feed.deliver_stored(step, desk, leg, event))
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
+        self.open
+            .get_mut(&source_feed.feed)
+            .is_some_and(|feed| feed.deliver_stored(step, cx, source_feed, event))
     }
 
     /// A backfill's query is over, and its events have been stored.
@@ -463,10 +470,10 @@ impl Feeds {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leg: LegId,
+        source_feed: SourceFeedId,
         report: &QueryReport,
     ) {
-        self.backfill_on(step, jobs, leg, |backfill, step, jobs| {
+        self.backfill_on(step, jobs, source_feed, |backfill, step, jobs| {
             backfill.on_fetched(step, jobs, report)
         });
     }
@@ -476,13 +483,13 @@ impl Feeds {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leg: LegId,
+        source_feed: SourceFeedId,
         synced: Synced,
     ) {
-        if let Some((feed, mut desk)) = self.touch(jobs, leg.feed) {
-            feed.on_listed(step, &mut desk, &synced.listed);
+        if let Some((feed, mut cx)) = self.touch(jobs, source_feed.feed) {
+            feed.on_listed(step, &mut cx, &synced.listed);
         }
-        self.backfill_on(step, jobs, leg, |backfill, step, jobs| {
+        self.backfill_on(step, jobs, source_feed, |backfill, step, jobs| {
             backfill.on_synced(step, jobs, synced)
         });
     }
@@ -492,47 +499,51 @@ impl Feeds {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        id: LegId,
+        id: SourceFeedId,
         goes_on: impl FnOnce(&mut Backfill, &mut Step<'_>, &mut Jobs) -> bool,
     ) {
-        if let Some((feed, mut desk)) = self.touch(jobs, id.feed)
-            && let Some(leg) = feed.legs.get_mut(&id)
-            && let Some(backfill) = &mut leg.backfill
-            && !goes_on(backfill, step, desk.jobs)
+        if let Some((feed, mut cx)) = self.touch(jobs, id.feed)
+            && let Some(source_feed) = feed.source_feeds.get_mut(&id)
+            && let Some(backfill) = &mut source_feed.backfill
+            && !goes_on(backfill, step, cx.jobs)
         {
-            let gap = leg.end_backfill(step, &mut desk, &feed.scroll);
+            let gap = source_feed.end_backfill(step, &mut cx, &feed.scroll);
             feed.tell_gap(step, id.source, gap);
         }
     }
 
     /// A source has come up without a word to its subscriptions, as a mesh does with its first link.
     pub(super) fn read_again(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, source: SourceId) {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
         for (&id, feed) in &mut self.open {
-            for leg in feed.legs_at(source) {
-                leg.read_again(step, desk);
+            for source_feed in feed.source_feeds_at(source) {
+                source_feed.read_again(step, cx);
                 self.touched.insert(id);
             }
         }
     }
 
     pub(super) fn tick(&mut self, step: &mut Step<'_>, jobs: &mut Jobs) {
-        // No timer that is set here is due at once, and each concerns a feed, or a leg, of its own.
+        // No timer that is set here is due at once, and each concerns a feed, or a source feed, of its own.
         while let Some((id, timer)) = self.shared.timers.pop_due(step.now.monotonic) {
             let feed = self.open.get_mut(&id).expect("a feed's timers end with it");
-            let desk = &mut Desk { jobs, shared: &mut self.shared };
+            let cx = &mut FeedContext { jobs, shared: &mut self.shared };
             self.touched.insert(id);
             match timer {
-                Timer::Report => feed.report(step, desk, &self.stale),
-                timer => feed.on_timer(step, desk, timer),
+                Timer::Report => feed.report(step, cx, &self.stale),
+                timer => feed.on_timer(step, cx, timer),
             }
         }
     }
 
-    fn touch<'a>(&'a mut self, jobs: &'a mut Jobs, id: FeedId) -> Option<(&'a mut Feed, Desk<'a>)> {
+    fn touch<'a>(
+        &'a mut self,
+        jobs: &'a mut Jobs,
+        id: FeedId,
+    ) -> Option<(&'a mut Feed, FeedContext<'a>)> {
         let feed = self.open.get_mut(&id)?;
         self.touched.insert(id);
-        Some((feed, Desk { jobs, shared: &mut self.shared }))
+        Some((feed, FeedContext { jobs, shared: &mut self.shared }))
     }
 }
 
@@ -542,7 +553,7 @@ impl Feeds {
         !self.shared.news.is_empty()
     }
 
-    /// Whether a feed may need legs, or have something to say.
+    /// Whether a feed may need source feeds, or have something to say.
     pub(super) fn is_touched(&self) -> bool {
         !self.touched.is_empty()
     }
@@ -558,18 +569,20 @@ impl Feeds {
 
     /// The authors of whom nothing has come, once no routed feed is still being read.
     pub(super) fn silent(&self) -> Option<BTreeSet<Party>> {
-        let is_read = |feed: &Feed| !feed.needs_routing() && !feed.legs.values().any(Leg::is_busy);
+        let is_read = |feed: &Feed| {
+            !feed.needs_routing() && !feed.source_feeds.values().any(SourceFeed::is_busy)
+        };
         let silent = || self.routed().flat_map(|feed| &feed.silent).cloned().collect();
         (!self.needs_reroute && self.routed().all(is_read)).then(silent)
     }
 
-    pub(super) fn spread(&self) -> &Spread {
-        &self.spread
+    pub(super) fn relay_plan(&self) -> &RelayPlan {
+        &self.relay_plan
     }
 
-    pub(super) fn set_spread(&mut self, spread: Spread) {
-        self.needs_reroute |= spread != self.spread || !self.stale.is_empty();
-        (self.spread, self.stale) = (spread, BTreeSet::new());
+    pub(super) fn set_relay_plan(&mut self, relay_plan: RelayPlan) {
+        self.needs_reroute |= relay_plan != self.relay_plan || !self.stale.is_empty();
+        (self.relay_plan, self.stale) = (relay_plan, BTreeSet::new());
     }
 
     /// Until the next spread, no feed of this party counts as whole.
@@ -580,8 +593,10 @@ impl Feeds {
     /// Leaves at once the sources that may no longer be used. `has_new_sources` is whether there may
     /// be others to take up, which happens once all else is followed up.
     pub(super) fn reroute(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, has_new_sources: bool) {
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
-        self.open.values_mut().for_each(|feed| feed.leave_unrouted(step, desk));
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
+        for feed in self.open.values_mut() {
+            feed.leave_unrouted(step, cx);
+        }
         self.touched.extend(self.open.keys());
         self.needs_reroute |= has_new_sources;
     }
@@ -593,22 +608,22 @@ impl Feeds {
         if needs_reroute {
             self.touched.extend(self.open.keys());
         }
-        let desk = &mut Desk { jobs, shared: &mut self.shared };
+        let cx = &mut FeedContext { jobs, shared: &mut self.shared };
         for id in &self.touched {
             let feed = self.open.get_mut(id).expect("only an open feed is touched");
             if needs_reroute || feed.needs_routing() {
-                feed.reroute(step, desk, &self.spread);
+                feed.reroute(step, cx, &self.relay_plan);
             }
-            feed.read_pages(step, desk);
+            feed.read_pages(step, cx);
         }
         if !step.is_idle() {
             return;
         }
-        while desk.shared.news.is_empty()
+        while cx.shared.news.is_empty()
             && let Some(id) = self.touched.pop_first()
         {
             let feed = self.open.get_mut(&id).expect("only an open feed is touched");
-            feed.tell(step, desk, (&self.spread, &self.stale));
+            feed.tell(step, cx, (&self.relay_plan, &self.stale));
         }
     }
 }

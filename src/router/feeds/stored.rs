@@ -18,7 +18,7 @@ const MAX_PAGE_SIZE: usize = 65_536;
 /// A feed reads one page at a time, so they need no names of their own.
 const PAGE: RequestId = RequestId(0);
 
-/// How a source has been read before it has a leg.
+/// How a source has been read before it has a source feed.
 pub(super) struct Read {
     pub(super) outcome: FetchOutcome,
     pub(super) whole_since: BTreeMap<usize, Timestamp>,
@@ -129,7 +129,9 @@ impl Stored {
     /// Returns whether the same part has another page.
     fn take_page(&mut self, report: &QueryReport) -> bool {
         let Some(Part::Paged(index, cursor)) = self.parts.front_mut() else {
-            report.missing().for_each(|fetch| self.note(fetch.source, fetch.outcome.clone()));
+            for fetch in report.missing() {
+                self.note(fetch.source, fetch.outcome.clone());
+            }
             if let Some(Part::Limited(filters)) = self.parts.pop_front() {
                 for (place, filter) in filters {
                     self.whole_since.insert(place, whole_since_in(report, &filter).max(self.floor));

@@ -3,10 +3,10 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
+use super::context::{FeedContext, FeedNews, Proof};
 use super::coverage::{Coverage, unread};
-use super::desk::{Desk, FeedNews, Proof};
 use super::feed::{Feed, Phase};
-use super::spread::Spread;
+use super::relay_plan::RelayPlan;
 use crate::error::Excerpt;
 use crate::id::SourceId;
 use crate::nip65::Party;
@@ -29,27 +29,27 @@ impl Feed {
             holes.push(Hole::new(HoleCause::LookingUp, None));
         }
         let is_reading = self.phase != Phase::Following;
-        Coverage { setup, legs: &self.legs, ahead: &self.ahead, holes, is_reading }
+        Coverage { setup, source_feeds: &self.source_feeds, ahead: &self.ahead, holes, is_reading }
     }
 
     /// Says what has changed, and makes the report once every source has had its say.
     pub(super) fn tell(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
-        (spread, stale): (&Spread, &BTreeSet<Party>),
+        cx: &mut FeedContext<'_>,
+        (relay_plan, stale): (&RelayPlan, &BTreeSet<Party>),
     ) {
         let has_spoken = self.told.overall.is_some();
         if self.phase != Phase::Following && !has_spoken {
             return;
         } else if self.ticket.is_none() {
-            return self.tell_directory(step, desk);
+            return self.tell_directory(step, cx);
         }
-        self.tell_uncovered(step, spread);
+        self.tell_uncovered(step, relay_plan);
         let coverage = self.coverage(step.setup, stale);
         let (sources, overall) = (coverage.sources(), coverage.overall());
         if coverage.is_reading {
-            // Legs that have been closed are about to be opened again, which is no news.
+            // Source feeds that have been closed are about to be opened again, which is no news.
             let (&source, &status) = match self.told.sources.first_key_value() {
                 Some(first) if self.told.overall == Some(DeliveryStatus::Active) => first,
                 _ => return,
@@ -67,14 +67,16 @@ impl Feed {
         let is_settled = coverage.is_settled();
         self.tell_statuses(step, sources, (overall, hole));
         if is_settled {
-            self.report(step, desk, stale);
+            self.report(step, cx, stale);
         }
     }
 
-    fn tell_uncovered(&mut self, step: &mut Step<'_>, spread: &Spread) {
-        let uncovered = spread.uncovered.intersection(&self.plan.parties).filter_map(Party::key);
+    fn tell_uncovered(&mut self, step: &mut Step<'_>, relay_plan: &RelayPlan) {
+        let uncovered =
+            relay_plan.uncovered.intersection(&self.plan.parties).filter_map(Party::key);
         let authors = Vec::from_iter(BTreeSet::from_iter(uncovered));
-        if let Some(Ticket { request, .. }) = self.ticket.filter(|_| authors != self.told.uncovered)
+        if let Some(Ticket { request, .. }) = self.ticket
+            && authors != self.told.uncovered
         {
             self.told.uncovered.clone_from(&authors);
             step.emit(Output::Uncovered { request, authors });
@@ -120,13 +122,16 @@ impl Feed {
     }
 
     /// Lists are proved at the configured relays. Those that they name are only followed.
-    fn tell_directory(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+    fn tell_directory(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         let setup = step.setup;
         let counts = |source| {
             setup.is_local(source) || setup.url(source).is_some() && !setup.is_listed(source)
         };
-        let legs = self.legs.iter().filter(|(id, leg)| counts(id.source) && leg.has_history);
-        let proofs = legs.map(|(_, leg)| match leg.status().0 {
+        let source_feeds = self
+            .source_feeds
+            .iter()
+            .filter(|(id, source_feed)| counts(id.source) && source_feed.has_history);
+        let proofs = source_feeds.map(|(_, source_feed)| match source_feed.status().0 {
             DeliveryStatus::Active => Proof::Whole,
             DeliveryStatus::Unreported => Proof::Pending,
             DeliveryStatus::Lagged | DeliveryStatus::Closed => Proof::Failed,
@@ -137,25 +142,25 @@ impl Feed {
             .max()
             .unwrap_or(Proof::Whole);
         if core::mem::replace(&mut self.told.proof, proof) != proof {
-            desk.shared.news.push((self.id, FeedNews::Proved(proof)));
+            cx.shared.news.push((self.id, FeedNews::Proved(proof)));
         }
         if proof != Proof::Pending {
-            self.report(step, desk, &BTreeSet::new());
+            self.report(step, cx, &BTreeSet::new());
         }
     }
 
     pub(super) fn report(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         stale: &BTreeSet<Party>,
     ) {
         if self.report_at.is_none() {
             return;
         }
-        self.set_report_timer(desk, None);
+        self.set_report_timer(cx, None);
         if self.ticket.is_none() {
-            return desk.shared.news.push((self.id, FeedNews::Reported));
+            return cx.shared.news.push((self.id, FeedNews::Reported));
         }
         let report = match self.phase {
             Phase::Following => self.coverage(step.setup, stale).report(),

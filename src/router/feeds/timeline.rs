@@ -1,5 +1,5 @@
 //! What a subscriber can change in an open feed: how far back it reaches, and its filters. Either way
-//! the legs that are there stay, and only what they lack is read.
+//! the source feeds that are there stay, and only what they lack is read.
 
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
@@ -7,10 +7,10 @@ use alloc::vec::Vec;
 use nostr::filter::Filter;
 use nostr::types::Timestamp;
 
-use super::desk::Desk;
+use super::context::FeedContext;
 use super::feed::{Feed, Phase};
-use super::leg::Leg;
 use super::shown::{Entry, Places};
+use super::source_feed::SourceFeed;
 use crate::id::SourceId;
 use crate::nip65::Party;
 use crate::router::plan::{Piece, Plan};
@@ -18,21 +18,21 @@ use crate::router::step::Step;
 use crate::router::{DeliveryStatus, Removal};
 
 impl Feed {
-    pub(super) fn load_more(&mut self, step: &Step<'_>, desk: &mut Desk<'_>, events: usize) {
+    pub(super) fn load_more(&mut self, step: &Step<'_>, cx: &mut FeedContext<'_>, events: usize) {
         self.deepen(events);
-        self.owe_report(step, desk);
+        self.owe_report(step, cx);
     }
 
     fn deepen(&mut self, events: usize) {
         self.scroll.deepen(self.read_since(), self.largest_limit(), events);
         self.is_scrolling = true;
-        self.legs.values_mut().for_each(Leg::ask_for_a_page);
+        self.source_feeds.values_mut().for_each(SourceFeed::ask_for_a_page);
     }
 
     /// What is added is to be read as far back as the rest has been, or further if too few events are left.
     fn hold_depth(&mut self) {
         let date = self.read_since();
-        let is_paging = self.is_scrolling || self.legs.values().any(Leg::is_paging);
+        let is_paging = self.is_scrolling || self.source_feeds.values().any(SourceFeed::is_paging);
         if is_paging || self.scroll.hold_at(date) < self.largest_limit() && date.is_some() {
             self.deepen(0);
         }
@@ -45,20 +45,27 @@ impl Feed {
     /// The date from which the sources that are well have been read. One that is not must not keep the
     /// others from going on.
     fn read_since(&self) -> Option<Timestamp> {
-        let well = self.legs.values().filter(|leg| leg.status().0 == DeliveryStatus::Active);
-        well.filter(|leg| leg.has_history && !leg.is_watch()).map(Leg::paged_since).max()
+        let well = self
+            .source_feeds
+            .values()
+            .filter(|source_feed| source_feed.status().0 == DeliveryStatus::Active);
+        well.filter(|source_feed| source_feed.has_history && !source_feed.is_watch())
+            .map(SourceFeed::paged_since)
+            .max()
     }
 
     /// Starts the pages that are owed. The local indexes go first, since they may leave the others
     /// little to bring.
-    pub(super) fn read_pages(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+    pub(super) fn read_pages(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         if self.phase != Phase::Following {
             return;
         }
         let mut awaits_an_index = false;
-        for (_, leg) in self.legs.iter_mut().filter(|(id, _)| step.setup.is_local(id.source)) {
-            leg.read_page(step, desk, &self.scroll, None);
-            awaits_an_index |= leg.backfill.is_some();
+        for (_, source_feed) in
+            self.source_feeds.iter_mut().filter(|(id, _)| step.setup.is_local(id.source))
+        {
+            source_feed.read_page(step, cx, &self.scroll, None);
+            awaits_an_index |= source_feed.backfill.is_some();
         }
         if awaits_an_index {
             return;
@@ -66,16 +73,16 @@ impl Feed {
             self.scroll.raise_floor();
         }
         let follows_deletions = self.follows_deletions(step);
-        for (id, leg) in &mut self.legs {
+        for (id, source_feed) in &mut self.source_feeds {
             let is_asked = follows_deletions && step.setup.url(id.source).is_some();
-            leg.read_page(step, desk, &self.scroll, is_asked.then_some(&self.suspects));
+            source_feed.read_page(step, cx, &self.scroll, is_asked.then_some(&self.maybe_deleted));
         }
     }
 
     pub(super) fn set_filters(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         filters: Vec<Filter>,
         plan: Plan,
     ) {
@@ -93,41 +100,46 @@ impl Feed {
         for entry in self.shown.review(review) {
             self.tell_removed(step, &entry, Removal::Unmatched);
         }
-        self.close_legs(step, desk, |_, leg| leg.places.iter().any(|at| successors[*at].is_none()));
-        for leg in self.legs.values_mut() {
-            leg.places = leg.places.iter().filter_map(|place| successors[*place]).collect();
-            leg.pieces = leg.pieces.iter().filter_map(follow).collect();
+        self.close_source_feeds(step, cx, |_, source_feed| {
+            source_feed.places.iter().any(|at| successors[*at].is_none())
+        });
+        for source_feed in self.source_feeds.values_mut() {
+            source_feed.places =
+                source_feed.places.iter().filter_map(|place| successors[*place]).collect();
+            source_feed.pieces = source_feed.pieces.iter().filter_map(follow).collect();
         }
-        self.close_legs(step, desk, |_, leg| leg.pieces.is_empty() && !leg.is_watch());
+        self.close_source_feeds(step, cx, |_, source_feed| {
+            source_feed.pieces.is_empty() && !source_feed.is_watch()
+        });
         self.take_filters(filters, plan);
         self.hold_depth();
-        self.read_stored(step, desk);
-        self.owe_report(step, desk);
+        self.read_stored(step, cx);
+        self.owe_report(step, cx);
     }
 
     /// What was kept out may now come in, so every source is read again.
-    pub(super) fn start_over(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+    pub(super) fn start_over(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         self.hold_depth();
-        self.close_legs(step, desk, |_, _| true);
-        self.read_stored(step, desk);
+        self.close_source_feeds(step, cx, |_, _| true);
+        self.read_stored(step, cx);
         // With more events in it, a timeline may no longer reach as far back.
         if self.largest_limit() > 0 {
-            self.owe_report(step, desk);
+            self.owe_report(step, cx);
         }
     }
 
-    /// The pieces for which some local index has no leg. It closes those that the next routing would.
+    /// The pieces for which some local index has no source feed. It closes those that the next routing would.
     pub(super) fn unread_pieces(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         indexes: &[SourceId],
     ) -> BTreeSet<Piece> {
         let all =
             self.by_author((0..self.query.filters.len()).map(|place| (place, None)).collect());
         let mut unread = BTreeSet::new();
         for &index in indexes {
-            unread.extend(self.keep_legs(step, desk, index, all.clone()));
+            unread.extend(self.keep_source_feeds(step, cx, index, all.clone()));
         }
         unread
     }

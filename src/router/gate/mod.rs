@@ -17,10 +17,10 @@ use nostr::event::EventId;
 pub(crate) use self::held::Arrival;
 use self::held::Held;
 pub(super) use self::held::Item;
+pub(crate) use self::rule::Inadmissible;
 use self::rule::Rule;
-pub(crate) use self::rule::Unfit;
 use super::attempts::Purpose;
-use super::owner::{Behalf, Ticket};
+use super::owner::{RequestInfo, Ticket};
 use super::setup::Setup;
 use super::step::Step;
 use super::{Answer, Ask, AttemptId, Context, Role, Route};
@@ -51,14 +51,14 @@ pub(super) enum Passed {
     Events {
         attempt: AttemptId,
         fit: Vec<VerifiedEvent>,
-        unfit: Vec<VerifiedEvent>,
+        inadmissible: Vec<VerifiedEvent>,
     },
     Answer(Answer),
     Single {
         source: Option<SourceId>,
         event: VerifiedEvent,
         arrival: Arrival,
-        ruling: Result<(), Unfit>,
+        ruling: Result<(), Inadmissible>,
     },
 }
 
@@ -186,7 +186,7 @@ impl Gate {
                 let attempt = step.attempts.open(Purpose::Vet, source, Some(deadline));
                 attempts.insert(attempt);
                 let events = events.values().copied().cloned().collect();
-                step.ask(Behalf::default(), Ask::Vet { attempt, source, events });
+                step.ask(RequestInfo::default(), Ask::Vet { attempt, source, events });
             }
         }
         let obsolete = events.into_keys().map(|id| (id, false)).collect();
@@ -238,7 +238,10 @@ impl Gate {
         let Some(vet) = self.vet.take_if(|vet| vet.attempts.is_empty()) else { return };
         let batch = Vec::from_iter((0..vet.items).filter_map(|_| self.held.pop()));
         if vet.has_failed {
-            return batch.into_iter().for_each(|item| self.lose(item));
+            for item in batch {
+                self.lose(item);
+            }
+            return;
         }
         let mut earlier = EventStore::new(self.rule.limits().clone(), self.seed)
             .expect("the rule's limits are the defaults, or wider")
@@ -269,17 +272,17 @@ impl Gate {
     ) {
         let judge = |event: &VerifiedEvent| {
             self.rule.check(step.now.unix, event)?;
-            if is_obsolete(event) { Err(Unfit::Obsolete) } else { Ok(()) }
+            if is_obsolete(event) { Err(Inadmissible::Obsolete) } else { Ok(()) }
         };
         let passed = match item {
             Item::Events { attempt, events: mut fit, .. } => {
-                let unfit = fit.extract_if(.., |event| judge(event).is_err()).collect();
-                Passed::Events { attempt, fit, unfit }
+                let inadmissible = fit.extract_if(.., |event| judge(event).is_err()).collect();
+                Passed::Events { attempt, fit, inadmissible }
             }
             Item::Answer { answer, .. } => Passed::Answer(*answer),
             Item::Single { source, event, arrival } => {
                 let is_allowed = source.is_none_or(|source| step.setup.allows(source, &event));
-                let ruling = if is_allowed { judge(&event) } else { Err(Unfit::Policy) };
+                let ruling = if is_allowed { judge(&event) } else { Err(Inadmissible::Policy) };
                 Passed::Single { source, event, arrival, ruling }
             }
         };
@@ -291,7 +294,7 @@ impl Gate {
             Item::Events { attempt, .. } => Passed::Answer(Answer::Lagged { attempt }),
             Item::Answer { answer, .. } => Passed::Answer(*answer),
             Item::Single { source, event, arrival } => {
-                Passed::Single { source, event, arrival, ruling: Err(Unfit::Unchecked) }
+                Passed::Single { source, event, arrival, ruling: Err(Inadmissible::Unchecked) }
             }
         });
     }

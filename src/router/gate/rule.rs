@@ -10,7 +10,7 @@ use crate::store;
 
 /// Why an event may not come in. Each message starts with a NIP-01 prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unfit {
+pub(crate) enum Inadmissible {
     #[error(transparent)]
     Untimely(store::Refusal),
     #[error("blocked: an authentication event is for one relay alone")]
@@ -42,10 +42,10 @@ impl Rule {
         &self.limits
     }
 
-    pub(super) fn check(&self, now: Timestamp, event: &VerifiedEvent) -> Result<(), Unfit> {
+    pub(super) fn check(&self, now: Timestamp, event: &VerifiedEvent) -> Result<(), Inadmissible> {
         if event.kind() == Kind::Authentication {
-            return Err(Unfit::Authentication);
+            return Err(Inadmissible::Authentication);
         }
-        self.limits.check(now, event).map_err(Unfit::Untimely)
+        self.limits.check(now, event).map_err(Inadmissible::Untimely)
     }
 }

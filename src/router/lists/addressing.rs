@@ -27,7 +27,7 @@ use crate::nip65::Party;
 use crate::outbox::{Entry, Input, Sender};
 use crate::router::feeds::Proof;
 use crate::router::jobs::Jobs;
-use crate::router::owner::{Behalf, Owner};
+use crate::router::owner::{Owner, RequestInfo};
 use crate::router::step::Step;
 use crate::router::{Query, QueryReport};
 use crate::seed::Seed;
@@ -51,8 +51,8 @@ pub(in crate::router) struct Addressing {
     due: BTreeSet<EventId>,
     /// The lists that no event wants any more.
     released: Vec<Name>,
-    errands: BTreeMap<u64, Errand>,
-    latest_errand: u64,
+    local_reads: BTreeMap<u64, LocalRead>,
+    latest_local_read: u64,
     latest_event: u64,
     /// Where the latest events went, and which of the authors' lists have gone where.
     sent: QueueMap<EventId, Vec<RelayUrl>>,
@@ -75,7 +75,7 @@ struct Addressed {
 
 /// What is being read from the local indexes.
 #[derive(Clone, Debug)]
-enum Errand {
+enum LocalRead {
     /// The events that this one deletes.
     Named(EventId),
     /// An author's list, for these relays.
@@ -84,7 +84,7 @@ enum Errand {
 
 impl Addressing {
     pub(in crate::router) fn new(max_tagged: usize, seed: Seed) -> Self {
-        let (events, waiting, due, released, errands, for_the_outbox) = Default::default();
+        let (events, waiting, due, released, local_reads, for_the_outbox) = Default::default();
         let sent = QueueMap::new(seed.salt("sent"));
         Self {
             max_tagged,
@@ -92,8 +92,8 @@ impl Addressing {
             waiting,
             due,
             released,
-            errands,
-            latest_errand: 0,
+            local_reads,
+            latest_local_read: 0,
             latest_event: 0,
             sent,
             for_the_outbox,
@@ -125,7 +125,7 @@ impl Addressing {
         if filters.is_empty() {
             self.waiting.insert(id);
         } else {
-            self.read(step, jobs, Errand::Named(id), filters);
+            self.read(step, jobs, LocalRead::Named(id), filters);
         }
     }
 
@@ -142,10 +142,10 @@ impl Addressing {
         self.due.remove(id);
     }
 
-    pub(in crate::router) fn on_read(&mut self, errand: u64, report: QueryReport) {
+    pub(in crate::router) fn on_read(&mut self, local_read: u64, report: QueryReport) {
         let mut events = report.events.into_iter().map(|found| found.event);
-        match self.errands.remove(&errand) {
-            Some(Errand::Named(id)) => {
+        match self.local_reads.remove(&local_read) {
+            Some(LocalRead::Named(id)) => {
                 let Some(deletion) = self.events.get_mut(&id) else { return };
                 for named in events {
                     deletion.add_tagged(&named, self.max_tagged);
@@ -153,7 +153,7 @@ impl Addressing {
                 }
                 self.waiting.insert(id);
             }
-            Some(Errand::List(relays)) => {
+            Some(LocalRead::List(relays)) => {
                 let Some(event) = events.next() else { return };
                 let (event_id, request, sender) = (event.id(), UNATTENDED, Sender::Application);
                 self.for_the_outbox.extend([
@@ -226,7 +226,7 @@ impl Addressing {
             return;
         }
         let relays_of = |party: &Party| {
-            let mut relays = directory.whereabouts(step.setup, party).relays;
+            let mut relays = directory.party_relays(step.setup, party).relays;
             relays.retain(|url| !directory.is_blocked(url, Some(event.author)));
             relays
         };
@@ -238,12 +238,16 @@ impl Addressing {
             (0..MAX_INBOXES).flat_map(|rank| lists.iter().filter_map(move |list| list.get(rank)));
         let inboxes = Vec::from_iter(inboxes.cloned());
         let relays = own.iter().chain(earlier).chain(&inboxes).cloned().collect();
-        let list = directory
-            .list_id(&(Kind::RelayList, event.author))
-            .filter(|_| is_last && !event.is_wrap);
+        let list = if is_last && !event.is_wrap {
+            directory.list_id(&(Kind::RelayList, event.author))
+        } else {
+            None
+        };
         let strangers = Vec::from_iter(inboxes.into_iter().filter(|url| !own.contains(url)));
         self.for_the_outbox.push(Input::Route { event_id, own, relays, is_last });
-        list.into_iter().for_each(|list| self.send_list(step, jobs, list, strangers.clone()));
+        if let Some(list) = list {
+            self.send_list(step, jobs, list, strangers.clone());
+        }
         if is_last {
             self.forget(&event_id);
         }
@@ -261,7 +265,7 @@ impl Addressing {
         relays.retain(|url| step.setup.configured_at(url).is_none() && !has_it(url));
         if !relays.is_empty() {
             self.note_sent(list, relays.iter().cloned());
-            self.read(step, jobs, Errand::List(relays), [Filter::new().id(list)].into());
+            self.read(step, jobs, LocalRead::List(relays), [Filter::new().id(list)].into());
         }
     }
 
@@ -272,12 +276,23 @@ impl Addressing {
     }
 
     /// What was published to named targets is left out, since it has gone nowhere else.
-    fn read(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, errand: Errand, filters: Vec<Filter>) {
+    fn read(
+        &mut self,
+        step: &mut Step<'_>,
+        jobs: &mut Jobs,
+        local_read: LocalRead,
+        filters: Vec<Filter>,
+    ) {
         let query = Query::new(filters).with_sources(step.setup.local_indexes());
-        let query = query.with_audience(step.setup.duties.privacy.for_relays());
-        self.latest_errand += 1;
-        self.errands.insert(self.latest_errand, errand);
-        jobs.queries.start(step, Owner::Address(self.latest_errand), Behalf::default(), query);
+        let query = query.with_audience(step.setup.provider_settings.privacy.for_relays());
+        self.latest_local_read += 1;
+        self.local_reads.insert(self.latest_local_read, local_read);
+        jobs.queries.start(
+            step,
+            Owner::Address(self.latest_local_read),
+            RequestInfo::default(),
+            query,
+        );
     }
 }
 

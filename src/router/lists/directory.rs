@@ -84,7 +84,7 @@ pub(in crate::router) struct Changes {
 
 /// Where a party's events ought to be.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Whereabouts {
+pub(super) struct PartyRelays {
     pub(super) relays: Vec<RelayUrl>,
     /// Those that may not be used.
     barred: Vec<RelayUrl>,
@@ -289,9 +289,9 @@ impl Directory {
         // So they are also followed wherever their authors are read.
         let plan = Plan::new(step.setup, &query);
         let feed = feeds.open(step, jobs, None, (query, plan));
-        names
-            .iter()
-            .for_each(|name| _ = self.entries.entry(*name).and_modify(|it| it.lookup = Some(feed)));
+        for name in &names {
+            _ = self.entries.entry(*name).and_modify(|it| it.lookup = Some(feed));
+        }
         self.lookups
             .insert(feed, Lookup { wanted: names.len(), names, progress: Progress::default() });
     }
@@ -330,7 +330,7 @@ impl Directory {
     }
 
     /// A configured relay may be used, whatever a list makes of it.
-    pub(super) fn whereabouts(&self, setup: &Setup, party: &Party) -> Whereabouts {
+    pub(super) fn party_relays(&self, setup: &Setup, party: &Party) -> PartyRelays {
         let (named, barred, has_junk) = match (party, name_of(party).and_then(|it| self.list(&it)))
         {
             (Party::Hint(url), _) if self.config.allow_private || may_be_public(url) => {
@@ -341,9 +341,9 @@ impl Directory {
                 (&list.write[..], &list.barred[0][..], list.has_unusable)
             }
             (_, Some(list)) => (&list.read[..], &list.barred[1][..], false),
-            (_, None) => return Whereabouts::default(),
+            (_, None) => return PartyRelays::default(),
         };
-        let mut found = Whereabouts::default();
+        let mut found = PartyRelays::default();
         for (url, is_named) in
             named.iter().map(|it| (it, true)).chain(barred.iter().map(|it| (it, false)))
         {
@@ -362,13 +362,15 @@ impl Directory {
         party: &Party,
         holes: &mut Holes,
     ) -> Vec<RelayUrl> {
-        let Whereabouts { relays, barred, has_unusable } = self.whereabouts(setup, party);
+        let PartyRelays { relays, barred, has_unusable } = self.party_relays(setup, party);
         match name_of(party).map_or(Proof::Whole, |name| self.progress(&name).proof) {
             Proof::Pending => holes.add(HoleCause::LookingUp, None, party),
             Proof::Failed => holes.add(HoleCause::LookupFailed, None, party),
             Proof::Whole => {}
         }
-        barred.iter().for_each(|url| holes.add(HoleCause::NotAllowed, Some(url), party));
+        for url in &barred {
+            holes.add(HoleCause::NotAllowed, Some(url), party);
+        }
         // Someone who has no list is read at the configured relays.
         let is_lost = has_unusable || setup.configured().next().is_none();
         if relays.is_empty() && barred.is_empty() && is_lost {

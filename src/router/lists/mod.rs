@@ -2,14 +2,14 @@
 
 mod addressing;
 mod directory;
-mod leases;
 mod reading;
+mod temporary_relays;
 mod visits;
 
 pub(super) use self::addressing::{Addressing, UNATTENDED};
 pub(super) use self::directory::{Changes, Directory};
-pub(super) use self::leases::Leases;
 pub(super) use self::reading::Reading;
+pub(super) use self::temporary_relays::TemporaryRelays;
 pub(super) use self::visits::Visits;
 
 /// A router's parts for outbox routing, but for the outbox's own.

@@ -6,11 +6,11 @@ use alloc::vec::Vec;
 use nostr::event::Kind;
 
 use super::directory::{Changes, Directory, name_of};
-use super::leases::Leases;
+use super::temporary_relays::TemporaryRelays;
 use crate::id::SourceId;
 use crate::machine::Machine;
 use crate::nip65::{Input, Party, Planner, RelayList};
-use crate::router::feeds::{FeedNews, Feeds, Spread};
+use crate::router::feeds::{FeedNews, Feeds, RelayPlan};
 use crate::router::hole::Holes;
 use crate::router::step::Step;
 use crate::router::{HoleCause, Role};
@@ -21,8 +21,8 @@ pub(in crate::router) struct Reading {
     parties: BTreeSet<Party>,
     /// Those whose relays the planner has yet to be told.
     untold: BTreeSet<Party>,
-    leased: Vec<SourceId>,
-    needs_spread: bool,
+    acquired: Vec<SourceId>,
+    needs_relay_plan: bool,
     has_new_relays: bool,
     /// Whether the planner is to hear who is silent, once the spread has been read.
     awaits_silence: bool,
@@ -30,13 +30,13 @@ pub(in crate::router) struct Reading {
 
 impl Reading {
     pub(in crate::router) fn new(planner: Planner) -> Self {
-        let (parties, untold, leased, needs_spread, awaits_silence) = Default::default();
+        let (parties, untold, acquired, needs_relay_plan, awaits_silence) = Default::default();
         Self {
             planner,
             parties,
             untold,
-            leased,
-            needs_spread,
+            acquired,
+            needs_relay_plan,
             has_new_relays: true,
             awaits_silence,
         }
@@ -47,7 +47,7 @@ impl Reading {
     }
 
     pub(in crate::router) fn tell(&mut self, step: &Step<'_>, input: Input) {
-        self.needs_spread |= !self.planner.handle_input(step.now, input).is_empty();
+        self.needs_relay_plan |= !self.planner.handle_input(step.now, input).is_empty();
     }
 
     /// The configured relays, or the policy, may have changed.
@@ -68,7 +68,7 @@ impl Reading {
         step: &Step<'_>,
         (directory, changes): (&mut Directory, &Changes),
         feeds: &mut Feeds,
-        leases: &mut Leases,
+        temporary_relays: &mut TemporaryRelays,
     ) {
         if let Some(parties) = feeds.take_parties().filter(|parties| *parties != self.parties) {
             directory.want_for(parties.difference(&self.parties));
@@ -92,17 +92,17 @@ impl Reading {
             let roles = [Party::Author(key), Party::Mentioned(key), Party::Recipient(key)];
             self.untold.extend(roles.into_iter().filter(|party| self.parties.contains(party)));
         }
-        self.needs_spread |= !changes.lookups.is_empty() && !self.parties.is_empty();
+        self.needs_relay_plan |= !changes.lookups.is_empty() && !self.parties.is_empty();
         if directory.knows_blocked() {
             self.tell_lists(step, directory, feeds);
         }
-        if self.planner.plan().is_some() && core::mem::take(&mut self.needs_spread) {
-            let spread = self.spread(step, directory, leases);
-            self.awaits_silence |= spread.holes.has(HoleCause::NoRoom);
-            feeds.set_spread(spread);
+        if self.planner.plan().is_some() && core::mem::take(&mut self.needs_relay_plan) {
+            let relay_plan = self.relay_plan(step, directory, temporary_relays);
+            self.awaits_silence |= relay_plan.holes.has(HoleCause::NoRoom);
+            feeds.set_relay_plan(relay_plan);
         } else if let Some(authors) = self.awaits_silence.then(|| feeds.silent()).flatten()
             && self.planner.plan().is_some()
-            && !feeds.spread().holes.has(HoleCause::LookingUp)
+            && !feeds.relay_plan().holes.has(HoleCause::LookingUp)
         {
             self.awaits_silence = false;
             self.tell(step, Input::Silent { authors });
@@ -111,25 +111,34 @@ impl Reading {
 
     fn tell_lists(&mut self, step: &Step<'_>, directory: &Directory, feeds: &mut Feeds) {
         for party in core::mem::take(&mut self.untold) {
-            let found = directory.whereabouts(step.setup, &party);
+            let found = directory.party_relays(step.setup, &party);
             let list = RelayList {
                 write: found.relays,
                 has_unusable: found.has_unusable,
                 ..RelayList::default()
             };
             feeds.note_stale(party.clone());
-            self.needs_spread = true;
+            self.needs_relay_plan = true;
             self.tell(step, Input::List { author: party, list });
         }
     }
 
-    fn spread(&mut self, step: &Step<'_>, directory: &Directory, leases: &mut Leases) -> Spread {
+    fn relay_plan(
+        &mut self,
+        step: &Step<'_>,
+        directory: &Directory,
+        temporary_relays: &mut TemporaryRelays,
+    ) -> RelayPlan {
         let plan = self.planner.plan().expect("the caller has seen it");
-        let parties =
-            plan.relays.iter().map(|(url, all)| (leases.lease(step.setup, url), all.clone()));
+        let parties = plan
+            .relays
+            .iter()
+            .map(|(url, all)| (temporary_relays.acquire(step.setup, url), all.clone()));
         let parties = BTreeMap::from_iter(parties);
-        let earlier = core::mem::replace(&mut self.leased, parties.keys().copied().collect());
-        earlier.into_iter().for_each(|source| leases.release(source));
+        let earlier = core::mem::replace(&mut self.acquired, parties.keys().copied().collect());
+        for source in earlier {
+            temporary_relays.release(source);
+        }
 
         let mut holes = Holes::default();
         for party in &self.parties {
@@ -160,6 +169,6 @@ impl Reading {
                 && (plan.uncovered.contains(party) || !progress(party).is_answered)
         };
         let uncovered = fallback.iter().filter(is_uncovered).cloned().collect();
-        Spread { planned: self.parties.clone(), parties, fallback, uncovered, holes }
+        RelayPlan { planned: self.parties.clone(), parties, fallback, uncovered, holes }
     }
 }

@@ -8,13 +8,13 @@ use nostr::filter::Filter;
 use nostr::types::RelayUrl;
 
 use super::directory::{Changes, Directory, name_of};
-use super::leases::Leases;
+use super::temporary_relays::TemporaryRelays;
 use crate::id::SourceId;
 use crate::nip65::Party;
 use crate::router::feeds::Proof;
 use crate::router::hole::Holes;
 use crate::router::jobs::Jobs;
-use crate::router::owner::{Behalf, Owner};
+use crate::router::owner::{Owner, RequestInfo};
 use crate::router::plan::{Plan, filters_for};
 use crate::router::step::Step;
 use crate::router::{HoleCause, Query, Role};
@@ -24,7 +24,7 @@ use crate::time::Instant;
 #[derive(Clone, Debug, Default)]
 pub(in crate::router) struct Visits {
     open: BTreeMap<Owner, Visit>,
-    /// The relays that are leased for them, each with how often.
+    /// The relays that are acquired for them, each with how often.
     visited: BTreeMap<SourceId, usize>,
 }
 
@@ -40,9 +40,9 @@ struct Visit {
     /// Every relay that is known for a party, and those of them that have yet to be asked.
     known: BTreeSet<(RelayUrl, Party)>,
     waiting: BTreeMap<RelayUrl, BTreeSet<Party>>,
-    /// Those that are leased, and are asked once they have become sources.
+    /// Those that are acquired, and are asked once they have become sources.
     starting: Vec<(SourceId, RelayUrl, BTreeSet<Party>)>,
-    leased: Vec<SourceId>,
+    acquired: Vec<SourceId>,
     holes: Holes,
 }
 
@@ -54,17 +54,18 @@ impl Visits {
     pub(in crate::router) fn start(
         &mut self,
         step: &mut Step<'_>,
-        (jobs, directory, leases): (&mut Jobs, &mut Directory, &mut Leases),
+        (jobs, directory, temporary_relays): (&mut Jobs, &mut Directory, &mut TemporaryRelays),
         owner: Owner,
         (mut query, plan): (Query, Plan),
     ) {
         // Its request ID may have been used a moment ago.
-        self.end(owner, directory, leases);
+        self.end(owner, directory, temporary_relays);
         query.apply_limit();
         directory.want_for(plan.parties.iter());
-        let (filters, (known, waiting, starting, leased, holes)) =
+        let (filters, (known, waiting, starting, acquired, holes)) =
             (query.filters.clone(), Default::default());
-        let deadline = Some(jobs.queries.start_planning(step, owner, Behalf::default(), query));
+        let deadline =
+            Some(jobs.queries.start_planning(step, owner, RequestInfo::default(), query));
         let (is_outdated, is_looked_up) = (true, false);
         let visit = Visit {
             filters,
@@ -75,23 +76,23 @@ impl Visits {
             known,
             waiting,
             starting,
-            leased,
+            acquired,
             holes,
         };
         self.open.insert(owner, visit);
     }
 
-    /// Leases the relays whose turn it is, and ends the plans that are through.
+    /// Acquires the relays whose turn it is, and ends the plans that are through.
     pub(in crate::router) fn on_idle(
         &mut self,
         step: &mut Step<'_>,
-        (jobs, directory, leases): (&mut Jobs, &mut Directory, &mut Leases),
+        (jobs, directory, temporary_relays): (&mut Jobs, &mut Directory, &mut TemporaryRelays),
         changes: &Changes,
     ) {
         for owner in
             Vec::from_iter(self.open.keys().filter(|it| !jobs.queries.contains(**it)).copied())
         {
-            self.end(owner, directory, leases);
+            self.end(owner, directory, temporary_relays);
         }
         for visit in self.open.values_mut().filter(|visit| visit.deadline.is_some()) {
             visit.is_outdated |= !changes.lookups.is_empty();
@@ -101,18 +102,18 @@ impl Visits {
         }
         let most = directory.config().max_connections;
         if self.visited.len() >= most && self.open.values().any(|visit| !visit.waiting.is_empty()) {
-            self.leave_idle_relays(jobs, leases);
+            self.leave_idle_relays(jobs, temporary_relays);
         }
         for (&owner, visit) in &mut self.open {
             // Those that most of its parties list go first.
             while let Some(url) = visit.next_relay(|url| {
                 self.visited.len() < most
-                    || self.visited.contains_key(&leases.source_at(step.setup, url))
+                    || self.visited.contains_key(&temporary_relays.source_at(step.setup, url))
             }) {
                 let (source, parties) =
-                    (leases.lease(step.setup, &url), visit.waiting.remove(&url));
+                    (temporary_relays.acquire(step.setup, &url), visit.waiting.remove(&url));
                 *self.visited.entry(source).or_default() += 1;
-                visit.leased.push(source);
+                visit.acquired.push(source);
                 visit.starting.push((source, url, parties.unwrap_or_default()));
             }
             if visit.is_looked_up && visit.waiting.is_empty() && visit.starting.is_empty() {
@@ -121,8 +122,8 @@ impl Visits {
         }
     }
 
-    /// Call it once the relays that are leased have become sources. Returns whether it has done anything.
-    pub(in crate::router) fn ask_leased(&mut self, step: &mut Step<'_>, jobs: &mut Jobs) -> bool {
+    /// Call it once the relays that are acquired have become sources. Returns whether it has done anything.
+    pub(in crate::router) fn ask_acquired(&mut self, step: &mut Step<'_>, jobs: &mut Jobs) -> bool {
         let mut has_asked = false;
         for (&owner, visit) in &mut self.open {
             for (source, url, parties) in core::mem::take(&mut visit.starting) {
@@ -130,9 +131,9 @@ impl Visits {
                 let filters =
                     filters_for(&visit.filters, &pieces).into_iter().map(|(_, filter)| filter);
                 if !jobs.queries.add_relay(step, owner, source, filters.collect()) {
-                    parties.iter().for_each(|party| {
+                    for party in &parties {
                         visit.holes.add(HoleCause::NotAllowed, Some(&url), party)
-                    });
+                    }
                 }
                 has_asked = true;
             }
@@ -155,30 +156,41 @@ impl Visits {
     }
 
     /// A relay is otherwise kept to the query's end, since it may be asked for more.
-    fn leave_idle_relays(&mut self, jobs: &Jobs, leases: &mut Leases) {
-        for (&owner, Visit { leased, starting, .. }) in &mut self.open {
+    fn leave_idle_relays(&mut self, jobs: &Jobs, temporary_relays: &mut TemporaryRelays) {
+        for (&owner, Visit { acquired, starting, .. }) in &mut self.open {
             let is_idle = |source: &mut SourceId| {
                 !jobs.queries.is_asking(owner, *source)
                     && starting.iter().all(|(other, ..)| other != source)
             };
-            leased
-                .extract_if(.., is_idle)
-                .for_each(|source| leave(&mut self.visited, leases, source));
+            for source in acquired.extract_if(.., is_idle) {
+                leave(&mut self.visited, temporary_relays, source);
+            }
         }
     }
 
-    fn end(&mut self, owner: Owner, directory: &mut Directory, leases: &mut Leases) {
+    fn end(
+        &mut self,
+        owner: Owner,
+        directory: &mut Directory,
+        temporary_relays: &mut TemporaryRelays,
+    ) {
         if let Some(visit) = self.open.remove(&owner) {
             directory.release_for(visit.plan.parties.iter());
-            visit.leased.into_iter().for_each(|source| leave(&mut self.visited, leases, source));
+            for source in visit.acquired {
+                leave(&mut self.visited, temporary_relays, source);
+            }
         }
     }
 }
 
-fn leave(visited: &mut BTreeMap<SourceId, usize>, leases: &mut Leases, source: SourceId) {
-    leases.release(source);
-    visited.entry(source).and_modify(|leases| *leases -= 1);
-    visited.retain(|_, leases| *leases > 0);
+fn leave(
+    visited: &mut BTreeMap<SourceId, usize>,
+    temporary_relays: &mut TemporaryRelays,
+    source: SourceId,
+) {
+    temporary_relays.release(source);
+    visited.entry(source).and_modify(|temporary_relays| *temporary_relays -= 1);
+    visited.retain(|_, temporary_relays| *temporary_relays > 0);
 }
 
 impl Visit {
@@ -187,7 +199,7 @@ impl Visit {
         for party in &self.plan.parties {
             let proof = name_of(party).map(|name| directory.progress(&name).proof);
             self.is_looked_up &= proof != Some(Proof::Pending);
-            for url in directory.whereabouts(step.setup, party).relays {
+            for url in directory.party_relays(step.setup, party).relays {
                 let configured = step.setup.configured_at(&url);
                 let is_asked = configured
                     .is_some_and(|it| step.setup.uses_for(it, Role::Query, &Default::default()));
@@ -215,7 +227,9 @@ impl Visit {
         }
         let starting = self.starting.drain(..).map(|(_, url, parties)| (url, parties));
         for (url, parties) in core::mem::take(&mut self.waiting).into_iter().chain(starting) {
-            parties.iter().for_each(|party| self.holes.add(HoleCause::NoRoom, Some(&url), party));
+            for party in &parties {
+                self.holes.add(HoleCause::NoRoom, Some(&url), party);
+            }
         }
         for party in &self.plan.parties {
             directory.add_holes(step.setup, party, &mut self.holes);

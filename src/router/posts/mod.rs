@@ -14,9 +14,9 @@ use self::places::{Places, Pool};
 use self::waiters::Waiters;
 pub(super) use self::waiters::{AtRelay, Post, Posted};
 use super::jobs::Jobs;
-use super::lists::{Addressing, Changes, Directory, Leases, UNATTENDED};
+use super::lists::{Addressing, Changes, Directory, TemporaryRelays, UNATTENDED};
 use super::output::Output;
-use super::owner::{Behalf, Owner};
+use super::owner::{Owner, RequestInfo};
 use super::step::Step;
 use super::writes::Write;
 use super::{PublishOutcome, PublishReport, QueryReport, Refusal};
@@ -152,7 +152,9 @@ impl Posts {
             Input::Add { request, event: event.clone(), relays, named, is_open, sender },
         );
         if is_open && self.outbox.get(&event.id()).is_some() {
-            self.addressing.iter_mut().for_each(|addressing| addressing.add(step, jobs, &event));
+            if let Some(addressing) = &mut self.addressing {
+                addressing.add(step, jobs, &event);
+            }
         }
     }
 
@@ -176,10 +178,10 @@ impl Posts {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leases: &mut Leases,
+        temporary_relays: &mut TemporaryRelays,
     ) -> Option<Posted> {
         while let Some(action) = self.outbox.actions.pop_front() {
-            self.on_action(step, jobs, leases, action);
+            self.on_action(step, jobs, temporary_relays, action);
         }
         self.waiters.answered.pop_front()
     }
@@ -193,19 +195,19 @@ impl Posts {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leases: &mut Leases,
+        temporary_relays: &mut TemporaryRelays,
         action: outbox::Action,
     ) {
         match action {
             outbox::Action::Send { event, relay, is_listed } => {
                 let is_known = step.setup.configured_at(&relay).is_some();
-                let duties = &step.setup.duties;
+                let provider_settings = &step.setup.provider_settings;
                 let is_named = self.delivery(event.id(), &relay).is_some_and(|it| it.is_named);
                 if is_known
-                    || is_named && duties.dials_relays
-                    || is_listed && duties.nip65.is_some()
+                    || is_named && provider_settings.dials_relays
+                    || is_listed && provider_settings.nip65.is_some()
                 {
-                    self.send(step, jobs, leases, event.id(), relay);
+                    self.send(step, jobs, temporary_relays, event.id(), relay);
                 } else {
                     // The relay has been removed, or was that of an earlier run.
                     self.answer(step, event.id(), relay, Answer::Unreachable);
@@ -217,15 +219,19 @@ impl Posts {
             }
             outbox::Action::Done { ref entry, end } => {
                 let id = entry.event.id();
-                self.addressing.iter_mut().for_each(|addressing| addressing.on_done(entry));
+                if let Some(addressing) = &mut self.addressing {
+                    addressing.on_done(entry);
+                }
                 // It may have been added again since.
                 if self.outbox.get(&id).is_none() {
-                    self.addressing.iter_mut().for_each(|addressing| addressing.forget(&id));
+                    if let Some(addressing) = &mut self.addressing {
+                        addressing.forget(&id);
+                    }
                 }
                 // A copy may still be waiting for its connection.
                 for number in self.sending.get(&id).cloned().unwrap_or_default() {
                     jobs.cancel(step, Owner::Send(number));
-                    self.end_send(step, leases, number, PublishOutcome::Unknown);
+                    self.end_send(step, temporary_relays, number, PublishOutcome::Unknown);
                 }
                 let why = Excerpt::new(format_args!("{end} before the relay had taken it"));
                 self.waiters.on_done(step, id, &why);
@@ -238,7 +244,7 @@ impl Posts {
     pub(super) fn on_written(
         &mut self,
         step: &mut Step<'_>,
-        leases: &mut Leases,
+        temporary_relays: &mut TemporaryRelays,
         number: u64,
         result: Result<PublishReport, Refusal>,
     ) {
@@ -247,13 +253,13 @@ impl Posts {
             Ok(None) => PublishOutcome::Failed(Excerpt::new("it is not routed")),
             Err(refusal) => PublishOutcome::Refused(Excerpt::new(refusal)),
         };
-        self.end_send(step, leases, number, outcome);
+        self.end_send(step, temporary_relays, number, outcome);
     }
 
     /// The local indexes have answered what addressing has asked.
-    pub(super) fn on_read(&mut self, errand: u64, report: QueryReport) {
+    pub(super) fn on_read(&mut self, local_read: u64, report: QueryReport) {
         if let Some(addressing) = &mut self.addressing {
-            addressing.on_read(errand, report);
+            addressing.on_read(local_read, report);
         }
     }
 
@@ -263,7 +269,7 @@ impl Posts {
         step: &mut Step<'_>,
         jobs: &mut Jobs,
         lists: (&mut Directory, &Changes),
-        leases: &Leases,
+        temporary_relays: &TemporaryRelays,
     ) {
         let Some(addressing) = &mut self.addressing else { return };
         for input in addressing.on_idle(step, jobs, lists) {
@@ -275,23 +281,30 @@ impl Posts {
             let relays = self.outbox.get(&event_id).into_iter().flat_map(|entry| &entry.relays);
             let pending = relays.filter(|(_, to)| to.state == State::Pending);
             let pending = Vec::from_iter(
-                pending.map(|(url, _)| (leases.source_at(step.setup, url), url.clone())),
+                pending.map(|(url, _)| (temporary_relays.source_at(step.setup, url), url.clone())),
             );
             self.waiters.on_routed(step, event_id, &pending, is_last);
         }
     }
 
     /// Gives the places that have come free to relays that wait.
-    pub(super) fn give_turns(&mut self, step: &mut Step<'_>, jobs: &mut Jobs, leases: &mut Leases) {
+    pub(super) fn give_turns(
+        &mut self,
+        step: &mut Step<'_>,
+        jobs: &mut Jobs,
+        temporary_relays: &mut TemporaryRelays,
+    ) {
         for pool in [Pool::Own, Pool::Inboxes] {
             while let Some((relay, events)) = self.places[pool as usize].next_turn() {
-                events.into_iter().for_each(|id| self.send(step, jobs, leases, id, relay.clone()));
+                for id in events {
+                    self.send(step, jobs, temporary_relays, id, relay.clone());
+                }
             }
         }
     }
 
-    /// Call it once the relays that are leased have become sources.
-    pub(super) fn write_to_leased(&mut self, step: &mut Step<'_>, jobs: &mut Jobs) {
+    /// Call it once the relays that are acquired have become sources.
+    pub(super) fn write_to_acquired(&mut self, step: &mut Step<'_>, jobs: &mut Jobs) {
         for number in core::mem::take(&mut self.unwritten) {
             self.write(step, jobs, number);
         }
@@ -301,14 +314,14 @@ impl Posts {
         &mut self,
         step: &mut Step<'_>,
         jobs: &mut Jobs,
-        leases: &mut Leases,
+        temporary_relays: &mut TemporaryRelays,
         id: EventId,
         relay: RelayUrl,
     ) {
         let Some(&Delivery { is_own, is_named, .. }) = self.delivery(id, &relay) else {
             return self.answer(step, id, relay, Answer::Unknown);
         };
-        let source = leases.source_at(step.setup, &relay);
+        let source = temporary_relays.source_at(step.setup, &relay);
         let pool = if is_own || is_named { Pool::Own } else { Pool::Inboxes };
         let pool = step.setup.is_listed(source).then_some(pool);
         if let Some(pool) = pool {
@@ -316,9 +329,9 @@ impl Posts {
                 return;
             }
             if is_named {
-                leases.lease_named(step.setup, &relay);
+                temporary_relays.acquire_named(step.setup, &relay);
             } else {
-                leases.lease(step.setup, &relay);
+                temporary_relays.acquire(step.setup, &relay);
             }
         }
         self.latest += 1;
@@ -341,14 +354,14 @@ impl Posts {
         let is_guest = match sender {
             Sender::Application | Sender::Targeted => false,
             Sender::Guest { .. } => true,
-            Sender::Unknown => step.setup.duties.privacy.has_guests(),
+            Sender::Unknown => step.setup.provider_settings.privacy.has_guests(),
         };
         let (event, mark) = (event.clone(), Mark::default());
         let write = Write { event, mark, origin: None, targets: [source].into() };
         jobs.writes.start(
             step,
             Owner::Send(number),
-            Behalf { is_guest, ..Behalf::default() },
+            RequestInfo { is_guest, ..RequestInfo::default() },
             write,
         );
     }
@@ -356,7 +369,7 @@ impl Posts {
     fn end_send(
         &mut self,
         step: &mut Step<'_>,
-        leases: &mut Leases,
+        temporary_relays: &mut TemporaryRelays,
         number: u64,
         outcome: PublishOutcome,
     ) {
@@ -367,7 +380,7 @@ impl Posts {
         }
         if let Some(pool) = pool {
             self.places[pool as usize].give_back(source);
-            leases.release(source);
+            temporary_relays.release(source);
         }
         let was_waiting = self.outbox.get(&id).is_some();
         self.answer(step, id, relay.clone(), answer(&outcome));

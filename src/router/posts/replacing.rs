@@ -9,7 +9,7 @@ use crate::router::{Context, Role};
 
 /// What to tell the outbox of an entry, if anything.
 pub(super) fn review(setup: &Setup, entry: &Entry) -> Option<Input> {
-    let (privacy, event_id) = (&setup.duties.privacy, entry.event.id());
+    let (privacy, event_id) = (&setup.provider_settings.privacy, entry.event.id());
     match entry.sender {
         Sender::Targeted => return None,
         Sender::Application => return redirect(setup, entry, false),
@@ -35,7 +35,10 @@ fn redirect(setup: &Setup, entry: &Entry, is_guests: bool) -> Option<Input> {
             from.push(url.clone());
         }
     }
-    if from.is_empty() || !is_public(event) || setup.duties.privacy.keeps_here(event.kind()) {
+    if from.is_empty()
+        || !is_public(event)
+        || setup.provider_settings.privacy.keeps_here(event.kind())
+    {
         return None;
     }
     let context = Context { author: Some(event.author()), ..Context::default() };

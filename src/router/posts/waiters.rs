@@ -86,7 +86,9 @@ impl Waiters {
         let at_relay = |&relay| Some((relay, unanswered(relay, step.setup.url(relay)?)));
         let outcomes = post.relays.iter().filter_map(at_relay).collect();
         let mut waiter = Waiter { owner, outcomes, awaits_lists, until: None, added: None };
-        let until = post.awaits_relays.then(|| step.now.monotonic + step.setup.duties.outbox_wait);
+        let until = post
+            .awaits_relays
+            .then(|| step.now.monotonic + step.setup.provider_settings.outbox_wait);
         self.timers.reset(&mut waiter.until, until, ticket);
         self.open.insert((post.event.id(), ticket), waiter);
         self.events.insert(ticket, post.event.id());
@@ -155,10 +157,11 @@ impl Waiters {
     pub(super) fn set_down(&mut self, step: &Step<'_>, relay: Option<SourceId>, is_down: bool) {
         match relay {
             Some(relay) if is_down => {
-                self.down.insert(relay, step.now.monotonic + step.setup.duties.relay_outage);
-                Vec::from_iter(self.open.keys().copied())
-                    .into_iter()
-                    .for_each(|key| self.settle(step, key));
+                self.down
+                    .insert(relay, step.now.monotonic + step.setup.provider_settings.relay_outage);
+                for key in Vec::from_iter(self.open.keys().copied()) {
+                    self.settle(step, key);
+                }
             }
             Some(relay) => _ = self.down.remove(&relay),
             None => self.down.clear(),
@@ -179,7 +182,9 @@ impl Waiters {
             change(waiter);
             *key
         });
-        Vec::from_iter(changed).into_iter().for_each(|key| self.settle(step, key));
+        for key in Vec::from_iter(changed) {
+            self.settle(step, key);
+        }
     }
 
     /// Answers once the event is safe, and nothing that can be expected soon is outstanding.

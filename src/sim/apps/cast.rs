@@ -78,11 +78,16 @@ impl Cast {
     pub(super) fn draw(seed: u64) -> Self {
         let (world, rng) = (World::new(seed).with_judge(), ChaCha8Rng::seed_from_u64(seed));
         let mut cast = Self { world, rng, people: Vec::new(), apps: Vec::new(), count: 0 };
-        (0..RELAYS)
-            .for_each(|relay| _ = cast.world.add_relay(url(relay), habits::draw(&mut cast.rng)));
-        (0..PEOPLE).for_each(|person| cast.add_person(person));
+        for relay in 0..RELAYS {
+            _ = cast.world.add_relay(url(relay), habits::draw(&mut cast.rng));
+        }
+        for person in 0..PEOPLE {
+            cast.add_person(person);
+        }
         let mesh = cast.pick(&[Mesh::None, Mesh::None, Mesh::ByHand, Mesh::Joined]);
-        (0..APPS).for_each(|app| cast.add_app(app, mesh));
+        for app in 0..APPS {
+            cast.add_app(app, mesh);
+        }
         cast
     }
 
@@ -130,7 +135,9 @@ impl Cast {
     }
 
     pub(super) fn announce(&mut self, list: &VerifiedEvent) {
-        (0..CONFIGURED).for_each(|relay| self.world.post(&url(relay), list.clone()));
+        for relay in 0..CONFIGURED {
+            self.world.post(&url(relay), list.clone());
+        }
     }
 
     /// People's other software reaches some of their relays, and not always all.

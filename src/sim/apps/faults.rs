@@ -36,7 +36,9 @@ impl Cast {
     }
 
     pub(super) fn heal(&mut self) {
-        (0..RELAYS).for_each(|relay| self.world.set_condition(&url(relay), Condition::Up));
+        for relay in 0..RELAYS {
+            self.world.set_condition(&url(relay), Condition::Up);
+        }
         for app in 0..APPS {
             self.set_clock(app, 0);
             self.set_asleep(app, false);

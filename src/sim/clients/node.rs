@@ -54,7 +54,9 @@ impl Node {
             if config.mode != Mode::DirectRelay {
                 *config = config.clone().with_source(Disk::route());
             }
-            config.outbox.iter_mut().for_each(|outbox| outbox.durable = true);
+            if let Some(outbox) = &mut config.outbox {
+                outbox.durable = true;
+            }
         }
         Ok(Self {
             net: start(&device, seed, &recorder)?,

@@ -292,7 +292,9 @@ impl Relay {
                 self.say(link, &ToClient::Event { subscription: subscription.clone(), event });
             }
         }
-        if let Some((_, genuine)) = self.out.last().filter(|_| habits.sends_junk) {
+        if let Some((_, genuine)) = self.out.last()
+            && habits.sends_junk
+        {
             self.out.push((link, genuine.replace(r#""content":""#, r#""content":"forged "#)));
         }
         let may_be_secret = |f: &Filter| {
@@ -341,13 +343,16 @@ impl Relay {
         self.stored.retain(|held| !ends(&event, held));
         self.stored.extend((!is_ephemeral(event.kind())).then(|| event.clone()));
         let mut audience = Vec::new();
-        for (&link, client) in self.clients.iter().filter(|_| !self.is_hidden_wrap(&event)) {
-            let is_match = |filter: &Filter| {
-                !scan(core::slice::from_ref(&event), filter).is_empty()
-                    && self.shows(link, filter, &event)
-            };
-            let matching = client.open.iter().filter(|(_, filters)| filters.iter().any(is_match));
-            audience.extend(matching.map(|(subscription, _)| (link, subscription.clone())));
+        if !self.is_hidden_wrap(&event) {
+            for (&link, client) in &self.clients {
+                let is_match = |filter: &Filter| {
+                    !scan(core::slice::from_ref(&event), filter).is_empty()
+                        && self.shows(link, filter, &event)
+                };
+                let matching =
+                    client.open.iter().filter(|(_, filters)| filters.iter().any(is_match));
+                audience.extend(matching.map(|(subscription, _)| (link, subscription.clone())));
+            }
         }
         for (link, subscription) in audience {
             self.say(link, &ToClient::Event { subscription, event: event.clone() });
@@ -401,7 +406,9 @@ impl Relay {
 fn is_within(most: Option<usize>, times: &mut VecDeque<Instant>, now: Instant) -> bool {
     times.retain(|&at| at + Duration::from_secs(60) > now);
     let is_within = most.is_none_or(|most| times.len() < most);
-    times.extend(most.filter(|_| is_within).map(|_| now));
+    if is_within && most.is_some() {
+        times.extend([now]);
+    }
     is_within
 }
 

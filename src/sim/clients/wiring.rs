@@ -96,7 +96,9 @@ impl Wiring {
             node.backlog.get_or_insert_default();
             self.internet.plan(SLEEPER_PATIENCE, Planned::Sleeper(host));
         } else {
-            node.backlog.take().into_iter().flatten().for_each(|input| self.tell(host, input));
+            for input in node.backlog.take().into_iter().flatten() {
+                self.tell(host, input);
+            }
             self.set_alarm(host);
         }
     }
@@ -118,7 +120,9 @@ impl Wiring {
 
     pub(super) fn start(&mut self, host: usize, opening: Vec<NetInput>) {
         self.listen(host, Reception::Accepts);
-        opening.into_iter().for_each(|input| self.tell(host, input));
+        for input in opening {
+            self.tell(host, input);
+        }
         self.set_alarm(host);
     }
 
@@ -146,7 +150,9 @@ impl Wiring {
     }
 
     pub(super) fn run_until(&mut self, end: Instant) {
-        self.judge.iter_mut().for_each(|judge| judge.observe(self.internet.now(), &self.hosts));
+        if let Some(judge) = &mut self.judge {
+            judge.observe(self.internet.now(), &self.hosts);
+        }
         while let Some(event) = self.internet.next(end) {
             match event {
                 Event::Wake(host) => self.wake(host),
@@ -199,7 +205,7 @@ impl Wiring {
 
     fn deadline(&self, host: usize) -> Option<Instant> {
         let node = self.node(host);
-        node.net.next_deadline().filter(|_| !node.has_stopped && node.backlog.is_none())
+        if !node.has_stopped && node.backlog.is_none() { node.net.next_deadline() } else { None }
     }
 
     fn set_alarm(&mut self, host: usize) {
@@ -296,7 +302,9 @@ impl Wiring {
             return backlog.push(input);
         }
         let (now, mut inputs) = (self.now_at(host), VecDeque::from([input]));
-        while let Some(input) = inputs.pop_front().filter(|_| !self.node(host).has_stopped) {
+        while let Some(input) = inputs.pop_front()
+            && !self.node(host).has_stopped
+        {
             for action in self.node_mut(host).net.handle_input(now, input) {
                 inputs.extend(self.carry_out(host, action).map(NetInput::from));
             }
@@ -343,7 +351,9 @@ impl Wiring {
             Action::Client(C::Ping { link }) => self.internet.ping(dialled(link)),
             Action::Client(C::Disconnect { link, .. }) => self.internet.close(dialled(link)),
             Action::Client(C::FetchInformation { relay, url, .. }) => {
-                if let Some(document) = self.document(&url).filter(|_| node.is_online) {
+                if let Some(document) = self.document(&url)
+                    && node.is_online
+                {
                     let answer = Input::Information { relay, document: document.into() };
                     self.plan(host, HTTP_TIME, Task::Tell(answer));
                 }

@@ -136,7 +136,9 @@ impl World {
         let host = self.wiring.add(Host::Relay(Relay::new(habits).into()));
         let listener = Listener { host, port: Port::Server, reception: Reception::Accepts };
         self.wiring.internet.listen(url.as_str(), listener);
-        self.wiring.judge.iter_mut().for_each(|judge| judge.on_relay_added(url.clone(), host));
+        if let Some(judge) = &mut self.wiring.judge {
+            judge.on_relay_added(url.clone(), host);
+        }
         self.relay_mut(&url)
     }
 
@@ -293,7 +295,9 @@ impl World {
     /// Ends the mesh links between two nodes.
     pub fn part(&mut self, a: NodeId, b: NodeId) {
         let (other, now) = (self.nodes[b.0], self.wiring.internet.now());
-        self.wiring.judge.iter_mut().for_each(|judge| judge.on_disturbance(now));
+        if let Some(judge) = &mut self.wiring.judge {
+            judge.on_disturbance(now);
+        }
         self.wiring.cut(self.nodes[a.0], |end, to| end.port == Port::Mesh && to == other);
     }
 
@@ -304,7 +308,9 @@ impl World {
         self.wiring.stop(host);
         self.node_mut(node).run += 1;
         self.node_mut(node).backlog = None;
-        self.wiring.judge.iter_mut().for_each(|judge| judge.on_death(host));
+        if let Some(judge) = &mut self.wiring.judge {
+            judge.on_death(host);
+        }
         self.set_fault(host, Fault::Asleep, false);
         self.set_fault(host, Fault::Away, true);
     }
@@ -331,19 +337,27 @@ impl World {
     /// relay is there. Call it once all has been healthy for a while.
     pub fn demand_wholeness(&mut self) {
         self.observe();
-        self.nodes.iter().for_each(|host| self.wiring.show(*host, Judge::demand_feeds));
+        for host in &self.nodes {
+            self.wiring.show(*host, Judge::demand_feeds);
+        }
         let now = self.now();
-        self.wiring.judge.iter_mut().for_each(|judge| judge.demand_publishes(now));
+        if let Some(judge) = &mut self.wiring.judge {
+            judge.demand_publishes(now);
+        }
     }
 
     fn observe(&mut self) {
         let Wiring { judge, internet, hosts, .. } = &mut self.wiring;
-        judge.iter_mut().for_each(|judge| judge.observe(internet.now(), hosts));
+        for judge in judge.iter_mut() {
+            judge.observe(internet.now(), hosts);
+        }
     }
 
     fn set_fault(&mut self, host: usize, fault: Fault, is_on: bool) {
         let now = self.wiring.internet.now();
-        self.wiring.judge.iter_mut().for_each(|judge| judge.set_fault(now, (host, fault), is_on));
+        if let Some(judge) = &mut self.wiring.judge {
+            judge.set_fault(now, (host, fault), is_on);
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use nostr::filter::Filter;
 use nostr::key::{PublicKey, SecretKey};
 use secp256k1::Secp256k1;
 
-use super::member::{Role, Vice};
+use super::member::{Misbehaviour, Role};
 use crate::membership::Carry;
 use crate::seed::{Salt, Seed};
 
@@ -45,7 +45,7 @@ pub(super) struct Audience {
     is_by_author: bool,
     authors: BTreeMap<u32, PublicKey>,
     /// For each host: what it carries, what it wants, and its vice.
-    hosts: Vec<(Carry, BTreeSet<u32>, Option<Vice>)>,
+    hosts: Vec<(Carry, BTreeSet<u32>, Option<Misbehaviour>)>,
     /// In the order in which they are published on.
     pub(super) subjects: Vec<u32>,
 }
@@ -66,9 +66,12 @@ impl Audience {
             let role = match *scenario {
                 Scenario::Follows { hostile_percent } => {
                     let before = |host: usize| host * usize::from(hostile_percent) / 100;
-                    let vice = [Vice::Drop, Vice::Withhold, Vice::Censor][before(host) % 3];
-                    let vice = (before(host + 1) > before(host) && host < nodes).then_some(vice);
-                    (Carry::Shard, all.draw(&zipf, nodes.div_ceil(10).min(100)), vice)
+                    let misbehaviour =
+                        [Misbehaviour::Drop, Misbehaviour::Withhold, Misbehaviour::Censor]
+                            [before(host) % 3];
+                    let misbehaviour =
+                        (before(host + 1) > before(host) && host < nodes).then_some(misbehaviour);
+                    (Carry::Shard, all.draw(&zipf, nodes.div_ceil(10).min(100)), misbehaviour)
                 }
                 Scenario::Topics => {
                     let topics = 1 + all.below(5);
@@ -80,7 +83,7 @@ impl Audience {
                     (carry(host % 4 == 0), list.iter().copied().collect(), None)
                 }
                 Scenario::Crowded { .. } if host % 2 == 1 && host < nodes => {
-                    (Carry::None, [0].into(), Some(Vice::Drop))
+                    (Carry::None, [0].into(), Some(Misbehaviour::Drop))
                 }
                 Scenario::Crowded { has_carriers } => {
                     let is_member = host % (nodes / 2).clamp(2, 100).next_multiple_of(2) == 2;
@@ -131,8 +134,8 @@ impl Audience {
     }
 
     pub(super) fn role(&self, host: usize) -> Role {
-        let (carry, _, vice) = self.hosts[host];
-        Role { carry, filters: vec![self.filter(host)], vice }
+        let (carry, _, misbehaviour) = self.hosts[host];
+        Role { carry, filters: vec![self.filter(host)], misbehaviour }
     }
 
     pub(super) fn filter(&self, host: usize) -> Filter {

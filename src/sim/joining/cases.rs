@@ -162,14 +162,20 @@ fn crash(network: &mut Network, count: usize) -> Vec<Figure> {
 
 fn partition(network: &mut Network) -> Vec<Figure> {
     let hosts = network.shuffled("partition");
-    hosts.iter().step_by(2).for_each(|host| network.processes.internet.hosts[*host].side = 1);
+    for host in hosts.iter().step_by(2) {
+        network.processes.internet.hosts[*host].side = 1;
+    }
     network.processes.run_for(5 * MINUTE);
     if network.has_providers {
-        hosts.iter().take(20).for_each(|host| _ = network.publish(*host));
+        for host in hosts.iter().take(20) {
+            _ = network.publish(*host);
+        }
     }
     network.processes.run_for(25 * MINUTE);
     assert!(!network.is_connected(), "links across a partition time out");
-    hosts.iter().for_each(|host| network.processes.internet.hosts[*host].side = 0);
+    for host in &hosts {
+        network.processes.internet.hosts[*host].side = 0;
+    }
     let merged = network.wait(30 * MINUTE, Network::is_connected);
     vec![Figure::time("one network after, s", merged, 300.0), spread(network)]
 }

@@ -232,7 +232,9 @@ impl Run {
     fn costs(&self, seconds: f64, [mean, leaves, bytes]: [Option<f64>; 3]) -> Vec<Figure> {
         let honest = Vec::from_iter((0..self.nodes).filter(|host| self.audience.is_honest(*host)));
         let mut lives = vec![Vec::new(); self.nodes];
-        self.lives.iter().for_each(|life| lives[life.host].push(life.counts));
+        for life in &self.lives {
+            lives[life.host].push(life.counts);
+        }
         let sum = |hosts: &[usize], count: fn(&Counts) -> usize| {
             hosts.iter().flat_map(|host| &lives[*host]).map(count).sum::<usize>() as f64
         };
@@ -272,7 +274,9 @@ impl Run {
     fn subscribe_anew(&mut self) -> Figure {
         let mut hosts = self.network.shuffled("subscribers");
         hosts.truncate(NEWCOMERS);
-        self.down.drain(..).for_each(|(_, host)| self.network.start(host));
+        for (_, host) in self.down.drain(..) {
+            self.network.start(host);
+        }
         for (&host, other) in hosts.iter().zip(self.nodes + NEWCOMERS..) {
             let filters = vec![self.audience.filter(other)];
             self.network.order(host, Input::Subscribe { request: RequestId(1), filters });

@@ -34,18 +34,18 @@ pub(super) type Published = Rc<RefCell<BTreeMap<EventId, VerifiedEvent>>>;
 pub(super) struct Role {
     pub(super) carry: Carry,
     pub(super) filters: Vec<Filter>,
-    pub(super) vice: Option<Vice>,
+    pub(super) misbehaviour: Option<Misbehaviour>,
 }
 
 impl Default for Role {
     fn default() -> Self {
-        Self { carry: Carry::All, filters: vec![Filter::new()], vice: None }
+        Self { carry: Carry::All, filters: vec![Filter::new()], misbehaviour: None }
     }
 }
 
 /// A hostile node keeps its links and declares its lanes as any other does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Vice {
+pub(super) enum Misbehaviour {
     /// It fetches every event, and passes none on.
     Drop,
     /// It offers every event, and serves none.
@@ -54,7 +54,7 @@ pub(super) enum Vice {
     Censor,
 }
 
-impl Vice {
+impl Misbehaviour {
     fn drops(self, author: &PublicKey) -> bool {
         self == Self::Drop || self == Self::Censor && author.as_bytes()[31].is_multiple_of(4)
     }
@@ -84,7 +84,7 @@ enum Inner {
 pub(super) struct Member {
     inner: Inner,
     published: Published,
-    vice: Option<Vice>,
+    misbehaviour: Option<Misbehaviour>,
     pub(super) started: Instant,
     /// What it has published or been delivered, and when.
     pub(super) events: Vec<(Instant, EventId)>,
@@ -94,14 +94,14 @@ pub(super) struct Member {
 
 impl Member {
     pub(super) fn bare_mesh(role: Role, seed: Seed, published: Published, now: Now) -> Self {
-        let Role { filters, vice, .. } = role;
+        let Role { filters, misbehaviour, .. } = role;
         let admission = Admission::Delegated;
         let mut config = mesh::Config { admission, filters, ..Default::default() };
-        if vice == Some(Vice::Withhold) {
+        if misbehaviour == Some(Misbehaviour::Withhold) {
             config.max_leases = 0;
         }
         let mesh = Mesh::new(config, seed).expect("it is valid");
-        Self { vice, ..Self::new(Inner::Mesh(mesh.into()), published, now) }
+        Self { misbehaviour, ..Self::new(Inner::Mesh(mesh.into()), published, now) }
     }
 
     /// It has the defaults of a node that joins, and one subscription to everything.
@@ -115,8 +115,8 @@ impl Member {
     }
 
     fn new(inner: Inner, published: Published, now: Now) -> Self {
-        let (vice, events, uncovered, counts) = Default::default();
-        Self { inner, published, vice, started: now.monotonic, events, uncovered, counts }
+        let (misbehaviour, events, uncovered, counts) = Default::default();
+        Self { inner, published, misbehaviour, started: now.monotonic, events, uncovered, counts }
     }
 
     fn tell(&mut self, now: Now, input: mesh::Input, out: &mut Vec<Action>) {
@@ -142,7 +142,7 @@ impl Member {
         for action in actions {
             match action {
                 Action::Send { ref record, .. } => {
-                    if self.vice != Some(Vice::Withhold) || !is_payload(record) {
+                    if self.misbehaviour != Some(Misbehaviour::Withhold) || !is_payload(record) {
                         self.counts.bytes_out += event_bytes(record);
                         out.push(action);
                     }
@@ -158,7 +158,9 @@ impl Member {
                 other => out.push(other),
             }
         }
-        verdicts.into_iter().for_each(|verdict| self.tell(now, verdict, out));
+        for verdict in verdicts {
+            self.tell(now, verdict, out);
+        }
     }
 
     fn on_delivered(&mut self, now: Now, event: &VerifiedEvent) {
@@ -168,7 +170,7 @@ impl Member {
     }
 
     fn judge(&self, event: Payload) -> Verdict {
-        if self.vice.is_some_and(|vice| vice.drops(&event.author())) {
+        if self.misbehaviour.is_some_and(|misbehaviour| misbehaviour.drops(&event.author())) {
             return Verdict::Dismissed;
         }
         match self.published.borrow().get(&event.id()) {

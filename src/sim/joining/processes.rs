@@ -115,7 +115,9 @@ impl Processes {
             actions.drain(..).filter_map(|it| self.internet.carry_out(host, it).ok().flatten()),
         );
         self.actions = actions;
-        written.into_iter().for_each(|written| self.tell(host, written.into()));
+        for written in written {
+            self.tell(host, written.into());
+        }
         self.plan_wake(host);
     }
 

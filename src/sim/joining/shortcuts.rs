@@ -82,7 +82,9 @@ impl Dh for Xor {
     }
 
     fn dh(&self, theirs: &[u8], out: &mut [u8]) -> Result<(), snow::Error> {
-        out.iter_mut().zip(self.0.iter().zip(theirs)).for_each(|(out, (a, b))| *out = a ^ b);
+        for (out, (a, b)) in out.iter_mut().zip(self.0.iter().zip(theirs)) {
+            *out = a ^ b;
+        }
         Ok(())
     }
 }

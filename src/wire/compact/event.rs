@@ -103,7 +103,9 @@ pub(in crate::wire) fn pack<'o>(out: &'o mut Vec<u8>, event: &VerifiedEvent) -> 
     pack_text(out, &event.content());
     for tag in event.tags() {
         out.varint(tag.items().count() as u64);
-        tag.items().for_each(|item| pack_text(out, &item));
+        for item in tag.items() {
+            pack_text(out, &item);
+        }
     }
     out
 }

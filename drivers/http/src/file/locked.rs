@@ -38,7 +38,7 @@ impl LockedFile {
         let mut bytes = Vec::new();
         self.current.file.rewind()?;
         self.current.file.read_to_end(&mut bytes)?;
-        Ok(Some(bytes).filter(|_| !self.current.is_placeholder))
+        Ok(if self.current.is_placeholder { None } else { Some(bytes) })
     }
 
     /// Whether the path still leads to this file, and nothing else has cut or extended it.

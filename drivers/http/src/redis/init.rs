@@ -4,7 +4,7 @@ use nostr_sansio::replay::Config;
 
 use super::RedisSeenSet;
 use super::error::{Fault, RedisError};
-use super::lookout::Lookout;
+use super::monitor::Monitor;
 use super::options::RedisOptions;
 use super::survey::{Node, Surveyor, in_time};
 
@@ -26,18 +26,18 @@ impl RedisSeenSet {
                 return Err(Fault::InUse.into());
             }
         }
-        let mut lookout = Lookout::new(&config.key_prefix);
-        let standing = in_time(lookout.look(&survey)).await?;
+        let mut monitor = Monitor::new(&config.key_prefix);
+        let standing = in_time(monitor.look(&survey)).await?;
         if let Some(index) = standing.markers.iter().position(Option::is_none) {
-            return Err(Fault::Denied(lookout.keys[index].marker.clone()).into());
+            return Err(Fault::Denied(monitor.keys[index].marker.clone()).into());
         }
-        if lookout.history.shows_reset() {
+        if monitor.history.shows_reset() {
             let wait_secs = config.future_tolerance_secs.saturating_add(config.margin_secs);
             return Err(Fault::ShowsReset { wait_secs: wait_secs.saturating_add(1) }.into());
         }
-        let records = lookout.history.init().ok_or(Fault::InUse)?;
+        let records = monitor.history.init().ok_or(Fault::InUse)?;
         for (index, record) in records.iter().enumerate() {
-            in_time(lookout.set_record(&survey, index, record)).await?;
+            in_time(monitor.set_record(&survey, index, record)).await?;
         }
         Ok(())
     }

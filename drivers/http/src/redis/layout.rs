@@ -52,7 +52,10 @@ fn read_row(row: &[Value]) -> Option<(RangeInclusive<u16>, Option<String>, u16)>
     let [host, port, ..] = &primary[..] else { return None };
     let number = |value| from_redis_value_ref::<u16>(value).ok();
     let (first, last) = (number(first)?, number(last)?);
-    Slot::new(last).filter(|_| first <= last)?;
+    if first > last {
+        return None;
+    }
+    Slot::new(last)?;
     Some((first..=last, from_redis_value_ref(host).ok()?, number(port)?))
 }
 

@@ -7,7 +7,7 @@
 mod error;
 mod init;
 mod layout;
-mod lookout;
+mod monitor;
 mod options;
 mod routes;
 mod sentinel;

@@ -11,7 +11,7 @@ use redis::{ConnectionAddr, RedisResult, Value};
 
 use super::error::{Fault, is_denial};
 use super::layout::each_slot;
-use super::lookout::Keys;
+use super::monitor::Keys;
 use super::survey::Survey;
 use crate::clock::now;
 

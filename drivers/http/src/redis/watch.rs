@@ -7,7 +7,7 @@ use nostr_sansio::replay::redis::Standing;
 use tokio::sync::watch;
 
 use super::error::Fault;
-use super::lookout::Lookout;
+use super::monitor::Monitor;
 use super::routes::Routes;
 use super::survey::{Survey, Surveyor, in_time};
 use crate::clock::now;
@@ -16,7 +16,7 @@ const SURVEY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Watch {
     surveyor: Surveyor,
-    lookout: Lookout,
+    monitor: Monitor,
     routes: watch::Sender<Option<Arc<Routes>>>,
     /// The text of the last look's fault, if it had one.
     outage: Option<String>,
@@ -30,10 +30,10 @@ impl Watch {
         prefix: &str,
         routes: watch::Sender<Option<Arc<Routes>>>,
     ) -> Self {
-        let lookout = Lookout::new(prefix);
+        let monitor = Monitor::new(prefix);
         Self {
             surveyor,
-            lookout,
+            monitor,
             routes,
             outage: None,
             has_served: false,
@@ -53,7 +53,7 @@ impl Watch {
     pub(super) async fn update(&mut self, survey: Result<Survey, Fault>) {
         let Err(fault) = self.open_routes(survey).await else { return };
         if fault.is_eviction() {
-            self.lookout.history.note_eviction();
+            self.monitor.history.note_eviction();
         }
         if fault.is_stalled_write() {
             self.surveyor.disconnect();
@@ -68,18 +68,18 @@ impl Watch {
 
     async fn open_routes(&mut self, survey: Result<Survey, Fault>) -> Result<(), Fault> {
         let survey = survey?;
-        self.lookout.probe(&survey).await?;
-        let standing = in_time(self.lookout.look(&survey)).await?;
+        self.monitor.probe(&survey).await?;
+        let standing = in_time(self.monitor.look(&survey)).await?;
         let are_current =
             self.routes.borrow().as_ref().is_some_and(|it| it.follow(&survey, &standing));
         if standing.is_reset || !are_current {
-            let routes = Routes::new(&survey, &self.lookout.keys, &standing);
+            let routes = Routes::new(&survey, &self.monitor.keys, &standing);
             self.routes.send_replace(Some(Arc::new(routes)));
         }
         self.log(&standing);
         for (index, record) in &standing.records {
             // One that is not set only makes pods wait, and the next look tries again.
-            if let Err(fault) = in_time(self.lookout.set_record(&survey, *index, record)).await {
+            if let Err(fault) = in_time(self.monitor.set_record(&survey, *index, record)).await {
                 tracing::debug!("cannot record Redis's last reset: {fault}");
             }
         }
@@ -91,7 +91,7 @@ impl Watch {
             && !self.has_warned_of_acl
         {
             self.has_warned_of_acl = true;
-            let denial = Fault::Denied(self.lookout.keys[index].marker.clone());
+            let denial = Fault::Denied(self.monitor.keys[index].marker.clone());
             tracing::warn!("warning: {denial}; a flush admits replays");
         }
         let is_back = self.outage.take().is_some();

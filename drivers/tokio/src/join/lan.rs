@@ -46,7 +46,9 @@ impl Lan {
     pub(super) async fn watch(self, peers: Peers) {
         while let Ok(event) = self.events.recv_async().await {
             if let ServiceEvent::ServiceResolved(service) = event {
-                contacts(&service).for_each(|contact| peers.hand_over(Handover::Nearby(contact)));
+                for contact in contacts(&service) {
+                    peers.hand_over(Handover::Nearby(contact));
+                }
             }
             // A flood of announcements must leave the mesh its turn.
             tokio::task::yield_now().await;

@@ -69,7 +69,9 @@ impl Watcher {
     }
 
     pub(crate) fn save_book_now(&mut self, overlay: Option<&Overlay>) {
-        self.saving.iter().for_each(JoinHandle::abort);
+        if let Some(saving) = &self.saving {
+            saving.abort();
+        }
         if let (Some(file), Some(overlay)) = (&self.book, overlay) {
             file.save(overlay.book());
         }

@@ -20,7 +20,7 @@ pub(super) type Judge = Box<dyn Fn(ClientWrite) -> BoxFuture<'static, Result<(),
 
 pub(super) struct Clients {
     sockets: Sockets,
-    door: Door,
+    client_sender: ClientSender,
     opened: mpsc::UnboundedReceiver<(Box<dyn Io>, IpAddr)>,
     last_link: u64,
     judge: Option<Judge>,
@@ -31,7 +31,7 @@ pub(super) struct Clients {
 
 /// How a listener hands in the WebSockets that it has opened, each with its client's address.
 #[derive(Clone)]
-pub(super) struct Door {
+pub(super) struct ClientSender {
     pub(super) opened: mpsc::UnboundedSender<(Box<dyn Io>, IpAddr)>,
     /// They end with the node.
     pub(super) tasks: Spawner,
@@ -43,7 +43,7 @@ impl Clients {
         let server = config.server.clone().unwrap_or_default();
         Self {
             sockets: Sockets::new(Role::Server, server.max_message_bytes),
-            door: Door { opened: sender, tasks: tasks.spawner() },
+            client_sender: ClientSender { opened: sender, tasks: tasks.spawner() },
             opened,
             last_link: 0,
             judge,
@@ -53,8 +53,8 @@ impl Clients {
         }
     }
 
-    pub(super) fn door(&self) -> Door {
-        self.door.clone()
+    pub(super) fn client_sender(&self) -> ClientSender {
+        self.client_sender.clone()
     }
 
     pub(super) fn judge(&mut self, write: ClientWrite) {

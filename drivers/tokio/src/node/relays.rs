@@ -62,7 +62,9 @@ impl Relays {
     }
 
     pub(super) fn forget(&mut self, relay: SourceId) {
-        self.signing.extract_if(|(at, _), _| *at == relay).for_each(|(_, job)| job.abort());
+        for (_, job) in self.signing.extract_if(|(at, _), _| *at == relay) {
+            job.abort();
+        }
         self.logins.forget(relay);
     }
 
@@ -71,7 +73,9 @@ impl Relays {
     }
 
     pub(super) fn remove_account(&mut self, account: PublicKey) {
-        self.signing.extract_if(|(_, of), _| *of == Some(account)).for_each(|(_, job)| job.abort());
+        for (_, job) in self.signing.extract_if(|(_, of), _| *of == Some(account)) {
+            job.abort();
+        }
         if let Some(removed) = self.signers.remove(&Some(account)) {
             self.signers.retain(|_, signer| !Arc::ptr_eq(signer, &removed));
         }

@@ -76,9 +76,9 @@ impl Requests {
             }
             Action::Outbox(outbox::Action::Done { ref entry, end, .. }) => {
                 let watchers = self.watchers.remove(&entry.event.id()).unwrap_or_default();
-                watchers
-                    .into_iter()
-                    .for_each(|watcher| _ = watcher.send(Some((entry.clone(), end))));
+                for watcher in watchers {
+                    _ = watcher.send(Some((entry.clone(), end)));
+                }
                 return Some(action);
             }
             other => return Some(other),

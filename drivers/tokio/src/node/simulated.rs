@@ -116,7 +116,7 @@ impl From<World> for Simulated {
 }
 
 /// One node's place in a world.
-pub(super) struct Seat {
+pub(super) struct SimulatedHost {
     simulated: Simulated,
     node: NodeId,
     changes: watch::Receiver<()>,
@@ -125,7 +125,7 @@ pub(super) struct Seat {
     has_stopped: bool,
 }
 
-impl Seat {
+impl SimulatedHost {
     pub(super) fn new(simulated: Simulated, node: NodeId, watcher: Watcher) -> Self {
         let changes = simulated.changes.subscribe();
         Self { simulated, node, changes, news: VecDeque::new(), watcher, has_stopped: false }
@@ -139,7 +139,7 @@ impl Seat {
     }
 }
 
-impl Host for Seat {
+impl Host for SimulatedHost {
     fn handle(&mut self, input: Input) {
         self.change(|world, node| world.input(node, input));
     }

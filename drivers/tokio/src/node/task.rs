@@ -81,7 +81,9 @@ impl<H: Host> Task<H> {
 
     /// Runs on until the machine has stopped.
     async fn linger(&mut self, commands: &mut mpsc::UnboundedReceiver<Command>) {
-        self.requests.readers().into_iter().for_each(|request| self.cancel(request));
+        for request in self.requests.readers() {
+            self.cancel(request);
+        }
         self.running.host.shut_down();
         while !self.running.host.has_stopped() {
             self.pace.keep().await;
@@ -200,7 +202,9 @@ impl<H: Host> Task<H> {
             self.carry_out();
             return Err(refusal);
         }
-        source.into_iter().for_each(|source| self.ends.sources.insert(id, source));
+        if let Some(source) = source {
+            self.ends.sources.insert(id, source);
+        }
         self.carry_out();
         if is_removal {
             self.ends.sources.remove(id);

@@ -126,7 +126,9 @@ mod tests {
         for size in [1, 2, 7, 1_000] {
             let mut meter = Meter::default();
             for (bytes, held, is_between) in steps {
-                bytes.chunks(size).for_each(|read| meter.follow(read));
+                for read in bytes.chunks(size) {
+                    meter.follow(read);
+                }
                 assert_eq!((meter.held, meter.is_between_messages()), (held, is_between));
             }
         }

@@ -108,7 +108,9 @@ impl Sockets {
         if is_paused {
             self.paused.get_or_insert_default();
         } else if let Some(unread) = self.paused.take() {
-            unread.iter().filter_map(|link| self.open.get(link)).for_each(|it| it.turn.ask());
+            for it in unread.iter().filter_map(|link| self.open.get(link)) {
+                it.turn.ask();
+            }
         }
     }
 

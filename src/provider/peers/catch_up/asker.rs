@@ -24,7 +24,7 @@ use crate::provider::config::MESH;
 use crate::provider::requests::Requests;
 use crate::provider::step::Step;
 use crate::relay::may_forward;
-use crate::router::{self, Listing, PublishOutcome, SourceKind, Ticket, Unfit};
+use crate::router::{self, Inadmissible, Listing, PublishOutcome, SourceKind, Ticket};
 use crate::sync::Set;
 use crate::time::{Instant, earliest};
 use crate::wire::catch_up::{self, Dates, MAX_FETCHED, MAX_ITEMS, MAX_PAYLOAD_BYTES, Reply};
@@ -168,7 +168,9 @@ impl Asker {
         if self.links.contains_key(&peer) {
             self.give_up(step, peer);
             let retry_at = self.links.remove(&peer).and_then(|link| link.retry_at);
-            retry_at.into_iter().for_each(|at| self.retries.cancel(at, peer));
+            if let Some(at) = retry_at {
+                self.retries.cancel(at, peer);
+            }
         }
     }
 
@@ -414,7 +416,7 @@ impl Asker {
         &mut self,
         ticket: RequestId,
         event: &VerifiedEvent,
-        outcome: Result<Option<PublishOutcome>, Unfit>,
+        outcome: Result<Option<PublishOutcome>, Inadmissible>,
     ) {
         let (Some(_), Some((turn, round))) = (self.errands.remove(ticket), self.current()) else {
             return;
@@ -426,7 +428,7 @@ impl Asker {
                 Dates::of(event).add_to(&mut link.gained);
             }
             Ok(None | Some(PublishOutcome::Duplicate | PublishOutcome::Refused(_))) => {}
-            Ok(Some(_)) | Err(Unfit::Unchecked) => round.note_flaw(),
+            Ok(Some(_)) | Err(Inadmissible::Unchecked) => round.note_flaw(),
             // What is deleted, replaced or against policy is not wanted here, and so not missing.
             Err(_) => {}
         }

@@ -25,7 +25,7 @@ use crate::machine::Nested;
 use crate::mesh::{Action, GapCause, Input, Mesh};
 use crate::provider::step::Step;
 use crate::provider::{self, Config};
-use crate::router::{self, PublishOutcome, Ticket, Unfit};
+use crate::router::{self, Inadmissible, PublishOutcome, Ticket};
 use crate::time::{Instant, earliest};
 use crate::wire::catch_up::{Message, decode};
 
@@ -60,8 +60,12 @@ impl CatchUp {
 
     pub(super) fn check_invariants(&self, mesh: &Mesh) {
         assert_eq!(self.links.len(), mesh.retained_state().links);
-        self.asker.iter().for_each(|asker| asker.check_invariants(self.links.len()));
-        self.supplier.iter().for_each(|supplier| supplier.check_invariants(self.links.len()));
+        if let Some(asker) = &self.asker {
+            asker.check_invariants(self.links.len());
+        }
+        if let Some(supplier) = &self.supplier {
+            supplier.check_invariants(self.links.len());
+        }
     }
 
     /// Sees what the driver tells the mesh.
@@ -73,7 +77,9 @@ impl CatchUp {
                     self.on_link_down(step, replaced);
                 }
                 self.links.insert(link, peer);
-                self.asker.iter_mut().for_each(|a| a.on_link_up(step.now.monotonic, peer));
+                if let Some(a) = &mut self.asker {
+                    a.on_link_up(step.now.monotonic, peer);
+                }
             }
             Input::LinkDown { link } => self.on_link_down(step, link),
             Input::Congested { link } | Input::Drained { link } => {
@@ -87,8 +93,12 @@ impl CatchUp {
 
     fn on_link_down(&mut self, step: &mut Step<'_>, link: LinkId) {
         let Some(peer) = self.links.remove(&link) else { return };
-        self.asker.iter_mut().for_each(|asker| asker.on_link_down(step, peer));
-        self.supplier.iter_mut().for_each(|supplier| supplier.on_link_down(step, peer));
+        if let Some(asker) = &mut self.asker {
+            asker.on_link_down(step, peer);
+        }
+        if let Some(supplier) = &mut self.supplier {
+            supplier.on_link_down(step, peer);
+        }
     }
 
     /// Sees what the mesh says, and gives it back unless it is dealt with.
@@ -143,7 +153,7 @@ impl CatchUp {
         &mut self,
         ticket: RequestId,
         event: &VerifiedEvent,
-        outcome: Result<Option<PublishOutcome>, Unfit>,
+        outcome: Result<Option<PublishOutcome>, Inadmissible>,
     ) {
         if let Some(asker) = &mut self.asker {
             asker.on_taken(ticket, event, outcome);
@@ -172,14 +182,18 @@ impl CatchUp {
         mesh: &mut Nested<Mesh>,
         wants: impl Fn(&Mesh) -> Vec<Filter>,
     ) -> bool {
-        self.supplier.iter_mut().for_each(|supplier| supplier.advance(step));
+        if let Some(supplier) = &mut self.supplier {
+            supplier.advance(step);
+        }
         let Some(asker) = &mut self.asker else { return false };
         asker.advance(step, mesh, wants);
         let mut has_missed = false;
         for outcome in asker.take_outcomes() {
             match outcome {
                 Outcome::Gained(peer, dates) => {
-                    self.supplier.iter().for_each(|own| own.pass_on(step, mesh, peer, dates));
+                    if let Some(own) = &self.supplier {
+                        own.pass_on(step, mesh, peer, dates);
+                    }
                 }
                 Outcome::Missed(peer) | Outcome::MissedWhileAway(peer) => {
                     has_missed |= matches!(outcome, Outcome::Missed(_));

@@ -43,7 +43,7 @@ impl Round {
     }
 
     pub(super) fn slice(&self) -> Option<&Slice> {
-        self.slices.last().filter(|_| self.flaws <= MAX_FLAWS)
+        if self.flaws <= MAX_FLAWS { self.slices.last() } else { None }
     }
 
     /// Whether nothing has gone wrong so far.

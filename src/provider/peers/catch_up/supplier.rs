@@ -85,7 +85,9 @@ impl Supplier {
             self.queue.retain(|other| *other != peer);
             let is_theirs = |id: &RequestId| self.lookups.get(*id).is_some_and(|l| l.peer == peer);
             let lookup = self.lookups.tickets().map(|ticket| ticket.request).find(is_theirs);
-            lookup.into_iter().for_each(|id| self.lookups.cancel(step, id));
+            if let Some(id) = lookup {
+                self.lookups.cancel(step, id);
+            }
         }
     }
 

@@ -207,14 +207,19 @@ impl Judge {
         self.observe(view.now.monotonic, view.hosts);
         let mut nearby = Vec::new();
         let unlimited = Vec::from_iter(query.filters.iter().map(|it| it.clone().remove_limit()));
-        for host in view.at_hand().into_iter().filter(|_| !query.context.names_sources()) {
-            let Some(node) = view.node(host) else { continue };
-            let audience =
-                if host == view.host { Audience::default() } else { Audience::peer([], false) };
-            let found = node.disk.events.query_for(view.now.unix, &unlimited, None, &audience);
-            // Peers are not told what is searched for.
-            let is_asked = host == view.host || query.filters.iter().all(|it| it.search.is_none());
-            nearby.extend(found.events.into_iter().filter(|_| is_asked).map(|event| (host, event)));
+        if !query.context.names_sources() {
+            for host in view.at_hand() {
+                let Some(node) = view.node(host) else { continue };
+                let audience =
+                    if host == view.host { Audience::default() } else { Audience::peer([], false) };
+                let found = node.disk.events.query_for(view.now.unix, &unlimited, None, &audience);
+                // Peers are not told what is searched for.
+                let is_asked =
+                    host == view.host || query.filters.iter().all(|it| it.search.is_none());
+                nearby.extend(
+                    found.events.into_iter().filter(|_| is_asked).map(|event| (host, event)),
+                );
+            }
         }
         let request = Request {
             query: query.clone(),

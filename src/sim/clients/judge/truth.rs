@@ -146,7 +146,9 @@ impl Truth {
                 self.relays_of(config, party, at).into_iter().map(|url| (url, part.clone())),
             );
         };
-        if let Some(authors) = filter.authors.as_ref().filter(|_| has_others) {
+        if let Some(authors) = filter.authors.as_ref()
+            && has_others
+        {
             for &author in authors {
                 add(
                     (author, Use::Write),
@@ -160,7 +162,9 @@ impl Truth {
             let mut part = filter.clone();
             part.generic_tags.insert(SingleLetterTag::LOWERCASE_P, [value.clone()].into());
             let sorts = [has_others.then_some(Use::Read), has_wraps.then_some(Use::Inbox)];
-            sorts.into_iter().flatten().for_each(|sort| add((key, sort), part.clone()));
+            for sort in sorts.into_iter().flatten() {
+                add((key, sort), part.clone());
+            }
         }
         plan
     }

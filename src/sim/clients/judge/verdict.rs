@@ -47,6 +47,8 @@ impl AddAssign for Verdict {
         self.publishes += other.publishes;
         self.leaks += other.leaks;
         self.unhealed += other.unhealed;
-        other.findings.into_iter().for_each(|finding| self.describe(finding));
+        for finding in other.findings {
+            self.describe(finding);
+        }
     }
 }

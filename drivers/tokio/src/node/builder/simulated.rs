@@ -15,7 +15,7 @@ use crate::join::{JoinError, Joined, Watcher};
 use crate::node::clients::Clients;
 use crate::node::error::StartError;
 use crate::node::handle::{Node, Reach};
-use crate::node::simulated::{Seat, Simulated};
+use crate::node::simulated::{Simulated, SimulatedHost};
 
 /// Where the ports begin that stand in for port 0.
 const FIRST_FREE_PORT: u16 = 32_768;
@@ -66,8 +66,12 @@ impl Builder {
         }
 
         let id = simulated.add_node(device, self.disk.take().map(|disk| disk.directory))?;
-        let node =
-            self.launch(Seat::new(simulated.clone(), id, watcher), opened, clients, reach)?;
+        let node = self.launch(
+            SimulatedHost::new(simulated.clone(), id, watcher),
+            opened,
+            clients,
+            reach,
+        )?;
         _ = tokio::time::timeout(DIAL_WAIT, wait_for_peers(&simulated, id, self.peers.len())).await;
         wait_for_a_neighbour(&node).await;
         Ok(node)

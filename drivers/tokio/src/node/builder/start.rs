@@ -81,19 +81,19 @@ impl Builder {
         }
         let clients = Clients::start(config, self.judge.take());
         #[cfg(feature = "server")]
-        let (http, door) = {
+        let (http, client_sender) = {
             let options = std::mem::take(&mut self.http);
             let http = options
                 .prepare(listener, config, self.rules.take(), opened.keeps_moderation)
                 .await?;
             reach.metrics_address = http.metrics_address();
-            (http, clients.door())
+            (http, clients.client_sender())
         };
         #[cfg(not(feature = "server"))]
         let _ = (listener, opened.keeps_moderation);
         let node = self.launch(links, opened, clients, reach)?;
         #[cfg(feature = "server")]
-        http.start(&node, door);
+        http.start(&node, client_sender);
         if let Some(peers) = node.peers() {
             let attempts = self.peers.into_iter().map(|address| peers.dial_and_tell(address).1);
             _ = tokio::time::timeout(DIAL_WAIT, futures_util::future::join_all(attempts)).await;
@@ -109,7 +109,9 @@ impl Builder {
         server_address: Option<SocketAddr>,
     ) -> Result<(Config, Opened), StartError> {
         let mut config = self.config()?;
-        self.changes.drain(..).for_each(|change| change(&mut config));
+        for change in self.changes.drain(..) {
+            change(&mut config);
+        }
         config.judges_writes = self.judge.is_some();
         server_address.inspect(|address| name_server(&mut config, *address));
         let dialler = match &self.dialling {
@@ -180,7 +182,9 @@ impl Builder {
         if let Some((account, signer)) = self.account.zip(self.signer.take()) {
             task.obey(Command::AddAccount(account, signer));
         }
-        unsent.into_iter().for_each(|records| task.restore(records));
+        if let Some(records) = unsent {
+            task.restore(records);
+        }
         // No client is served before the bans are known.
         task.hear_sources();
         tokio::spawn(task.run(inbox));

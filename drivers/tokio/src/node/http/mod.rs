@@ -20,7 +20,7 @@ use tokio::net::TcpListener;
 use self::admin::Admin;
 use self::proxies::Proxies;
 use self::relay::Relay;
-use super::clients::Door;
+use super::clients::ClientSender;
 use super::error::StartError;
 use super::handle::Node;
 
@@ -79,13 +79,13 @@ impl Prepared {
         None
     }
 
-    pub(super) fn start(self, node: &Node, door: Door) {
+    pub(super) fn start(self, node: &Node, client_sender: ClientSender) {
         #[cfg(feature = "metrics")]
         if let Some((listener, _)) = self.metrics {
-            metrics::start(listener, node.downgrade(), &door.tasks);
+            metrics::start(listener, node.downgrade(), &client_sender.tasks);
         }
         if let Some((listener, relay)) = self.relay {
-            relay.start(listener, node.downgrade(), door);
+            relay.start(listener, node.downgrade(), client_sender);
         }
     }
 }

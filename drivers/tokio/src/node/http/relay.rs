@@ -18,7 +18,7 @@ use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body
 use super::admin::Admin;
 use super::proxies::Proxies;
 use super::{Response, listen, respond, respond_in_words};
-use crate::node::clients::Door;
+use crate::node::clients::ClientSender;
 use crate::node::error::Error;
 use crate::node::handle::WeakNode;
 
@@ -44,13 +44,13 @@ impl Relay {
         Self { paths: paths.chain([""]).map(String::from).collect(), proxies, admin, rules }
     }
 
-    pub(super) fn start(self, listener: TcpListener, node: WeakNode, door: Door) {
-        let (tasks, shared) = (door.tasks.clone(), Arc::new((self, node, door)));
+    pub(super) fn start(self, listener: TcpListener, node: WeakNode, client_sender: ClientSender) {
+        let (tasks, shared) = (client_sender.tasks.clone(), Arc::new((self, node, client_sender)));
         listen::start(listener, &tasks, move |peer, request| {
             let shared = shared.clone();
             async move {
-                let (relay, node, door) = &*shared;
-                relay.answer(node, door, peer.ip(), request).await
+                let (relay, node, client_sender) = &*shared;
+                relay.answer(node, client_sender, peer.ip(), request).await
             }
         });
     }
@@ -58,7 +58,7 @@ impl Relay {
     async fn answer(
         &self,
         node: &WeakNode,
-        door: &Door,
+        client_sender: &ClientSender,
         peer: IpAddr,
         request: Request<Incoming>,
     ) -> Response {
@@ -68,7 +68,7 @@ impl Relay {
         // An offer of any other protocol, such as `h2c`, may be ignored.
         let mut offers = request.headers().get_all(header::UPGRADE).iter();
         if offers.any(|offer| offer.as_bytes().eq_ignore_ascii_case(b"websocket")) {
-            return self.upgrade(door, peer, request);
+            return self.upgrade(client_sender, peer, request);
         }
         let answered = match (request.method(), &self.admin) {
             (&Method::GET | &Method::HEAD, _) => self.information(node).await,
@@ -89,7 +89,12 @@ impl Relay {
         response
     }
 
-    fn upgrade(&self, door: &Door, peer: IpAddr, request: Request<Incoming>) -> Response {
+    fn upgrade(
+        &self,
+        client_sender: &ClientSender,
+        peer: IpAddr,
+        request: Request<Incoming>,
+    ) -> Response {
         let address = match self.proxies.client(peer, request.headers()) {
             Ok(address) => address,
             Err(error) => {
@@ -100,8 +105,8 @@ impl Relay {
         let Ok(response) = create_response_with_body(&request, Full::default) else {
             return respond_in_words(StatusCode::BAD_REQUEST, "not a WebSocket handshake");
         };
-        let opened = door.opened.clone();
-        door.tasks.spawn(async move {
+        let opened = client_sender.opened.clone();
+        client_sender.tasks.spawn(async move {
             if let Ok(socket) = hyper::upgrade::on(request).await {
                 _ = opened.send((Box::new(TokioIo::new(socket)), address));
             }

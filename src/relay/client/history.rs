@@ -24,7 +24,7 @@ const WORTH_COMPARING: usize = 16;
 const MAX_STALE_IDS: usize = 64;
 
 #[derive(Clone, Debug)]
-pub(super) struct Feed {
+pub(super) struct SubscriptionHistory {
     filters: Vec<Filter>,
     start: Start,
     stage: Stage,
@@ -71,7 +71,7 @@ struct Memory {
     forgotten_before: u64,
 }
 
-impl Feed {
+impl SubscriptionHistory {
     pub(super) fn new(filters: Vec<Filter>, start: Start, now: Timestamp, config: &Config) -> Self {
         Self {
             filters,

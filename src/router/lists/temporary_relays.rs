@@ -11,33 +11,33 @@ use crate::seed::Salt;
 
 /// Sources come and go only once all else is followed up.
 #[derive(Clone, Debug)]
-pub(in crate::router) struct Leases {
+pub(in crate::router) struct TemporaryRelays {
     users: BTreeMap<SourceId, usize>,
     /// Each with whether the application has named it.
-    leased: Vec<(SourceId, RelayUrl, bool)>,
+    acquired: Vec<(SourceId, RelayUrl, bool)>,
     /// They go unless they are in use again by then.
     released: Vec<SourceId>,
     salt: Salt,
 }
 
-impl Leases {
+impl TemporaryRelays {
     pub(in crate::router) fn new(salt: Salt) -> Self {
-        Self { users: BTreeMap::new(), leased: Vec::new(), released: Vec::new(), salt }
+        Self { users: BTreeMap::new(), acquired: Vec::new(), released: Vec::new(), salt }
     }
 
-    /// The configured relay at a URL, or else the ID that it has while it is leased. The salt is
+    /// The configured relay at a URL, or else the ID that it has while it is acquired. The salt is
     /// secret, so nobody can write two URLs that share one.
     pub(in crate::router) fn source_at(&self, setup: &Setup, url: &RelayUrl) -> SourceId {
         let hash = || self.salt.mix(0, url.as_str().as_bytes());
         setup.configured_at(url).unwrap_or_else(|| SourceId(LISTED.start + hash() % LISTED.start))
     }
 
-    pub(in crate::router) fn lease(&mut self, setup: &Setup, url: &RelayUrl) -> SourceId {
+    pub(in crate::router) fn acquire(&mut self, setup: &Setup, url: &RelayUrl) -> SourceId {
         self.take(setup, url, false)
     }
 
     /// For a URL of the application's own, which may be a private one.
-    pub(in crate::router) fn lease_named(&mut self, setup: &Setup, url: &RelayUrl) -> SourceId {
+    pub(in crate::router) fn acquire_named(&mut self, setup: &Setup, url: &RelayUrl) -> SourceId {
         self.take(setup, url, true)
     }
 
@@ -45,7 +45,7 @@ impl Leases {
         let source = self.source_at(setup, url);
         if setup.is_listed(source) {
             if !self.users.contains_key(&source) {
-                self.leased.push((source, url.clone(), is_named));
+                self.acquired.push((source, url.clone(), is_named));
             }
             *self.users.entry(source).or_default() += 1;
         }
@@ -60,8 +60,8 @@ impl Leases {
     }
 
     /// The relays that are to become sources.
-    pub(in crate::router) fn take_leased(&mut self) -> Vec<(SourceId, RelayUrl, bool)> {
-        core::mem::take(&mut self.leased)
+    pub(in crate::router) fn take_acquired(&mut self) -> Vec<(SourceId, RelayUrl, bool)> {
+        core::mem::take(&mut self.acquired)
     }
 
     /// A source that nothing uses any more.
@@ -76,6 +76,6 @@ impl Leases {
     }
 
     pub(in crate::router) fn has_changes(&self) -> bool {
-        !self.leased.is_empty() || !self.released.is_empty()
+        !self.acquired.is_empty() || !self.released.is_empty()
     }
 }

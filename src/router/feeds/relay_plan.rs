@@ -10,7 +10,7 @@ use crate::router::setup::Setup;
 
 /// The plan of outbox routing for all feeds together, by source.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(in crate::router) struct Spread {
+pub(in crate::router) struct RelayPlan {
     /// Those for whom it was made.
     pub(in crate::router) planned: BTreeSet<Party>,
     pub(in crate::router) parties: BTreeMap<SourceId, BTreeSet<Party>>,
@@ -21,7 +21,7 @@ pub(in crate::router) struct Spread {
     pub(in crate::router) holes: Holes,
 }
 
-impl Spread {
+impl RelayPlan {
     /// What a source is to be asked of a feed with so many `filters`. If it `asks_configured`, the
     /// configured relays are asked for all authors, and otherwise only for their own.
     pub(super) fn pieces(

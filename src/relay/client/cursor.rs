@@ -13,7 +13,7 @@ use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Page, Pager, Position, Probe, ShortPage, Sizes, Turn};
 
 #[derive(Clone, Debug)]
-pub(super) struct Strand {
+pub(super) struct FilterCursor {
     /// Without its `limit`. If it [names its events](Self::named_events), it loses each name as that comes.
     filter: Filter,
     bytes: usize,
@@ -35,13 +35,13 @@ pub(super) struct Strand {
     pub(super) is_alone: bool,
 }
 
-/// What has come for one strand in one `REQ`.
+/// What has come for one cursor in one `REQ`.
 #[derive(Clone, Debug)]
-pub(super) struct Sheet {
+pub(super) struct CursorPage {
     /// The filter as it was sent.
     sent: CompiledFilter,
     ids: BTreeSet<EventId>,
-    /// Those whose event has come, for a strand that goes by them.
+    /// Those whose event has come, for a cursor that goes by them.
     authors: BTreeSet<PublicKey>,
     /// The oldest second, and how many events have it.
     oldest: Option<(u64, usize)>,
@@ -56,7 +56,7 @@ pub(super) struct Sheet {
     pub(super) is_void: bool,
 }
 
-/// What bears on every strand of a `REQ` that has ended.
+/// What bears on every cursor of a `REQ` that has ended.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ending {
     pub(super) sizes: Sizes,
@@ -64,13 +64,13 @@ pub(super) struct Ending {
     pub(super) has_more: bool,
     /// Events that were dropped as invalid or unasked for. Their dates prove nothing.
     pub(super) junk: usize,
-    /// Whether the relay, if it limits the `REQ` as a whole, may have had no room for this strand.
+    /// Whether the relay, if it limits the `REQ` as a whole, may have had no room for this cursor.
     pub(super) is_crowded: bool,
-    /// Whether nothing at all has come, for any strand, and the relay does not say that there is more.
+    /// Whether nothing at all has come, for any cursor, and the relay does not say that there is more.
     pub(super) is_empty: bool,
 }
 
-/// What follows for a strand from a page.
+/// What follows for a cursor from a page.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Progress {
     pub(super) is_done: bool,
@@ -82,7 +82,7 @@ pub(super) struct Progress {
     pub(super) unproven: Option<ShortPage>,
 }
 
-impl Strand {
+impl FilterCursor {
     pub(super) fn new(mut filter: Filter, max_events: usize) -> Self {
         let (wanted, limit) = (shape::compile(&filter), filter.limit.take());
         let has_room = |authors| limit.unwrap_or(usize::MAX).min(max_events) > authors;
@@ -122,7 +122,7 @@ impl Strand {
 
     /// How many events it names, if it does: by their IDs, or as the authors of one replaceable kind.
     fn named_events(&self) -> Option<usize> {
-        let authors = self.filter.authors.as_ref().filter(|_| self.is_by_author);
+        let authors = if self.is_by_author { self.filter.authors.as_ref() } else { None };
         self.filter.ids.as_ref().map(BTreeSet::len).or(authors.map(BTreeSet::len))
     }
 
@@ -131,7 +131,7 @@ impl Strand {
         self.named_events().is_some_and(|events| events > sizes.wide.max(1))
     }
 
-    /// Gives half of its longest list to a new strand. Each then has the whole `limit`.
+    /// Gives half of its longest list to a new cursor. Each then has the whole `limit`.
     pub(super) fn split_off(&mut self) -> Option<Self> {
         self.split_at(List::longest_in(&self.filter)?)
     }
@@ -148,7 +148,7 @@ impl Strand {
         page_size: usize,
         sizes: Sizes,
         profile: &Profile,
-    ) -> (Filter, Sheet) {
+    ) -> (Filter, CursorPage) {
         let mut filter = self.filter.clone();
         let size = match self.named_events() {
             Some(events) => events.min(sizes.largest),
@@ -165,7 +165,7 @@ impl Strand {
             filter.until = Some(Timestamp::from_secs(self.pager.until()));
         }
         let filter = profile.widen(filter.limit(size));
-        let sheet = Sheet {
+        let cursor_page = CursorPage {
             sent: shape::compile(&filter),
             ids: BTreeSet::new(),
             authors: BTreeSet::new(),
@@ -177,33 +177,33 @@ impl Strand {
             has_turned_away: false,
             is_void: false,
         };
-        (filter, sheet)
+        (filter, cursor_page)
     }
 
-    /// Notes an event that was sent for this strand, and returns whether it is one to deliver.
+    /// Notes an event that was sent for this cursor, and returns whether it is one to deliver.
     pub(super) fn observe(
         &mut self,
-        sheet: &mut Sheet,
+        cursor_page: &mut CursorPage,
         event: &VerifiedEvent,
         now: Timestamp,
         profile: &mut Profile,
     ) -> bool {
         let second = event.created_at().as_secs();
-        if second == sheet.sent.until {
+        if second == cursor_page.sent.until {
             profile.note_inclusive();
         }
         if second > self.pager.until() {
-            sheet.too_new += 1;
+            cursor_page.too_new += 1;
             return false;
         }
         let is_in_span = second >= self.wanted.since || self.filter.ids.is_some();
-        let has_room = sheet.ids.len()
-            < sheet.asked().saturating_add(self.quota).saturating_add(self.allowance);
-        if sheet.is_void || !is_in_span || !has_room || !sheet.note(event) {
+        let has_room = cursor_page.ids.len()
+            < cursor_page.asked().saturating_add(self.quota).saturating_add(self.allowance);
+        if cursor_page.is_void || !is_in_span || !has_room || !cursor_page.note(event) {
             return false;
         }
         if self.is_by_author {
-            sheet.authors.insert(event.author());
+            cursor_page.authors.insert(event.author());
         }
         let position = Position::of(event);
         if self.kept.contains(&position) || !self.wanted.matches(event) {
@@ -211,7 +211,7 @@ impl Strand {
         }
         let is_beyond = self.kept.len() >= self.quota && self.kept.last() < Some(&position);
         if is_beyond || self.allowance == 0 {
-            sheet.has_turned_away = true;
+            cursor_page.has_turned_away = true;
             return false;
         }
         self.allowance -= 1;
@@ -226,50 +226,52 @@ impl Strand {
     }
 
     /// The page will never end. Its next attempt needs room for what it has brought already.
-    pub(super) fn abandon(&mut self, sheet: &Sheet) {
-        self.ties = self.ties.max(sheet.ids.len());
+    pub(super) fn abandon(&mut self, cursor_page: &CursorPage) {
+        self.ties = self.ties.max(cursor_page.ids.len());
     }
 
-    pub(super) fn close(&mut self, sheet: &Sheet, ending: Ending) -> Progress {
+    pub(super) fn close(&mut self, cursor_page: &CursorPage, ending: Ending) -> Progress {
         let until = self.until();
         let done = |doubt| Progress { is_done: true, doubt, ..Progress::default() };
-        if sheet.is_void {
+        if cursor_page.is_void {
             self.is_alone = true;
-            self.abandon(sheet);
+            self.abandon(cursor_page);
             return Progress::default();
         }
-        let reach = sheet.reach(self.pager.until());
+        let reach = cursor_page.reach(self.pager.until());
         let is_full = self.kept.len() >= self.quota
             && self.kept.last().zip(reach).is_some_and(|(last, reach)| last.second() >= reach);
-        let is_ranked = self.filter.search.is_some() && sheet.rises > 0;
-        if is_full && !self.is_capped || ending.is_finished && !sheet.has_turned_away {
+        let is_ranked = self.filter.search.is_some() && cursor_page.rises > 0;
+        if is_full && !self.is_capped || ending.is_finished && !cursor_page.has_turned_away {
             done(None)
         } else if is_ranked && self.kept.len() >= self.quota {
             done(self.is_capped.then_some(until))
         } else if is_full || self.allowance == 0 {
             done(Some(self.kept.last().map_or(until, Position::second)))
         } else if self.named_events().is_some() {
-            self.strike_names(sheet, ending)
+            self.strike_names(cursor_page, ending)
         } else if is_ranked {
-            self.close_ranked(sheet, ending)
+            self.close_ranked(cursor_page, ending)
         } else {
-            self.turn_page(sheet, reach, ending)
+            self.turn_page(cursor_page, reach, ending)
         }
     }
 
     /// Events that are named need no dates: ask for the rest until none of them comes.
-    fn strike_names(&mut self, sheet: &Sheet, ending: Ending) -> Progress {
+    fn strike_names(&mut self, cursor_page: &CursorPage, ending: Ending) -> Progress {
         let mut progress = Progress::default();
         if let Some(ids) = &mut self.filter.ids {
-            ids.retain(|id| !sheet.ids.contains(id));
+            ids.retain(|id| !cursor_page.ids.contains(id));
         } else if let Some(authors) = &mut self.filter.authors {
-            authors.retain(|author| !sheet.authors.contains(author));
+            authors.retain(|author| !cursor_page.authors.contains(author));
         }
         let has_all = self.named_events() == Some(0);
-        if sheet.ids.is_empty() && (ending.is_crowded && !ending.is_empty || sheet.too_new > 0) {
+        if cursor_page.ids.is_empty()
+            && (ending.is_crowded && !ending.is_empty || cursor_page.too_new > 0)
+        {
             progress.is_stalled = true;
-        } else if sheet.ids.is_empty() || has_all {
-            let is_hiding = !has_all && sheet.may_hide_more(ending);
+        } else if cursor_page.ids.is_empty() || has_all {
+            let is_hiding = !has_all && cursor_page.may_hide_more(ending);
             (progress.is_done, progress.doubt) = (true, is_hiding.then(|| self.until()));
         }
         self.bytes = shape::size(&self.filter);
@@ -277,36 +279,42 @@ impl Strand {
     }
 
     /// Only a page with room to spare shows that a search has no more hits.
-    fn close_ranked(&mut self, sheet: &Sheet, ending: Ending) -> Progress {
-        let (until, events) = (self.until(), sheet.ids.len());
-        if sheet.asked() < ending.sizes.wide {
+    fn close_ranked(&mut self, cursor_page: &CursorPage, ending: Ending) -> Progress {
+        let (until, events) = (self.until(), cursor_page.ids.len());
+        if cursor_page.asked() < ending.sizes.wide {
             self.pager.turn(
-                Page { asked: sheet.asked(), events: 0, oldest: None, has_more: false },
+                Page { asked: cursor_page.asked(), events: 0, oldest: None, has_more: false },
                 ending.sizes,
             );
             return Progress::default();
         }
-        let is_cut = events >= sheet.asked() || sheet.may_hide_more(ending);
+        let is_cut = events >= cursor_page.asked() || cursor_page.may_hide_more(ending);
         let unproven = Some(ShortPage { oldest: until, events });
         Progress { is_done: true, is_stalled: false, doubt: is_cut.then_some(until), unproven }
     }
 
-    fn turn_page(&mut self, sheet: &Sheet, reach: Option<u64>, ending: Ending) -> Progress {
+    fn turn_page(
+        &mut self,
+        cursor_page: &CursorPage,
+        reach: Option<u64>,
+        ending: Ending,
+    ) -> Progress {
         let mut progress = Progress::default();
-        let is_wide = sheet.asked() >= ending.sizes.wide;
+        let is_wide = cursor_page.asked() >= ending.sizes.wide;
         let gets_further = reach.is_some_and(|reach| reach < self.pager.until());
-        let is_squeezed = sheet.too_new > 0 && sheet.is_filled(sheet.too_new, ending.sizes);
+        let is_squeezed =
+            cursor_page.too_new > 0 && cursor_page.is_filled(cursor_page.too_new, ending.sizes);
         if !gets_further && (ending.is_crowded && is_wide || is_squeezed) {
             progress.is_stalled = true;
             return progress;
         }
         // Junk takes room as an event does, but gives no date to go on from.
         let (events, has_more) = match reach {
-            Some(_) => (sheet.ids.len() + ending.junk, ending.has_more),
-            None => (0, sheet.may_hide_more(ending)),
+            Some(_) => (cursor_page.ids.len() + ending.junk, ending.has_more),
+            None => (0, cursor_page.may_hide_more(ending)),
         };
-        let page = Page { asked: sheet.asked(), events, oldest: reach, has_more };
-        self.ties = sheet.oldest.map_or(0, |(_, ties)| ties);
+        let page = Page { asked: cursor_page.asked(), events, oldest: reach, has_more };
+        self.ties = cursor_page.oldest.map_or(0, |(_, ties)| ties);
         let turn = match self.pager.turn(page, ending.sizes) {
             Turn::Crowded(second) => {
                 (progress.doubt, self.ties) = (Some(second), 0);
@@ -316,7 +324,7 @@ impl Strand {
             turn => turn,
         };
         progress.is_done = turn == Turn::End;
-        progress.unproven = self.pager.unproven().filter(|_| progress.is_done);
+        progress.unproven = if progress.is_done { self.pager.unproven() } else { None };
         progress
     }
 }
@@ -333,7 +341,7 @@ fn authors_of_one_event(filter: &Filter) -> Option<usize> {
     (is_plain && kinds.len() == 1 && kinds.iter().all(is_replaceable)).then_some(authors.len())
 }
 
-impl Sheet {
+impl CursorPage {
     pub(super) fn asked(&self) -> usize {
         self.sent.limit.unwrap_or(usize::MAX)
     }

@@ -14,7 +14,7 @@ pub(super) const QUORUM: usize = 4;
 const MAX_INTERFACES: usize = 64;
 
 #[derive(Clone, Debug)]
-pub(super) struct Whereabouts {
+pub(super) struct OwnAddresses {
     /// The wildcard that it listens on, unless it has been told what to advertise.
     wildcard: Option<SocketAddr>,
     is_proxied: bool,
@@ -38,7 +38,7 @@ pub(super) struct Witness {
     pub(super) saw: Option<IpAddr>,
 }
 
-impl Whereabouts {
+impl OwnAddresses {
     pub(super) fn new(config: &Config) -> Self {
         let local = config.advertised();
         let wildcard = config.listen.filter(|at| at.ip().is_unspecified() && local.is_empty());
@@ -49,7 +49,7 @@ impl Whereabouts {
 
     /// The port that it listens on, if it is to ask its peers where they see it.
     pub(super) fn port_in_question(&self) -> Option<u16> {
-        self.wildcard.filter(|_| !self.is_proxied).map(|wildcard| wildcard.port())
+        if self.is_proxied { None } else { self.wildcard.map(|wildcard| wildcard.port()) }
     }
 
     /// Where the wildcard listens at this IP address, if it does and others could dial that.

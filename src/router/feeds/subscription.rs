@@ -9,16 +9,16 @@ use nostr::types::Timestamp;
 use crate::bounded::backoff;
 use crate::error::Excerpt;
 use crate::router::attempts::Purpose;
-use crate::router::owner::{Behalf, LegId};
+use crate::router::owner::{RequestInfo, SourceFeedId};
 use crate::router::step::Step;
 use crate::router::{Ask, AttemptId, Config};
 use crate::seed::Salt;
 use crate::time::Instant;
 
 #[derive(Clone, Debug)]
-pub(super) struct Line {
-    leg: LegId,
-    behalf: Behalf,
+pub(super) struct LiveSubscription {
+    source_feed: SourceFeedId,
+    request_info: RequestInfo,
     timeout: Duration,
     pub(super) attempt: AttemptId,
     phase: Phase,
@@ -43,26 +43,26 @@ enum Phase {
     },
 }
 
-impl Line {
+impl LiveSubscription {
     pub(super) fn open(
         step: &mut Step<'_>,
-        leg: LegId,
-        (behalf, timeout): (Behalf, Duration),
+        source_feed: SourceFeedId,
+        (request_info, timeout): (RequestInfo, Duration),
         filters: &[Filter],
     ) -> Self {
-        let mut line = Self {
-            leg,
-            behalf,
+        let mut subscription = Self {
+            source_feed,
+            request_info,
             timeout,
-            attempt: step.attempts.open(Purpose::Live(leg), leg.source, None),
+            attempt: step.attempts.open(Purpose::Live(source_feed), source_feed.source, None),
             phase: Phase::Waiting,
             outage: None,
             failures: 0,
             whole_until: step.now.unix,
             owes_gap: false,
         };
-        line.subscribe(step, filters);
-        line
+        subscription.subscribe(step, filters);
+        subscription
     }
 
     pub(super) fn is_up(&self) -> bool {
@@ -83,8 +83,8 @@ impl Line {
         step.attempts.set_deadline(self.attempt, Some(step.now.monotonic + self.timeout));
         let filters = Vec::from_iter(filters.iter().map(|filter| filter.clone().limit(0)));
         step.ask(
-            self.behalf,
-            Ask::Subscribe { attempt: self.attempt, source: self.leg.source, filters },
+            self.request_info,
+            Ask::Subscribe { attempt: self.attempt, source: self.source_feed.source, filters },
         );
     }
 
@@ -115,7 +115,11 @@ impl Line {
         let dice = salt.mix(self.attempt.0, b"retry");
         let retry_at = now + backoff(*retry_delay, *max_retry_delay, self.failures, dice);
         self.failures = self.failures.saturating_add(1);
-        self.attempt = step.attempts.open(Purpose::Live(self.leg), self.leg.source, Some(retry_at));
+        self.attempt = step.attempts.open(
+            Purpose::Live(self.source_feed),
+            self.source_feed.source,
+            Some(retry_at),
+        );
         (self.phase, self.outage, self.owes_gap) = (Phase::Waiting, Some(reason), true);
     }
 

@@ -20,7 +20,7 @@ const CONGESTION_TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug)]
-pub(super) struct Outbox {
+pub(super) struct SendQueue {
     link: LinkId,
     queue: VecDeque<Entry>,
     bytes: usize,
@@ -75,7 +75,7 @@ impl Entry {
     }
 }
 
-impl Outbox {
+impl SendQueue {
     pub(super) fn new(link: LinkId) -> Self {
         let (queue, withdrawn, bytes, live_bytes, answer_bytes, bursts) = Default::default();
         Self {
@@ -206,7 +206,7 @@ impl Outbox {
 
     fn wake_after(&mut self, step: &mut Step<'_>, delay: Option<Duration>) {
         let at = delay.map(|delay| step.now.monotonic + delay);
-        step.timers.reset(&mut self.timer, at, Timer::Outbox(self.link));
+        step.timers.reset(&mut self.timer, at, Timer::SendQueue(self.link));
     }
 
     fn enqueue(&mut self, step: &mut Step<'_>, entry: Entry) {

@@ -20,7 +20,7 @@ use crate::store::{self, EventStore, Insertion, RetentionPolicy};
 /// Holds as many events as the mesh's cache. The first to arrive goes first, whatever its date, since
 /// an old event may have arrived for a query that is still open.
 #[derive(Clone, Debug)]
-pub(super) struct Mirror {
+pub(super) struct MeshIndex {
     events: EventStore,
     /// Each event's size, and its number in the order of arrival.
     arrivals: QueueMap<EventId, (usize, u64)>,
@@ -32,7 +32,7 @@ pub(super) struct Mirror {
     max_bytes: usize,
 }
 
-impl Mirror {
+impl MeshIndex {
     pub(super) fn new(
         mesh: &mesh::Config,
         future_tolerance: Duration,

@@ -12,7 +12,7 @@ use super::layout::each_slot;
 use super::survey::{Node, Survey, in_time, info};
 use crate::clock::now;
 
-pub(super) struct Lookout {
+pub(super) struct Monitor {
     pub(super) history: History,
     prefix: String,
     /// In the order of the last survey's primaries.
@@ -45,7 +45,7 @@ impl Keys {
     }
 }
 
-impl Lookout {
+impl Monitor {
     pub(super) fn new(prefix: &str) -> Self {
         Self { history: History::default(), prefix: prefix.into(), keys: Vec::new() }
     }

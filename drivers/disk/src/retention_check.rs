@@ -8,7 +8,7 @@ use nostr_sansio::store::{Config, RetentionPolicy};
 
 use crate::error::Cause;
 
-pub(crate) struct Census<'a> {
+pub(crate) struct RetentionCheck<'a> {
     rules: &'a Rules,
     /// By their numbers.
     pools: Vec<Pool<'a>>,
@@ -21,7 +21,7 @@ struct Pool<'a> {
     events: Vec<(u64, Reverse<[u8; 8]>, usize)>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> RetentionCheck<'a> {
     /// `None` if the policies keep everything.
     pub(crate) fn new(rules: &'a Rules, config: &'a Config) -> Option<Self> {
         let policies = iter::once(&config.deletions).chain(&config.retention);

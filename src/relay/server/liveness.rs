@@ -13,40 +13,40 @@ use crate::time::{Instant, earliest};
 const PING_AFTER: Duration = Duration::from_secs(50);
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Pulses {
-    clients: BTreeMap<LinkId, Pulse>,
+pub(super) struct Liveness {
+    clients: BTreeMap<LinkId, Activity>,
     timers: Timers<LinkId>,
     unfinished: Unfinished,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Pulse {
+struct Activity {
     /// When the client was last heard or pinged.
     last: Instant,
     timer: Option<Instant>,
 }
 
-impl Pulses {
+impl Liveness {
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         earliest([self.timers.next(), self.unfinished.next_deadline()])
     }
 
     pub(super) fn insert(&mut self, now: Instant, link: LinkId) {
-        let mut pulse = Pulse { last: now, timer: None };
-        self.timers.reset(&mut pulse.timer, Some(now + PING_AFTER), link);
-        self.clients.insert(link, pulse);
+        let mut activity = Activity { last: now, timer: None };
+        self.timers.reset(&mut activity.timer, Some(now + PING_AFTER), link);
+        self.clients.insert(link, activity);
     }
 
     pub(super) fn remove(&mut self, link: LinkId) {
         self.unfinished.forget(link);
-        if let Some(mut pulse) = self.clients.remove(&link) {
-            self.timers.reset(&mut pulse.timer, None, link);
+        if let Some(mut activity) = self.clients.remove(&link) {
+            self.timers.reset(&mut activity.timer, None, link);
         }
     }
 
     /// The timer is left alone, and finds out for itself, which keeps this cheap.
     pub(super) fn on_heard(&mut self, now: Instant, link: LinkId) {
-        self.clients.entry(link).and_modify(|pulse| pulse.last = now);
+        self.clients.entry(link).and_modify(|activity| activity.last = now);
     }
 
     /// Returns the clients to close.
@@ -71,15 +71,15 @@ impl Pulses {
         out: &mut Vec<Action>,
     ) -> Vec<(LinkId, DisconnectReason)> {
         while let Some(link) = self.timers.pop_due(now) {
-            let pulse = self.clients.get_mut(&link).expect("a timer ends with its client");
-            if pulse.last + PING_AFTER <= now {
-                pulse.last = now;
+            let activity = self.clients.get_mut(&link).expect("a timer ends with its client");
+            if activity.last + PING_AFTER <= now {
+                activity.last = now;
                 out.push(Action::Ping { link });
             }
-            pulse.timer = None;
+            activity.timer = None;
             self.timers.reset(
-                &mut pulse.timer,
-                Some((pulse.last + PING_AFTER).kept_after(now)),
+                &mut activity.timer,
+                Some((activity.last + PING_AFTER).kept_after(now)),
                 link,
             );
         }

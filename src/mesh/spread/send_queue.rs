@@ -28,7 +28,7 @@ const SLICE_INTERVAL: Duration = Duration::from_millis(1);
 const NARROW_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug)]
-pub(super) struct Outbox {
+pub(super) struct SendQueue {
     /// From the link's policy.
     pub(super) priority: i32,
     pub(super) outside_score: Option<i32>,
@@ -62,7 +62,7 @@ pub(super) struct Extras {
     pub(super) responder: Responder,
 }
 
-impl Outbox {
+impl SendQueue {
     pub(super) fn new(is_pinning: bool) -> Self {
         Self {
             priority: 0,
@@ -340,7 +340,7 @@ impl Outbox {
                 )?))
             }),
         };
-        let stale = self.offered.back().filter(|_| !self.is_pinning);
+        let stale = if !self.is_pinning { self.offered.back() } else { None };
         let stale = stale.map(|(_, at)| (*at + config.pin_timeout).max(next_slice));
         let extras = self.extras.as_ref().and_then(|extras| {
             earliest([
@@ -367,7 +367,9 @@ impl Outbox {
     fn set_pinning(&mut self, cache: &mut Cache, is_pinning: bool) {
         if core::mem::replace(&mut self.is_pinning, is_pinning) != is_pinning {
             let change = if is_pinning { Cache::pin } else { Cache::unpin };
-            self.marks.held().for_each(|seq| change(cache, seq));
+            for seq in self.marks.held() {
+                change(cache, seq);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Some of a feed's pieces at one source: a live subscription, and a backfill whenever that comes up.
 //!
-//! The backfill starts only once the subscription is open, so no moment is uncovered. A leg keeps its
-//! filters for life. When a source is to be asked for more, another leg opens, and nothing is read twice.
+//! The backfill starts only once the subscription is open, so no moment is uncovered. A source feed keeps its
+//! filters for life. When a source is to be asked for more, another source feed opens, and nothing is read twice.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -13,17 +13,17 @@ use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 
 use super::backfill::Backfill;
-use super::desk::{Desk, FeedNews, Timer};
-use super::line::Line;
+use super::context::{FeedContext, FeedNews, Timer};
 use super::scroll::{Scroll, is_paged};
 use super::stored::Read;
+use super::subscription::LiveSubscription;
 use crate::bounded::backoff;
 use crate::error::Excerpt;
 use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Probe};
 use crate::nip65::{Outcome, Party};
-use crate::router::deletions::Suspects;
-use crate::router::owner::{Behalf, LegId, Owner};
+use crate::router::deletions::MaybeDeleted;
+use crate::router::owner::{Owner, RequestInfo, SourceFeedId};
 use crate::router::plan::Piece;
 use crate::router::setup::Setup;
 use crate::router::step::Step;
@@ -38,7 +38,7 @@ const REREAD: Duration = Duration::from_secs(600);
 /// How many events a filter with a `limit` may need to fill a gap. With more, the gap is reported.
 const MAX_REFILL: usize = 2_000;
 
-/// What a leg is opened for.
+/// What a source feed is opened for.
 pub(super) struct Part {
     pub(super) pieces: BTreeSet<Piece>,
     /// It names the source.
@@ -47,9 +47,9 @@ pub(super) struct Part {
     pub(super) places: Vec<usize>,
 }
 
-/// What a leg goes by of its feed.
+/// What a source feed goes by of its feed.
 pub(super) struct Terms<'a> {
-    pub(super) behalf: Behalf,
+    pub(super) request_info: RequestInfo,
     /// When the feed began to want new events.
     pub(super) opened: Timestamp,
     pub(super) scroll: &'a Scroll,
@@ -58,9 +58,9 @@ pub(super) struct Terms<'a> {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Leg {
-    id: LegId,
-    behalf: Behalf,
+pub(super) struct SourceFeed {
+    id: SourceFeedId,
+    request_info: RequestInfo,
     opened: Timestamp,
     has_stored: bool,
     /// Those that the feed still has, of the `width` that it was opened for.
@@ -86,7 +86,7 @@ pub(super) struct Leg {
     /// While the backfill is only such a page, its floor and the feed's depth.
     page: Option<(Timestamp, usize)>,
     /// A source without the live role has none, and counts as up.
-    line: Option<Line>,
+    subscription: Option<LiveSubscription>,
     pub(super) backfill: Option<Backfill>,
     /// How the last backfill has ended, unless something may have been missed since it began.
     proof: Option<FetchOutcome>,
@@ -108,16 +108,16 @@ pub(super) struct Leg {
     pub(super) dropped: Dropped,
 }
 
-impl Leg {
+impl SourceFeed {
     /// `read` is how the source's history has been read already, if it has.
     pub(super) fn open(
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
-        id: LegId,
+        cx: &mut FeedContext<'_>,
+        id: SourceFeedId,
         (Part { pieces, query, places }, terms): (Part, Terms<'_>),
         read: Option<Read>,
     ) -> Self {
-        let Terms { behalf, opened, scroll, has_stored } = terms;
+        let Terms { request_info, opened, scroll, has_stored } = terms;
         let route = step.setup.route(id.source).expect("a leg is opened at a route");
         let may_read = step.setup.uses_for(id.source, Role::Query, &query.context);
         let history = if may_read { first_pages(&query, scroll) } else { Vec::new() };
@@ -131,9 +131,9 @@ impl Leg {
         let reads_all = may_read && query.filters.iter().all(|filter| filter.limit.is_none());
         let is_late =
             opened < step.now.unix && query.filters.iter().any(|filter| filter.limit == Some(0));
-        let mut leg = Self {
+        let mut source_feed = Self {
             id,
-            behalf,
+            request_info,
             opened,
             has_stored,
             width: pieces.len(),
@@ -149,7 +149,7 @@ impl Leg {
             floor: scroll.floor(),
             owes_a_page: false,
             page: None,
-            line: None,
+            subscription: None,
             backfill: None,
             proof: if has_history { outcome.clone() } else { Some(FetchOutcome::Complete) },
             is_outdated: false,
@@ -163,24 +163,29 @@ impl Leg {
             oldest: None,
             dropped: Dropped::default(),
         };
-        if leg.proof.is_some() {
+        if source_feed.proof.is_some() {
             let dates = read.map(|read| read.whole_since).unwrap_or_default();
-            let own =
-                leg.places.iter().enumerate().filter_map(|(own, at)| Some((own, *dates.get(at)?)));
-            leg.note_read(step, &own.collect(), scroll.depth());
-            leg.proof.take_if(|_| leg.is_outdated);
+            let own = source_feed
+                .places
+                .iter()
+                .enumerate()
+                .filter_map(|(own, at)| Some((own, *dates.get(at)?)));
+            source_feed.note_read(step, &own.collect(), scroll.depth());
+            source_feed.proof.take_if(|_| source_feed.is_outdated);
         }
-        match step.config.choice(id.source, Role::Live, &leg.query.context) {
+        match step.config.choice(id.source, Role::Live, &source_feed.query.context) {
             Some(choice) => {
-                let terms = (Behalf { reads_history: reads_all, ..behalf }, choice.timeout);
-                leg.line = Some(Line::open(step, id, terms, &leg.query.filters));
+                let terms =
+                    (RequestInfo { reads_history: reads_all, ..request_info }, choice.timeout);
+                source_feed.subscription =
+                    Some(LiveSubscription::open(step, id, terms, &source_feed.query.filters));
             }
-            None => leg.on_up(step, desk, false),
+            None => source_feed.on_up(step, cx, false),
         }
-        if leg.proof.as_ref().is_some_and(is_failure) {
-            leg.retry(step, desk);
+        if source_feed.proof.as_ref().is_some_and(is_failure) {
+            source_feed.retry(step, cx);
         }
-        leg
+        source_feed
     }
 
     /// The source has been read up to the limits, which were met at these dates.
@@ -200,7 +205,12 @@ impl Leg {
     fn plan_refill(&mut self, step: &Step<'_>, depth: usize) {
         let is_relay = step.setup.url(self.id.source).is_some();
         let may_read = step.setup.uses_for(self.id.source, Role::Query, &self.query.context);
-        if !is_relay || !may_read || self.has_search() || self.behalf.is_guest || self.is_outdated {
+        if !is_relay
+            || !may_read
+            || self.has_search()
+            || self.request_info.is_guest
+            || self.is_outdated
+        {
             return;
         }
         let dates = self.whole_since.iter().copied().chain(core::iter::repeat(self.whole_since()));
@@ -245,8 +255,10 @@ impl Leg {
 
     /// Another report is to be made, which says how it stands now.
     pub(super) fn renew_outcome(&mut self) {
-        self.outcome = match (self.line.as_ref().and_then(|line| line.outage.clone()), &self.proof)
-        {
+        self.outcome = match (
+            self.subscription.as_ref().and_then(|subscription| subscription.outage.clone()),
+            &self.proof,
+        ) {
             (Some(reason), _) => Some(FetchOutcome::Failed(reason)),
             (None, _) if self.backfill.is_some() => None,
             (None, Some(FetchOutcome::Complete)) if self.has_gap => Some(FetchOutcome::CutShort),
@@ -263,13 +275,13 @@ impl Leg {
         self.owes_a_page |= self.has_history && self.query.filters.iter().any(is_paged);
     }
 
-    /// Reads the page that it owes, once it is free to. The page also asks whether the `suspects` were deleted.
+    /// Reads the page that it owes, once it is free to. The page also asks whether the `maybe_deleted` were deleted.
     pub(super) fn read_page(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         scroll: &Scroll,
-        suspects: Option<&Suspects>,
+        maybe_deleted: Option<&MaybeDeleted>,
     ) {
         if !self.owes_a_page || self.backfill.is_some() || self.proof.is_none() || !self.is_up() {
             return;
@@ -278,7 +290,7 @@ impl Leg {
         // Hits that are ranked have no date to go on from.
         if self.whole_since.is_empty() || self.has_search() {
             (self.history, self.floor) = (first_pages(&self.query, scroll), scroll.floor());
-            self.read_again(step, desk);
+            self.read_again(step, cx);
             return self.renew_outcome();
         }
         let (mut places, mut filters) = (Vec::new(), Vec::new());
@@ -288,24 +300,25 @@ impl Leg {
                 filters.push(page);
             }
         }
-        if let Some(suspects) = suspects {
-            suspects.follow(&mut filters);
+        if let Some(maybe_deleted) = maybe_deleted {
+            maybe_deleted.follow(&mut filters);
             filters.retain(|filter| filter.limit != Some(0));
             places.resize(filters.len(), usize::MAX);
         }
         if !filters.is_empty() {
             self.page = Some((scroll.floor(), scroll.depth()));
-            self.start_backfill(step, desk, filters, places);
+            self.start_backfill(step, cx, filters, places);
         }
         self.renew_outcome();
     }
 
     /// The events of authors whom the feed no longer has must not fill a page.
     fn without_the_dropped(&self, own: usize, mut page: Filter) -> Filter {
-        let place = self
-            .places
-            .get(own)
-            .filter(|_| is_paged(&page) && Party::routing_authors(&page).is_some());
+        let place = if is_paged(&page) && Party::routing_authors(&page).is_some() {
+            self.places.get(own)
+        } else {
+            None
+        };
         if let (Some(&place), Some(authors)) = (place, &mut page.authors) {
             let is_kept = |author: &PublicKey| self.pieces.contains(&(place, Some(*author)));
             if authors.iter().any(is_kept) {
@@ -334,14 +347,16 @@ impl Leg {
 
     /// Its live attempt, and whether the source has heard of that.
     pub(super) fn attempt(&self) -> Option<(AttemptId, bool)> {
-        self.line.as_ref().map(|line| (line.attempt, !line.is_waiting()))
+        self.subscription
+            .as_ref()
+            .map(|subscription| (subscription.attempt, !subscription.is_waiting()))
     }
 
     /// Whether the routes and the policy still let it do all that it does.
     pub(super) fn is_routed(&self, setup: &Setup) -> bool {
         let may = |role| setup.uses_for(self.id.source, role, &self.query.context);
-        may(Role::Live) == self.line.is_some()
-            && (may(Role::Query) || !self.has_history && self.line.is_some())
+        may(Role::Live) == self.subscription.is_some()
+            && (may(Role::Query) || !self.has_history && self.subscription.is_some())
     }
 
     /// Whether it is opening, or being read.
@@ -355,7 +370,9 @@ impl Leg {
 
     /// With the reason, if it is closed or lagged.
     pub(super) fn status(&self) -> (DeliveryStatus, Option<Excerpt>) {
-        if let Some(reason) = self.line.as_ref().and_then(|line| line.outage.clone()) {
+        if let Some(reason) =
+            self.subscription.as_ref().and_then(|subscription| subscription.outage.clone())
+        {
             return (DeliveryStatus::Closed, Some(reason));
         }
         match self.proof.as_ref().filter(|_| self.is_up()) {
@@ -367,11 +384,11 @@ impl Leg {
     }
 
     fn is_up(&self) -> bool {
-        self.line.as_ref().is_none_or(Line::is_up)
+        self.subscription.as_ref().is_none_or(LiveSubscription::is_up)
     }
 
     pub(super) fn is_suspended(&self) -> bool {
-        self.line.as_ref().is_some_and(Line::is_suspended)
+        self.subscription.as_ref().is_some_and(LiveSubscription::is_suspended)
     }
 
     /// Takes a sign of life from the source. Returns since when events may be missing, if the
@@ -379,97 +396,110 @@ impl Leg {
     pub(super) fn confirm(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         has_lost_events: bool,
     ) -> Option<Timestamp> {
-        let line = self.line.as_mut()?;
-        let (was_up, was_down) = (line.is_up(), line.outage.is_some());
-        line.owes_gap |= has_lost_events;
-        let gap = line.confirm(step);
+        let subscription = self.subscription.as_mut()?;
+        let (was_up, was_down) = (subscription.is_up(), subscription.outage.is_some());
+        subscription.owes_gap |= has_lost_events;
+        let gap = subscription.confirm(step);
         if gap.is_some() && !self.history.is_empty() {
             (self.proof, self.is_outdated) = (None, true);
             // Gaps come in runs, so the backfill waits a moment, unless it is waiting already.
             if was_up && self.backfill.is_none() && self.failures == 0 {
-                self.retry(step, desk);
+                self.retry(step, cx);
             }
         }
         if !was_up {
-            self.on_up(step, desk, was_down);
+            self.on_up(step, cx, was_down);
         }
         // One that asks for new events alone is owed them whatever their dates.
         let mut own = self.query.filters.iter().take(self.places.len());
         let wants_new = own.any(|filter| filter.limit == Some(0));
         self.is_late |= gap.is_some() && wants_new;
-        let lasting = gap.filter(|_| !self.fills_gaps || wants_new);
+        let lasting = if !self.fills_gaps || wants_new { gap } else { None };
         self.has_gap |= lasting.is_some();
         lasting
     }
 
     /// An event of the source's could not be passed on. Returns as [`confirm`](Self::confirm) does.
-    pub(super) fn miss(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) -> Option<Timestamp> {
-        let line = self.line.as_mut()?;
-        line.owes_gap = true;
-        if line.is_up() { self.confirm(step, desk, true) } else { None }
+    pub(super) fn miss(
+        &mut self,
+        step: &mut Step<'_>,
+        cx: &mut FeedContext<'_>,
+    ) -> Option<Timestamp> {
+        let subscription = self.subscription.as_mut()?;
+        subscription.owes_gap = true;
+        if subscription.is_up() { self.confirm(step, cx, true) } else { None }
     }
 
-    pub(super) fn suspend(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>, reason: Excerpt) {
-        if let Some(line) = self.line.as_mut().filter(|line| !line.is_suspended()) {
-            line.suspend(step, reason.clone());
-            self.on_down(step, desk, reason);
+    pub(super) fn suspend(
+        &mut self,
+        step: &mut Step<'_>,
+        cx: &mut FeedContext<'_>,
+        reason: Excerpt,
+    ) {
+        if let Some(subscription) =
+            self.subscription.as_mut().filter(|subscription| !subscription.is_suspended())
+        {
+            subscription.suspend(step, reason.clone());
+            self.on_down(step, cx, reason);
         }
     }
 
-    pub(super) fn fail(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>, reason: Excerpt) {
-        if let Some(line) = &mut self.line {
-            line.fail(step, desk.shared.salt, reason.clone());
-            self.on_down(step, desk, reason);
+    pub(super) fn fail(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>, reason: Excerpt) {
+        if let Some(subscription) = &mut self.subscription {
+            subscription.fail(step, cx.shared.salt, reason.clone());
+            self.on_down(step, cx, reason);
         }
     }
 
     /// Either it is time to try the source again, or it has not confirmed in time.
-    pub(super) fn on_deadline(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
-        match &mut self.line {
-            Some(line) if line.is_waiting() => line.subscribe(step, &self.query.filters),
-            Some(line) => {
-                step.cancel(line.attempt);
-                self.fail(step, desk, Excerpt::new("not confirmed in time"));
+    pub(super) fn on_deadline(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
+        match &mut self.subscription {
+            Some(subscription) if subscription.is_waiting() => {
+                subscription.subscribe(step, &self.query.filters)
+            }
+            Some(subscription) => {
+                step.cancel(subscription.attempt);
+                self.fail(step, cx, Excerpt::new("not confirmed in time"));
             }
             None => unreachable!("the attempt is its line's"),
         }
     }
 
-    fn on_up(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>, was_down: bool) {
+    fn on_up(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>, was_down: bool) {
         let is_back_at_relay = was_down && step.setup.url(self.id.source).is_some();
         match (self.last, &self.proof) {
             (Some((ended, false)), Some(_)) if is_back_at_relay && self.failures == 0 => {
                 self.proof = Some(FetchOutcome::Interrupted);
-                self.set_timer(desk, Some((ended + REREAD).kept_after(step.now.monotonic)));
-                self.tell_planner(step, desk, Outcome::Delivered);
+                self.set_timer(cx, Some((ended + REREAD).kept_after(step.now.monotonic)));
+                self.tell_planner(step, cx, Outcome::Delivered);
             }
             (_, Some(_)) if !is_back_at_relay || self.history.is_empty() => {
                 if !self.has_history {
-                    self.tell_planner(step, desk, Outcome::Delivered);
+                    self.tell_planner(step, cx, Outcome::Delivered);
                 }
             }
-            _ => self.read_again(step, desk),
+            _ => self.read_again(step, cx),
         }
     }
 
-    fn on_down(&mut self, step: &Step<'_>, desk: &mut Desk<'_>, reason: Excerpt) {
+    fn on_down(&mut self, step: &Step<'_>, cx: &mut FeedContext<'_>, reason: Excerpt) {
         self.outcome.get_or_insert(FetchOutcome::Failed(reason));
-        self.tell_planner(step, desk, Outcome::Failed);
+        self.tell_planner(step, cx, Outcome::Failed);
     }
 
     /// The source may have events that it has not shown.
-    pub(super) fn read_again(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+    pub(super) fn read_again(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         if !self.history.is_empty() {
             (self.proof, self.is_outdated) = (None, true);
-            self.read(step, desk);
+            self.read(step, cx);
         }
     }
 
     /// One of its events is not in a local index, which has failed. It is read again after a while.
-    pub(super) fn on_unstored(&mut self, step: &Step<'_>, desk: &mut Desk<'_>) {
+    pub(super) fn on_unstored(&mut self, step: &Step<'_>, cx: &mut FeedContext<'_>) {
         let flaw = FetchOutcome::Failed(Excerpt::new("its events could not be stored"));
         if let Some(backfill) = &mut self.backfill {
             backfill.note(flaw.clone());
@@ -477,15 +507,15 @@ impl Leg {
         if (self.backfill.is_none() || self.page.is_some()) && !self.history.is_empty() {
             self.proof = Some(flaw);
             if self.timer.is_none() {
-                self.retry(step, desk);
+                self.retry(step, cx);
             }
         }
     }
 
-    pub(super) fn on_timer(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+    pub(super) fn on_timer(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         self.timer = None;
         if self.is_up() {
-            self.read(step, desk);
+            self.read(step, cx);
         } else {
             self.proof = None;
         }
@@ -495,14 +525,14 @@ impl Leg {
     pub(super) fn end_backfill(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         scroll: &Scroll,
     ) -> Option<Timestamp> {
         let backfill = self.backfill.take()?;
         if let Some(terms) = self.page.take() {
             self.end_page(step, backfill, terms);
             if self.proof.as_ref().is_none_or(is_failure) && self.timer.is_none() {
-                self.retry(step, desk);
+                self.retry(step, cx);
             }
             return None;
         }
@@ -518,62 +548,68 @@ impl Leg {
         self.outcome = Some(outcome.clone());
         self.proof = (has_failed || !self.is_outdated).then_some(outcome);
         if has_failed || self.is_outdated {
-            self.retry(step, desk);
+            self.retry(step, cx);
         } else {
             self.failures = 0;
         }
         let answer = if has_events { Outcome::Delivered } else { Outcome::Empty };
-        self.tell_planner(step, desk, if has_failed { Outcome::Failed } else { answer });
+        self.tell_planner(step, cx, if has_failed { Outcome::Failed } else { answer });
         gap
     }
 
-    pub(super) fn close(mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
-        self.set_timer(desk, None);
-        self.line.into_iter().for_each(|line| line.close(step));
+    pub(super) fn close(mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
+        self.set_timer(cx, None);
+        if let Some(subscription) = self.subscription {
+            subscription.close(step);
+        }
         if self.backfill.is_some() {
-            desk.jobs.cancel(step, Owner::Backfill(self.id));
+            cx.jobs.cancel(step, Owner::Backfill(self.id));
         }
     }
 
-    fn read(&mut self, step: &mut Step<'_>, desk: &mut Desk<'_>) {
+    fn read(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         if self.backfill.is_some() || self.history.is_empty() || !self.is_up() {
             return;
         }
-        self.set_timer(desk, None);
+        self.set_timer(cx, None);
         self.is_outdated = false;
         let (places, filters) = self.history.iter().cloned().unzip();
-        self.start_backfill(step, desk, filters, places);
+        self.start_backfill(step, cx, filters, places);
     }
 
     fn start_backfill(
         &mut self,
         step: &mut Step<'_>,
-        desk: &mut Desk<'_>,
+        cx: &mut FeedContext<'_>,
         filters: Vec<Filter>,
         places: Vec<usize>,
     ) {
         let narrowed = |(filter, own): (Filter, &usize)| self.without_the_dropped(*own, filter);
         let filters = filters.into_iter().zip(&places).map(narrowed).collect();
-        let (owner, query) = ((self.id, self.behalf), Query { filters, ..self.query.clone() });
+        let (owner, query) =
+            ((self.id, self.request_info), Query { filters, ..self.query.clone() });
         self.backfill =
-            Some(Backfill::start(step, desk.jobs, owner, (query, places), self.has_stored));
+            Some(Backfill::start(step, cx.jobs, owner, (query, places), self.has_stored));
     }
 
-    fn retry(&mut self, step: &Step<'_>, desk: &mut Desk<'_>) {
+    fn retry(&mut self, step: &Step<'_>, cx: &mut FeedContext<'_>) {
         let (now, first) = (step.now.monotonic, step.config.retry_delay);
-        let dice = desk.shared.salt.mix(now.as_micros(), &self.id.source.0.to_le_bytes());
+        let dice = cx.shared.salt.mix(now.as_micros(), &self.id.source.0.to_le_bytes());
         let delay = backoff(first, REREAD, self.failures, dice);
         self.failures = self.failures.saturating_add(1);
-        self.set_timer(desk, Some((now + delay).kept_after(now)));
+        self.set_timer(cx, Some((now + delay).kept_after(now)));
     }
 
-    fn set_timer(&mut self, desk: &mut Desk<'_>, at: Option<Instant>) {
-        desk.shared.timers.reset(&mut self.timer, at, (self.id.feed, Timer::Backfill(self.id)));
+    fn set_timer(&mut self, cx: &mut FeedContext<'_>, at: Option<Instant>) {
+        cx.shared.timers.reset(&mut self.timer, at, (self.id.feed, Timer::Backfill(self.id)));
     }
 
-    fn tell_planner(&self, step: &Step<'_>, desk: &mut Desk<'_>, outcome: Outcome) {
-        if step.setup.duties.nip65.is_some() && !self.behalf.is_guest && !self.is_watch() {
-            desk.shared.news.push((self.id.feed, FeedNews::Asked(self.id.source, outcome)));
+    fn tell_planner(&self, step: &Step<'_>, cx: &mut FeedContext<'_>, outcome: Outcome) {
+        if step.setup.provider_settings.nip65.is_some()
+            && !self.request_info.is_guest
+            && !self.is_watch()
+        {
+            cx.shared.news.push((self.id.feed, FeedNews::Asked(self.id.source, outcome)));
         }
     }
 }

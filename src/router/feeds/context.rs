@@ -7,7 +7,7 @@ use crate::event::VerifiedEvent;
 use crate::id::SourceId;
 use crate::nip65;
 use crate::router::jobs::Jobs;
-use crate::router::owner::{FeedId, LegId};
+use crate::router::owner::{FeedId, SourceFeedId};
 use crate::seed::Salt;
 
 /// What all feeds share.
@@ -17,11 +17,11 @@ pub(super) struct Shared {
     pub(super) news: Vec<(FeedId, FeedNews)>,
     /// Events whose dates have come, for the gate.
     pub(super) due: Vec<(SourceId, VerifiedEvent)>,
-    pub(super) latest_leg: u64,
+    pub(super) latest_source_feed: u64,
     pub(super) salt: Salt,
 }
 
-pub(super) struct Desk<'a> {
+pub(super) struct FeedContext<'a> {
     pub(super) jobs: &'a mut Jobs,
     pub(super) shared: &'a mut Shared,
 }
@@ -29,7 +29,7 @@ pub(super) struct Desk<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Page,
-    Backfill(LegId),
+    Backfill(SourceFeedId),
     Ahead,
     Expiry,
     Watch,

@@ -3,12 +3,12 @@
 use crate::seed::Salt;
 
 #[derive(Clone, Debug)]
-pub(super) struct Dice {
+pub(super) struct Random {
     salt: Salt,
     rolls: u64,
 }
 
-impl Dice {
+impl Random {
     pub(super) fn new(salt: Salt) -> Self {
         Self { salt, rolls: 0 }
     }

@@ -1,6 +1,6 @@
 //! What is sent to each relay, and when.
 //!
-//! A relay that is down or busy holds up its whole lane, and is then probed with one event. An event
+//! A relay that is down or busy holds up its whole queue, and is then probed with one event. An event
 //! that it leaves unanswered or refuses for now waits alone, so that it holds up no other.
 
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -20,9 +20,9 @@ use crate::time::Instant;
 pub(super) type Place = (u64, EventId);
 
 #[derive(Clone, Debug)]
-pub(super) struct Lanes {
-    lanes: BTreeMap<RelayUrl, Lane>,
-    /// For a whole lane, or for one event in it.
+pub(super) struct RelayQueues {
+    relay_queues: BTreeMap<RelayUrl, RelayQueue>,
+    /// For a whole queue, or for one event in it.
     timers: Timers<(RelayUrl, Option<Place>)>,
     /// Those that may have something to send.
     touched: BTreeSet<RelayUrl>,
@@ -30,7 +30,7 @@ pub(super) struct Lanes {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Lane {
+struct RelayQueue {
     pending: BTreeMap<Place, Tries>,
     ready: BTreeSet<Place>,
     /// An event stays here until its answer, also if its entry has ended.
@@ -49,17 +49,22 @@ struct Tries {
     retry_at: Option<Instant>,
 }
 
-impl Lanes {
+impl RelayQueues {
     pub(super) fn new(salt: Salt) -> Self {
-        Self { lanes: BTreeMap::new(), timers: Timers::default(), touched: BTreeSet::new(), salt }
+        Self {
+            relay_queues: BTreeMap::new(),
+            timers: Timers::default(),
+            touched: BTreeSet::new(),
+            salt,
+        }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.lanes.len()
+        self.relay_queues.len()
     }
 
     pub(super) fn sending(&self) -> usize {
-        self.lanes.values().map(|lane| lane.sending.len()).sum()
+        self.relay_queues.values().map(|relay_queue| relay_queue.sending.len()).sum()
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -68,40 +73,44 @@ impl Lanes {
 
     /// A new event is worth a try at a relay that was down.
     pub(super) fn add(&mut self, relay: &RelayUrl, place: Place) {
-        let lane = self.lanes.entry(relay.clone()).or_default();
-        if !lane.pending.contains_key(&place) && !lane.sending.contains(&place.1) {
-            lane.ready.insert(place);
+        let relay_queue = self.relay_queues.entry(relay.clone()).or_default();
+        if !relay_queue.pending.contains_key(&place) && !relay_queue.sending.contains(&place.1) {
+            relay_queue.ready.insert(place);
         }
-        lane.pending.entry(place).or_default();
+        relay_queue.pending.entry(place).or_default();
         self.wake(relay);
     }
 
     pub(super) fn remove(&mut self, relay: &RelayUrl, place: Place) {
-        let Some(lane) = self.lanes.get_mut(relay) else { return };
-        if let Some(at) = lane.pending.remove(&place).and_then(|tries| tries.retry_at) {
+        let Some(relay_queue) = self.relay_queues.get_mut(relay) else { return };
+        if let Some(at) = relay_queue.pending.remove(&place).and_then(|tries| tries.retry_at) {
             self.timers.cancel(at, (relay.clone(), Some(place)));
         }
-        lane.ready.remove(&place);
+        relay_queue.ready.remove(&place);
         self.touched.insert(relay.clone());
     }
 
     pub(super) fn wake(&mut self, relay: &RelayUrl) {
-        if let Some(lane) = self.lanes.get_mut(relay).filter(|lane| !lane.is_busy) {
-            self.timers.reset(&mut lane.resume_at, None, (relay.clone(), None));
+        if let Some(relay_queue) =
+            self.relay_queues.get_mut(relay).filter(|relay_queue| !relay_queue.is_busy)
+        {
+            self.timers.reset(&mut relay_queue.resume_at, None, (relay.clone(), None));
             self.touched.insert(relay.clone());
         }
     }
 
     pub(super) fn wake_all(&mut self) {
-        Vec::from_iter(self.lanes.keys().cloned()).iter().for_each(|relay| self.wake(relay));
+        for relay in &Vec::from_iter(self.relay_queues.keys().cloned()) {
+            self.wake(relay);
+        }
     }
 
     pub(super) fn retry_refused(&mut self) {
-        for (relay, lane) in &mut self.lanes {
-            for (place, tries) in &mut lane.pending {
+        for (relay, relay_queue) in &mut self.relay_queues {
+            for (place, tries) in &mut relay_queue.pending {
                 if tries.refusals > 0 && tries.retry_at.is_some() {
                     self.timers.reset(&mut tries.retry_at, None, (relay.clone(), Some(*place)));
-                    lane.ready.insert(*place);
+                    relay_queue.ready.insert(*place);
                     self.touched.insert(relay.clone());
                 }
             }
@@ -110,13 +119,14 @@ impl Lanes {
 
     pub(super) fn tick(&mut self, now: Instant) {
         while let Some((relay, place)) = self.timers.pop_due(now) {
-            let lane = self.lanes.get_mut(&relay).expect("a lane's timers end with it");
+            let relay_queue =
+                self.relay_queues.get_mut(&relay).expect("a lane's timers end with it");
             match place {
                 Some(place) => {
-                    lane.pending.entry(place).and_modify(|tries| tries.retry_at = None);
-                    lane.ready.insert(place);
+                    relay_queue.pending.entry(place).and_modify(|tries| tries.retry_at = None);
+                    relay_queue.ready.insert(place);
                 }
-                None => (lane.resume_at, lane.is_busy) = (None, false),
+                None => (relay_queue.resume_at, relay_queue.is_busy) = (None, false),
             }
             self.touched.insert(relay);
         }
@@ -131,24 +141,24 @@ impl Lanes {
         (entry, id): (Option<(u64, bool)>, EventId),
         verdict: Verdict,
     ) -> Option<State> {
-        let lane = self.lanes.get_mut(relay)?;
-        lane.sending.take(&id)?;
+        let relay_queue = self.relay_queues.get_mut(relay)?;
+        relay_queue.sending.take(&id)?;
         self.touched.insert(relay.clone());
         let dice = self.salt.mix(now.as_micros(), relay.as_str().as_bytes());
         let after = |tries| now + backoff(config.retry_delay, config.max_retry_delay, tries, dice);
         let holds_up_all = matches!(verdict, Verdict::Busy | Verdict::Down);
-        if holds_up_all && lane.resume_at.is_none() {
-            let resume_at = Some(after(lane.failures));
-            self.timers.reset(&mut lane.resume_at, resume_at, (relay.clone(), None));
-            lane.failures = lane.failures.saturating_add(1);
-            lane.is_busy = verdict == Verdict::Busy;
+        if holds_up_all && relay_queue.resume_at.is_none() {
+            let resume_at = Some(after(relay_queue.failures));
+            self.timers.reset(&mut relay_queue.resume_at, resume_at, (relay.clone(), None));
+            relay_queue.failures = relay_queue.failures.saturating_add(1);
+            relay_queue.is_busy = verdict == Verdict::Busy;
         } else if !holds_up_all && verdict != Verdict::Unanswered {
-            lane.failures = 0;
+            relay_queue.failures = 0;
         }
 
         let (number, is_elsewhere) = entry?;
         let place = (number, id);
-        let tries = lane.pending.get_mut(&place)?;
+        let tries = relay_queue.pending.get_mut(&place)?;
         match verdict {
             Verdict::Taken => return Some(State::Accepted),
             Verdict::Final(reason) => return Some(State::Refused(reason)),
@@ -159,7 +169,7 @@ impl Lanes {
             Verdict::Unanswered | Verdict::Busy | Verdict::Down => {}
         }
         if holds_up_all {
-            lane.ready.insert(place);
+            relay_queue.ready.insert(place);
         } else {
             let retry_at = Some(after(tries.count));
             self.timers.reset(&mut tries.retry_at, retry_at, (relay.clone(), Some(place)));
@@ -172,18 +182,18 @@ impl Lanes {
     pub(super) fn take_due(&mut self, config: &Config) -> Vec<(RelayUrl, EventId)> {
         let mut due = Vec::new();
         while let Some(relay) = self.touched.pop_first() {
-            let Some(lane) = self.lanes.get_mut(&relay) else { continue };
-            let window = if lane.failures == 0 { config.window } else { 1 };
-            while lane.resume_at.is_none()
-                && lane.sending.len() < window
-                && let Some((_, id)) = lane.ready.pop_first()
+            let Some(relay_queue) = self.relay_queues.get_mut(&relay) else { continue };
+            let window = if relay_queue.failures == 0 { config.window } else { 1 };
+            while relay_queue.resume_at.is_none()
+                && relay_queue.sending.len() < window
+                && let Some((_, id)) = relay_queue.ready.pop_first()
             {
-                lane.sending.insert(id);
+                relay_queue.sending.insert(id);
                 due.push((relay.clone(), id));
             }
-            if lane.pending.is_empty() && lane.sending.is_empty() {
-                self.timers.reset(&mut lane.resume_at, None, (relay.clone(), None));
-                self.lanes.remove(&relay);
+            if relay_queue.pending.is_empty() && relay_queue.sending.is_empty() {
+                self.timers.reset(&mut relay_queue.resume_at, None, (relay.clone(), None));
+                self.relay_queues.remove(&relay);
             }
         }
         due
@@ -192,14 +202,19 @@ impl Lanes {
     /// `expected` is every delivery that is pending.
     pub(super) fn check_invariants(&self, config: &Config, expected: BTreeSet<(&RelayUrl, Place)>) {
         let (mut pending, mut timers) = (BTreeSet::new(), 0);
-        for (relay, lane) in &self.lanes {
-            assert!(lane.sending.len() <= config.window);
-            assert!(lane.ready.iter().all(|place| lane.pending.contains_key(place)));
-            assert!(lane.ready.is_empty() || lane.resume_at.is_some() || !lane.sending.is_empty());
-            timers += usize::from(lane.resume_at.is_some());
-            for (place, tries) in &lane.pending {
-                let is_sending = lane.sending.contains(&place.1);
-                let ways = [lane.ready.contains(place), is_sending, tries.retry_at.is_some()];
+        for (relay, relay_queue) in &self.relay_queues {
+            assert!(relay_queue.sending.len() <= config.window);
+            assert!(relay_queue.ready.iter().all(|place| relay_queue.pending.contains_key(place)));
+            assert!(
+                relay_queue.ready.is_empty()
+                    || relay_queue.resume_at.is_some()
+                    || !relay_queue.sending.is_empty()
+            );
+            timers += usize::from(relay_queue.resume_at.is_some());
+            for (place, tries) in &relay_queue.pending {
+                let is_sending = relay_queue.sending.contains(&place.1);
+                let ways =
+                    [relay_queue.ready.contains(place), is_sending, tries.retry_at.is_some()];
                 assert_eq!(ways.into_iter().filter(|way| *way).count(), 1);
                 timers += usize::from(tries.retry_at.is_some());
                 pending.insert((relay, *place));
