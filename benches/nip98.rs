@@ -1,8 +1,5 @@
 //! What NIP-98 auth costs beside a bare signature check.
 
-#[path = "../tests/common/mod.rs"]
-mod common;
-
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
@@ -13,7 +10,7 @@ use nostr_sansio::replay::{
 use nostr_sansio::{Machine, RequestId, Seed};
 use secp256k1::{XOnlyPublicKey, schnorr};
 
-use self::common::{SECP, at_ms};
+use common::{SECP, at_ms};
 
 const URL: &str = "https://acme.example/items?page=2";
 

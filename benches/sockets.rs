@@ -5,11 +5,6 @@
 //! next to nothing. The node prints every event, to the null device. With `BASELINE_NODE` set to
 //! another build of `node`, the two take turns and are compared as well.
 
-#[path = "../tests/common/mod.rs"]
-mod common;
-#[path = "mesh/rig.rs"]
-mod rig;
-
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -19,7 +14,7 @@ use std::time::Instant;
 use nostr_sansio::Bytes;
 use nostr_sansio::wire::{RecordReader, length_prefix};
 
-use self::rig::{Traffic, Wire, short_note};
+use common::mesh_rig::{Traffic, Wire, short_note};
 
 /// Within one peer's quota of offers.
 const EVENTS: usize = 16_000;

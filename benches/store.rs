@@ -4,9 +4,6 @@
 //! in both. Successive queries name different values. Paged ones also start at different dates, so
 //! that they range over the whole store and the large one does not stay in the processor's cache.
 
-#[path = "../tests/common/mod.rs"]
-mod common;
-
 use std::hint::black_box;
 use std::time::Instant;
 

@@ -4,21 +4,12 @@
 //! directions. The notes are as short as notes get, and the differences are spread evenly over time:
 //! both work against the sync. The count does not depend on the machine or the build profile.
 
-#[path = "../tests/common/mod.rs"]
-mod common;
-#[path = "../tests/relay/scripted.rs"]
-#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
-mod scripted;
-#[path = "../tests/relay/world.rs"]
-#[expect(dead_code, reason = "the tests use the rest")]
-mod world;
-
 use nostr_sansio::VerifiedEvent;
 use nostr_sansio::relay::client::Direction;
 
-use self::common::{EPOCH, event};
-use self::scripted::{Sync, habits};
-use self::world::World;
+use common::relay_world::World;
+use common::scripted::{Sync, habits};
+use common::{EPOCH, event};
 
 const EVENTS: usize = 100_000;
 const DIFFERENCES: usize = 100;

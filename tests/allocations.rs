@@ -1,16 +1,16 @@
 //! The allocation and heap goals. They do not depend on timing, so they are tests.
 
-mod common;
-#[path = "common/counting.rs"]
-mod counting;
-#[path = "../benches/mesh/rig.rs"]
-mod rig;
+use common::counting;
+use common::mesh_rig as rig;
 
 use common::{EPOCH, event};
 use counting::{allocations, heap_bytes};
 use nostr_sansio::mesh::{Config, Input};
 use nostr_sansio::{RequestId, VerifiedEvent};
 use rig::{Rig, Traffic, Wire, old_ids, short_note};
+
+#[global_allocator]
+static ALLOCATOR: common::counting::Counting = common::counting::Counting;
 
 const WIRES: [Wire; 3] = [Wire::Array, Wire::Envelope, Wire::Compact];
 

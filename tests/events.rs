@@ -1,7 +1,5 @@
 //! `VerifiedEvent`: what it accepts, what it refuses, and its canonical form.
 
-mod common;
-
 use common::*;
 use nostr_sansio::event::{EventError, Field, VerificationCache};
 use nostr_sansio::{Event, Seed, Timestamp, VerifiedEvent};

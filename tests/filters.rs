@@ -1,7 +1,5 @@
 //! Filters, the subscription store and the content-key vocabulary.
 
-mod common;
-
 use std::collections::BTreeMap;
 
 use common::{event, filter, note, outside, public_key};

@@ -2,29 +2,16 @@
 
 use std::time::Duration;
 
-use nostr_sansio::mesh::{self, Config};
-use nostr_sansio::provider::{self, Action, Input, Provider};
+use nostr_sansio::mesh::Config;
+use nostr_sansio::provider::{self, Input, Provider};
 use nostr_sansio::router::Query;
 use nostr_sansio::{Filter, Machine, RequestId, Seed, VerifiedEvent};
 
-use crate::common::{EPOCH, at_ms, event};
-use crate::rig::{Rig, Subject, Traffic, Wire};
 use crate::{BATCH, BATCHES, print_ratio, time};
+use common::mesh_rig::{Rig, Subject, Traffic, Wire};
+use common::{EPOCH, at_ms, event};
 
 const AUTHORS: u64 = 200;
-
-impl Subject for Provider {
-    fn wrap(input: mesh::Input) -> Input {
-        input.try_into().unwrap()
-    }
-
-    fn unwrap(action: Action) -> Option<mesh::Action> {
-        match action {
-            Action::Mesh(action) => Some(action),
-            _ => None,
-        }
-    }
-}
 
 pub fn measure() {
     let mut mesh = Rig::new(Wire::Compact, Config::default(), 8, 8).filled();

@@ -7,8 +7,8 @@ use clap::ValueEnum;
 use nostr_sansio::sim::{Error, Scenario, Simulation, Topology};
 use serde_json::Value;
 
-use crate::batch::{figure, percent, report, run_all};
 use crate::{Args, Dialect};
+use simulate::batch::{figure, percent, report, run_all};
 
 const DEGREES: [usize; 3] = [8, 16, 32];
 const SCENARIOS: [&str; 10] = [

@@ -2,8 +2,8 @@
 
 use nostr_sansio::sim::Report;
 
-use crate::batch::percent;
-use crate::svg::{COLOURS, Svg};
+use simulate::batch::percent;
+use simulate::svg::{COLOURS, Svg};
 
 const LEFT: f64 = 64.0;
 const RIGHT: f64 = 690.0;

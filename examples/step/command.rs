@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use nostr_sansio::{EventId, Excerpt};
 
-use crate::item::{Item, PARTIES};
-use crate::text::{count, join};
-use crate::timeline::{Step, Timeline};
+use step::item::{Item, PARTIES};
+use step::text::{count, join};
+use step::timeline::{Step, Timeline};
 
 pub const HELP: &str = "\
 Commands:

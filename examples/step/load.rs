@@ -18,9 +18,9 @@ use nostr_sansio::{EventId, Timestamp};
 use nostr_sansio_tokio::{TRACE_PART_FORMAT, earlier_trace_part};
 use serde::Deserialize;
 
-use crate::recorded::{self, Recording};
-use crate::replay::{Probe, Waiting, replay, replay_with};
-use crate::timeline::Timeline;
+use step::recorded::{self, Recording};
+use step::replay::{Probe, Waiting, replay, replay_with};
+use step::timeline::Timeline;
 
 const PART_VERSION: u64 = 1;
 

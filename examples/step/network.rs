@@ -6,9 +6,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use crate::item::{Channel, Item};
-use crate::text::{self, count};
-use crate::timeline::{Health, Step, Timeline};
+use step::item::{Channel, Item};
+use step::text::{self, count};
+use step::timeline::{Health, Step, Timeline};
 
 const MICROS: i128 = 1_000_000;
 /// Idle links all look alike. Ends that opened further apart than clocks differ are not joined.

@@ -10,8 +10,8 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::story;
-use crate::timeline::Timeline;
 use nostr_sansio_tokio::create_private;
+use step::timeline::Timeline;
 
 /// The `Data` type of `page.js`.
 #[derive(Serialize)]

@@ -8,8 +8,8 @@ use nostr_sansio::{RelayUrl, VerifiedEvent, store};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::item::Item;
-use crate::timeline::Step;
+use step::item::Item;
+use step::timeline::Step;
 
 /// What one node's steps say of its requests and its relays. It is read once, for all events.
 #[derive(Default)]

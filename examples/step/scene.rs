@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::item::Item;
-use crate::timeline::Step;
+use step::item::Item;
+use step::timeline::Step;
 
 /// These name no event, but tell why an offer or a request came to nothing.
 const SETBACKS: [&str; 4] = ["link_down", "disconnect", "gap", "failed"];

@@ -3,10 +3,10 @@
 use std::io::{self, BufRead, Write};
 
 use crate::command::{Breakpoint, Command, HELP};
-use crate::item::Item;
 use crate::story;
-use crate::text::join;
-use crate::timeline::{Change, Step, Timeline};
+use step::item::Item;
+use step::text::join;
+use step::timeline::{Change, Step, Timeline};
 
 pub struct Session<'a, W> {
     timeline: &'a Timeline,

@@ -7,10 +7,10 @@ use nostr_sansio::{Filter, VerifiedEvent};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::item::Item;
 use crate::scene::{Part, Scene};
-use crate::text::{self, join};
-use crate::timeline::Step;
+use step::item::Item;
+use step::text::{self, join};
+use step::timeline::Step;
 
 /// The causes of a `gap` that keep events from going out.
 const OUTBOUND: [&str; 4] = ["too_large_to_send", "backlog_full", "evicted", "link_down"];

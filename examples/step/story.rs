@@ -7,8 +7,8 @@ use nostr_sansio::{RelayUrl, VerifiedEvent};
 use crate::requests::{self, Requests};
 use crate::scene::{self, Part, Scene};
 use crate::silence::Links;
-use crate::text::{self, join};
-use crate::timeline::{Step, Timeline};
+use step::text::{self, join};
+use step::timeline::{Step, Timeline};
 
 /// One trace's part in a timeline.
 struct Node<'a> {

@@ -1,11 +1,4 @@
-//! The bodies of the fuzz targets, which `tests/properties` shares.
+//! The bodies of the fuzz targets, which the property tests share.
 
-#[path = "../../tests/common/mod.rs"]
-mod common;
-#[path = "../../tests/joining/targets/mod.rs"]
-mod joining;
-#[path = "../../tests/properties/targets/mod.rs"]
-mod targets;
-
-pub use joining::*;
-pub use targets::*;
+pub use common::joining_targets::*;
+pub use common::targets::*;

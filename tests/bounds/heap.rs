@@ -1,6 +1,6 @@
 //! Reads the counting allocator.
 
-use crate::counting::{heap_bytes, peak_bytes, reset_peak};
+use common::counting::{heap_bytes, peak_bytes, reset_peak};
 
 /// Measures this thread's heap from the moment that it is made.
 pub struct Gauge(isize);

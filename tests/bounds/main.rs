@@ -1,10 +1,5 @@
 //! What `docs/limits.md` promises: a bounded heap, quick refusals, and costs that follow size.
 
-#[path = "../common/mod.rs"]
-mod common;
-#[path = "../common/counting.rs"]
-mod counting;
-
 mod flood;
 mod heap;
 mod mesh;
@@ -12,3 +7,6 @@ mod refusals;
 mod scaling;
 mod server;
 mod tables;
+
+#[global_allocator]
+static ALLOCATOR: common::counting::Counting = common::counting::Counting;

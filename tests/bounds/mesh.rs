@@ -11,8 +11,8 @@ use nostr_sansio::{
     VerifiedEvent,
 };
 
-use crate::common::{EPOCH, at_ms, event, note};
 use crate::flood::{Victim, assert_level, fake, flood};
+use common::{EPOCH, at_ms, event, note};
 
 fn bound(config: &Config) -> usize {
     config.max_heap_bytes() as usize
@@ -114,7 +114,7 @@ impl Node {
             spammer: None,
         };
         assert_eq!([node.connect(0), node.connect(0)], [PUBLISHER, SUBSCRIBER]);
-        let filters = vec![Filter::new().author(crate::common::public_key(HONEST_AUTHOR))];
+        let filters = vec![Filter::new().author(common::public_key(HONEST_AUTHOR))];
         node.say(
             SUBSCRIBER,
             json(array::Message::Req { subscription: SubscriptionId::new("s"), filters }),

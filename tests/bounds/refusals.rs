@@ -6,8 +6,8 @@ use nostr_sansio::replay::{self, BodyHash, Request, Tenant};
 use nostr_sansio::wire::{array, compact, envelope, nip01};
 use nostr_sansio::{LinkId, Machine, Rate, Seed, VerifiedEvent, filter};
 
-use crate::common::{at_ms, note};
 use crate::heap::Gauge;
+use common::{at_ms, note};
 
 /// Reads some bytes within a limit of 65,536, and returns the error.
 pub type Reader = fn(&[u8]) -> String;

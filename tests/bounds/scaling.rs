@@ -10,9 +10,9 @@ use nostr_sansio::store::{self, EventStore};
 use nostr_sansio::wire::{array, compact};
 use nostr_sansio::{EventId, Filter, PeerId, Seed, SubscriptionId, VerifiedEvent};
 
-use crate::common::{EPOCH, at_ms, event, note};
 use crate::flood::fake;
 use crate::refusals::READERS;
+use common::{EPOCH, at_ms, event, note};
 
 /// A name, the smaller size, and what to do at a size. Only what is [`counted`] counts.
 type Case = (&'static str, usize, fn(usize));

@@ -5,8 +5,8 @@ use std::time::Duration;
 use nostr_sansio::relay::server::{Action, Config, Input, RetainedState, Server};
 use nostr_sansio::{Bytes, EventId, LinkId, Machine, Seed, VerifiedEvent};
 
-use crate::common::{at_ms, note};
 use crate::flood::{Victim, assert_level, fake, flood};
+use common::{at_ms, note};
 
 /// What the bound in `docs/limits.md` is made of.
 fn bound(c: &Config) -> usize {

@@ -5,9 +5,9 @@ use nostr_sansio::store::{Config, EventStore, Insertion};
 use nostr_sansio::wire::{RecordReader, array};
 use nostr_sansio::{Bytes, Filter, Kind, PeerId, PublicKey, Seed, SubscriptionId};
 
-use crate::common::{EPOCH, at_ms, event, note};
 use crate::flood::fake;
 use crate::heap::Gauge;
+use common::{EPOCH, at_ms, event, note};
 
 #[test]
 fn a_unit_of_filter_cost_takes_at_most_96_bytes() {

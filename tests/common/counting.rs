@@ -1,13 +1,9 @@
-//! A global allocator that counts for each thread. A binary that includes this file uses it.
-#![allow(dead_code, reason = "each binary uses a part")]
+//! A global allocator that counts for each thread. A binary makes it its `#[global_allocator]`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+pub struct Counting;
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };

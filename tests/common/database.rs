@@ -1,6 +1,5 @@
 //! A database with a clock that tests set. Its answers are read as they are, before a router has
 //! sorted or cut them.
-#![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, channel};
@@ -15,8 +14,8 @@ use nostr_sansio::router::{
 use nostr_sansio::{EventId, Filter, Machine, Now, RequestId, Seed, SourceId};
 use nostr_sansio::{Timestamp, VerifiedEvent};
 
-use crate::common::process::PATIENCE;
-use crate::common::{filter, note};
+use crate::process::PATIENCE;
+use crate::{filter, note};
 
 pub const REQUEST: RequestId = RequestId(0);
 

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::common::event;
-use crate::common::process::example;
-use crate::process::{Gateway, now};
-use crate::rig::*;
 use crate::upstream::Upstream;
+use common::event;
+use common::gateway::{Gateway, now};
+use common::nodes::*;
+use common::process::example;
 
 #[test]
 fn a_gateway_whose_only_peer_is_down_does_not_say_finish() {

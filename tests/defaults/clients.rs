@@ -4,9 +4,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::common::process::project_root;
-use crate::process::Gateway;
-use crate::rig::fresh;
+use common::gateway::Gateway;
+use common::nodes::fresh;
+use common::process::project_root;
 
 /// Each script publishes a note and a message, and prints what three readers are given.
 fn check(mut script: Command) {

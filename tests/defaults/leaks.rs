@@ -12,11 +12,11 @@ use nostr_sansio_tokio::nostr::key::Keys;
 use nostr_sansio_tokio::{Error, Node};
 use serde_json::json;
 
-use crate::common::process::PATIENCE;
-use crate::common::{event, filter, keypair, public_key};
-use crate::process::{Client, Gateway, now};
-use crate::rig::*;
 use crate::upstream::Upstream;
+use common::gateway::{Client, Gateway, now};
+use common::nodes::*;
+use common::process::PATIENCE;
+use common::{event, filter, keypair, public_key};
 
 const MESSAGES: [u16; 2] = [4, 1_059];
 const DRAFTS: [u16; 4] = [1_234, 30_024, 30_403, 31_234];

@@ -10,10 +10,10 @@ use nostr_sansio_disk::Disk;
 use nostr_sansio_tokio::{Error, Node, Update};
 use serde_json::json;
 
-use crate::common::{event, filter, public_key};
-use crate::process::{Client, Gateway, now};
-use crate::rig::*;
 use crate::upstream::Upstream;
+use common::gateway::{Client, Gateway, now};
+use common::nodes::*;
+use common::{event, filter, public_key};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_outbox_keeps_trying_while_no_relay_has_the_event() {

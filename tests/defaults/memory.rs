@@ -5,9 +5,9 @@ use nostr_sansio_disk::Disk;
 use nostr_sansio_tokio::Node;
 use serde_json::json;
 
-use crate::common::event;
-use crate::process::{Client, Gateway};
-use crate::rig::*;
+use common::event;
+use common::gateway::{Client, Gateway};
+use common::nodes::*;
 
 const GIVES_WAY: &str = "the relay is short of memory, and this client holds the most";
 

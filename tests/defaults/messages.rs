@@ -8,9 +8,9 @@ use nostr_sansio::nostr::nips::nip19::{Nip19Profile, ToBech32};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::common::process::{Process, example, project_root};
-use crate::common::{keypair, public_key};
-use crate::process::Gateway;
+use common::gateway::Gateway;
+use common::process::{Process, example, project_root};
+use common::{keypair, public_key};
 
 struct User(TempDir);
 

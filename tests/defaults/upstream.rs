@@ -9,7 +9,7 @@ use nostr_sansio::{Event, VerifiedEvent};
 use serde_json::{Value, json};
 use tungstenite::Message;
 
-use crate::rig::ANY_PORT;
+use common::nodes::ANY_PORT;
 
 #[derive(Default)]
 pub struct State {

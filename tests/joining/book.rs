@@ -5,8 +5,8 @@ use nostr_sansio::membership::{
     Advert, AdvertError, Contact, ContactError, Input, Reason, Snapshot, SnapshotError,
 };
 
-use crate::common::{EPOCH, event};
 use crate::node::*;
+use common::{EPOCH, event};
 
 fn signed(n: u64, kind: u16, expiry: u64, more: &[&[&str]]) -> String {
     let (expiry, address) = (expiry.to_string(), contact(n).address.to_string());

@@ -7,7 +7,7 @@ use nostr_sansio::mesh::{Action, Config, Dialect, Input, LinkPolicy, Mesh};
 use nostr_sansio::nostr::filter::SingleLetterTag;
 use nostr_sansio::{Filter, LinkId, Machine, PeerId, RequestId, Seed, VerifiedEvent};
 
-use crate::common::{EPOCH, at_ms, event, filter, public_key};
+use common::{EPOCH, at_ms, event, filter, public_key};
 
 /// Meshes in a line. A link and a peer have the number of the node at the other end.
 struct Line {

@@ -11,9 +11,9 @@ use nostr_sansio::{Bytes, Filter, Kind, Machine, Now, SecretKey, Timestamp, Veri
 use nostr_sansio_tokio::{Joining, MeshDriver, Node, Subscription, Update, random_seed};
 use tokio::time::{sleep, timeout};
 
-use crate::common::process::PATIENCE;
-use crate::common::{event, public_key};
 use crate::secret;
+use common::process::PATIENCE;
+use common::{event, public_key};
 
 #[tokio::test]
 async fn two_calls_join_and_large_events_cross_in_both_directions_at_once() {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::common::process::{Process, example};
+use common::process::{Process, example};
 
 /// Set inside the namespaces, to the file that is mounted on their `/etc/hosts`.
 const NAMES: &str = "NAMES_IN_NAMESPACE";

@@ -7,8 +7,8 @@ use nostr_sansio::membership::{Advert, Carry, Input, Reason, Snapshot};
 use nostr_sansio::{Bytes, LinkId};
 
 use crate::carrying::topic;
-use crate::common::{EPOCH, event, public_key};
 use crate::node::*;
+use common::{EPOCH, event, public_key};
 
 const QUARTERS: [&str; 4] =
     ["ffff000000000000", "0000ffff00000000", "00000000ffff0000", "000000000000ffff"];

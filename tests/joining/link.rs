@@ -5,8 +5,8 @@ use std::time::Duration;
 use nostr_sansio::link::{Action, Channel, Config, Input, Links, MAX_CHUNK_BYTES, Reason};
 use nostr_sansio::{Bytes, LinkId, Machine, PeerId, Seed};
 
-use crate::common::{at_ms, public_key};
 use crate::secret;
+use common::{at_ms, public_key};
 
 pub const LINK: LinkId = LinkId(1);
 

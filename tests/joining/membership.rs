@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use nostr_sansio::Seed;
 use nostr_sansio::membership::{Config, Input, Membership, Reason};
 
-use crate::common::public_key;
 use crate::node::*;
 use crate::secret;
+use common::public_key;
 
 #[test]
 fn one_address_leads_to_the_target_degree_and_a_lost_link_is_replaced() {

@@ -10,8 +10,8 @@ use nostr_sansio::provider::{self, Config, Provider};
 use nostr_sansio::router::Query;
 use nostr_sansio::{Filter, LinkId, Machine, PeerId, RequestId, Seed, VerifiedEvent};
 
-use crate::common::{at_ms, note, public_key, sized_note, to_mesh};
 use crate::secret;
+use common::{at_ms, note, public_key, sized_note, to_mesh};
 
 fn address(host: usize) -> SocketAddr {
     SocketAddr::from(([11, host as u8, 0, 1], 7_368))

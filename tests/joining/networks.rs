@@ -9,9 +9,9 @@ use nostr_sansio::membership::{Contact, Snapshot};
 use nostr_sansio::{Filter, Timestamp};
 use nostr_sansio_tokio::{Node, Update};
 
-use crate::common::event;
-use crate::common::process::{PATIENCE, Process};
 use crate::hosts::{Host, switch};
+use common::event;
+use common::process::{PATIENCE, Process};
 
 /// A `node` that publishes what it is given.
 struct Member {

@@ -8,8 +8,8 @@ use nostr_sansio::membership::{
 };
 use nostr_sansio::{Bytes, LinkId, Machine, Seed};
 
-use crate::common::{at_ms, public_key};
 use crate::secret;
+use common::{at_ms, public_key};
 
 pub const HELLO: u8 = 0;
 pub const ASK: u8 = 1;

@@ -6,10 +6,10 @@ use nostr_sansio::mesh::{self, Dialect, LinkPolicy, Mesh};
 use nostr_sansio::overlay::{self, Action, Config, Input, Overlay};
 use nostr_sansio::{Machine, PeerId, Seed};
 
-use crate::common::{at_ms, public_key};
 use crate::link::{End, LINK};
 use crate::node::{JOIN, contact, message};
 use crate::secret;
+use common::{at_ms, public_key};
 
 struct Pair {
     overlay: Overlay,

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use nostr_sansio::membership::{Contact, Snapshot};
 
-use crate::common::process::{PATIENCE, Process, example};
-use crate::common::{EPOCH, event, note, public_key};
 use crate::secret;
+use common::process::{PATIENCE, Process, example};
+use common::{EPOCH, event, note, public_key};
 
 /// A node that publishes its standard input, and what it says to join with.
 fn node(flags: &[&str]) -> (Process, Contact) {

@@ -8,8 +8,8 @@ use nostr_sansio::link::{Channel, Input, Reason};
 use secp256k1::schnorr::Signature;
 use sha2::{Digest, Sha256};
 
-use crate::common::{SECP, keypair, public_key};
 use crate::link::{End, LINK};
+use common::{SECP, keypair, public_key};
 
 type Noise = HandshakeState<X25519, ChaCha20Poly1305, NoiseSha256>;
 

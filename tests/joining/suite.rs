@@ -1,11 +1,5 @@
 //! Secure links, membership, and the two together: in the simulator, the driver and the examples.
 
-#[path = "../common/mod.rs"]
-mod common;
-#[path = "../properties/runner.rs"]
-#[macro_use]
-mod runner;
-
 mod addresses;
 mod book;
 mod carrying;
@@ -23,12 +17,12 @@ mod overlay;
 mod processes;
 mod second_noise;
 mod simulation;
-mod targets;
+use common::joining_targets as targets;
 mod world;
 
-use self::targets::secret;
+use common::joining_targets::secret;
 
-properties! {
+common::properties! {
     handshake: 100 edited,
     advert: 300 edited,
     link: 40 scripts,

@@ -10,8 +10,8 @@ use nostr_sansio::router::Query;
 use nostr_sansio::sim::clients::{Device, NodeId, World};
 use nostr_sansio::{Filter, RelayUrl, RequestId, SourceId, VerifiedEvent, mesh, overlay};
 
-use crate::common::{note, public_key};
 use crate::secret;
+use common::{note, public_key};
 
 const MEMBERS: u8 = 12;
 const MINUTE: Duration = Duration::from_secs(60);

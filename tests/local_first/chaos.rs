@@ -11,8 +11,8 @@ use nostr_sansio::{EventId, Kind, PublicKey, RelayUrl, RequestId, SourceId, Veri
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use crate::common::{EPOCH, event, public_key};
 use crate::rig::*;
+use common::{EPOCH, event, public_key};
 
 const CLIENTS: u64 = 4;
 /// Every client is given the first two, and each author lists two of the others.

@@ -7,8 +7,8 @@ use nostr_sansio::router::{DeliveryStatus, HoleCause, Query};
 use nostr_sansio::sim::clients::{Condition, Habits, Negentropy};
 use nostr_sansio::{Filter, Kind, RequestId, SourceId, VerifiedEvent};
 
-use crate::common::{EPOCH, event, public_key};
 use crate::rig::*;
+use common::{EPOCH, event, public_key};
 
 fn notes(author: u64, count: u64) -> Vec<VerifiedEvent> {
     Vec::from_iter((0..count).map(|n| old_note(author, n)))

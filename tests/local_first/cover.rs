@@ -7,8 +7,8 @@ use nostr_sansio::{Machine, PublicKey, RelayUrl, Seed};
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use crate::common::{at_ms, outside};
 use crate::rig::url;
+use common::{at_ms, outside};
 
 const RELAYS: usize = 500;
 const CONNECTIONS: usize = 20;

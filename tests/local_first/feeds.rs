@@ -8,8 +8,8 @@ use nostr_sansio::sim::clients::{Condition, Guard, Habits, World};
 use nostr_sansio::trace::Trace;
 use nostr_sansio::{Excerpt, Filter, RequestId, SourceId, VerifiedEvent};
 
-use crate::common::{EPOCH, event, note};
 use crate::rig::*;
+use common::{EPOCH, event, note};
 
 fn history(notes: std::ops::Range<u64>) -> Vec<VerifiedEvent> {
     notes.map(|n| old_note(0, n)).collect()

@@ -9,8 +9,8 @@ use nostr_sansio::router::{Query, Reach};
 use nostr_sansio::sim::clients::{Condition, Guard, Negentropy};
 use nostr_sansio::{Kind, Machine, PublicKey, RelayUrl, Seed};
 
-use crate::common::{EPOCH, at_ms, event, keypair, note, public_key};
 use crate::rig::*;
+use common::{EPOCH, at_ms, event, keypair, note, public_key};
 
 /// Whose notes a relay is being asked for.
 fn asked(app: &App, relay: u64) -> BTreeSet<PublicKey> {

@@ -7,8 +7,8 @@ use nostr_sansio::provider::{Config, Input, Provider};
 use nostr_sansio::router::{DeliveryStatus, Query};
 use nostr_sansio::sim::clients::{Device, NodeId};
 
-use crate::common::{EPOCH, event};
 use crate::rig::*;
+use common::{EPOCH, event};
 
 fn add_node(app: &mut App, carries: bool) -> NodeId {
     let mut config = Config::default().with_mesh();

@@ -8,10 +8,10 @@ use nostr_sansio::VerifiedEvent;
 use nostr_sansio::nostr::nips::nip19::ToBech32;
 use serde_json::json;
 
-use crate::common::process::{Process, example};
-use crate::common::{event, keypair, public_key};
-use crate::process::{Gateway, now};
 use crate::rig::ids;
+use common::gateway::{Gateway, now};
+use common::process::{Process, example};
+use common::{event, keypair, public_key};
 
 fn feed(database: &Path, relay: &str, more: &[&str]) -> Process {
     Process::spawn(example("feed").arg("--db").arg(database).args(["--relay", relay]).args(more))

@@ -6,8 +6,8 @@ use nostr_sansio::router::{PublishOutcome, PublishReport, Reach, Refusal};
 use nostr_sansio::sim::clients::{Condition, World};
 use nostr_sansio::{Filter, Kind, Rate, RequestId, SourceId, VerifiedEvent, mesh};
 
-use crate::common::{EPOCH, event, note};
 use crate::rig::*;
+use common::{EPOCH, event, note};
 
 fn outcome(report: &PublishReport, source: SourceId) -> PublishOutcome {
     report.sources.iter().find(|each| each.source == source).unwrap().outcome.clone()

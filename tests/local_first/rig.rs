@@ -9,7 +9,7 @@ use nostr_sansio::router::{DeliveryStatus, PublishReport, Query, QueryReport, Re
 use nostr_sansio::sim::clients::{Habits, Negentropy, NodeId, World};
 use nostr_sansio::{EventId, Filter, Kind, RelayUrl, RequestId, SourceId, VerifiedEvent};
 
-use crate::common::{EPOCH, event, public_key};
+use common::{EPOCH, event, public_key};
 
 pub const FEED: RequestId = RequestId(0);
 pub const DAY: u64 = 86_400;

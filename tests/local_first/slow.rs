@@ -7,8 +7,8 @@ use nostr_sansio::router::{DeliveryStatus, Query};
 use nostr_sansio::sim::clients::{Condition, Habits};
 use nostr_sansio::{Filter, RequestId, VerifiedEvent};
 
-use crate::common::{EPOCH, event, note, public_key, sized_note};
 use crate::rig::*;
+use common::{EPOCH, event, note, public_key, sized_note};
 
 /// 128 kbit/s.
 const BYTES_PER_SECOND: u64 = 16_000;

@@ -5,8 +5,8 @@ use nostr_sansio::provider::{Action, Config, Input, Provider};
 use nostr_sansio::relay::client::RelayConfig;
 use nostr_sansio::router::{self, DeliveryStatus, FetchOutcome, Role, Route, SourceKind};
 
-use crate::common::note;
 use crate::rig::*;
+use common::note;
 
 fn add(relay: u64, route: Option<Route>) -> Input {
     Input::AddRelay { relay: RelayConfig::new(source(relay), url(relay)), route }

@@ -3,9 +3,9 @@
 use nostr_sansio::mesh::{Action, Config, Dialect, GapCause, Input};
 use nostr_sansio::{LinkId, PeerId};
 
-use crate::common::{EPOCH, event};
 use crate::harness::config;
 use crate::pair::Net;
+use common::{EPOCH, event};
 
 const MINUTE: u64 = 60_000;
 

@@ -3,8 +3,8 @@
 use nostr_sansio::VerifiedEvent;
 use nostr_sansio::mesh::{Admission, Config, Input, Verdict};
 
-use crate::common::note;
 use crate::harness::*;
+use common::note;
 
 /// A and B have offered the first note, and A has been asked.
 fn delegating() -> [Node; 2] {

@@ -6,9 +6,9 @@ use nostr_sansio::mesh::{Action, Config, Dialect, DisconnectReason, Input};
 use nostr_sansio::wire::compact::{self, Message, Offer};
 use nostr_sansio::{Bytes, EventId, LinkId, RequestId, SubscriptionId, VerifiedEvent};
 
-use crate::common::*;
 use crate::harness::{DIALECTS, config};
 use crate::pair::Net;
+use common::*;
 
 const NONE: [&str; 0] = [];
 

@@ -2,8 +2,8 @@
 
 use nostr_sansio::mesh::{Config, Dialect, Input};
 
-use crate::common::note;
 use crate::harness::*;
+use common::note;
 
 #[test]
 fn a_peer_is_unknown_until_three_samples() {

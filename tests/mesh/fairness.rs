@@ -3,9 +3,9 @@
 use nostr_sansio::mesh::{Config, Input};
 use nostr_sansio::{LinkId, VerifiedEvent};
 
-use crate::common::*;
 use crate::harness::config;
 use crate::pair::Net;
+use common::*;
 
 const SPAMMER: u64 = 1;
 const HONEST: u64 = 0;

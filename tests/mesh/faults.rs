@@ -2,8 +2,8 @@
 
 use nostr_sansio::mesh::{Admission, Config, Dialect};
 
-use crate::common::{note, sized_note};
 use crate::harness::*;
+use common::{note, sized_note};
 
 #[test]
 fn all_32_peers_hear_of_each_of_1000_events() {

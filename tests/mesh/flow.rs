@@ -5,8 +5,8 @@ use std::time::Duration;
 use nostr_sansio::mesh::{Config, Dialect, Input};
 use nostr_sansio::{Machine, RequestId};
 
-use crate::common::note;
 use crate::harness::*;
+use common::note;
 
 /// Twelve pinned events put it under pressure.
 fn small() -> Config {

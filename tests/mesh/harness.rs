@@ -12,7 +12,7 @@ use nostr_sansio::{
     VerifiedEvent,
 };
 
-use crate::common::{EPOCH, filter};
+use common::{EPOCH, filter};
 
 pub const A: PeerId = PeerId(b'A' as u64);
 pub const B: PeerId = PeerId(b'B' as u64);

@@ -6,8 +6,8 @@ use nostr_sansio::mesh::{Config, Dialect, Input, Mesh, Snapshot, SnapshotError};
 use nostr_sansio::wire::envelope;
 use nostr_sansio::{Seed, VerifiedEvent};
 
-use crate::common::{filter, note, sized_note};
 use crate::harness::*;
+use common::{filter, note, sized_note};
 
 #[test]
 fn a_bad_setting_is_named() {

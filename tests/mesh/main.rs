@@ -1,8 +1,5 @@
 //! The mesh, through its public API and the public codecs.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 mod absence;
 mod admission;
 mod compact;

@@ -9,7 +9,7 @@ use nostr_sansio::{
     Bytes, EventId, Instant, LinkId, Machine, Now, PeerId, RequestId, Seed, VerifiedEvent,
 };
 
-use crate::common::EPOCH;
+use common::EPOCH;
 
 /// Node `n` is `PeerId(n)` to the others.
 pub struct Net {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use nostr_sansio::VerifiedEvent;
 use nostr_sansio::mesh::{Action, Config, Dialect, GapCause, Input};
 
-use crate::common::*;
 use crate::harness::*;
 use crate::pair::Net;
+use common::*;
 
 static NOTES: LazyLock<Vec<VerifiedEvent>> = LazyLock::new(|| (0..900).map(note).collect());
 

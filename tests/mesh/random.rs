@@ -7,8 +7,8 @@ use nostr_sansio::mesh::{Admission, Config, Input, RetainedState, Verdict};
 use nostr_sansio::{Machine, PeerId, Rate, RequestId, VerifiedEvent};
 use proptest::prelude::*;
 
-use crate::common::{filter, note, seeded};
 use crate::harness::*;
+use common::{filter, note, seeded};
 
 const PEERS: [PeerId; 4] = [A, B, C, D];
 

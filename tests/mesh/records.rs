@@ -3,8 +3,8 @@
 use nostr_sansio::mesh::{Config, Dialect, Input};
 use nostr_sansio::wire::{WireError, array, envelope};
 
-use crate::common::{EPOCH, event, note, sized_note};
 use crate::harness::*;
+use common::{EPOCH, event, note, sized_note};
 
 #[test]
 fn a_bad_event_is_refused_alone_and_the_next_provider_is_asked_at_once() {

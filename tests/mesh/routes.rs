@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use nostr_sansio::mesh::{Config, Dialect};
 use nostr_sansio::{Kind, PeerId};
 
-use crate::common::{filter, note};
 use crate::harness::*;
+use common::{filter, note};
 
 #[test]
 fn one_provider_is_asked_at_a_time_and_a_late_answer_is_harmless() {

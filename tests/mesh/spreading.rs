@@ -3,8 +3,8 @@
 use nostr_sansio::mesh::{Config, Dialect, Input};
 use nostr_sansio::{Rate, RequestId};
 
-use crate::common::{EPOCH, event, filter, note, sized_note};
 use crate::harness::*;
+use common::{EPOCH, event, filter, note, sized_note};
 
 #[test]
 fn one_offer_names_all_matching_subscriptions_and_without_one_a_peer_gets_nothing() {

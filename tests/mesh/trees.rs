@@ -4,9 +4,9 @@ use nostr_sansio::mesh::{Config, Dialect, Input, LinkPolicy, Mesh};
 use nostr_sansio::wire::compact::{self, Message, Tree};
 use nostr_sansio::{Filter, LinkId, Seed, VerifiedEvent};
 
-use crate::common::*;
 use crate::harness::config;
 use crate::pair::Net;
+use common::*;
 
 fn by(author: u64) -> VerifiedEvent {
     event(author, 1, EPOCH, &[], "an author's first")

@@ -3,9 +3,9 @@
 use nostr_sansio::mesh::{Action, Config, Input, PublishError};
 use nostr_sansio::{Filter, RequestId, VerifiedEvent};
 
-use crate::common::*;
 use crate::harness::config;
 use crate::pair::Net;
+use common::*;
 
 fn heavy(n: u64) -> VerifiedEvent {
     event(1, 1, EPOCH, &[], &format!("{n} {}", ".".repeat(2_000)))

@@ -7,9 +7,9 @@ use nostr_sansio::mesh::{Action, Admission, Config, Dialect, Input, Verdict};
 use nostr_sansio::wire::compact::Message;
 use nostr_sansio::{Filter, LinkId, PeerId, PublicKey, RequestId, VerifiedEvent};
 
-use crate::common::*;
 use crate::harness::{self, A, M, Node, config, count, only};
 use crate::pair::Net;
+use common::*;
 
 const NONE: [&str; 0] = [];
 const ASKER: RequestId = RequestId(1);

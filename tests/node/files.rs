@@ -4,8 +4,8 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use crate::common::note;
 use crate::{expect_exactly, lines, node};
+use common::note;
 
 /// Checks that exactly these notes arrive, and returns the complaints.
 fn publish(input: &str, expected: &[u64]) -> Vec<String> {

@@ -7,11 +7,11 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use crate::common::process::{PATIENCE, Process, example, project_root};
-use crate::common::{note, sized_note};
-use crate::gateway::Gateway;
 use crate::sockets::close_code;
 use crate::{expect_exactly, lines, node};
+use common::gateway::Gateway;
+use common::process::{PATIENCE, Process, example, project_root};
+use common::{note, sized_note};
 
 fn with_descriptors(limit: usize, name: &str, args: &[&str]) -> Process {
     let mut shell = Command::new("sh");

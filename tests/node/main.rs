@@ -1,10 +1,7 @@
 //! The `node`, `blocking`, `bare_mesh`, `demo` and `gateway` examples, as processes on loopback.
 
-#[path = "../common/mod.rs"]
-mod common;
 mod files;
-#[path = "../provider/process.rs"]
-mod gateway;
+use common::gateway;
 mod limits;
 mod sockets;
 

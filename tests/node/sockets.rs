@@ -8,8 +8,8 @@ use tungstenite::Message;
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use crate::common::{note, sized_note};
-use crate::gateway::{Client, Gateway};
+use common::gateway::{Client, Gateway};
+use common::{note, sized_note};
 
 pub fn close_code(client: &mut Client) -> u16 {
     loop {

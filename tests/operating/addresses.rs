@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::process::Gateway;
+use common::gateway::Gateway;
 
 const FULL: &str = "too many connections from this address";
 const BEHIND_A_PROXY: [&str; 4] =
@@ -74,9 +74,9 @@ fn the_header_is_believed_only_from_a_trusted_proxy() {
         return assert!(said.contains("1 passed"), "{output:?}");
     }
     for (proxies, is_believed) in [("192.0.2.2", false), ("192.0.2.0/24", true)] {
-        let mut command = crate::common::process::example("gateway");
+        let mut command = common::process::example("gateway");
         command.args(["--listen", "192.0.2.1:0", "--trusted-proxy", proxies]).args(BEHIND_A_PROXY);
-        let process = crate::common::process::Process::spawn(&mut command);
+        let process = common::process::Process::spawn(&mut command);
         let gateway = Gateway { address: process.wait_for("listening on ws://"), process };
         let mut open = ["203.0.113.1", "203.0.113.2"].map(|ip| gateway.forwarded(&[ip]).unwrap());
         assert!(open.iter_mut().all(|client| client.is_served()));

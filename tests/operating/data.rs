@@ -10,10 +10,11 @@ use nostr_sansio_disk::Disk;
 use nostr_sansio_tokio::Node;
 use serde_json::json;
 
-use crate::common::event;
-use crate::defaults::{addressed, dead_url, fresh, sorted, start, until};
-use crate::process::{Gateway, now};
-use crate::rig::*;
+use crate::both::{NewDatabase, on_both_databases};
+use common::event;
+use common::gateway::{Gateway, now};
+use common::nodes::{addressed, dead_url, fresh, sorted, start, until};
+use common::operator::*;
 
 on_both_databases! {
     an_export_loses_nothing_and_its_import_widens_nothing,

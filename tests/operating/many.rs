@@ -14,12 +14,12 @@ use nostr_sansio_postgres::{Config, Postgres};
 use nostr_sansio_tokio::{Node, Subscription, Update};
 use serde_json::{Value, json};
 
-use crate::common::process::{PATIENCE, Process, example};
-use crate::common::{event, public_key};
-use crate::defaults::{ANY_PORT, addressed, dead_url, fresh, next_event, sorted, start, until};
-use crate::process::{Client, Gateway, event_in, now};
-use crate::rig::*;
 use crate::server::{Server, sql};
+use common::gateway::{Client, Gateway, event_in, now};
+use common::nodes::{ANY_PORT, addressed, dead_url, fresh, next_event, sorted, start, until};
+use common::operator::*;
+use common::process::{PATIENCE, Process, example};
+use common::{event, public_key};
 
 #[test]
 #[ignore = "needs PostgreSQL"]

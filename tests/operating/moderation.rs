@@ -8,10 +8,11 @@ use nostr_sansio_disk::Disk;
 use nostr_sansio_tokio::{Error, Node, StartError};
 use serde_json::json;
 
-use crate::common::{event, public_key};
-use crate::defaults::{ANY_PORT, dead_url, fresh, held, sorted, start, until};
-use crate::process::{Client, Gateway, now};
-use crate::rig::*;
+use crate::both::{NewDatabase, on_both_databases};
+use common::gateway::{Client, Gateway, now};
+use common::nodes::{ANY_PORT, dead_url, fresh, held, sorted, start, until};
+use common::operator::*;
+use common::{event, public_key};
 
 const BANNED: &str = "blocked: the event or its author is banned";
 const NO_MEMBER: &str = "restricted: this key may not publish here";

@@ -2,33 +2,19 @@
 
 use std::thread;
 
-use nostr_sansio::router::{Answer, Ask, FetchOutcome};
+use nostr_sansio::router::FetchOutcome;
 use nostr_sansio::store::{self, EventStore, RetentionPolicy};
-use nostr_sansio::{Filter, Kind, Seed, SourceId, VerifiedEvent};
+use nostr_sansio::{Filter, Kind, Seed, VerifiedEvent};
 use nostr_sansio_postgres::{Config, Error, Postgres};
 use proptest::test_runner::TestRunner;
 
-use crate::common::process::example;
-use crate::common::{EPOCH, event, note, public_key, seeded, sized_note};
-use crate::database::{self, Database};
-use crate::databases::{any_case, check};
 use crate::server::{Server, sql};
+use common::database;
+use common::databases::{any_case, check};
+use common::process::example;
+use common::{EPOCH, event, note, public_key, seeded, sized_note};
 
 type Rig = database::Rig<Postgres>;
-
-impl Database for Postgres {
-    fn start(&mut self, answer: impl Fn(Answer) + Send + Sync + 'static) {
-        self.start(SourceId(2), move |it| {
-            if !matches!(it, Answer::Stored { .. }) {
-                answer(it);
-            }
-        });
-    }
-
-    fn ask(&mut self, ask: Ask) {
-        self.ask(ask);
-    }
-}
 
 fn with_rules(rules: store::Config) -> Config {
     let mut config = Config::default();
@@ -195,7 +181,7 @@ fn an_export_only_reads_and_a_dump_over_other_tables_is_named() {
         &url,
         "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_read_only = on', current_database()); END $$",
     );
-    assert_eq!(crate::rig::run_well(&["export", "--db", &url], "").stdout.lines().count(), 1);
+    assert_eq!(common::operator::run_well(&["export", "--db", &url], "").stdout.lines().count(), 1);
 
     let url = server.database();
     Postgres::open(&url, Config::default()).unwrap();

@@ -4,10 +4,11 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::common::process::{Process, example};
-use crate::defaults::{fresh, sorted};
-use crate::process::Gateway;
-use crate::rig::*;
+use crate::both::{NewDatabase, on_both_databases};
+use common::gateway::Gateway;
+use common::nodes::{fresh, sorted};
+use common::operator::*;
+use common::process::{Process, example};
 
 on_both_databases! {
     sigterm_closes_clients_and_keeps_what_was_acknowledged,

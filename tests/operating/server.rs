@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tempfile::TempDir;
 
-use crate::common::process::Process;
+use common::process::Process;
 
 /// PostgreSQL does not run as root.
 const NOBODY: u32 = 65_534;

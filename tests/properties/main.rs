@@ -1,12 +1,8 @@
 //! The fuzz targets as quick, seeded tests: each replays its corpus, and then tries variations of it.
 
-#[path = "../common/mod.rs"]
-mod common;
-#[macro_use]
-mod runner;
-mod targets;
+use common::targets;
 
-properties! {
+common::properties! {
     record: 1_000 edited,
     event: 300 edited,
     filter: 1_000 edited,

@@ -12,8 +12,8 @@ use nostr_sansio::{
 };
 use serde_json::{Value, json};
 
-use crate::common::{EPOCH, at_ms, event, filter, note, to_mesh};
 use crate::net::*;
+use common::{EPOCH, at_ms, event, filter, note, to_mesh};
 
 const DATABASE: SourceId = SourceId(2);
 const OWN: SourceId = SourceId(5);

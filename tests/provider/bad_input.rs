@@ -4,8 +4,8 @@ use nostr_sansio::VerifiedEvent;
 use serde_json::{Value, json};
 use tungstenite::Message;
 
-use crate::common::{event, note, public_key, sized_note};
-use crate::process::{Gateway, now};
+use common::gateway::{Gateway, now};
+use common::{event, note, public_key, sized_note};
 
 /// A mesh's cache must not bring back what the store has dropped.
 fn with_each_store(test: impl Fn(&Gateway)) {

@@ -9,8 +9,8 @@ use nostr_sansio::router::Query;
 use nostr_sansio::store::RetentionPolicy;
 use nostr_sansio::{Bytes, EventId, Filter, Kind, LinkId, Timestamp, VerifiedEvent};
 
-use crate::common::{EPOCH, event, to_mesh};
 use crate::net::*;
+use common::{EPOCH, event, to_mesh};
 
 const MINUTE: u64 = 60_000;
 const ASIDE: u8 = 0xF2;

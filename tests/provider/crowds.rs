@@ -6,8 +6,8 @@ use nostr_sansio::sim::clients::NodeId;
 use nostr_sansio::{Filter, RequestId, VerifiedEvent};
 use serde_json::{Value, json};
 
-use crate::common::{EPOCH, event, public_key};
 use crate::net::*;
+use common::{EPOCH, event, public_key};
 
 /// Node 0 carries everything, and node 1 only what it is asked for.
 fn beside_a_carrier(config: Config) -> Net {

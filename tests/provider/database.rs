@@ -5,9 +5,9 @@ use std::fs;
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::common::process::{PATIENCE, Process, example};
-use crate::common::{EPOCH, event, note};
-use crate::process::Gateway;
+use common::gateway::Gateway;
+use common::process::{PATIENCE, Process, example};
+use common::{EPOCH, event, note};
 
 fn spawn(args: &[&str]) -> Process {
     Process::spawn(example("gateway").args(["--listen", "0"]).args(args))

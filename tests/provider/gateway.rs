@@ -9,9 +9,9 @@ use nostr_sansio::trace::Trace;
 use nostr_sansio::wire::array;
 use serde_json::{Value, json};
 
-use crate::common::process::{Process, example, project_root};
-use crate::common::{event, note};
-use crate::process::{Gateway, now};
+use common::gateway::{Gateway, now};
+use common::process::{Process, example, project_root};
+use common::{event, note};
 
 #[test]
 #[ignore = "needs node and the packages in tests/js; tests/run runs it"]
@@ -108,8 +108,8 @@ fn the_nip11_document_states_the_limits_in_force() {
         let document: Value = serde_json::from_str(body).unwrap();
         assert_eq!(document["limitation"]["max_message_length"], longest);
         let mut client = gateway.client();
-        assert_eq!(client.publish(&crate::common::sized_note(1, longest - 10)), Ok(()));
-        client.send_event(&crate::common::sized_note(2, longest - 9));
+        assert_eq!(client.publish(&common::sized_note(1, longest - 10)), Ok(()));
+        client.send_event(&common::sized_note(2, longest - 9));
         assert!(client.next().to_string().contains("invalid: "));
         assert!(http(&gateway, "OPTIONS / HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 200"));
         assert!(http(&gateway, "\0garbage\r\n\r\n").starts_with("HTTP/1.1 400"));

@@ -7,9 +7,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::common::{at_ms, seeded};
-use crate::naive::{VERIFIED, any_filter};
 use crate::net::{relay_config, relay_source, storeless, with_mesh, with_relay};
+use common::naive::{VERIFIED, any_filter};
+use common::{at_ms, seeded};
 
 #[test]
 fn a_mode_has_exactly_one_name() {

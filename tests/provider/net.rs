@@ -12,7 +12,7 @@ use nostr_sansio::wire::{RecordReader, length_prefix};
 use nostr_sansio::{Bytes, RelayUrl, RequestId, SourceId, VerifiedEvent};
 use serde_json::Value;
 
-use crate::common::filter;
+use common::filter;
 
 pub const REQUEST: RequestId = RequestId(7);
 /// A filter for all that is new, and no history.

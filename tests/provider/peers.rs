@@ -5,8 +5,8 @@ use nostr_sansio::provider::{Action, Config};
 use nostr_sansio::router::DeliveryStatus;
 use serde_json::json;
 
-use crate::common::{EPOCH, event, note};
 use crate::net::*;
+use common::{EPOCH, event, note};
 
 fn mesh_only(change: impl FnOnce(&mut mesh::Config)) -> Config {
     let mut config = with_mesh(storeless());

@@ -7,8 +7,8 @@ use nostr_sansio::router::Refusal;
 use nostr_sansio::{Excerpt, Machine, RequestId, Seed, SourceId, VerifiedEvent};
 use serde_json::{Value, json};
 
-use crate::common::{EPOCH, at_ms, event, filter, note};
 use crate::net::*;
+use common::{EPOCH, at_ms, event, filter, note};
 
 const SYNC: RequestId = RequestId(1_000_000);
 

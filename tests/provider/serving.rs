@@ -9,9 +9,9 @@ use nostr_sansio::router::{self, PublishOutcome};
 use nostr_sansio::{Event, Excerpt, VerifiedEvent, mesh};
 use serde_json::{Value, json};
 
-use crate::common::{EPOCH, event, note, sized_note, to_mesh};
 use crate::net::*;
 use crate::sources::{commit, with_database};
+use common::{EPOCH, event, note, sized_note, to_mesh};
 
 fn publish(event: &VerifiedEvent) -> Value {
     json!(["EVENT", Event::from(event)])

@@ -10,8 +10,8 @@ use nostr_sansio::router::DeliveryStatus::{Active, Closed};
 use nostr_sansio::router::{self, FetchOutcome, PublishOutcome, Refusal, Route, SourceKind};
 use nostr_sansio::{Excerpt, LinkId, Machine, PeerId, RequestId, Seed, SourceId, VerifiedEvent};
 
-use crate::common::{EPOCH, at_ms, event, filter, note, to_mesh};
 use crate::net::*;
+use common::{EPOCH, at_ms, event, filter, note, to_mesh};
 
 #[test]
 fn an_event_that_every_source_brings_is_delivered_once_and_kept() {

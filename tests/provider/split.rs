@@ -13,9 +13,9 @@ use proptest::sample::{Index, select};
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-use crate::common::{EPOCH, mixed, seeded};
-use crate::naive::{deletes, is_expired, replaces, scan};
 use crate::net::{Net, relay_config, relay_source, with_mesh, with_relay};
+use common::naive::{deletes, is_expired, replaces, scan};
+use common::{EPOCH, mixed, seeded};
 
 const APP: usize = 0;
 const PEER: usize = 1;

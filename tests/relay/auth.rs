@@ -4,8 +4,8 @@ use nostr_sansio::relay::client::{Action, Input};
 use nostr_sansio::wire::nip01::ToRelay;
 use nostr_sansio::{RequestId, VerifiedEvent};
 
-use crate::common::{EPOCH, event, note, public_key};
 use crate::rig::{RELAY, Rig};
+use common::{EPOCH, event, note, public_key};
 
 const DEMAND: &str = r#"["CLOSED",$,"auth-required: who?"]"#;
 const REFUSED: &str = "1 Failed(Refused(auth-required: who?))";

@@ -8,8 +8,8 @@ use nostr_sansio::wire::nip01::{Prefix, Reason};
 use nostr_sansio::*;
 use proptest::prelude::*;
 
-use crate::common::{EPOCH, at_ms, event, seeded};
 use crate::rig::{RELAY, Rig, dated};
+use common::{EPOCH, at_ms, event, seeded};
 
 static EVENTS: LazyLock<[VerifiedEvent; 4]> = LazyLock::new(|| [0, 1, 2, 3].map(|n| dated(-n, 0)));
 

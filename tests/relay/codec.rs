@@ -4,7 +4,7 @@ use nostr_sansio::event::EventError;
 use nostr_sansio::wire::nip01::*;
 use nostr_sansio::{ClientMessage, Excerpt, RelayMessage, SubscriptionId};
 
-use crate::common::{filter, note};
+use common::{filter, note};
 
 const CODEC: Codec = Codec::new(4_096);
 
@@ -141,7 +141,7 @@ fn a_bad_sync_message_names_its_sync() {
 #[test]
 fn a_peek_finds_the_event_however_it_is_spelled() {
     use nostr_sansio::wire::nip01::Peek;
-    let event = crate::common::event(1, 1, 5, &[&["id", "x"]], r#"{"id":"0"}"#);
+    let event = common::event(1, 1, 5, &[&["id", "x"]], r#"{"id":"0"}"#);
     let sorted: serde_json::Value = event.as_json().parse().unwrap();
     for json in [event.as_json().to_owned(), format!("{sorted:#}")] {
         for message in [format!(r#"["EVENT",{json}]"#), format!(r#" [ "EVENT", "s", {json} ]"#)] {

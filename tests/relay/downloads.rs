@@ -7,10 +7,10 @@ use nostr_sansio::relay::client::{
 };
 use nostr_sansio::{Filter, LinkId, Machine, RequestId, Seed, SourceId, VerifiedEvent};
 
-use crate::common::at_ms;
 use crate::rig::dated;
-use crate::scripted::{self, Sync, habits, newest_first};
-use crate::world::sign;
+use common::at_ms;
+use common::relay_world::sign;
+use common::scripted::{self, Sync, habits, newest_first};
 
 const LATENCY: u64 = 20;
 const EVENTS: usize = 1_600;

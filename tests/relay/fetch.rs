@@ -4,8 +4,8 @@ use nostr_sansio::relay::client::*;
 use nostr_sansio::*;
 use proptest::prelude::*;
 
-use crate::common::{at_ms, event, filter, note, seeded};
 use crate::rig::{RELAY, Rig, dated, sorted};
+use common::{at_ms, event, filter, note, seeded};
 
 #[test]
 fn a_short_page_is_not_the_end() {

@@ -3,10 +3,10 @@
 use nostr_sansio::relay::client::{Action, Fault, Input};
 use nostr_sansio::{Machine, RequestId, VerifiedEvent};
 
-use crate::common::{EPOCH, at_ms, event, filter, note, sized_note};
 use crate::rig::dated;
-use crate::scripted::{Eose, Guard, Habits, SECRET, Sync, WRAP, habits, newest_first};
-use crate::world::{RELAY, SIGNER, World, many_authors};
+use common::relay_world::{RELAY, SIGNER, World, many_authors};
+use common::scripted::{Eose, Guard, Habits, SECRET, Sync, WRAP, habits, newest_first};
+use common::{EPOCH, at_ms, event, filter, note, sized_note};
 
 const NOTES: &str = r#"{"kinds":[1]}"#;
 
@@ -187,7 +187,7 @@ fn small_talk_and_a_slow_answer_fail_nothing() {
     world.fetch(1, &[NOTES]);
     world.subscribe(2, &[NOTES]);
     world.wait(700);
-    world.reply(vec![(crate::scripted::CLIENT, r#"["NOTICE","welcome"]"#.into())]);
+    world.reply(vec![(common::scripted::CLIENT, r#"["NOTICE","welcome"]"#.into())]);
     world.wait(9_000);
     assert_eq!([1, 2].map(|n| world.news(n).concat()), ["Complete", "caught up"]);
 }

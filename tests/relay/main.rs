@@ -1,8 +1,5 @@
 //! Both ends of a NIP-01 link, and their codec.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 mod auth;
 mod chaos;
 mod codec;
@@ -12,9 +9,7 @@ mod habits;
 mod link;
 mod publish;
 mod rig;
-mod scripted;
 mod server;
 mod subscribe;
 mod sync;
 mod whole;
-mod world;

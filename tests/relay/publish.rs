@@ -4,8 +4,8 @@ use nostr_sansio::relay::client::Input;
 use nostr_sansio::wire::nip01::ToRelay;
 use nostr_sansio::{RequestId, SourceId};
 
-use crate::common::{EPOCH, event, note, sized_note};
 use crate::rig::Rig;
+use common::{EPOCH, event, note, sized_note};
 
 #[test]
 fn a_publish_is_accepted_refused_or_unknown() {

@@ -8,7 +8,7 @@ use nostr_sansio::relay::client::*;
 use nostr_sansio::wire::nip01::{Codec, Hint, Reason, ToClient, ToRelay};
 use nostr_sansio::*;
 
-use crate::common::{EPOCH, at_ms, event, filter};
+use common::{EPOCH, at_ms, event, filter};
 
 pub const RELAY: SourceId = SourceId(1);
 pub const CODEC: Codec = Codec::new(usize::MAX);

@@ -10,8 +10,8 @@ use nostr_sansio::relay::server::*;
 use nostr_sansio::wire::nip01::{Hint, Prefix, Reason};
 use nostr_sansio::*;
 
-use crate::common::{EPOCH, at_ms, event, filter, note, sized_note};
 use crate::rig::dated;
+use common::{EPOCH, at_ms, event, filter, note, sized_note};
 
 const A: LinkId = LinkId(1);
 const B: LinkId = LinkId(2);

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use crate::common::{note, seeded};
 use crate::rig::{Rig, dated, sorted};
+use common::{note, seeded};
 
 #[test]
 fn a_reconnect_misses_nothing_and_repeats_nothing() {

@@ -3,10 +3,10 @@
 use nostr_sansio::relay::client::{Direction, FetchOutcome, Input};
 use nostr_sansio::{EventId, Filter, RequestId, VerifiedEvent};
 
-use crate::common::{EPOCH, event};
 use crate::rig::dated;
-use crate::scripted::{BANNED, Habits, Sync, habits, newest_first};
-use crate::world::{RELAY, World, many_authors};
+use common::relay_world::{RELAY, World, many_authors};
+use common::scripted::{BANNED, Habits, Sync, habits, newest_first};
+use common::{EPOCH, event};
 
 /// Each side has 100 events that the other lacks, among 300 that both have.
 fn world(habits: Habits) -> (World, Vec<VerifiedEvent>) {
@@ -106,7 +106,7 @@ fn a_reply_of_a_megabyte_is_read() {
     let query = const_hex::decode(open[3].as_str().unwrap()).unwrap();
     let reply = const_hex::encode(theirs.answer(&query, 500_000).unwrap());
     world.reply(vec![(
-        crate::scripted::CLIENT,
+        common::scripted::CLIENT,
         serde_json::json!(["NEG-MSG", open[1], reply]).to_string(),
     )]);
     world.wait(100);
@@ -116,7 +116,7 @@ fn a_reply_of_a_megabyte_is_read() {
 
 #[test]
 fn a_sync_brings_the_newest_first_and_sends_none_of_our_ids() {
-    let note = |n| crate::common::event(0, 1, crate::common::EPOCH - 5_000 + n, &[], "");
+    let note = |n| common::event(0, 1, common::EPOCH - 5_000 + n, &[], "");
     let mut world = World::new(habits(|h| {
         (h.sync, h.max_filters, h.states_limits) = (Sync::Speaks, Some(1), true)
     }));
@@ -131,7 +131,7 @@ fn a_sync_brings_the_newest_first_and_sends_none_of_our_ids() {
 
 #[test]
 fn a_page_of_a_sync_may_take_any_time_while_its_events_keep_coming() {
-    use crate::scripted::CLIENT;
+    use common::scripted::CLIENT;
 
     let mut world = World::new(habits(|h| h.sync = Sync::Speaks));
     let notes = Vec::from_iter((0..8).map(|n| event(0, 1, EPOCH - n, &[], "")));
@@ -143,9 +143,9 @@ fn a_page_of_a_sync_may_take_any_time_while_its_events_keep_coming() {
     // The relay's answer is ours to dribble.
     let request =
         world.sent.iter().rfind(|(_, text)| text.starts_with("[\"REQ")).unwrap().1.clone();
-    let answer = world.relay.receive(crate::common::at_ms(0).monotonic, CLIENT, &request).unwrap();
-    let mute = habits(|h| (h.eose, h.sync) = (crate::scripted::Eose::Never, Sync::Speaks));
-    world.relay = crate::scripted::relay(mute);
+    let answer = world.relay.receive(common::at_ms(0).monotonic, CLIENT, &request).unwrap();
+    let mute = habits(|h| (h.eose, h.sync) = (common::scripted::Eose::Never, Sync::Speaks));
+    world.relay = common::scripted::relay(mute);
     _ = world.relay.connect(CLIENT);
     for message in answer {
         world.reply(vec![message]);

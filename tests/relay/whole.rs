@@ -8,9 +8,9 @@ use nostr_sansio::{RequestId, VerifiedEvent};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::common::{EPOCH, event, filter, public_key, seeded, sized_note};
-use crate::scripted::{BANNED, Eose, Guard, Habits, SECRET, Sync, WRAP, scan};
-use crate::world::{RELAY, World, many_authors};
+use common::relay_world::{RELAY, World, many_authors};
+use common::scripted::{BANNED, Eose, Guard, Habits, SECRET, Sync, WRAP, scan};
+use common::{EPOCH, event, filter, public_key, seeded, sized_note};
 
 const KINDS: [u16; 5] = [1, 1, 7, SECRET, WRAP];
 const STORED: usize = 40;
@@ -108,7 +108,7 @@ fn habits() -> impl Strategy<Value = Habits> {
         ] = flags;
         // What fills a whole page at the largest limit can hide what lies behind it.
         let hides_wraps = hides_wraps && cap.is_none();
-        crate::scripted::habits(|h| {
+        common::scripted::habits(|h| {
             (h.max_message, h.max_subscriptions, h.max_filters) =
                 (max_message, max_subscriptions, max_filters);
             (h.max_limit, h.cap, h.per_minute) = (max_limit, cap, per_minute);

@@ -7,7 +7,7 @@ use nostr_sansio::{EventId, VerifiedEvent};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::common::process::project_root;
+use common::process::project_root;
 
 /// A released commit.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -15,10 +15,10 @@ use nostr_sansio_tokio::Node;
 use serde_json::{Value, json};
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::common::process::{PATIENCE, Process};
-use crate::common::{filter, note};
 use crate::data::{B9C5FD8, B811A9D};
-use crate::gateway::Gateway;
+use common::gateway::Gateway;
+use common::process::{PATIENCE, Process};
+use common::{filter, note};
 
 /// It has no relay, so it dials none of those that the outbox names.
 async fn start(directory: impl AsRef<Path>) -> Node {

@@ -6,8 +6,8 @@ use nostr_sansio::mesh::{self, Mesh, Snapshot};
 use nostr_sansio::store::{self, EventStore};
 use nostr_sansio::{Filter, Machine, Seed, VerifiedEvent};
 
-use crate::common::at_ms;
 use crate::data::RELEASES;
+use common::at_ms;
 
 #[test]
 fn a_mesh_snapshot_restores_every_event_and_delivered_id() {

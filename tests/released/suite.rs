@@ -1,12 +1,5 @@
 //! What each release wrote opens whole.
 
-#[path = "../common/mod.rs"]
-mod common;
-#[path = "../provider/process.rs"]
-mod gateway;
-#[path = "../trace/stepper.rs"]
-mod stepper;
-
 mod data;
 // An LMDB file is for one word size and byte order.
 #[cfg(all(target_pointer_width = "64", target_endian = "little"))]

@@ -10,7 +10,7 @@ use nostr_sansio::trace::{self, Trace, TraceError, Traceable};
 use serde_json::{Value, json};
 
 use crate::data::{B9C5FD8, RELEASES, Release, covers};
-use crate::stepper;
+use common::stepper;
 
 /// For a machine whose settings and inputs are still those of the release. Corrected behaviour may
 /// answer an input otherwise.

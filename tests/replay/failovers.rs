@@ -16,8 +16,8 @@ use nostr_sansio::{Machine, Now, RequestId};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::common::at_ms;
-use crate::fixtures::{guard, signed_get};
+use common::at_ms;
+use common::replay_fixtures::{guard, signed_get};
 
 const SEEDS: u64 = 60;
 const RUN_MS: u64 = 900_000;

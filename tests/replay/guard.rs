@@ -8,8 +8,8 @@ use nostr_sansio::replay::{
 };
 use nostr_sansio::{Excerpt, Machine, Now, RequestId, Seed, Timestamp};
 
-use crate::common::{EPOCH, at_ms};
-use crate::fixtures::*;
+use common::replay_fixtures::*;
+use common::{EPOCH, at_ms};
 
 type Verdict = (u64, Result<(), Refusal>);
 

@@ -7,8 +7,8 @@ use nostr_sansio::replay::{
 use nostr_sansio::{Machine, Timestamp};
 use sha2::{Digest, Sha256};
 
-use crate::common::{EPOCH, at_ms};
-use crate::fixtures::*;
+use common::replay_fixtures::*;
+use common::{EPOCH, at_ms};
 
 const NOW: Timestamp = Timestamp::from_secs(EPOCH);
 

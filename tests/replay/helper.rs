@@ -10,8 +10,8 @@ use nostr_sansio::replay::{
 };
 use nostr_sansio::{Machine, RequestId, VerifiedEvent};
 
-use crate::common::{EPOCH, at_ms};
-use crate::fixtures::*;
+use common::replay_fixtures::*;
+use common::{EPOCH, at_ms};
 
 /// A guard, a clock, and a store that answers only when the test says so.
 struct Rig {

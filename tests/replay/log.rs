@@ -7,8 +7,8 @@ use nostr_sansio::replay::{Claim, LogError, LogLoss, LogWrite, Mark, SeenLog};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::common::EPOCH;
-use crate::fixtures::FRESH;
+use common::EPOCH;
+use common::replay_fixtures::FRESH;
 
 const HEADER_BYTES: usize = 56;
 

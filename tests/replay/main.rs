@@ -1,10 +1,6 @@
 //! NIP-98 and the replay guard, with no I/O. `drivers/http` has the tests on real Redis.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 mod failovers;
-mod fixtures;
 mod guard;
 mod heads;
 mod helper;

@@ -9,8 +9,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{TestError, TestRunner};
 
-use crate::common::{self, EPOCH, at_ms};
-use crate::fixtures::signed_get;
+use common::replay_fixtures::signed_get;
+use common::{self, EPOCH, at_ms};
 
 const PODS: usize = 3;
 /// What the default margin of 29 s leaves after the claim timeout.

@@ -10,8 +10,8 @@ use nostr_sansio::{Timestamp, VerifiedEvent};
 use proptest::prelude::*;
 use sha2::{Digest, Sha256};
 
-use crate::common::{self, EPOCH};
-use crate::fixtures::*;
+use common::replay_fixtures::*;
+use common::{self, EPOCH};
 
 const NOW: Timestamp = Timestamp::from_secs(EPOCH);
 

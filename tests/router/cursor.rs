@@ -10,8 +10,8 @@ use nostr_sansio::{Filter, RequestId, SourceId, Timestamp, VerifiedEvent};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::common::{event, filter, seeded};
 use crate::harness::{Harness, REQUEST, dropping, events, relay};
+use common::{event, filter, seeded};
 
 const SOURCE: SourceId = SourceId(1);
 const NOW: Timestamp = Timestamp::from_secs(100);

@@ -9,7 +9,7 @@ use nostr_sansio::router::{
 };
 use nostr_sansio::{Excerpt, Filter, Machine, RequestId, Seed, SourceId, VerifiedEvent};
 
-use crate::common::{at_ms, filter};
+use common::{at_ms, filter};
 
 pub const REQUEST: RequestId = RequestId(1);
 

@@ -7,8 +7,8 @@ use nostr_sansio::router::{
 };
 use nostr_sansio::{Excerpt, RequestId, SourceId, VerifiedEvent};
 
-use crate::common::{EPOCH, event, filter, note};
 use crate::harness::{Harness, REQUEST, dropping, outcomes, query, relay};
+use common::{EPOCH, event, filter, note};
 
 impl Harness {
     /// For new events alone.

@@ -6,8 +6,8 @@ use nostr_sansio::router::{
 };
 use nostr_sansio::{EventId, RequestId, SourceId, Timestamp, VerifiedEvent};
 
-use crate::common::{EPOCH, event, filter, note};
 use crate::harness::{Harness, REQUEST, events, query, relay};
+use common::{EPOCH, event, filter, note};
 
 fn index(source: u64) -> Route {
     Route::new(SourceId(source), SourceKind::LocalIndex)

@@ -7,9 +7,9 @@ use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
 
-use crate::common::{EPOCH, filter, seeded};
 use crate::harness::{Harness, dropping, relay};
-use crate::naive::{self, UNIVERSE, VERIFIED};
+use common::naive::{self, UNIVERSE, VERIFIED};
+use common::{EPOCH, filter, seeded};
 
 /// When the queries are made, by which time some events have expired.
 const START_SECS: u64 = 20;

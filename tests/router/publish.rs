@@ -7,8 +7,8 @@ use nostr_sansio::router::{
 };
 use nostr_sansio::{Excerpt, RequestId, SourceId, VerifiedEvent};
 
-use crate::common::{EPOCH, event, filter, note};
 use crate::harness::{Harness, REQUEST, dropping, relay};
+use common::{EPOCH, event, filter, note};
 
 fn local() -> Route {
     Route::new(SourceId(0), SourceKind::LocalIndex)

@@ -12,8 +12,8 @@ use nostr_sansio::router::{
 use nostr_sansio::{Excerpt, RequestId, Seed, SourceId, VerifiedEvent};
 use serde_json::Value;
 
-use crate::common::{self, event, filter, public_key, sign};
 use crate::harness::{Harness, REQUEST, dropping, events, outcomes, query, relay};
+use common::{self, event, filter, public_key, sign};
 
 /// Newest first.
 fn notes(count: u64) -> Vec<VerifiedEvent> {

@@ -10,7 +10,7 @@ use nostr_sansio::sim::{
 use nostr_sansio::trace::Trace;
 use nostr_sansio::{Instant, Now};
 
-use crate::{common, from_first_node, line};
+use crate::{from_first_node, line};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Bug {

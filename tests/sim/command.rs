@@ -8,8 +8,8 @@ use nostr_sansio::sim::Scenario;
 use nostr_sansio::trace::Trace;
 use serde_json::Value;
 
-use crate::common::note;
-use crate::common::process::example;
+use common::note;
+use common::process::example;
 
 /// Whether it succeeded, and its two outputs.
 fn simulate(directory: &Path, args: &str) -> (bool, String, String) {

@@ -2,8 +2,6 @@
 
 mod checks;
 mod command;
-#[path = "../common/mod.rs"]
-mod common;
 mod metrics;
 mod policy;
 mod real;

@@ -8,8 +8,8 @@ use nostr_sansio::sim::{
     Workload,
 };
 
-use crate::common::{self, filter};
 use crate::{from_first_node, line, run};
+use common::{self, filter};
 
 #[test]
 fn one_pull_crosses_the_link_three_times_and_every_byte_counts() {

@@ -7,7 +7,7 @@ use nostr_sansio::sim::{
 use nostr_sansio::trace::Trace;
 use nostr_sansio::{Filter, Instant, Kind, Now, Seed, VerifiedEvent};
 
-use crate::common::{EPOCH, event};
+use common::{EPOCH, event};
 
 /// Drops reactions.
 struct Picky(Box<dyn Node>);

@@ -4,8 +4,8 @@ use nostr_sansio::filter::{deletes, supersedes};
 use nostr_sansio::store::{Insertion, Refusal};
 use nostr_sansio::{Timestamp, VerifiedEvent};
 
-use crate::common::{EPOCH, event, filter, public_key};
 use crate::{NOW, find, store_of, store_with};
+use common::{EPOCH, event, filter, public_key};
 
 #[test]
 fn filters_mean_what_nip01_says() {
@@ -130,8 +130,8 @@ fn an_expired_event_is_neither_accepted_nor_served() {
 fn events_outside_the_limits_are_refused_by_name() {
     let mut store = store_with(|config| config.max_event_bytes = 400);
     let mut insert = |event| store.insert(NOW, event);
-    assert_eq!(insert(crate::common::sized_note(0, 400)), Ok(Insertion::Stored));
-    assert_eq!(insert(crate::common::sized_note(0, 401)), Err(Refusal::TooLarge));
+    assert_eq!(insert(common::sized_note(0, 400)), Ok(Insertion::Stored));
+    assert_eq!(insert(common::sized_note(0, 401)), Err(Refusal::TooLarge));
     assert_eq!(insert(event(1, 1, EPOCH + 300, &[], "")), Ok(Insertion::Stored));
     assert_eq!(insert(event(1, 1, EPOCH + 301, &[], "")), Err(Refusal::FromTheFuture));
     assert_eq!(insert(event(1, 20_000, EPOCH, &[], "")), Ok(Insertion::Ephemeral));

@@ -1,12 +1,8 @@
 //! The event store, through its public API.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 mod lifecycle;
 mod marks;
 mod model;
-mod naive;
 mod planner;
 mod retention;
 mod search;

@@ -4,8 +4,8 @@ use nostr_sansio::filter::{Audience, Loss, Mark, Origin};
 use nostr_sansio::store::{EventStore, Insertion, Refusal, RetentionPolicy};
 use nostr_sansio::{Kind, VerifiedEvent};
 
-use crate::common::{EPOCH, event, filter, public_key};
 use crate::{NOW, find, store_of, store_under, store_with};
+use common::{EPOCH, event, filter, public_key};
 
 const OWN: Mark = Mark::new(Origin::Application);
 

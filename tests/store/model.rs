@@ -4,9 +4,9 @@ use nostr_sansio::{Filter, Timestamp};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::common::{EPOCH, seeded};
-use crate::naive::{self, Model, UNIVERSE, VERIFIED};
 use crate::store_with;
+use common::naive::{self, Model, UNIVERSE, VERIFIED};
+use common::{EPOCH, seeded};
 
 fn any_query() -> impl Strategy<Value = (Vec<Filter>, Option<usize>)> {
     (vec(naive::any_filter(), 1..4), proptest::option::weighted(0.3, 0..10_usize))

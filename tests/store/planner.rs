@@ -6,8 +6,8 @@ use nostr_sansio::filter::{Audience, CompiledFilter};
 use nostr_sansio::store::{Answer, EventStore};
 use nostr_sansio::{Filter, Kind, PublicKey, Timestamp, VerifiedEvent};
 
-use crate::common::{EPOCH, event, filter, public_key};
 use crate::{NOW, store_of, store_with};
+use common::{EPOCH, event, filter, public_key};
 
 /// Newest first. Ten busy authors have written since forty others left a profile and a note each.
 static EVENTS: LazyLock<Vec<VerifiedEvent>> = LazyLock::new(|| {

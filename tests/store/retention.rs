@@ -3,8 +3,8 @@
 use nostr_sansio::store::{Config, EventStore, Insertion, Refusal, RestoreError, RetentionPolicy};
 use nostr_sansio::{Seed, Timestamp, VerifiedEvent};
 
-use crate::common::{self, EPOCH, event, filter, public_key};
 use crate::{NOW, find, store_of, store_under, store_with};
+use common::{self, EPOCH, event, filter, public_key};
 
 fn note_at(time: u64) -> VerifiedEvent {
     event(1, 1, time, &[], "")

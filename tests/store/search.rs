@@ -4,8 +4,8 @@ use nostr_sansio::Filter;
 use nostr_sansio::filter::{CompiledFilter, standard_order};
 use nostr_sansio::store::EventStore;
 
-use crate::common::event;
 use crate::{NOW, store_of, store_with};
+use common::event;
 
 #[test]
 fn words_are_found_in_any_script_and_case() {

@@ -8,8 +8,8 @@ use nostr_sansio::router::Query;
 use nostr_sansio::sim::clients::{Habits, NodeId, World};
 use nostr_sansio::{Filter, Kind, RelayUrl, RequestId, SourceId, VerifiedEvent};
 
-use crate::common::{EPOCH, event, public_key};
-use crate::stepper::{Run, run};
+use common::stepper::{Run, run};
+use common::{EPOCH, event, public_key};
 
 fn url(relay: usize) -> RelayUrl {
     format!("wss://relay{relay}.example.com").parse().unwrap()

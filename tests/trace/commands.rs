@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::process::Stdio;
 
-use crate::common::note;
-use crate::common::process::{Process, example};
 use crate::scenes::{self, hostile_event};
-use crate::stepper::{run, step};
+use common::note;
+use common::process::{Process, example};
+use common::stepper::{run, step};
 
 fn visits(commands: &str) -> Vec<usize> {
     let run = step(scenes::mesh().text, commands.replace("; ", "\n"));

@@ -10,11 +10,11 @@ use nostr_sansio::mesh::Mesh;
 use nostr_sansio::replay::authorization_header;
 use nostr_sansio::trace::Trace;
 
-use crate::common::note;
-use crate::common::process::{PATIENCE, Process, example};
-use crate::gateway::Gateway;
 use crate::scenes::token;
-use crate::stepper::run;
+use common::gateway::Gateway;
+use common::note;
+use common::process::{PATIENCE, Process, example};
+use common::stepper::run;
 
 fn start(name: &str, trace: &Path, arguments: &[&str]) -> (Process, String) {
     let mut command = example(name);

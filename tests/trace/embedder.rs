@@ -8,9 +8,9 @@ use nostr_sansio::trace::{self, Trace, TraceError, Traceable};
 use nostr_sansio::{Instant, Machine, Now, Seed};
 use serde::{Deserialize, Serialize};
 
-use crate::common::at_ms;
-use crate::replay::replay;
 use crate::scenes::Recording;
+use common::at_ms;
+use step::replay::replay;
 
 struct Divider(f64);
 

@@ -11,9 +11,9 @@ use nostr_sansio::{Now, RequestId};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::common::{at_ms, seeded, sized_note};
 use crate::scenes::{self, Recording};
-use crate::stepper::step;
+use common::stepper::step;
+use common::{at_ms, seeded, sized_note};
 
 fn replay(text: impl AsRef<[u8]>) -> Result<Mesh, TraceError> {
     Trace::<Mesh>::open(text.as_ref())?.replay()
@@ -107,9 +107,8 @@ fn a_long_record_is_stored_once_and_its_last_byte_still_counts() {
 
     // The same ID under another valid signature changes nothing but the end of each frame.
     let mut twin = nostr_sansio::Event::from(&event);
-    let keys = crate::common::keypair(0);
-    let signature =
-        crate::common::SECP.sign_schnorr_with_aux_rand(twin.id.as_bytes(), &keys, &[1; 32]);
+    let keys = common::keypair(0);
+    let signature = common::SECP.sign_schnorr_with_aux_rand(twin.id.as_bytes(), &keys, &[1; 32]);
     let old = std::mem::replace(&mut twin.sig, signature.to_string().parse().unwrap());
     assert_eq!(divergence(mesh.text.replace(&old.to_string(), &twin.sig.to_string())).step, 4);
 }

@@ -10,9 +10,9 @@ use nostr_sansio::provider::{self, LinkEvent, Provider};
 use nostr_sansio::relay::client::{self, RelayConfig};
 use nostr_sansio::{LinkId, PeerId, RequestId, SourceId};
 
-use crate::common::{filter, note, to_mesh};
 use crate::scenes::Recording;
-use crate::stepper::{Run, run, step};
+use common::stepper::{Run, run, step};
+use common::{filter, note, to_mesh};
 
 /// Nodes a, b and c in a row. Each calls its neighbours peer 1 and peer 2, as drivers do.
 pub struct Chain {
@@ -170,9 +170,9 @@ fn an_event_that_a_gateway_only_stores_is_not_called_lost_and_one_that_it_drops_
         summary(&step(gateway.text, format!("why {}", event.id())))
     };
     assert_eq!(why(&note(1)), ["sent by: peer 1", "stored: step 2"]);
-    let from_the_future = crate::common::event(1, 1, u32::MAX.into(), &[], "");
+    let from_the_future = common::event(1, 1, u32::MAX.into(), &[], "");
     assert!(why(&from_the_future)[1].starts_with("not let in for its date"));
-    let expired = crate::common::event(1, 1, 1, &[&["expiration", "2"]], "");
+    let expired = common::event(1, 1, 1, &[&["expiration", "2"]], "");
     let dropped = "dropped: by policy, or as expired, deleted, replaced or private";
     assert_eq!(why(&expired), ["sent by: peer 1", dropped, "not delivered in this trace"]);
 }

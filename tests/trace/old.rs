@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use crate::common::note;
 use crate::network::Chain;
 use crate::scenes::{self, hostile_event};
-use crate::stepper::{Run, run, step};
+use common::note;
+use common::stepper::{Run, run, step};
 
 /// How many inputs and actions were shown.
 fn items(run: &Run) -> usize {

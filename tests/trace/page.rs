@@ -6,9 +6,9 @@ use std::process::Command;
 
 use nostr_sansio::mesh::Dialect;
 
-use crate::common::process::project_root;
 use crate::scenes::{self, hostile_event};
-use crate::stepper::{Run, run};
+use common::process::project_root;
+use common::stepper::{Run, run};
 
 fn write_page(directory: &Path, trace: &str, name: &str) -> (Run, PathBuf) {
     let [file, page] = ["trace", name].map(|name| directory.join(name));
@@ -45,7 +45,7 @@ fn the_page_never_takes_the_place_of_the_trace() {
     // As when the page's name is forgotten before two traces.
     let other = directory.path().join("other");
     fs::write(&other, &trace).unwrap();
-    assert_eq!(crate::stepper::run(&[Path::new("--html"), &other, &file], "").status, 1);
+    assert_eq!(common::stepper::run(&[Path::new("--html"), &other, &file], "").status, 1);
     assert_eq!(fs::read_to_string(other).unwrap(), trace);
 }
 

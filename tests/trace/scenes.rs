@@ -11,7 +11,7 @@ use nostr_sansio::trace::{self, Traceable};
 use nostr_sansio::wire::nip01::Reason;
 use nostr_sansio::{Bytes, LinkId, PeerId, RequestId, Seed, SourceId, Timestamp, VerifiedEvent};
 
-use crate::common::{EPOCH, at_ms, event, filter, note, to_mesh};
+use common::{EPOCH, at_ms, event, filter, note, to_mesh};
 
 /// Text that a terminal or a browser would obey, if it got the chance.
 pub const HOSTILE: &str =

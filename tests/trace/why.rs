@@ -5,9 +5,9 @@ use nostr_sansio::nostr::nips::nip19::ToBech32;
 use nostr_sansio::wire::compact::{Codec, Marker, Message, Offer};
 use nostr_sansio::{LinkId, RequestId, VerifiedEvent};
 
-use crate::common::{EPOCH, note};
 use crate::scenes::{self, Recording, frame, hostile_event, token};
-use crate::stepper::step;
+use common::stepper::step;
+use common::{EPOCH, note};
 
 /// The summary's lines, and the step of each line of the story below it.
 fn why(trace: &str, event: &VerifiedEvent) -> (Vec<String>, Vec<usize>) {

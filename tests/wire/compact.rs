@@ -6,7 +6,7 @@ use nostr_sansio::{Bytes, EventId, Kind, PublicKey, SubscriptionId, VerifiedEven
 use proptest::prelude::*;
 use serde_json::Value;
 
-use crate::common::*;
+use common::*;
 
 fn vectors() -> Value {
     serde_json::from_str(include_str!("../../docs/compact-vectors.json")).unwrap()

@@ -5,7 +5,7 @@ use nostr_sansio::wire::{RecordReader, WireError, length_prefix};
 use proptest::prelude::*;
 
 proptest! {
-    #![proptest_config(crate::common::seeded(300))]
+    #![proptest_config(common::seeded(300))]
 
     #[test]
     fn any_cuts_give_the_same_records_and_an_oversized_one_loses_only_itself(

@@ -3,7 +3,7 @@
 use nostr_sansio::SubscriptionId;
 use nostr_sansio::wire::{Inventory, WireError, array, envelope};
 
-use crate::common::note;
+use common::note;
 
 fn fill(template: &str) -> String {
     let e = note(1);

@@ -4,7 +4,7 @@ use nostr_sansio::wire::{Inventory, WireError, array, envelope};
 use nostr_sansio::{EventId, Kind, SubscriptionId, VerifiedEvent};
 use serde_json::Value;
 
-use crate::common::{filter, outside};
+use common::{filter, outside};
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap()

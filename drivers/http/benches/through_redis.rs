@@ -1,19 +1,11 @@
 //! Requests admitted end to end. It starts `redis-server` and the `http_auth` example on loopback.
 
-#[path = "../../../tests/common/mod.rs"]
-mod common;
-#[path = "../tests/pods/servers.rs"]
-#[expect(dead_code, reason = "the tests use the rest")]
-mod servers;
-#[path = "../tests/pods/tokens.rs"]
-mod tokens;
-
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 
-use self::servers::{Client, PATIENT, Pod, Redis};
-use self::tokens::new_header;
+use common::pods::{Client, PATIENT, Pod, Redis};
+use common::tokens::new_header;
 
 const CONNECTIONS: usize = 32;
 

@@ -1,11 +1,5 @@
 //! The layer and the extractor in axum apps, with no sockets and on a paused clock.
 
-#[path = "../../../tests/common/mod.rs"]
-mod common;
-#[path = "pods/tokens.rs"]
-#[expect(dead_code, reason = "the pods' tests use the rest")]
-mod tokens;
-
 use std::convert::Infallible;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -24,7 +18,7 @@ use tower_http::cors::CorsLayer;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use self::tokens::{HOST, sign, token, unix_now};
+use common::tokens::{HOST, sign, token, unix_now};
 
 fn acme() -> Builder {
     Nip98Layer::builder().tenant("acme", "https://acme.example")

@@ -1,15 +1,12 @@
 //! A mesh under a `MeshDriver`.
 
-#[path = "../../../tests/common/mod.rs"]
-mod common;
-
 use std::time::Duration;
 
 use nostr_sansio::mesh::{Action, Config, Mesh};
 use nostr_sansio::{RequestId, Seed};
 use nostr_sansio_tokio::MeshDriver;
 
-use crate::common::note;
+use common::note;
 
 #[tokio::test]
 async fn more_events_than_the_mesh_lets_wait_are_all_published_in_order() {

@@ -1,8 +1,5 @@
 //! The handle as a local-first client.
 
-#[path = "../../../tests/common/mod.rs"]
-mod common;
-
 use nostr_sansio::outbox::End;
 use nostr_sansio::provider::Bridge;
 use nostr_sansio::router::{DeliveryStatus, Reach, Route};
@@ -12,8 +9,8 @@ use nostr_sansio_tokio::{Builder, Error, Node, StartError, Subscription, Update}
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use self::common::note;
-use self::common::process::PATIENCE;
+use common::note;
+use common::process::PATIENCE;
 
 const ANY_PORT: &str = "127.0.0.1:0";
 

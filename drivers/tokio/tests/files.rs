@@ -1,11 +1,6 @@
 //! The files that a node writes beside its database.
 #![cfg(unix)]
 
-#[path = "../../../tests/common/mod.rs"]
-mod common;
-#[path = "../../../tests/common/small_disk.rs"]
-mod small_disk;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -15,8 +10,8 @@ use nostr_sansio::router::PublishOutcome;
 use nostr_sansio_disk::{Config, Disk};
 use nostr_sansio_tokio::{Builder, Error, Joining, Node};
 
-use self::common::{note, sized_note};
-use self::small_disk::{fill, small_disk};
+use common::small_disk::{fill, small_disk};
+use common::{note, sized_note};
 
 fn joining(joining: Joining) -> Builder {
     Node::builder().joining(joining)

@@ -1,8 +1,5 @@
 //! The handle, as an application uses it.
 
-#[path = "../../../tests/common/mod.rs"]
-mod common;
-
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
@@ -18,8 +15,8 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
-use self::common::process::PATIENCE;
-use self::common::{event, note, sized_note};
+use common::process::PATIENCE;
+use common::{event, note, sized_note};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 

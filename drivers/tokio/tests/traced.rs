@@ -1,15 +1,12 @@
 //! The wrapper behind every driver's `--trace FILE`.
 
-#[path = "../../../tests/common/mod.rs"]
-mod common;
-
 use std::fs;
 
 use nostr_sansio::mesh::{Config, Input, Mesh};
 use nostr_sansio::trace::Trace;
 use nostr_sansio::{Machine, RequestId, Seed};
 
-use crate::common::{at_ms, note};
+use common::{at_ms, note};
 use nostr_sansio_tokio::Traced;
 
 fn publish(n: u64) -> Input {

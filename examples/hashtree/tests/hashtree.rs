@@ -1,10 +1,6 @@
 //! A provider whose only source is a Hashtree index, against a plain scan of the same events.
 
-#[path = "../../../tests/common/mod.rs"]
-mod common;
-#[path = "../../../tests/store/naive.rs"]
-#[allow(dead_code, reason = "each test binary uses a part")]
-mod naive;
+use common::naive;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use crate::bounded::Rate;
 use crate::filter::Lanes;
 use crate::id::{FIRST_RESERVED, LinkId};
 use crate::membership::address::{Contact, Scope};
-use crate::membership::advert::{Advert, AdvertError, ReadAdvert};
+use crate::membership::advert::{Advert, AdvertError};
 use crate::membership::api::{Action, Reason};
 use crate::membership::book::{MAX_SOURCES, Outcome};
 use crate::membership::dialler::View;

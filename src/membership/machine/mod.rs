@@ -8,7 +8,6 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
-use bytes::Buf;
 use nostr::key::{PublicKey, SecretKey};
 
 use super::address::Contact;

@@ -9,7 +9,6 @@ use crate::mesh::clue::Basis;
 use crate::mesh::input::LinkPolicy;
 use crate::mesh::link::{Dialect, Link, Message};
 use crate::mesh::slot::Peer;
-use crate::mesh::tracker::Host;
 use crate::wire::WireError;
 
 impl Exchange<'_> {

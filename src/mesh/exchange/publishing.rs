@@ -8,7 +8,6 @@ use crate::mesh::admit::{self};
 use crate::mesh::shares::Class;
 use crate::mesh::snapshot::Snapshot;
 use crate::mesh::spread::{Origin, Path, Seq};
-use crate::mesh::tracker::Host;
 
 impl Exchange<'_> {
     pub(super) fn on_publish(&mut self, request: RequestId, event: VerifiedEvent) {

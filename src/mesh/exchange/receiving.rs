@@ -12,7 +12,7 @@ use crate::mesh::input::Verdict;
 use crate::mesh::link::{Body, Frame, ShortId, Source, Tree, author_hint};
 use crate::mesh::slot::Peer;
 use crate::mesh::spread::{Delivery, LARGE_EVENT_BYTES, Origin, Seq};
-use crate::mesh::tracker::{Claim, Host, Reply, Terms, lateness};
+use crate::mesh::tracker::{Claim, Reply, Terms, lateness};
 use crate::wire::{Inventory, WireError};
 
 impl Exchange<'_> {

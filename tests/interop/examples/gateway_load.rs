@@ -8,9 +8,6 @@
 //! Every subscriber wants every event. Each server is a fresh process that keeps events in memory.
 //! Its memory and processor time are read from `/proc`, so this runs on Linux only.
 
-#[path = "../../common/mod.rs"]
-mod common;
-
 use std::cell::RefCell;
 use std::path::PathBuf;
 use std::process::Command;
@@ -29,7 +26,7 @@ use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
 
-use crate::common::process::Process;
+use common::process::Process;
 
 const EVENT_BYTES: usize = 500;
 /// Events that are published one at a time, for their latency.

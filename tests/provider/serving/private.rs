@@ -4,8 +4,8 @@ use nostr_sansio::provider::Provider;
 use nostr_sansio::{Kind, RequestId};
 
 use super::*;
-use crate::common::public_key;
 use crate::net::{Client, events, query};
+use common::public_key;
 
 const URL: &str = "wss://relay.example.com";
 

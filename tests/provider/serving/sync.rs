@@ -10,8 +10,8 @@ use nostr_sansio::wire::nip01::{Codec, ToClient};
 
 use super::private::{log_in, message, private};
 use super::*;
-use crate::common::process::{Process, project_root};
-use crate::process::Gateway;
+use common::gateway::Gateway;
+use common::process::{Process, project_root};
 
 /// From a client that has nothing.
 fn open(filter: Value) -> Value {

@@ -4,7 +4,7 @@ use nostr_sansio::filter::Audience;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::common::public_key;
+use common::public_key;
 
 const URL: &str = "wss://relay.example.com/dm";
 

@@ -4,11 +4,8 @@
 //! cargo run --release --manifest-path benches/versus/gossip/Cargo.toml
 //! ```
 
-#[path = "../../../../examples/simulate/batch.rs"]
-mod batch;
 mod node;
-#[path = "../../../../examples/simulate/script.rs"]
-mod script;
+use simulate::script;
 
 use std::path::PathBuf;
 
@@ -17,8 +14,8 @@ use clap::Parser;
 use nostr_sansio::sim::{Error, Node, Report, Scenario, Setup, Simulation};
 use serde_json::Value;
 
-use self::batch::{figure, percent, report, run_all};
 use self::node::Gossip;
+use simulate::batch::{figure, percent, report, run_all};
 
 /// Compares the mesh with iroh-gossip, and fails unless on every seed it delivers everything, with a
 /// lower median latency and at most half the bytes. Each cell has one figure per seed.

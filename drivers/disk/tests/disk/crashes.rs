@@ -10,10 +10,10 @@ use nostr_sansio::{Event, EventId};
 use nostr_sansio_disk::{Config, Disk};
 use tempfile::tempdir;
 
-use crate::common::process::{PATIENCE, Process};
-use crate::common::{note, sized_note};
 use crate::migration::write_old;
-use crate::rig::{Rig, file_bytes};
+use common::disk_rig::{Rig, file_bytes};
+use common::process::{PATIENCE, Process};
+use common::{note, sized_note};
 
 const VICTIM: &str = "DISK_TEST_VICTIM";
 /// A limit on the size of files stands in for a full disk. It is 5 or 10 MiB, by the shell.

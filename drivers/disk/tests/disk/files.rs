@@ -8,9 +8,9 @@ use nostr_sansio::{Event, VerifiedEvent};
 use nostr_sansio_disk::{Cause, Config, Disk};
 use tempfile::tempdir;
 
-use crate::common::{EPOCH, event, note, sized_note};
 use crate::migration::write_old;
-use crate::rig::Rig;
+use common::disk_rig::Rig;
+use common::{EPOCH, event, note, sized_note};
 
 fn refusal(directory: impl AsRef<Path>) -> Cause {
     Disk::open(directory, Config::default()).unwrap_err().cause

@@ -11,8 +11,8 @@ use nostr_sansio::{Event, Excerpt, Filter, VerifiedEvent};
 use nostr_sansio_disk::Config;
 use tempfile::tempdir;
 
-use crate::common::{EPOCH, event, note, sign};
-use crate::rig::Rig;
+use common::disk_rig::Rig;
+use common::{EPOCH, event, note, sign};
 
 /// Puts a `nostr-lmdb` database with these events in the directory.
 pub fn write_old(directory: impl AsRef<Path>, events: impl IntoIterator<Item = Event>) {

@@ -3,9 +3,9 @@
 use nostr_sansio_disk::Config;
 use proptest::prelude::*;
 
-use crate::common::seeded;
-use crate::databases::{any_case, check};
-use crate::rig::Rig;
+use common::databases::{any_case, check};
+use common::disk_rig::Rig;
+use common::seeded;
 
 proptest! {
     #![proptest_config(seeded(32))]

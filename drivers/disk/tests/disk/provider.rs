@@ -7,9 +7,9 @@ use nostr_sansio::router::{self, FetchOutcome, Query, Route, SourceKind};
 use nostr_sansio::{Filter, Machine, RequestId, Seed, SourceId};
 use nostr_sansio_disk::Disk;
 
-use crate::common::process::PATIENCE;
-use crate::common::{at_ms, event};
-use crate::rig::Rig;
+use common::disk_rig::Rig;
+use common::process::PATIENCE;
+use common::{at_ms, event};
 
 const DISK: SourceId = SourceId(2);
 const OTHER: SourceId = SourceId(3);

@@ -7,8 +7,8 @@ use nostr_sansio::{Filter, Timestamp, VerifiedEvent};
 use nostr_sansio_disk::Config;
 use tempfile::{TempDir, tempdir};
 
-use crate::common::{EPOCH, event, filter, public_key};
-use crate::rig::{REQUEST, Rig};
+use common::disk_rig::{REQUEST, Rig};
+use common::{EPOCH, event, filter, public_key};
 
 /// The index tells words apart by their first ten letters, so this reads the whole haystack in vain.
 const VAIN_SEARCH: &str = r#"{"search":"interchangeably"}"#;

@@ -8,10 +8,10 @@ use nostr_sansio::{Event, VerifiedEvent};
 use nostr_sansio_disk::{Cause, Config, Disk};
 use tempfile::tempdir;
 
-use crate::common::{EPOCH, event};
 use crate::migration::write_old;
-use crate::rig::Rig;
-use crate::small_disk::{fill, small_disk};
+use common::disk_rig::Rig;
+use common::small_disk::{fill, small_disk};
+use common::{EPOCH, event};
 
 /// They are of one size, and the later ones are newer.
 fn dated(n: u64) -> VerifiedEvent {

@@ -8,9 +8,9 @@ use nostr_sansio::{Filter, VerifiedEvent};
 use nostr_sansio_disk::{Cause, Config, Disk};
 use tempfile::tempdir;
 
-use crate::common::{EPOCH, event, filter, note, sized_note};
 use crate::removal::would_remove;
-use crate::rig::{Rig, file_bytes};
+use common::disk_rig::{Rig, file_bytes};
+use common::{EPOCH, event, filter, note, sized_note};
 
 /// Overwrites every copy of some bytes in the file.
 fn tamper(directory: &tempfile::TempDir, from: &[u8], to: &[u8]) {

@@ -1,8 +1,8 @@
 //! Pods on a Redis Cluster of three primaries.
 
 use crate::faults::{BRIEF_OUTAGE, assert_survives_reset};
-use crate::servers::*;
-use crate::tokens::new_header;
+use common::pods::*;
+use common::tokens::new_header;
 
 const NODE: &str = "--cluster-enabled yes";
 

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use nostr_sansio::replay::BodyHash;
 
-use crate::common::process::{PATIENCE, Process, example};
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::process::{PATIENCE, Process, example};
+use common::tokens::*;
 
 const HALF_A_HEAD: &str = "GET /q HTTP/1.1\r\nHost: acme.ex";
 

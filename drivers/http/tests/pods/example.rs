@@ -2,11 +2,11 @@
 
 use nostr_sansio::replay::{BodyHash, authorization_header};
 
-use crate::common::{self, process::example};
-use crate::fixtures::encode;
-use crate::servers::*;
-use crate::tokens::*;
 use crate::uploads::{upload_head, upload_header};
+use common::pods::*;
+use common::replay_fixtures::encode;
+use common::tokens::*;
+use common::{self, process::example};
 
 #[test]
 fn like_requests_without_a_nonce_are_told_to_add_one() {

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::redis_store::RECORD;
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::tokens::*;
 
 /// Shortens the outage after a reset from 90 s to 5 s.
 pub const BRIEF_OUTAGE: &str = "--future-tolerance 0 --margin 4 --claim-timeout 2";
@@ -56,7 +56,7 @@ fn killed_and_restarted_empty() {
     let newcomer = Pod::start(&format!("--redis {} {BRIEF_OUTAGE}", redis.url()));
     newcomer.get(&used[0]).assert(503, "was reset");
     assert_survives_reset(&pods, &used);
-    let id = crate::fixtures::decode(&used[0])["id"].as_str().unwrap().to_owned();
+    let id = common::replay_fixtures::decode(&used[0])["id"].as_str().unwrap().to_owned();
     assert_eq!(redis.query::<Vec<String>>(&format!("KEYS *{id}")), [""; 0]);
 }
 

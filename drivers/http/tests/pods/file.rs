@@ -7,10 +7,10 @@ use std::process::Command;
 use nostr_sansio::replay::{Claim, Mark};
 use nostr_sansio_http::{FileSeenSet, SharedSeenSet};
 
-use crate::common::process::{Process, example};
 use crate::faults::BRIEF_OUTAGE;
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::process::{Process, example};
+use common::tokens::*;
 
 #[test]
 fn a_file_outlasts_kill_9_with_no_wait() {

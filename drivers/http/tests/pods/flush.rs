@@ -2,8 +2,8 @@
 
 use crate::faults::{BRIEF_OUTAGE, assert_survives_reset};
 use crate::redis_store::{MARKER, key, notes_only};
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::tokens::*;
 
 fn use_tokens(pod: &Pod, count: usize) -> Vec<String> {
     (0..count).map(|_| pod.wait_for_service()).collect()

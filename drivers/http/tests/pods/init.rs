@@ -1,8 +1,8 @@
 //! Declaring a Redis new, which is a step of its own.
 
 use crate::faults::{BRIEF_OUTAGE, assert_survives_reset};
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::tokens::*;
 
 #[track_caller]
 fn assert_in_use(store: &str) {

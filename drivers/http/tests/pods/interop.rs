@@ -9,9 +9,9 @@ use nostr_sansio::Timestamp;
 use nostr_sansio::replay::BodyHash;
 use sha2::{Digest, Sha256};
 
-use crate::common::{self, process::project_root};
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::tokens::*;
+use common::{self, process::project_root};
 
 const URL: &str = "https://acme.example/items?page=2";
 const BODY: &str = r#"{"name":"pen ✒"}"#;

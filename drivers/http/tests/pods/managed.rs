@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::sentinel::sentinel;
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::tokens::*;
 
 /// A text as editors and shells save it.
 fn as_saved(text: &str) -> [Vec<u8>; 4] {

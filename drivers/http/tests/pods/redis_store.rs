@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::common::process::{Process, example};
-use crate::fixtures::{decode, forge};
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::process::{Process, example};
+use common::replay_fixtures::{decode, forge};
+use common::tokens::*;
 
 /// The marker key of a Redis that is not a cluster.
 pub const MARKER: &str = "buzz:nip98:marker:0";

@@ -2,8 +2,8 @@
 
 use crate::faults::{BRIEF_OUTAGE, assert_survives_reset};
 use crate::redis_store::RECORD;
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::tokens::*;
 
 /// A Sentinel that watches the primary at this port as `main`. `more` ends its config.
 pub fn sentinel(port: u16, more: &str, settings: &str) -> Redis {

@@ -7,9 +7,9 @@ use nostr_sansio::replay::BodyHash;
 use nostr_sansio_http::{Caller, Nip98Layer};
 use sha2::{Digest, Sha256};
 
-use crate::common::process::Process;
-use crate::servers::*;
-use crate::tokens::*;
+use common::pods::*;
+use common::process::Process;
+use common::tokens::*;
 
 pub fn upload_header(body: BodyHash, created_at: u64) -> String {
     sign(token("PUT", "https://acme.example/q", created_at).with_body(body))

@@ -60,19 +60,19 @@ impl Dialler {
         let is_unusable = |name: &&str| read(name).is_some_and(|url| Self::through(&url).is_none());
         let [all, http, https] = names.map(|name| read(name).unwrap_or_default());
         let proxies = Matcher::builder().all(all).http(http).https(https);
-        let proxies = proxies.no(read("NO_PROXY").unwrap_or_default()).build();
+        let proxies = proxies.no(read("NO_PROXY").unwrap_or_default()).build_lossy();
         Self { proxies: proxies.into(), unusable: names.into_iter().find(is_unusable) }
     }
 
     /// `None` if that is not the URL of a proxy that we can use.
     pub(crate) fn through(url: &str) -> Option<Self> {
-        let proxies = Matcher::builder().all(url).build();
+        let proxies = Matcher::builder().all(url).build_lossy();
         let proxy = proxies.intercept(&Uri::from_static("http://any"))?;
         proxy::is_supported(&proxy).then(|| Self { proxies: proxies.into(), unusable: None })
     }
 
     pub(crate) fn direct() -> Self {
-        Self { proxies: Matcher::builder().build().into(), unusable: None }
+        Self { proxies: Matcher::builder().build_lossy().into(), unusable: None }
     }
 
     /// The connection notices when the other host vanishes.

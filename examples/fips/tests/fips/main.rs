@@ -2,9 +2,6 @@
 
 mod client;
 mod node;
-#[path = "../../../../tests/common/process.rs"]
-#[allow(dead_code, reason = "each test binary uses a part")]
-mod process;
 mod rig;
 
 use std::sync::atomic::{AtomicU64, Ordering};

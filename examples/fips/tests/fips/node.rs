@@ -8,7 +8,7 @@ use std::process::Command;
 use nostr::{Event, JsonUtil, Keys, ToBech32};
 
 use crate::notes;
-use crate::process::Process;
+use common::process::Process;
 
 fn spawn(args: &[&str]) -> Process {
     crate::require_isolation();

@@ -15,7 +15,7 @@ use nostr_sansio_fips::endpoint::{self, Neighbour};
 use nostr_sansio_tokio::MeshDriver;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::process::PATIENCE;
+use common::process::PATIENCE;
 
 /// When both sides dial, the stream of the smaller npub survives, so both orders need testing.
 #[derive(Clone, Copy)]

@@ -1,8 +1,5 @@
 //! The mesh and its codecs against `nostr-pubsub`.
 
-#[path = "../../../common/mod.rs"]
-mod common;
-
 use std::collections::VecDeque;
 
 use nostr_pubsub::{
@@ -15,7 +12,7 @@ use nostr_sansio::{
 };
 use nostr44::JsonUtil;
 
-use crate::common::{at_ms, filter, mixed};
+use common::{at_ms, filter, mixed};
 
 const LINK: LinkId = LinkId(1);
 const US: &str = "us";

@@ -3,8 +3,8 @@
 use nostr_relay_builder::prelude::NostrDatabase;
 use serde_json::json;
 
-use crate::process::{Gateway, event_in};
 use crate::{CAP, Relay, ids, notes};
+use common::gateway::{Gateway, event_in};
 
 #[tokio::test]
 async fn a_client_pages_publishes_and_outlasts_a_restart_through_the_gateway() {

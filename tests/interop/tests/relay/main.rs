@@ -1,10 +1,5 @@
 //! The client against `nostr-relay-builder`, on loopback.
 
-#[path = "../../../common/mod.rs"]
-mod common;
-#[path = "../../../provider/process.rs"]
-mod process;
-
 mod driver;
 mod gateway;
 mod python;

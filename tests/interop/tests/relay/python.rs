@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use nostr_sansio::relay::client::{Action, Direction, FetchOutcome, Input};
 use nostr_sansio::{Filter, RequestId};
 
-use crate::common::process::{PATIENCE, Process, project_root};
 use crate::driver::{Driver, RELAY};
 use crate::{CAP, catch_up, expect_live, fetch, ids, notes, publish, reserve_port, sync};
+use common::process::{PATIENCE, Process, project_root};
 
 struct Relay {
     _process: Process,

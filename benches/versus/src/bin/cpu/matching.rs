@@ -10,10 +10,10 @@ use nostr_sansio::filter::{SubscriptionLimits, SubscriptionStore};
 use nostr_sansio::{Filter, Kind, PeerId, Seed, SubscriptionId};
 use nostr44::JsonUtil;
 
-use crate::common::{EPOCH, event, public_key};
 use crate::meter::{Goal, Meter, Table};
-use crate::rig::{Traffic, Wire};
 use crate::theirs::convert;
+use common::mesh_rig::{Traffic, Wire};
+use common::{EPOCH, event, public_key};
 
 const PEERS: u64 = 10_000;
 const AUTHORS: u64 = 50_000;

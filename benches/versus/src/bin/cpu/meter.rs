@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use crate::counting::allocations;
-use crate::rig::Traffic;
+use common::counting::allocations;
+use common::mesh_rig::Traffic;
 
 #[derive(Clone, Copy, Default)]
 struct Cost {

@@ -7,8 +7,8 @@ use nostr_sansio::VerifiedEvent;
 use nostr_sansio::wire::envelope;
 use nostr44::JsonUtil;
 
-use crate::common::{EPOCH, event};
-use crate::rig::Traffic;
+use common::mesh_rig::Traffic;
+use common::{EPOCH, event};
 
 pub struct Theirs {
     mesh: InvWantMesh,
@@ -40,7 +40,7 @@ impl Theirs {
         // The clock stands still for this, which spares it a sweep of its tables for each event.
         for n in 0..old_events {
             let old = Traffic::new(
-                crate::rig::Wire::Envelope,
+                common::mesh_rig::Wire::Envelope,
                 event(0, 1, EPOCH - 1, &[], &format!("{n:>158}")),
             );
             theirs.record(0, &old.offer);

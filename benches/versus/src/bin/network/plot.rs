@@ -1,7 +1,7 @@
 //! The table as bars: a column for each figure, and a group for each scenario and degree.
 
 use crate::Row;
-use crate::svg::{COLOURS, Svg};
+use simulate::svg::{COLOURS, Svg};
 
 /// Each figure's key in a report, its title, and what it is multiplied by.
 const COLUMNS: [(&str, &str, f64); 4] = [
