@@ -182,8 +182,7 @@ impl Leases {
         let of_tree = |tree| self.held.get(&Key::Tree(tree));
         let lease = tree.and_then(|tree| of_tree(tree).or_else(|| of_tree(trunk_of(tree))));
         let lease = lease.or_else(|| self.held.get(&Key::Author(hint)))?;
-        let keeps_missing = |peer| self.trust.get(peer).is_some_and(|it| it.misses_in_a_row > 1);
-        self.holder(step, lease, is_reliable).filter(|&peer| !keeps_missing(peer))
+        self.holder(step, lease, is_reliable)
     }
 
     /// A grant ends with its stream, so a peer that is back is asked again for what is left of ours.
