@@ -1,6 +1,7 @@
 //! The driver on a real server.
 
 use std::thread;
+use std::time::Instant;
 
 use nostr_sansio::router::FetchOutcome;
 use nostr_sansio::store::{self, EventStore, RetentionPolicy};
@@ -11,7 +12,7 @@ use proptest::test_runner::TestRunner;
 use crate::server::{Server, sql};
 use common::database;
 use common::databases::{any_case, check};
-use common::process::example;
+use common::process::{PATIENCE, example};
 use common::{EPOCH, event, note, public_key, seeded, sized_note};
 
 type Rig = database::Rig<Postgres>;
@@ -187,4 +188,23 @@ fn an_export_only_reads_and_a_dump_over_other_tables_is_named() {
     Postgres::open(&url, Config::default()).unwrap();
     sql(&url, "INSERT INTO nostr_state SELECT * FROM nostr_state");
     assert!(matches!(Postgres::open(&url, Config::default()), Err(Error::BadRestore)));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_rare_word_is_found_through_the_word_index() {
+    let server = Server::start();
+    let url = server.database();
+    let mut rig = open(&url, Config::default(), EPOCH);
+    let needle = event(1, 1, 1, &[], "needle");
+    rig.store(Vec::from_iter((0..300).map(note)).iter().chain([&needle]));
+    assert_eq!(rig.find(r#"{"kinds":[1],"search":"need","limit":1}"#), [needle]);
+
+    // A session's statistics are sure to be counted only once it has ended.
+    drop(rig);
+    let scans = "SELECT idx_scan > 0 FROM pg_stat_user_indexes WHERE indexrelname LIKE '%by_word'";
+    let deadline = Instant::now() + PATIENCE;
+    while sql(&url, scans).trim() != "t" {
+        assert!(Instant::now() < deadline, "the index was not read");
+    }
 }

@@ -148,10 +148,12 @@ impl<'a> Plan<'a> {
     }
 
     /// The word index knows no order, so it has to give every hit. That is quick for rare words, and common
-    /// ones are found among the newest events. `OFFSET 0` keeps PostgreSQL from guessing which this is.
+    /// ones are found among the newest events. `OFFSET 0` keeps PostgreSQL from trying a kind's or the dates'
+    /// index instead, which for a rare word would read every event.
     fn search(&mut self) -> String {
         let Conditions { ref words, count, .. } = *self.conditions;
-        let (query, others) = (self.statement.bind(words::query(words)), self.and_all());
+        let query = self.statement.bind(words::query(words));
+        let (kinds, keys) = (self.and_kinds(), self.and_keys());
         let (since, start) = (&self.since, &self.start);
         let most = MAX_LOOKED_THROUGH.min(count * EVENTS_PER_HIT);
         format!(
@@ -159,27 +161,27 @@ impl<'a> Plan<'a> {
                  SELECT created_at, id FROM (
                      SELECT * FROM nostr_events x
                      WHERE x.created_at >= {since} AND {start} ORDER BY created_at DESC, id LIMIT {most}
-                 ) x WHERE x.words @@ {query}::tsquery{others} ORDER BY created_at DESC, id LIMIT {count})
+                 ) x WHERE x.words @@ {query}::tsquery{kinds}{keys} ORDER BY created_at DESC, id LIMIT {count})
              SELECT * FROM recent WHERE (SELECT count(*) FROM recent) = {count}
              UNION ALL SELECT * FROM (
-                 SELECT * FROM (
-                     SELECT created_at, id FROM nostr_events x
-                     WHERE x.words @@ {query}::tsquery{others} AND x.created_at >= {since} AND {start} OFFSET 0
-                 ) hits ORDER BY created_at DESC, id LIMIT {count}
+                 SELECT created_at, id FROM (
+                     SELECT created_at, id, kind FROM nostr_events x
+                     WHERE x.words @@ {query}::tsquery{keys} OFFSET 0
+                 ) x WHERE x.created_at >= {since} AND {start}{kinds} ORDER BY created_at DESC, id LIMIT {count}
              ) newest WHERE (SELECT count(*) FROM recent) < {count}"
         )
     }
 
     /// All conditions in one join, whose order is PostgreSQL's to choose.
     fn join(&mut self) -> String {
-        let rows = format!("nostr_events x WHERE true{}", self.and_all());
+        let rows = format!("nostr_events x WHERE true{}{}", self.and_kinds(), self.and_keys());
         self.newest(&rows, &self.since, self.conditions.count)
     }
 
-    /// The conditions on a row `x`, but for its words and its date.
-    fn and_all(&mut self) -> String {
+    /// The conditions on the ID, the author and the tags of a row `x`.
+    fn and_keys(&mut self) -> String {
         let Conditions { ids, authors, tags, .. } = self.conditions;
-        let mut all = self.and_kinds();
+        let mut all = String::new();
         for (column, keys) in [("id", ids), ("author", authors)] {
             if let Some(keys) = keys {
                 all += &format!(" AND x.{column} = ANY({})", self.keys(keys));

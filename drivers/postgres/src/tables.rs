@@ -206,7 +206,14 @@ impl Tables for View<'_> {
 /// It does not find what this transaction has added.
 impl Planner<Error> for View<'_> {
     fn candidates(&self, conditions: &Conditions<'_>) -> Result<Page> {
-        let rows = self.connection.run(&plan::select(conditions))?;
+        let select = plan::select(conditions);
+        let rows = if conditions.words.is_empty() {
+            self.connection.run(&select)?
+        } else {
+            // The word index is read only by bitmap scans, which are off for all else.
+            let set = |value| Statement::new(format!("SET LOCAL enable_bitmapscan = {value}"));
+            self.connection.run_all(&[set("on"), select, set("off")])?.swap_remove(1)
+        };
         let mut cache = self.cache.borrow_mut();
         if cache.bytes > MAX_CACHED_BYTES && self.draft.entries.is_none() {
             (cache.events, cache.bytes) = Default::default();
