@@ -76,10 +76,8 @@ impl Session<'_> {
         parts.feeds.reroute(step, &mut parts.jobs, !is_listed);
         parts.jobs.reroute(step);
         parts.gate.reroute(step, *known);
-        if !is_listed {
-            if let Some(lists) = &mut parts.lists {
-                lists.reading.on_rerouted();
-            }
+        if !is_listed && let Some(lists) = &mut parts.lists {
+            lists.reading.on_rerouted();
         }
         self.take_passed();
     }

@@ -66,6 +66,7 @@ impl Client {
         }
     }
 
+    #[expect(clippy::should_implement_trait, reason = "it waits for a message, and never ends")]
     pub fn next(&mut self) -> Value {
         self.try_next().expect("the gateway has hung up or fallen silent")
     }

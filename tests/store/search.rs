@@ -1,5 +1,7 @@
 //! What a search finds, through the index as by looking.
 
+use std::slice;
+
 use nostr_sansio::Filter;
 use nostr_sansio::filter::{CompiledFilter, standard_order};
 use nostr_sansio::store::EventStore;
@@ -88,7 +90,7 @@ fn events_whose_ids_start_alike_keep_the_words_that_they_share() {
         store.query(NOW, &[Filter::new().search(words)], None).events
     };
     assert_eq!(find(&store, "shared".into()).len(), 2);
-    assert_eq!(find(&store, format!("w{}", TWINS[0])), [first.clone()]);
+    assert_eq!(find(&store, format!("w{}", TWINS[0])), slice::from_ref(&first));
     store.remove(&first.id());
     store.check_invariants();
     assert_eq!(find(&store, "shared".into()), [second]);
@@ -114,6 +116,6 @@ fn a_word_of_many_events_is_found_in_order_as_they_come_and_go() {
     for search in ["common", "gro", "group1 common", "common n1"] {
         let filter = Filter::new().search(search);
         let looked = events.iter().filter(|event| CompiledFilter::new(&filter).matches(event));
-        assert!(looked.eq(&store.query(NOW, &[filter.clone()], None).events), "{search}");
+        assert!(looked.eq(&store.query(NOW, slice::from_ref(&filter), None).events), "{search}");
     }
 }

@@ -203,10 +203,9 @@ impl Membership {
             // It has moved, or we know it only by a name or by an address that it does not know.
             if purpose != Purpose::Check
                 && advert.as_ref().is_some_and(|it| !it.addresses().contains(&contact.address))
+                && let Some(listener) = listener
             {
-                if let Some(listener) = listener {
-                    self.dialler.check_later(listener);
-                }
+                self.dialler.check_later(listener);
             }
             self.book.reached(now, contact, origin, advert, &link.load);
             if let Some(stand_in) = link.stand_in {

@@ -93,10 +93,11 @@ impl Membership {
             let purpose = Purpose::Explore { asks: beat.asks, replaces };
             self.dial(step, Dial { contact, load, purpose });
         }
-        if beat.asks && (is_short || self.table.count(|link| link.state == State::Dialling) == 0) {
-            if let Some(id) = self.informant() {
-                self.ask(step, id);
-            }
+        if beat.asks
+            && (is_short || self.table.count(|link| link.state == State::Dialling) == 0)
+            && let Some(id) = self.informant()
+        {
+            self.ask(step, id);
         }
         if beat.asks && self.book.source_count() < MAX_SOURCES && !self.pace.has_leads() {
             self.ask_again(step);

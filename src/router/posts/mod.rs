@@ -151,10 +151,11 @@ impl Posts {
             step,
             Input::Add { request, event: event.clone(), relays, named, is_open, sender },
         );
-        if is_open && self.outbox.get(&event.id()).is_some() {
-            if let Some(addressing) = &mut self.addressing {
-                addressing.add(step, jobs, &event);
-            }
+        if is_open
+            && self.outbox.get(&event.id()).is_some()
+            && let Some(addressing) = &mut self.addressing
+        {
+            addressing.add(step, jobs, &event);
         }
     }
 
@@ -223,10 +224,10 @@ impl Posts {
                     addressing.on_done(entry);
                 }
                 // It may have been added again since.
-                if self.outbox.get(&id).is_none() {
-                    if let Some(addressing) = &mut self.addressing {
-                        addressing.forget(&id);
-                    }
+                if self.outbox.get(&id).is_none()
+                    && let Some(addressing) = &mut self.addressing
+                {
+                    addressing.forget(&id);
                 }
                 // A copy may still be waiting for its connection.
                 for number in self.sending.get(&id).cloned().unwrap_or_default() {

@@ -29,8 +29,6 @@
 //! end of time. After each step the machine's invariants hold, and after a tick its deadline lies ahead. At
 //! the end everyone leaves and the timers run out, and the tables must be empty.
 
-#[allow(dead_code, reason = "the replay guard's tests use the rest")]
-#[allow(dead_code, reason = "the store's tests use the rest")]
 mod client;
 mod codecs;
 mod compact;
