@@ -108,7 +108,7 @@ impl Provider {
     }
 
     /// Whether it would check the signature of an event with this ID, from a relay or else from a `client`,
-    /// after `waiting` others. Only then does a driver gain by [verifying it ahead](LinkEvent::Verified).
+    /// after `waiting` others. Only then does a driver gain by [verifying it ahead](super::LinkEvent::Verified).
     pub fn would_check(&self, id: &EventId, client: Option<LinkId>, waiting: usize) -> bool {
         if self.store().is_some_and(|store| store.contains(id)) {
             return false;
