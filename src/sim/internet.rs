@@ -45,6 +45,7 @@ pub(super) enum Reception {
     Accepts,
     Refuses,
     /// There is no answer at all, which is the slowest way to fail.
+    #[cfg_attr(not(feature = "link"), expect(dead_code, reason = "only nodes that join do this"))]
     Ignores,
 }
 
