@@ -30,10 +30,10 @@ impl Plan {
         let (mut hints, mut holes) = (Vec::new(), Vec::new());
         if !query.context.names_sources() {
             for hint in &query.hints {
-                match normalise(hint.as_str()).filter(|_| is_routed) {
-                    Some(url) => hints.push(Party::Hint(url.into())),
-                    None if setup.configured_at(hint).is_some() => {}
-                    None => holes.push(Hole::new(HoleCause::NotAllowed, Some(hint))),
+                if is_routed && let Some(url) = normalise(hint.as_str()) {
+                    hints.push(Party::Hint(url.into()));
+                } else if setup.configured_at(hint).is_none() {
+                    holes.push(Hole::new(HoleCause::NotAllowed, Some(hint)));
                 }
             }
         }

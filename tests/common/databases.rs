@@ -3,10 +3,9 @@
 use std::sync::LazyLock;
 
 use nostr_sansio::filter::Audience;
-use nostr_sansio::nostr::filter::SingleLetterTag;
 use nostr_sansio::router::{FetchOutcome, Listing, PublishOutcome};
 use nostr_sansio::store::{Config, EventStore, Insertion, Refusal};
-use nostr_sansio::{Event, EventId, Excerpt, Filter, Kind, Seed, Timestamp, VerifiedEvent};
+use nostr_sansio::{Event, EventId, Excerpt, Filter, Seed, Timestamp, VerifiedEvent};
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -71,21 +70,7 @@ fn any_filter() -> impl Strategy<Value = Filter> {
         weighted(0.5, 0..8_usize),
         weighted(0.15, "(W[0-3] )?([1-3]|w|w[1-3]|x{9,12})"),
     );
-    (lists, tags, rest).prop_map(
-        |((ids, authors, kinds), (t, d), (since, until, limit, search))| {
-            let mut filter = Filter { since, until, limit, search, ..Filter::new() };
-            filter.ids = ids.map(|list| list.iter().map(|&n| UNIVERSE[n].id).collect());
-            filter.authors =
-                authors.map(|list| list.iter().map(|&n| public_key(n as u64)).collect());
-            filter.kinds = kinds.map(|list| list.iter().map(|&n| Kind::from(KINDS[n])).collect());
-            for (letter, list) in [(b't', t), (b'd', d)] {
-                let letter = SingleLetterTag::from_byte(letter).unwrap();
-                let values = list.map(|list| list.iter().map(|&n| VALUES[n].clone()).collect());
-                filter.generic_tags.extend(values.map(|values| (letter, values)));
-            }
-            filter
-        },
-    )
+    (lists, tags, rest).prop_map(|drawn| naive::filter_of(&UNIVERSE, &KINDS, &VALUES[..], drawn))
 }
 
 fn outcome(verdict: Result<Insertion, Refusal>) -> PublishOutcome {

@@ -58,21 +58,34 @@ pub fn any_filter() -> impl Strategy<Value = Filter> {
         weighted(0.6, 0..8_usize),
         weighted(0.15, "(W[0-3] )?([1-3]|w|w[1-3]|x{9,12})"),
     );
-    (lists, tags, rest).prop_map(
-        |((ids, authors, kinds), (t, d), (since, until, limit, search))| {
-            let mut filter = Filter { since, until, limit, search, ..Filter::new() };
-            filter.ids = ids.map(|list| list.iter().map(|&n| UNIVERSE[n].id).collect());
-            filter.authors =
-                authors.map(|list| list.iter().map(|&n| public_key(n as u64)).collect());
-            filter.kinds = kinds.map(|list| list.iter().map(|&n| Kind::from(KINDS[n])).collect());
-            for (letter, list) in [(b't', t), (b'd', d)] {
-                let letter = SingleLetterTag::from_byte(letter).unwrap();
-                let values = list.map(|list| list.iter().map(|&n| TOPICS[n].to_owned()).collect());
-                filter.generic_tags.extend(values.map(|values| (letter, values)));
-            }
-            filter
-        },
-    )
+    (lists, tags, rest).prop_map(|drawn| filter_of(&UNIVERSE, &KINDS, &TOPICS, drawn))
+}
+
+/// Places in a list of values, if the filter has such a list.
+type Places = Option<Vec<usize>>;
+/// IDs, authors and kinds; `#t` and `#d`; and `since`, `until`, `limit` and `search`.
+type Drawn = (
+    (Places, Places, Places),
+    (Places, Places),
+    (Option<Timestamp>, Option<Timestamp>, Option<usize>, Option<String>),
+);
+
+pub(crate) fn filter_of(
+    events: &[Event],
+    all_kinds: &[u16],
+    tag_values: &[impl ToString],
+    ((ids, authors, kinds), (t, d), (since, until, limit, search)): Drawn,
+) -> Filter {
+    let mut filter = Filter { since, until, limit, search, ..Filter::new() };
+    filter.ids = ids.map(|list| list.iter().map(|&n| events[n].id).collect());
+    filter.authors = authors.map(|list| list.iter().map(|&n| public_key(n as u64)).collect());
+    filter.kinds = kinds.map(|list| list.iter().map(|&n| Kind::from(all_kinds[n])).collect());
+    for (letter, list) in [(b't', t), (b'd', d)] {
+        let letter = SingleLetterTag::from_byte(letter).unwrap();
+        let values = list.map(|list| list.iter().map(|&n| tag_values[n].to_string()).collect());
+        filter.generic_tags.extend(values.map(|values| (letter, values)));
+    }
+    filter
 }
 
 pub fn rank(event: &Event) -> impl Ord + use<> {

@@ -4,7 +4,7 @@ use super::{Exchange, claim_of};
 use crate::event::VerifiedEvent;
 use crate::id::RequestId;
 use crate::mesh::action::{Action, PublishError};
-use crate::mesh::admit::{self};
+use crate::mesh::admit;
 use crate::mesh::shares::Class;
 use crate::mesh::snapshot::Snapshot;
 use crate::mesh::spread::{Origin, Path, Seq};
@@ -24,7 +24,7 @@ impl Exchange<'_> {
         }
     }
 
-    /// Goes on until one finds no room, which has [`Spread`] watch for room again.
+    /// Goes on until one finds no room, which has `Spread` watch for room again.
     pub(super) fn publish_waiting(&mut self) {
         while let Some(event) = self.waiting.first().cloned() {
             let result = self.publish(&event);

@@ -2,12 +2,10 @@
 
 use alloc::vec::Vec;
 
-use super::cache::Entry;
-use super::cache::Seq;
+use super::cache::{Entry, Seq};
 use super::fanout::{Candidate, select_peers};
 use super::marks::Mark;
-use super::reserve::LARGE_EVENT_BYTES;
-use super::reserve::{Held, Reserve};
+use super::reserve::{Held, LARGE_EVENT_BYTES, Reserve};
 use super::sender::Origin;
 use super::{SendState, Spread, subscriber};
 use crate::id::PeerId;
@@ -80,17 +78,16 @@ impl Spread {
                 peers.push(matches[0].0);
             }
         }
-        let mut late = Reserve::choose(peers, origin, &self.tie_break);
-        late.retain(|&id| {
+        let mut late = Vec::new();
+        for id in Reserve::choose(peers, origin, &self.tie_break) {
             let peer = step.peers.find(id).expect("a subscription ends with its link");
             let send_queue = subscribers[peer].send_queue.as_mut().expect("the peer is connected");
-            let has_heard = send_queue.marks(seq).intersects(Mark::INFORMED);
-            if !has_heard {
+            if !send_queue.marks(seq).intersects(Mark::INFORMED) {
                 // Until it is due, it is passed over like a peer that has heard.
                 send_queue.mark(cache, seq, Mark::TOLD, Mark::empty());
+                late.push(id);
             }
-            !has_heard
-        });
+        }
         if !late.is_empty() {
             cache.pin(seq);
             self.reserve.hold_back(step.now, seq, late);

@@ -216,9 +216,9 @@ impl Judge {
                 // Peers are not told what is searched for.
                 let is_asked =
                     host == view.host || query.filters.iter().all(|it| it.search.is_none());
-                nearby.extend(
-                    found.events.into_iter().filter(|_| is_asked).map(|event| (host, event)),
-                );
+                if is_asked {
+                    nearby.extend(found.events.into_iter().map(|event| (host, event)));
+                }
             }
         }
         let request = Request {
