@@ -13,6 +13,7 @@ common::properties! {
     sync: 100 edited,
     nip98: 300 edited,
     snapshot: 200 edited,
+    text: 500 edited,
     trace: 30 scripts,
     subscriptions: 100 scripts,
     store: 30 scripts,

@@ -70,6 +70,12 @@ pub fn filter(data: &[u8]) {
     let Some(filter) = json::agree(data, parse, read_filter) else { return };
     assert_eq!(parse_filter(&filter.as_json()).as_ref(), Ok(&filter));
     assert!(Filter::from_json(text).ok().is_none_or(|theirs| theirs == filter));
+    if let Some(search) = filter.search.as_ref().filter(|search| !search.is_ascii()) {
+        // The plain model knows no accents, nor where a word ends in other scripts.
+        let only_search = CompiledFilter::new(&Filter::new().search(search));
+        let note = crate::event(0, 1, 0, &[], search);
+        return assert_ne!(only_search.matches(&note), only_search.matches_nothing());
+    }
     let compiled = CompiledFilter::new(&filter);
     for (ours, theirs) in naive::VERIFIED.iter().zip(&*naive::UNIVERSE) {
         assert_eq!(compiled.matches(ours), matches(&filter, theirs));

@@ -9,6 +9,7 @@
 //! | `sync` | Any bytes are answered and compared within the size limit, or refused. Two sets that the bytes describe find exactly their difference. |
 //! | `nip98` | A header is accepted exactly if its token is valid for the request. |
 //! | `snapshot`, `trace` | Damage gives an error, what survives is read back whole, and every machine's recording replays wherever it is cut off. |
+//! | `text` | Pasted keys, contacts, tenants' URLs, NIP-86 calls, moderation records, lines of an export and seen-set files are refused in one short line, or read back as they were written. |
 //! | `store`, `subscriptions` | Every answer is what a scan of a list gives. |
 //! | `mesh` | Only a peer that offered is asked. Only genuine, wanted events are delivered, once. A peer is charged only for what it did. After any history, an honest newcomer's event gets through. |
 //! | `router`, `client`, `server`, `provider` | A request ends once, and gets only genuine events that it asked for. Indexes agree with a scan. |
@@ -49,6 +50,7 @@ mod settings;
 mod store;
 mod stored;
 mod sync;
+mod text;
 mod universe;
 
 use arbitrary::Unstructured;
@@ -61,6 +63,7 @@ pub use self::nip98::nip98;
 pub use self::record::record;
 pub use self::stored::{snapshot, trace};
 pub use self::sync::sync;
+pub use self::text::text;
 
 pub fn store(data: &[u8]) {
     store::store(&mut Unstructured::new(data)).unwrap();
