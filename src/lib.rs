@@ -80,13 +80,17 @@ pub mod trace;
 #[cfg(feature = "sim")]
 pub mod sim;
 
+#[doc(no_inline)]
 pub use bytes::Bytes;
 pub use nostr;
-pub use nostr::event::{Event, EventId, Kind, Tag};
-pub use nostr::filter::Filter;
-pub use nostr::key::{PublicKey, SecretKey};
-pub use nostr::message::{ClientMessage, RelayMessage, SubscriptionId};
-pub use nostr::types::{RelayUrl, Timestamp};
+#[doc(no_inline)]
+pub use nostr::{
+    event::{Event, EventId, Kind, Tag},
+    filter::Filter,
+    key::{PublicKey, SecretKey},
+    message::{ClientMessage, RelayMessage, SubscriptionId},
+    types::{RelayUrl, Timestamp},
+};
 
 pub use self::bounded::{Rate, backoff};
 pub use self::error::{ConfigError, Excerpt};
@@ -119,7 +123,6 @@ mod manual {
         relay_server: "../docs/relay-server.md",
         replay_guard: "../docs/replay-guard.md",
         routing: "../docs/routing.md",
-        simulating: "../docs/simulating.md",
         store: "../docs/store.md",
         wire_formats: "../docs/wire-formats.md",
     }

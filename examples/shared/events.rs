@@ -1,6 +1,6 @@
 //! Reads events from JSON Lines, pretty-printed JSON or JSON arrays. A bad one loses only itself.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -10,7 +10,7 @@ use nostr_sansio::filter::{Mark, Origin};
 use nostr_sansio::wire::array;
 use serde::de::IgnoredAny;
 
-use crate::text::Text;
+use crate::text::{Text, text_of};
 
 /// Leaves room for a 1 MiB event in which every character is escaped.
 const MAX_VALUE_BYTES: usize = 8 << 20;
@@ -33,20 +33,20 @@ pub fn read(input: impl Read) -> impl Iterator<Item = Line> {
 pub fn read_marked(input: impl Read) -> impl Iterator<Item = MarkedLine> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     Events {
-        text: Text::new(BufReader::new(text), MAX_VALUE_BYTES + 1),
+        text: text_of(BufReader::new(text), MAX_VALUE_BYTES + 1),
         open_lists: 0,
         is_given_up: false,
     }
 }
 
-struct Events<R> {
-    text: Text<R>,
+struct Events<Bytes: Iterator> {
+    text: Text<Bytes>,
     /// Arrays of events are read one element at a time, so that they can have any length.
     open_lists: usize,
     is_given_up: bool,
 }
 
-impl<R: BufRead> Iterator for Events<R> {
+impl<Bytes: Iterator<Item = u8>> Iterator for Events<Bytes> {
     type Item = MarkedLine;
 
     fn next(&mut self) -> Option<MarkedLine> {
@@ -69,7 +69,7 @@ impl<R: BufRead> Iterator for Events<R> {
     }
 }
 
-impl<R: BufRead> Events<R> {
+impl<Bytes: Iterator<Item = u8>> Events<Bytes> {
     /// Returns the value's first byte.
     fn skip_to_value(&mut self) -> Option<u8> {
         loop {
@@ -135,9 +135,9 @@ impl<R: BufRead> Events<R> {
     /// Says once why the text should not have ended here.
     fn early_end(&mut self) -> Option<anyhow::Error> {
         let is_cut = std::mem::take(&mut self.open_lists) > 0;
-        match self.text.error.take() {
-            Some(error) => Some(anyhow!("cannot read on: {error}")),
-            None => is_cut.then(|| anyhow!("the input ends inside an array")),
+        match self.text.error.try_recv() {
+            Ok(error) => Some(anyhow!("cannot read on: {error}")),
+            Err(_) => is_cut.then(|| anyhow!("the input ends inside an array")),
         }
     }
 }

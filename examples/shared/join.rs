@@ -24,6 +24,9 @@ pub struct JoinFlags {
     /// The address that others are told to dial, in place of those that the mesh listens on or learns
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     advertise: Vec<String>,
+    /// A site whose pages may link through loopback, a private network or a proxy; or * for any
+    #[arg(long, value_name = "URL")]
+    allow_origin: Vec<String>,
     /// Keep the address book in this file, so that a restart needs no --join
     #[arg(long, value_name = "FILE")]
     peers: Option<PathBuf>,
@@ -52,10 +55,11 @@ impl JoinFlags {
 
     /// `None` if no flag was given.
     pub fn joining(&self, has_filter: bool) -> Option<Joining> {
-        let Self { key, join, lan, advertise, peers, carry, p_lanes } = self;
+        let Self { key, join, lan, advertise, allow_origin, peers, carry, p_lanes } = self;
         let has_lanes = carry.is_some() || *p_lanes;
         let has_others = !join.is_empty() || *lan || peers.is_some();
-        if key.is_none() && advertise.is_empty() && !has_others && !has_lanes {
+        let is_reached = !advertise.is_empty() || !allow_origin.is_empty();
+        if key.is_none() && !is_reached && !has_others && !has_lanes {
             return None;
         }
         let carry = match carry {
@@ -71,6 +75,7 @@ impl JoinFlags {
         let joining = key.iter().fold(joining, Joining::key_file);
         let joining = join.iter().fold(joining, Joining::through);
         let joining = advertise.iter().fold(joining, Joining::advertise);
+        let joining = allow_origin.iter().fold(joining, Joining::allow_origin);
         Some(peers.iter().fold(joining, Joining::book_file))
     }
 }

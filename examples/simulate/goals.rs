@@ -104,10 +104,12 @@ impl Goal {
         let figures = |key| reports.iter().map(move |report| figure(report, key));
         // A figure that could not be measured is NaN, which sorts last and meets no goal.
         let worst = |key| figures(key).max_by(f64::total_cmp);
-        let background = figures("background_delivery").filter(|_| self.delivers_background);
-        let mut deliveries = figures("delivery").chain(background);
-        let lowest = deliveries.clone().fold(1.0, f64::min);
-        let mut is_met = deliveries.all(|delivery| delivery >= self.delivery);
+        let mut deliveries = Vec::from_iter(figures("delivery"));
+        if self.delivers_background {
+            deliveries.extend(figures("background_delivery"));
+        }
+        let lowest = deliveries.iter().copied().fold(1.0, f64::min);
+        let mut is_met = deliveries.iter().all(|delivery| *delivery >= self.delivery);
         let mut cells =
             cell(percent(lowest), is_met, Some(format!("≥ {}", percent(self.delivery))));
         for (figure, limit, digits) in [

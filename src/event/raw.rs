@@ -40,8 +40,10 @@ impl<'a> RawEvent<'a> {
             EventJson::Split(event) => Ok(event),
             EventJson::Text(text) => {
                 let mut scanner = Scanner::new(text.as_bytes());
-                let scanned = Self::scan(&mut scanner).filter(|_| scanner.end("").is_some());
-                scanned.map_or_else(|| Self::parse_any_spelling(text), Ok)
+                match Self::scan(&mut scanner) {
+                    Some(event) if scanner.end("").is_some() => Ok(event),
+                    _ => Self::parse_any_spelling(text),
+                }
             }
         }
     }
@@ -56,7 +58,9 @@ impl<'a> RawEvent<'a> {
         let (mut tags, mut content) = (None, None);
         // Seven members fill seven slots only if none is repeated.
         for separator in ["{", ",", ",", ",", ",", ",", ","] {
-            match scanner.skip(separator)?.plain_string().filter(|_| scanner.skip(":").is_some())? {
+            let name = scanner.skip(separator)?.plain_string()?;
+            scanner.skip(":")?;
+            match name {
                 "id" => id = Some(scanner.hex()?),
                 "pubkey" => author = Some(scanner.hex()?),
                 "created_at" => created_at = Some(scanner.number()?),

@@ -18,11 +18,11 @@ pub fn is_message(kind: Kind) -> bool {
 
 /// Whether events of this kind are drafts: 30024 (NIP-23), 30403 (NIP-99), 1234 and 31234 (NIP-37).
 /// They are for their author alone.
-pub fn is_draft(kind: Kind) -> bool {
+pub(crate) fn is_draft(kind: Kind) -> bool {
     matches!(kind.as_u16(), 1_234 | 30_024 | 30_403 | 31_234)
 }
 
-/// Whether events of this kind are [messages](is_message) or [drafts](is_draft).
+/// Whether events of this kind are [messages](is_message) or drafts.
 pub fn is_private(kind: Kind) -> bool {
     is_message(kind) || is_draft(kind)
 }
@@ -88,7 +88,7 @@ impl Audience {
     }
 
     /// Whether nothing is hidden.
-    pub fn sees_all(&self) -> bool {
+    pub(crate) fn sees_all(&self) -> bool {
         self.asker == Asker::Application && self.private_kinds.is_empty()
     }
 

@@ -114,7 +114,7 @@ impl CompiledFilter {
 
     /// The same filter without its `search`, for answers from a relay, which searches in its own way.
     #[must_use]
-    pub fn without_search(self) -> Self {
+    pub(crate) fn without_search(self) -> Self {
         Self { search: None, ..self }
     }
 

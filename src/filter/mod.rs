@@ -20,8 +20,8 @@ mod select;
 mod subscriptions;
 mod words;
 
-pub(crate) use self::audience::seeks_private;
-pub use self::audience::{Audience, is_draft, is_message, is_private};
+pub use self::audience::{Audience, is_message, is_private};
+pub(crate) use self::audience::{is_draft, seeks_private};
 pub use self::compiled::CompiledFilter;
 pub(crate) use self::compiled::{TagCondition, trusting_search};
 pub use self::interest::{Delivery, Interest};

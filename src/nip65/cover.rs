@@ -63,7 +63,10 @@ impl Cover<'_> {
     fn pick(&mut self, at: usize) {
         self.picked.push(at);
         let Candidate { authors, is_suspect, .. } = &self.candidates[at];
-        for &author in authors.iter().filter(|_| !is_suspect) {
+        if *is_suspect {
+            return;
+        }
+        for &author in authors {
             self.copies[author] = self.copies[author].saturating_add(1);
         }
     }

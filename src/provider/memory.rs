@@ -11,7 +11,7 @@ pub(super) fn on_ask(step: &mut Step<'_>, ask: Ask) {
         Ask::Fetch { attempt, filters, audience, .. } => {
             // One more than the router keeps shows it that there are more.
             let limit = step.config.router.max_fetch_events.saturating_add(1);
-            let found = store.query_for(now, &filters, Some(limit), &audience);
+            let found = store.fetch(now, &filters, Some(limit), &audience);
             step.answer_fetch(attempt, found, FetchOutcome::Complete);
         }
         Ask::List { attempt, listing: Listing { filter, audience, max_items }, .. } => {

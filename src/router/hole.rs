@@ -85,7 +85,9 @@ impl fmt::Display for HoleCause {
 
 impl fmt::Display for Hole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.relay.iter().try_for_each(|relay| write!(f, "{relay}: "))?;
+        if let Some(relay) = &self.relay {
+            write!(f, "{relay}: ")?;
+        }
         match self.keys[..] {
             [] => write!(f, "{}", self.cause),
             [key] => write!(f, "{}, for {key}", self.cause),

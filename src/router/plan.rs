@@ -38,9 +38,11 @@ impl Plan {
             }
         }
         let parties_of = |filter: &Filter| {
-            let hints = hints.iter().filter(|_| filter.search.is_none()).cloned();
-            let own = if query.is_for_hints { Vec::new() } else { Party::all_of(filter) };
-            own.into_iter().chain(hints).collect()
+            let mut parties = if query.is_for_hints { Vec::new() } else { Party::all_of(filter) };
+            if filter.search.is_none() {
+                parties.extend(hints.iter().cloned());
+            }
+            parties.into_iter().collect()
         };
         let by_filter =
             if is_routed { query.filters.iter().map(parties_of).collect() } else { Vec::new() };

@@ -379,7 +379,10 @@ impl fmt::Display for SourceOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_name(f, self.source, self.url.as_ref(), self.kind)?;
         write!(f, ": {}", self.outcome)?;
-        self.refusal.iter().try_for_each(|words| write!(f, ", since the relay says: {words}"))
+        match &self.refusal {
+            Some(words) => write!(f, ", since the relay says: {words}"),
+            None => Ok(()),
+        }
     }
 }
 

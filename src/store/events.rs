@@ -121,8 +121,32 @@ impl EventStore {
         limit: Option<usize>,
         audience: &Audience,
     ) -> Answer {
-        let filters =
-            filters.iter().map(|filter| CompiledFilter::new(filter).for_audience(audience));
+        let compile = |filter| {
+            let mut filter = CompiledFilter::new(filter).for_audience(audience);
+            filter.until = filter.until.min(self.config().latest_date(now));
+            filter
+        };
+        self.run(now, filters.iter().map(compile), limit)
+    }
+
+    /// The same for a router, which is also given what is dated ahead of the clock.
+    pub(crate) fn fetch(
+        &self,
+        now: Timestamp,
+        filters: &[Filter],
+        limit: Option<usize>,
+        audience: &Audience,
+    ) -> Answer {
+        let compile = |filter| CompiledFilter::new(filter).for_audience(audience);
+        self.run(now, filters.iter().map(compile), limit)
+    }
+
+    fn run(
+        &self,
+        now: Timestamp,
+        filters: impl Iterator<Item = CompiledFilter>,
+        limit: Option<usize>,
+    ) -> Answer {
         let mut query = Query::new(&self.rules, now, filters, limit);
         let Ok(_) = query.run(&self.tables, usize::MAX);
         query.take()

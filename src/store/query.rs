@@ -56,7 +56,8 @@ pub struct Query {
 
 impl Query {
     /// Asks for the newest matches of each filter, up to its own `limit`, and of those the newest
-    /// `limit`.
+    /// `limit`. Events that are dated ahead of the clock are among them, since the clock may be what is
+    /// wrong: a router holds them back, and says so.
     pub fn new(
         rules: &Rules,
         now: Timestamp,
@@ -110,8 +111,14 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Asks for up to `max_items` matches.
-    pub fn new(rules: &Rules, now: Timestamp, filter: CompiledFilter, max_items: usize) -> Self {
+    /// Asks for up to `max_items` matches that are not dated too far ahead.
+    pub fn new(
+        rules: &Rules,
+        now: Timestamp,
+        mut filter: CompiledFilter,
+        max_items: usize,
+    ) -> Self {
+        filter.until = filter.until.min(rules.config.latest_date(now));
         let scan = Scan::new(rules, now, [filter], None, Yield::Positions);
         Self { scan, items: Vec::new(), items_left: max_items }
     }

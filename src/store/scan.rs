@@ -64,9 +64,8 @@ impl Scan {
         yields: Yield,
     ) -> Self {
         let (wanted, mut work) = (limit.unwrap_or(usize::MAX), Work::default());
-        let start = |mut filter: CompiledFilter| {
+        let start = |filter: CompiledFilter| {
             work.add(filter.cost());
-            filter.until = filter.until.min(rules.config.latest_date(now));
             let most = filter.ids.as_ref().map_or(wanted, |ids| ids.len().min(wanted));
             let wanted = filter.limit.map_or(most, |own| own.min(most));
             // A summary has only the start of the author's key, so the event must confirm it.

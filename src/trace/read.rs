@@ -90,7 +90,10 @@ impl<'a, M: Traceable> Trace<'a, M> {
         let mut lines = lines.filter(|(_, line)| !line.trim_ascii().is_empty()).peekable();
         let (mut number, mut has_failed) = (0, false);
         iter::from_fn(move || {
-            let (at, line) = lines.next().filter(|_| !has_failed)?;
+            if has_failed {
+                return None;
+            }
+            let (at, line) = lines.next()?;
             number += 1;
             let step = parse(at, line).map(|InputLine { at, unix, input }| {
                 // Any other line is left for the next step, which takes it or reports it.

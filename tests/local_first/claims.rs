@@ -233,6 +233,26 @@ fn what_the_disk_has_hidden_from_a_wrong_clock_comes_once_that_is_right() {
 }
 
 #[test]
+fn a_disk_is_not_said_to_be_empty_while_the_clock_is_behind() {
+    let mut app = App::new(config([]));
+    for n in 0..600 {
+        app.publish(&dated(1, EPOCH - n));
+    }
+    app.wait(5);
+    app.world.set_clock_offset(app.node, -(DAY as i64));
+    let report = app.ask(Query::new([notes_of([1]).limit(5)]));
+    assert!(report.events.is_empty() && !report.is_complete(), "{report}");
+
+    app.news.clear();
+    app.follow(notes_of([1]));
+    app.wait(5);
+    assert_eq!((app.delivered().len(), app.overall()), (0, DeliveryStatus::Lagged));
+    app.world.set_clock_offset(app.node, 0);
+    app.wait(60);
+    assert_eq!((app.delivered().len(), app.overall()), (600, DeliveryStatus::Active));
+}
+
+#[test]
 fn a_list_that_is_ahead_of_our_clock_leaves_the_answer_in_doubt() {
     let mut app = App::new(routed([0]));
     app.world.set_clock_offset(app.node, -(DAY as i64));

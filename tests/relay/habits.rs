@@ -155,6 +155,19 @@ fn a_subscription_with_no_room_is_told_and_gets_the_next_place() {
 }
 
 #[test]
+fn any_two_reqs_of_one_shape_are_merged_to_make_room() {
+    let mut world = with_notes(0, |h| {
+        (h.max_subscriptions, h.max_filters, h.states_limits) = (Some(8), Some(1), true)
+    });
+    // Six fill the room for live ones, and only the last two of those can be one filter.
+    for (request, since) in (0..).zip([1, 2, 3, 4, 5, 5, 6]) {
+        world.subscribe(request, &[&format!(r##"{{"#t":["{request}"],"since":{since}}}"##)]);
+        world.wait(1_000);
+    }
+    assert_eq!(world.news(6), ["caught up"]);
+}
+
+#[test]
 fn a_refused_filter_fails_alone_even_in_a_shared_req() {
     for uses_notices in [false, true] {
         let mut world = with_notes(3, |h| h.uses_notices = uses_notices);

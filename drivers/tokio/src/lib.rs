@@ -104,3 +104,7 @@ mod guide_mesh {}
 #[cfg(all(doctest, feature = "disk", feature = "relays"))]
 #[doc = include_str!("../../../docs/guide-app.md")]
 mod guide_app {}
+
+#[cfg(all(doctest, feature = "sim"))]
+#[doc = include_str!("../../../docs/simulating.md")]
+mod simulating {}

@@ -4,6 +4,7 @@
 //! use nostr_sansio_tokio::prelude::*;
 //! ```
 
+#[doc(no_inline)]
 pub use nostr::prelude::*;
 pub use nostr_sansio::filter::{Decision, EventRule};
 pub use nostr_sansio::pasted::{self, Pointer};

@@ -392,3 +392,26 @@ async fn a_secure_link_runs_inside_a_websocket_beside_those_on_tcp() {
         .unwrap_err();
     assert!(!format!("{error} {error:?}").contains("sesame"));
 }
+
+#[tokio::test]
+async fn a_strangers_page_cannot_link_through_loopback() {
+    let joining = Joining::default().allow_origin("https://App.example.com/");
+    let hub = Node::builder().joining(joining).listen(ANY_PORT).start().await.unwrap();
+    let address = hub.joined().unwrap().address().unwrap();
+    for (origin, status) in [
+        ("https://stranger.example.com", b"403"),
+        ("https://app.example.com", b"101"),
+        ("http://localhost:5173", b"101"),
+    ] {
+        let mut page = TcpStream::connect(address).await.unwrap();
+        let request = format!(
+            "GET / HTTP/1.1\r\nHost: {address}\r\nOrigin: {origin}\r\nConnection: Upgrade\r\n\
+             Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+             Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+        );
+        page.write_all(request.as_bytes()).await.unwrap();
+        let mut start = [0; b"HTTP/1.1 200".len()];
+        page.read_exact(&mut start).await.unwrap();
+        assert!(start.ends_with(status), "{origin}");
+    }
+}

@@ -59,7 +59,8 @@ impl Member {
         let (mut lanes, mut to_carry) = (Lanes::default(), BTreeMap::<u8, Vec<&str>>::new());
         let subscriptions = reqs.iter().filter(|req| req.purpose.delivers());
         for filter in subscriptions.flat_map(|req| &req.filters) {
-            let joined = self.topic_condition(filter).filter(|_| may_join).and_then(|condition| {
+            let condition = if may_join { self.topic_condition(filter) } else { None };
+            let joined = condition.and_then(|condition| {
                 let new = Vec::from_iter(topics(condition).filter(|t| !lanes.topics.contains(t)));
                 (lanes.topics.len() + new.len() <= MAX_TOPICS).then_some((condition, new))
             });

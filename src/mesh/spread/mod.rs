@@ -512,7 +512,8 @@ impl Spread {
 
     pub(crate) fn serve(&mut self, step: &mut Step<'_>, peer: Peer, seq: Seq) {
         if let Some(mut sender) = self.sending.to(step, &self.subscriptions, peer) {
-            if sender.link.is_upgraded()
+            if self.reserve.holds(seq)
+                && sender.link.is_upgraded()
                 && let Some(entry) = sender.cache.get(seq)
             {
                 self.reserve.note_request(sender.out.now, seq, entry.event.size());

@@ -53,6 +53,10 @@ impl Reserve {
         self.0.push(Held { seq, peers, served_at: None, due: now + WAIT_FOR_REQUEST });
     }
 
+    pub(super) fn holds(&self, seq: Seq) -> bool {
+        self.0.iter().any(|held| held.seq == seq)
+    }
+
     /// A peer that sends receipts has asked for an event.
     pub(super) fn note_request(&mut self, now: Instant, seq: Seq, bytes: usize) {
         for held in &mut self.0 {

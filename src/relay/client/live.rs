@@ -25,7 +25,7 @@ const MAX_WANTS_PER_REQ: usize = 256;
 /// Splitting stops here, since two long lists in one filter multiply.
 const MAX_WANTS_PER_SUBSCRIPTION: usize = 1_024;
 /// How many `REQ`s are looked at to find room for new wants.
-const CANDIDATES: usize = 4;
+const CANDIDATES: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Live {
@@ -309,7 +309,9 @@ impl Live {
             let want = &self.wants[&number];
             let mut filter = want.filter.clone();
             let is_few = |id| self.subscriptions[id].len() < MAX_WANTS_PER_SUBSCRIPTION;
-            match shape::split_off(&mut filter).filter(|_| want.subscriptions.iter().all(is_few)) {
+            let may_split = want.subscriptions.iter().all(is_few);
+            let other = if may_split { shape::split_off(&mut filter) } else { None };
+            match other {
                 Some(other) => {
                     let (_, subscriptions) = self.drop_want(number)?;
                     self.join(&subscriptions, filter);
@@ -351,12 +353,24 @@ impl Live {
     }
 
     fn merge(&self, room: Room) -> Option<Pack> {
-        let groups = self.roomiest();
         if self.is_tidying_paused {
             return None;
         }
-        let (smallest, others) = groups.split_first()?;
-        others.iter().find_map(|other| self.repack(&[smallest, other], room))
+        let groups = self.roomiest();
+        // Where a relay takes few filters, only those of one shape fit together, whatever their size.
+        for (place, first) in groups.iter().enumerate() {
+            for second in &groups[place + 1..] {
+                let wants = first.wants.iter().chain(&second.wants);
+                let bytes: usize = wants.map(|number| self.wants[number].bytes).sum();
+                if first.wants.len() + second.wants.len() <= room.wants
+                    && REQ_BYTES + bytes <= room.bytes
+                    && let Some(pack) = self.repack(&[first, second], room)
+                {
+                    return Some(pack);
+                }
+            }
+        }
+        None
     }
 
     /// At the quota: a `REQ` takes more wants, or two become one. Failing that, a new one is worth a

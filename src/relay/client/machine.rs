@@ -89,7 +89,7 @@ impl Client {
     }
 
     /// Whose connection this is, while it is open or opening.
-    pub fn relay_of(&self, link: LinkId) -> Option<SourceId> {
+    pub(crate) fn relay_of(&self, link: LinkId) -> Option<SourceId> {
         self.links.get(&link).copied()
     }
 
@@ -98,7 +98,7 @@ impl Client {
     }
 
     /// Whether the last attempt to connect to a relay has failed, and the next is not yet due.
-    pub fn is_unreachable(&self, relay: SourceId) -> bool {
+    pub(crate) fn is_unreachable(&self, relay: SourceId) -> bool {
         self.relays.get(&relay).is_some_and(|relay| relay.link.is_unreachable())
     }
 

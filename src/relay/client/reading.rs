@@ -562,8 +562,8 @@ impl Reading {
                     self.pass.listings.push(listing);
                 }
                 // The newest come first, and those of one page lie together in a database.
-                let theirs = comparison.only_theirs.iter().rev().filter(|_| local.wants_theirs);
-                let theirs = theirs.filter(|id| !self.known.contains(id)).copied();
+                let theirs = comparison.only_theirs.iter().rev().copied();
+                let theirs = theirs.filter(|id| local.wants_theirs && !self.known.contains(id));
                 self.pass.owed.add(&comparison.filter, theirs);
                 self.pass.is_restricted |= may_hide;
                 self.pass.open = None;

@@ -303,9 +303,9 @@ impl Relay {
     fn on_closed(&mut self, step: &mut Step<'_>, id: ReqId, reason: &Reason) -> Option<()> {
         let req = self.ledger.remove_req(id)?;
         // A relay may close a `REQ` for IDs once it has sent them all.
-        match self.live.only_ids(id).filter(|_| reason.as_str().is_empty()) {
-            Some(want) => _ = self.live.drop_want(want),
-            None => self.on_req_refused(step, id, &req, reason),
+        match self.live.only_ids(id) {
+            Some(want) if reason.as_str().is_empty() => _ = self.live.drop_want(want),
+            _ => self.on_req_refused(step, id, &req, reason),
         }
         Some(())
     }

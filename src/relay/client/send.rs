@@ -133,7 +133,10 @@ impl Relay {
 
     fn send_page(&mut self, step: &mut Step<'_>) -> bool {
         let has_room = self.reads.open() < step.config.max_open_pages && self.has_free_slot();
-        let Some(request) = self.reads.next().filter(|_| has_room) else { return false };
+        if !has_room {
+            return false;
+        }
+        let Some(request) = self.reads.next() else { return false };
         if self.plan_downloads(step, request) {
             return true;
         }

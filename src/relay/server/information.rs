@@ -7,7 +7,7 @@ use core::time::Duration;
 use super::config::{Config, MAX_ID_CHARS};
 use crate::moderation::Moderation;
 
-pub(super) const BASE_NIPS: &[u16] = &[1, 40, 67, 70];
+const BASE_NIPS: &[u16] = &[1, 40, 67, 70];
 
 /// A relay information document. It serialises with or without the `serde` feature.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -127,7 +127,7 @@ impl Information {
 
     /// Adds what the operator has set, and whether only some keys or kinds are taken.
     #[must_use]
-    pub fn moderated(mut self, moderation: &Moderation) -> Self {
+    pub(crate) fn moderated(mut self, moderation: &Moderation) -> Self {
         self.name = moderation.name.clone().or(self.name);
         self.description = moderation.description.clone().or(self.description);
         self.icon = moderation.icon.clone().or(self.icon);

@@ -55,9 +55,6 @@ struct Clients {
 }
 
 impl Server {
-    /// The NIPs that every server implements. [`Config::information`] adds those of its settings.
-    pub const SUPPORTED_NIPS: &[u16] = super::information::BASE_NIPS;
-
     /// A server with no clients.
     ///
     /// # Errors

@@ -175,7 +175,9 @@ impl Feed {
     pub(super) fn owe_report(&mut self, step: &Step<'_>, cx: &mut FeedContext<'_>) {
         let time = self.query.timeout.unwrap_or(step.config.query_timeout);
         self.set_report_timer(cx, Some(step.now.monotonic + time));
-        self.source_feeds.values_mut().for_each(SourceFeed::renew_outcome);
+        for source_feed in self.source_feeds.values_mut() {
+            source_feed.renew_outcome();
+        }
     }
 
     pub(super) fn close(mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
@@ -317,28 +319,6 @@ impl Feed {
         self.unstored.remove(&event.id()) || is_new
     }
 
-    /// A sync has taken these events for known, since the local indexes list them. While our clock was
-    /// behind, the indexes may have hidden some of them from the feed.
-    pub(super) fn on_listed(
-        &mut self,
-        step: &mut Step<'_>,
-        cx: &mut FeedContext<'_>,
-        listed: &[(Timestamp, EventId)],
-    ) {
-        let shown_until = step.setup.latest_date(self.opened);
-        let remembers_all =
-            !self.is_guests() && self.shown.len() < step.config.max_remembered_events;
-        if remembers_all
-            && listed.iter().any(|(date, id)| *date > shown_until && !self.shown.contains(id))
-        {
-            for index in Vec::from_iter(step.setup.local_indexes()) {
-                for source_feed in self.source_feeds_at(index) {
-                    source_feed.read_again(step, cx);
-                }
-            }
-        }
-    }
-
     /// A local index has failed to take a source's event. Returns whether that concerns this feed.
     pub(super) fn on_unstored(
         &mut self,
@@ -437,7 +417,7 @@ impl Feed {
             Timer::Backfill(source_feed) => {
                 self.source_feeds
                     .get_mut(&source_feed)
-                    .expect("a leg's timer ends with it")
+                    .expect("a source feed's timer ends with it")
                     .on_timer(step, cx);
             }
             Timer::Ahead => {

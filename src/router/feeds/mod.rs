@@ -486,9 +486,6 @@ impl Feeds {
         source_feed: SourceFeedId,
         synced: Synced,
     ) {
-        if let Some((feed, mut cx)) = self.touch(jobs, source_feed.feed) {
-            feed.on_listed(step, &mut cx, &synced.listed);
-        }
         self.backfill_on(step, jobs, source_feed, |backfill, step, jobs| {
             backfill.on_synced(step, jobs, synced)
         });

@@ -118,7 +118,7 @@ impl SourceFeed {
         read: Option<Read>,
     ) -> Self {
         let Terms { request_info, opened, scroll, has_stored } = terms;
-        let route = step.setup.route(id.source).expect("a leg is opened at a route");
+        let route = step.setup.route(id.source).expect("a source feed is opened at a route");
         let may_read = step.setup.uses_for(id.source, Role::Query, &query.context);
         let history = if may_read { first_pages(&query, scroll) } else { Vec::new() };
         let (has_history, outcome) =
@@ -375,7 +375,10 @@ impl SourceFeed {
         {
             return (DeliveryStatus::Closed, Some(reason));
         }
-        match self.proof.as_ref().filter(|_| self.is_up()) {
+        if !self.is_up() {
+            return (DeliveryStatus::Unreported, None);
+        }
+        match &self.proof {
             None => (DeliveryStatus::Unreported, None),
             Some(FetchOutcome::Complete) if self.has_gap => (DeliveryStatus::Lagged, None),
             Some(FetchOutcome::Complete) => (DeliveryStatus::Active, None),

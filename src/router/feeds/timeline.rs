@@ -26,7 +26,9 @@ impl Feed {
     fn deepen(&mut self, events: usize) {
         self.scroll.deepen(self.read_since(), self.largest_limit(), events);
         self.is_scrolling = true;
-        self.source_feeds.values_mut().for_each(SourceFeed::ask_for_a_page);
+        for source_feed in self.source_feeds.values_mut() {
+            source_feed.ask_for_a_page();
+        }
     }
 
     /// What is added is to be read as far back as the rest has been, or further if too few events are left.

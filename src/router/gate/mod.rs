@@ -251,9 +251,10 @@ impl Gate {
             let is_allowed = |e: &&VerifiedEvent| {
                 item.source().is_some_and(|source| step.setup.allows(source, e))
             };
-            for event in item.events().iter().filter(|_| batch.peek().is_some()).filter(is_allowed)
-            {
-                _ = earlier.insert(step.now.unix, event.clone());
+            if batch.peek().is_some() {
+                for event in item.events().iter().filter(is_allowed) {
+                    _ = earlier.insert(step.now.unix, event.clone());
+                }
             }
             let is_obsolete = |event: &VerifiedEvent| {
                 vet.obsolete.get(&event.id()) == Some(&true)

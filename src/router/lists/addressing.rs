@@ -310,11 +310,12 @@ impl Addressed {
     }
 
     fn lists(&self) -> Vec<Name> {
-        let own = [Kind::RelayList, Kind::BlockedRelays].map(|kind| (kind, self.author));
-        own.into_iter()
-            .filter(|_| !self.is_wrap)
-            .chain(self.tagged.iter().filter_map(name_of))
-            .collect()
+        let mut lists = Vec::new();
+        if !self.is_wrap {
+            lists.extend([Kind::RelayList, Kind::BlockedRelays].map(|kind| (kind, self.author)));
+        }
+        lists.extend(self.tagged.iter().filter_map(name_of));
+        lists
     }
 }
 

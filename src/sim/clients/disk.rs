@@ -72,7 +72,7 @@ impl Disk {
         use router::{Answer as I, Ask as A};
         match action {
             A::Fetch { attempt, filters, audience, .. } => {
-                let found = self.events.query_for(now, &filters, None, &audience);
+                let found = self.events.fetch(now, &filters, None, &audience);
                 let outcome = FetchOutcome::of_store(found.is_complete, found.evicted);
                 [I::Events { attempt, events: found.events }, I::Fetched { attempt, outcome }]
                     .into()

@@ -100,8 +100,11 @@ impl Audience {
             _ => (0..count as u32).collect(),
         };
         all.subjects.sort_by_cached_key(|subject| salt.mix((*subject).into(), b"order"));
+        if !is_by_author {
+            return all;
+        }
         let context = Secp256k1::signing_only();
-        for &author in wanted.iter().filter(|_| is_by_author) {
+        for &author in wanted.iter() {
             let key = all.secret(author).x_only_public_key(&context).0.serialize();
             all.authors.insert(author, PublicKey::from_byte_array(key));
         }

@@ -311,8 +311,10 @@ impl Codec {
             SYNC_REPLY => Parsed::SyncReply(body.varint()?, body.rest()),
             END_OF_REPLAY => Parsed::EndOfReplay(body.text()?, body.flag()?),
             COUNT => {
-                let count = body.varint().ok().filter(|_| body.is_empty());
-                return Ok(count.map_or(Parsed::Ignorable, Parsed::Count));
+                return Ok(match body.varint() {
+                    Ok(count) if body.is_empty() => Parsed::Count(count),
+                    _ => Parsed::Ignorable,
+                });
             }
             ASIDE => Parsed::Aside(body.rest()),
             IGNORABLE.. => return Ok(Parsed::Ignorable),

@@ -19,9 +19,11 @@ use super::interfaces::Interfaces;
 use super::key;
 #[cfg(feature = "lan")]
 use super::lan::Lan;
+use super::origins::Origins;
 use super::watcher::Watcher;
 use crate::clock::random_seed;
 use crate::mesh::{Handover, Peers};
+use crate::net::tunnel::Accepted;
 use crate::net::{Destination, Dialler, tcp};
 
 /// How many of a host name's addresses are advertised.
@@ -41,6 +43,7 @@ pub struct Joining {
     advertised: Vec<String>,
     book: Option<PathBuf>,
     is_on_lan: bool,
+    origins: Origins,
     config: Config,
 }
 
@@ -82,6 +85,14 @@ impl Joining {
     /// A name is looked up once, at the start.
     pub fn advertise(mut self, address: impl crate::AddressText) -> Self {
         self.advertised.push(address.to_string());
+        self
+    }
+
+    /// Lets the pages of a site, such as `https://app.example.com`, or with `*` of any, link through
+    /// loopback or a private network, as they do behind a proxy. Otherwise only pages that are served
+    /// from as near may, so that a site which the user merely visits cannot read a local mesh.
+    pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
+        self.origins.add(origin.into());
         self
     }
 
@@ -144,7 +155,7 @@ impl Joining {
             peers.spawner().spawn(interfaces.watch(peers.clone()));
         }
         if let Some(listener) = listener {
-            peers.spawner().spawn(accept(listener, peers.clone()));
+            peers.spawner().spawn(accept(listener, self.origins.into(), peers.clone()));
         }
         Ok(joined)
     }
@@ -207,10 +218,11 @@ async fn look_up(
     Ok(found.take(MAX_ADDRESSES_OF_A_NAME))
 }
 
-async fn accept(listener: TcpListener, peers: Peers) {
+async fn accept(listener: TcpListener, origins: Arc<Origins>, peers: Peers) {
     loop {
         let (socket, from) = tcp::accept(&listener).await;
-        peers.hand_over(Handover::Accept(socket, from));
+        let stream = Accepted::new(socket, from.ip(), origins.clone());
+        peers.hand_over(Handover::Accept(Box::new(stream), from));
     }
 }
 

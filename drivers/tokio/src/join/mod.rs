@@ -7,9 +7,11 @@ mod joining;
 mod key;
 #[cfg(feature = "lan")]
 mod lan;
+mod origins;
 mod text;
 mod watcher;
 
 pub use self::error::JoinError;
 pub use self::joining::{Joined, Joining};
+pub(crate) use self::origins::Origins;
 pub(crate) use self::watcher::Watcher;

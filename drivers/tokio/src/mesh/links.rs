@@ -141,7 +141,6 @@ impl<M: HasMesh> Links<M> {
             }
             #[cfg(feature = "join")]
             Handover::Accept(stream, from) => {
-                let stream = Box::new(crate::net::tunnel::Accepted::new(stream));
                 Socket::Accepted { link: self.sockets.adopt(stream), from }.into()
             }
             #[cfg(feature = "join")]

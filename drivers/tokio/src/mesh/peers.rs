@@ -36,7 +36,7 @@ pub(crate) enum Handover {
     Dial(Peer, String, oneshot::Sender<()>),
     /// A connection to the listener for secure links.
     #[cfg(feature = "join")]
-    Accept(tokio::net::TcpStream, SocketAddr),
+    Accept(Box<dyn Io>, SocketAddr),
     #[cfg(feature = "join")]
     Join(
         Box<nostr_sansio::overlay::Overlay>,

@@ -1,19 +1,25 @@
 //! A secure link's bytes inside a WebSocket, which is all that a browser can open.
 
 use std::io;
+use std::net::IpAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, SinkExt, StreamExt};
+use nostr_sansio::Excerpt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::handshake::server::{ErrorResponse, Request};
+use tokio_tungstenite::tungstenite::http::{StatusCode, header};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 
 use super::Io;
+use crate::join::Origins;
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
@@ -39,15 +45,14 @@ pub(crate) enum Accepted {
 }
 
 impl Accepted {
-    pub(crate) fn new(stream: TcpStream) -> Self {
-        Self::Opening(Box::pin(async {
+    pub(crate) fn new(stream: TcpStream, from: IpAddr, origins: Arc<Origins>) -> Self {
+        Self::Opening(Box::pin(async move {
             let mut first = [0];
             stream.peek(&mut first).await?;
             if first != *b"G" {
                 return Ok(Box::new(stream) as Box<dyn Io>);
             }
-            let socket = tokio_tungstenite::accept_async_with_config(stream, config()).await;
-            socket.map(Tunnel::over).map_err(io::Error::other)
+            accept_websocket(stream, |origin| origins.allow(origin, from)).await
         }))
     }
 
@@ -61,6 +66,30 @@ impl Accepted {
             Self::Open(stream) => Poll::Ready(Ok(Pin::new(&mut **stream))),
             _ => Poll::Ready(Err(io::Error::other("the WebSocket handshake has failed"))),
         }
+    }
+}
+
+async fn accept_websocket(
+    stream: TcpStream,
+    allows: impl Fn(&str) -> bool + Unpin,
+) -> io::Result<Box<dyn Io>> {
+    let mut refusal = None;
+    #[expect(clippy::result_large_err, reason = "the handshake takes no other")]
+    let check = |request: &Request, response| {
+        // Only a browser names an origin.
+        let Some(origin) = request.headers().get(header::ORIGIN) else { return Ok(response) };
+        let origin = origin.to_str().unwrap_or_default();
+        if allows(origin) {
+            return Ok(response);
+        }
+        refusal = Some(format!("the page's origin is not allowed: {}", Excerpt::new(origin)));
+        let mut response = ErrorResponse::new(refusal.clone());
+        *response.status_mut() = StatusCode::FORBIDDEN;
+        Err(response)
+    };
+    match tokio_tungstenite::accept_hdr_async_with_config(stream, check, config()).await {
+        Ok(socket) => Ok(Tunnel::over(socket)),
+        Err(error) => Err(refusal.map_or_else(|| io::Error::other(error), io::Error::other)),
     }
 }
 

@@ -103,7 +103,7 @@ pub(super) fn news(config: &Config, names: &Names, action: &Action) {
 }
 
 /// Logs the events that wait for a relay which the node does not have, and so will not dial.
-pub(super) fn stranded(provider: &Provider) {
+pub(super) fn events_without_a_relay(provider: &Provider) {
     let (config, mut waiting) = (provider.config(), BTreeMap::<_, usize>::new());
     for (url, to) in provider.outbox().flat_map(|entry| &entry.relays) {
         let is_dialled = to.is_named || to.is_listed && config.nip65.is_some();

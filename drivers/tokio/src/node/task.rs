@@ -208,7 +208,7 @@ impl<H: Host> Task<H> {
         self.carry_out();
         if is_removal {
             self.ends.sources.remove(id);
-            self.running.host.read(log::stranded);
+            self.running.host.read(log::events_without_a_relay);
         }
         Ok(known.unwrap_or(id))
     }
@@ -238,7 +238,7 @@ impl<H: Host> Task<H> {
 
     pub(super) fn restore(&mut self, records: Vec<outbox::Record>) {
         self.handle(Input::RestoreOutbox { records });
-        self.running.host.read(log::stranded);
+        self.running.host.read(log::events_without_a_relay);
     }
 
     fn handle(&mut self, input: Input) {

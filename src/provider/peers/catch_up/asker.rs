@@ -58,7 +58,7 @@ pub(super) struct Asker {
     /// The number of our latest request.
     number: u64,
     /// A listing at the router, or events at the intake.
-    errands: Requests<()>,
+    requests: Requests<()>,
     /// The indexes outlive the process, and no peer has yet settled what they missed meanwhile.
     was_away: bool,
     outcomes: Vec<Outcome>,
@@ -93,7 +93,7 @@ struct Turn {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
-    /// The next step is ours, once the errands are done.
+    /// The next step is ours, once the requests are done.
     Ready,
     Comparing {
         until: Instant,
@@ -128,7 +128,7 @@ impl Asker {
             turn: None,
             not_before: Instant::ZERO,
             number: 0,
-            errands: Requests::new(router::Asker::CatchUp),
+            requests: Requests::new(router::Asker::CatchUp),
             was_away: indexes.count() > usize::from(config.store.is_some())
                 && config.keeps_carried()
                 && config.mesh.as_ref().is_some_and(|mesh| !mesh.filters.is_empty()),
@@ -137,7 +137,7 @@ impl Asker {
     }
 
     pub(super) fn tickets(&self) -> impl Iterator<Item = Ticket> {
-        self.errands.tickets()
+        self.requests.tickets()
     }
 
     pub(super) fn take_outcomes(&mut self) -> Vec<Outcome> {
@@ -147,7 +147,7 @@ impl Asker {
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let next_step = match self.turn.as_ref().map(|turn| turn.stage) {
             Some(Stage::Comparing { until } | Stage::Fetching { until }) => Some(until),
-            _ if self.errands.len() > 0 => None,
+            _ if self.requests.len() > 0 => None,
             Some(Stage::Ready) => Some(self.not_before),
             None => (!self.queue.is_empty()).then_some(self.not_before),
         };
@@ -207,8 +207,8 @@ impl Asker {
     /// The peer will not supply what it may have. That is a gap only if there is a sign of one.
     fn give_up(&mut self, step: &mut Step<'_>, peer: PeerId) {
         if self.turn.take_if(|turn| turn.peer == peer).is_some() {
-            for errand in Vec::from_iter(self.errands.tickets()) {
-                self.errands.cancel(step, errand.request);
+            for ticket in Vec::from_iter(self.requests.tickets()) {
+                self.requests.cancel(step, ticket.request);
             }
         }
         self.queue.retain(|other| *other != peer);
@@ -236,7 +236,7 @@ impl Asker {
         let busy = self.links.values().filter(|l| l.news.is_some() || l.round.is_some());
         assert_eq!(busy.count(), self.queue.len() + usize::from(self.turn.is_some()));
         assert!(self.links.len() == links && self.greetings.len() <= links);
-        assert!(self.errands.len() <= if self.turn.is_some() { MAX_FETCHED } else { 0 });
+        assert!(self.requests.len() <= if self.turn.is_some() { MAX_FETCHED } else { 0 });
     }
 }
 
@@ -313,7 +313,7 @@ impl Asker {
             let limit = slice.is_probe.then_some(MAX_ITEMS);
             let listing = Listing::new(Filter { limit, ..slice.filter.clone() }, MAX_ITEMS);
             let listing = listing.with_audience(self.for_peers.clone());
-            step.router().list(self.errands.open(()), listing);
+            step.router().list(self.requests.open(()), listing);
         } else if !turn.missing.is_empty() {
             turn.stage = Stage::Fetching { until };
             say(step.now, mesh, peer, catch_up::fetch(number, turn.batch()));
@@ -406,7 +406,7 @@ impl Asker {
         let kinds = mesh.config().allowed_kinds.as_ref();
         for event in events.into_iter().filter(may_forward) {
             if kinds.is_none_or(|kinds| kinds.contains(&event.kind())) {
-                step.router().offer(self.errands.open(()), Some(MESH), (event, Mark::MESH));
+                step.router().offer(self.requests.open(()), Some(MESH), (event, Mark::MESH));
             }
         }
         Some(())
@@ -418,7 +418,7 @@ impl Asker {
         event: &VerifiedEvent,
         outcome: Result<Option<PublishOutcome>, Inadmissible>,
     ) {
-        let (Some(_), Some((turn, round))) = (self.errands.remove(ticket), self.current()) else {
+        let (Some(_), Some((turn, round))) = (self.requests.remove(ticket), self.current()) else {
             return;
         };
         match outcome {
@@ -435,7 +435,7 @@ impl Asker {
     }
 
     pub(super) fn on_listed(&mut self, step: &Step<'_>, id: RequestId, outcome: router::Action) {
-        let (Some(_), Some((turn, round))) = (self.errands.remove(id), self.current()) else {
+        let (Some(_), Some((turn, round))) = (self.requests.remove(id), self.current()) else {
             return;
         };
         if let router::Action::ListDone { items, is_complete: true, .. } = outcome {

@@ -34,7 +34,8 @@ impl Round {
     /// Covers `wants` for `dates`, and with `probes` looks at what comes just before.
     pub(super) fn new(wants: &[Filter], dates: Dates, probes: bool) -> Self {
         let earlier = Dates { until: dates.since - 1, ..Dates::ALL };
-        let before = wants.iter().filter(|_| probes).filter_map(|want| earlier.narrow(want));
+        let probed = if probes { wants } else { &[] };
+        let before = probed.iter().filter_map(|want| earlier.narrow(want));
         let spans = wants.iter().filter_map(|want| dates.narrow(want));
         let slices = before
             .map(|filter| Slice { filter: filter.limit(PROBED), is_probe: true })

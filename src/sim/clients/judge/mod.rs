@@ -87,7 +87,9 @@ impl View<'_> {
     fn at_hand(&self) -> Vec<usize> {
         let mesh = self.node(self.host).and_then(|node| node.net.inner().mesh());
         let are_up = mesh.is_some_and(|mesh| mesh.retained_state().links == self.neighbours.len());
-        self.neighbours.iter().copied().filter(|_| are_up).chain([self.host]).collect()
+        let mut hosts = if are_up { self.neighbours.to_vec() } else { Vec::new() };
+        hosts.push(self.host);
+        hosts
     }
 }
 
