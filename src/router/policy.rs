@@ -28,20 +28,12 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Drops the events of these authors, wherever they come from.
-    #[must_use]
-    pub fn muting(mut self, authors: impl IntoIterator<Item = PublicKey>) -> Self {
+    /// Drops the events of these authors, wherever they come from, in place of those who were muted.
+    pub fn set_muted(&mut self, authors: impl IntoIterator<Item = PublicKey>) {
         let filter = Filter { authors: Some(authors.into_iter().collect()), ..Filter::new() };
         let muted = Decision::Drop { reason: Excerpt::new("the author is muted") };
+        self.events.rules.retain(|rule| rule.decision != muted);
         self.events.rules.insert(0, EventRule::new(filter, muted));
-        self
-    }
-
-    /// Adds to [`auth`](Self::auth).
-    #[must_use]
-    pub fn with_auth(mut self, rule: AuthRule) -> Self {
-        self.auth.push(rule);
-        self
     }
 
     pub(super) fn identity_at(&self, relay: &RelayUrl) -> Option<Identity> {

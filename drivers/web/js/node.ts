@@ -210,7 +210,7 @@ export class Node {
     return this.#link.change(`account ${account}`, { method: 'remove_account', account });
   }
 
-  /** Replaces who is muted and whom the node authenticates as, also for what is open. */
+  /** Replaces who is muted, whom the node authenticates as, or both, also for what is open. */
   async setPolicy(policy: Policy): Promise<void> {
     await this.#link.ask({ method: 'set_policy', policy });
   }

@@ -44,7 +44,9 @@ impl Core {
         Ok(())
     }
 
-    fn set_policy(&mut self, policy: Policy) -> Result<(), Failure> {
+    fn set_policy(&mut self, given: Policy) -> Result<(), Failure> {
+        let old = self.shared.policy.clone();
+        let policy = Policy { muted: given.muted.or(old.muted), auth: given.auth.or(old.auth) };
         self.tell(Input::SetPolicy(policy.parse()?));
         self.shared.policy = policy;
         Ok(())

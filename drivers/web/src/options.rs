@@ -69,12 +69,14 @@ impl Filters {
 
 impl Policy {
     pub fn parse(&self) -> Result<router::Policy, Failure> {
-        let muted: Vec<_> = self.muted.iter().map(|text| key(text)).collect::<Result<_, _>>()?;
-        let mut policy = router::Policy::default().muting(muted);
-        for given in &self.auth {
+        let muted: Vec<_> =
+            self.muted.iter().flatten().map(|text| key(text)).collect::<Result<_, _>>()?;
+        let mut policy = router::Policy::default();
+        policy.set_muted(muted);
+        for given in self.auth.iter().flatten() {
             let mut rule = router::AuthRule::new(given.identity);
             rule.relay = given.relay.as_deref().map(url).transpose()?;
-            policy = policy.with_auth(rule);
+            policy.auth.push(rule);
         }
         Ok(policy)
     }

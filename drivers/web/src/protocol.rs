@@ -49,18 +49,18 @@ pub struct Reading {
     pub hints: Vec<String>,
 }
 
-/// Who is muted, and whom the node authenticates as.
-#[derive(Default, Deserialize, Serialize, Tsify)]
+/// Who is muted, and whom the node authenticates as. What is left out stays as it is.
+#[derive(Clone, Default, Deserialize, Serialize, Tsify)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     /// Authors whose events are dropped, as hex, npubs or nprofiles.
-    pub muted: Vec<String>,
+    pub muted: Option<Vec<String>>,
     /// The first rule that applies to a relay decides.
-    pub auth: Vec<AuthRule>,
+    pub auth: Option<Vec<AuthRule>>,
 }
 
 /// Whom to authenticate as (NIP-42), at one relay or at all.
-#[derive(Deserialize, Serialize, Tsify)]
+#[derive(Clone, Deserialize, Serialize, Tsify)]
 #[serde(deny_unknown_fields)]
 pub struct AuthRule {
     #[tsify(optional)]

@@ -51,6 +51,7 @@ impl WeakNode {
 pub(super) struct Shared {
     /// As it was at the start.
     pub(super) config: Config,
+    pub(super) policy: std::sync::Mutex<nostr_sansio::router::Policy>,
     pub(super) names: Names,
     #[cfg_attr(not(feature = "relays"), allow(dead_code, reason = "it is for relays"))]
     pub(super) authenticates: bool,

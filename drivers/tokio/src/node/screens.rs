@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::PoisonError;
 
 use futures_util::future::try_join_all;
 use nostr::prelude::{Coordinate, Event, EventBuilder, FinalizeUnsignedEvent, Tag};
@@ -193,10 +194,12 @@ impl Node {
         Ok(self.stream(|request| Input::Request { request, event, replies }))
     }
 
-    /// Replaces the policy, also for what is open: who is muted, which sources are used, and whom the node
+    /// Changes the policy, also for what is open: who is muted, which sources are used, and whom the node
     /// authenticates as. Subscriptions remove the events of muted authors, and bring back those of others.
-    pub fn set_policy(&self, policy: Policy) {
-        self.send(Command::Tell(Input::SetPolicy(policy)));
+    pub fn change_policy(&self, change: impl FnOnce(&mut Policy)) {
+        let mut policy = self.shared.policy.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut policy);
+        self.send(Command::Tell(Input::SetPolicy(policy.clone())));
     }
 
     /// Logs in. The node authenticates (NIP-42) as this key at the configured relays and, with

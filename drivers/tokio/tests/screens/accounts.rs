@@ -146,7 +146,9 @@ async fn a_policy_can_keep_the_account_from_every_relay() {
     let rig = Rig::new();
     leave_message(&rig, 0, 0);
     let node = rig.builder([0]).signer(keys(0)).start().await.unwrap();
-    node.set_policy(Policy::default().with_auth(AuthRule::new(Identity::Nobody)));
+    node.change_policy(|policy| policy.auth.push(AuthRule::new(Identity::Nobody)));
+    // To mute somebody must not undo that.
+    node.change_policy(|policy| policy.set_muted([Keys::generate().public_key()]));
     assert!(!inbox(&node, 0).caught_up().await.is_complete());
     assert_eq!(rig.logins(0), []);
 }

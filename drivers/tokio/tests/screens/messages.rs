@@ -47,9 +47,9 @@ async fn a_wrap_that_an_inbox_refuses_stays_queued_until_the_policy_lets_the_acc
     assert_eq!((wraps(&rig), node.unsent().await.unwrap().len()), ([0; 3], 1));
     assert!(rig.logins(1).iter().all(|proved| !proved.contains(&key(0))));
 
-    node.set_policy(
-        Policy::default().with_auth(AuthRule::new(Identity::Account).with_relay(url(1))),
-    );
+    node.change_policy(|policy| {
+        policy.auth.push(AuthRule::new(Identity::Account).with_relay(url(1)))
+    });
     wait(10).await;
     assert_eq!(wraps(&rig), [0, 1, 0]);
     assert!(rig.logins(1).iter().all(|proved| proved.len() == 1));

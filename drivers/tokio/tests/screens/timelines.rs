@@ -129,7 +129,7 @@ async fn a_mute_clears_the_screen_and_its_end_brings_the_notes_back() {
     let mut screen = Screen::new(&node, notes_of([1, 2]));
     screen.caught_up().await;
 
-    node.set_policy(Policy::default().muting([key(2)]));
+    node.change_policy(|policy| policy.set_muted([key(2)]));
     wait(1).await;
     let meanwhile = rig.fresh(2, EventBuilder::new(Kind::TextNote, "unheard"));
     rig.post(0, &meanwhile);
@@ -140,7 +140,7 @@ async fn a_mute_clears_the_screen_and_its_end_brings_the_notes_back() {
     );
     assert_eq!(node.query([notes_of([2])]).await.unwrap().events, []);
 
-    node.set_policy(Policy::default());
+    node.change_policy(|policy| policy.set_muted([]));
     screen.watch(30).await;
     assert_eq!(screen.ids(), ids([&kept, &muted, &meanwhile]));
 }
@@ -151,13 +151,13 @@ async fn a_timeline_says_how_far_back_it_is_whole_after_a_mute_has_ended() {
     let notes = history(&rig);
     rig.stock(0, notes.clone());
     let node = rig.node([0]).await;
-    node.set_policy(Policy::default().muting([key(2)]));
+    node.change_policy(|policy| policy.set_muted([key(2)]));
     let mut screen = Screen::new(&node, notes_of([1, 2]).limit(10));
     screen.caught_up().await;
     screen.feed.load_more(200);
     assert_eq!(screen.caught_up().await.whole_since(), Some(Timestamp::zero()));
 
-    node.set_policy(Policy::default());
+    node.change_policy(|policy| policy.set_muted([]));
     let since = screen.caught_up().await.whole_since().unwrap();
     assert!(screen.ids().is_superset(&ids(notes.iter().filter(|it| it.created_at() >= since))));
     screen.feed.load_more(200);

@@ -190,6 +190,7 @@ impl Builder {
         tokio::spawn(task.run(inbox));
         let shared = Shared {
             next_source: free_source(&config.router.routes).0.into(),
+            policy: config.router.policy.clone().into(),
             config,
             names,
             authenticates,
