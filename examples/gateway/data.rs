@@ -77,8 +77,8 @@ impl Command {
                 // What another relay has stored is not turned away for its size.
                 rules.max_event_bytes = usize::MAX;
                 match database.open(database.db.as_ref().expect("it is required"), rules)? {
-                    Database::Disk(disk) => import(&disk, input),
-                    Database::Postgres(postgres) => import(&postgres, input),
+                    Database::Disk(disk) => import(&disk, input, database.is_bounded()),
+                    Database::Postgres(postgres) => import(&postgres, input, database.is_bounded()),
                 }
             }
             Self::Delete { database, filter } => {
@@ -103,6 +103,8 @@ fn filter_to_delete(json: &str) -> Result<Filter> {
         let is_blank = value.as_str().is_some_and(|text| text.trim().is_empty());
         ensure!(!value.is_null() && !is_blank, "{name:?} has no value");
     }
+    let has_colon = filter.search.as_ref().is_some_and(|search| search.contains(':'));
+    ensure!(!has_colon, "a search skips a term such as `key:value`, so put a space for each colon");
     let is_in_seconds = filter.until.is_none_or(|date| date.as_secs() < 100_000_000_000);
     ensure!(is_in_seconds, "`until` counts seconds, not milliseconds");
     Ok(filter)
@@ -179,7 +181,12 @@ fn open_input(file: &Path) -> Result<Box<dyn Read + Send>> {
     Ok(Box::new(File::open(file).with_context(|| format!("cannot read {file:?}"))?))
 }
 
-fn import(archive: &impl Archive<Error: Failure>, input: impl Read + Send + 'static) -> Result<()> {
+fn import(
+    archive: &impl Archive<Error: Failure>,
+    input: impl Read + Send + 'static,
+    is_bounded: bool,
+) -> Result<()> {
+    let before = if is_bounded { Some(count(archive)?) } else { None };
     // The next batch is verified while one is written.
     let (sender, batches) = sync_channel(1);
     let reader = thread::spawn(move || {
@@ -209,8 +216,25 @@ fn import(archive: &impl Archive<Error: Failure>, input: impl Read + Send + 'sta
     for (why, count) in &tally.others {
         info!("{count} not stored: {why}");
     }
+    if let Some(before) = before {
+        let gone = (before + tally.stored).saturating_sub(count(archive)?);
+        if gone > 0 {
+            warn!(
+                "{gone} events have been evicted to stay within --db-max-bytes, or replaced or deleted"
+            );
+        }
+    }
     ensure!(tally.lost == 0, "{} events could not be imported", tally.lost);
     Ok(())
+}
+
+fn count(archive: &impl Archive<Error: Failure>) -> Result<u64> {
+    let mut events = 0;
+    archive.export(&Filter::new(), |_| {
+        events += 1;
+        true
+    })?;
+    Ok(events)
 }
 
 fn next_batch(

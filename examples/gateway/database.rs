@@ -49,6 +49,10 @@ impl<'a> Location<'a> {
 }
 
 impl Flags {
+    pub fn is_bounded(&self) -> bool {
+        self.db_max_bytes.is_some()
+    }
+
     pub fn rules(&self) -> store::Config {
         store::Config::up_to(self.db_max_bytes.unwrap_or(usize::MAX))
     }

@@ -18,6 +18,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// How the files of gzip, zstd, xz, bzip2 and zip start.
 const COMPRESSED: [&[u8]; 5] =
     [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04"];
+const UNMARKED_UTF_16: [&[u8]; 4] = [b"{\0", b"\0{", b"[\0", b"\0["];
 
 /// The number of the line on which a value starts, and its event or what is wrong with it.
 pub type Line = (u64, Result<VerifiedEvent>);
@@ -59,6 +60,10 @@ impl<Bytes: Iterator<Item = u8>> Iterator for Events<Bytes> {
             Some(_) if line == 1 && COMPRESSED.iter().any(|start| self.is_at(start)) => {
                 self.is_given_up = true;
                 Err(anyhow!("the input is compressed, so unpack it first"))
+            }
+            Some(_) if line == 1 && UNMARKED_UTF_16.iter().any(|start| self.is_at(start)) => {
+                self.is_given_up = true;
+                Err(anyhow!("the input is UTF-16 without a byte order mark, so save it as UTF-8"))
             }
             Some(b'{' | b'[') => self.value(),
             Some(_) if self.open_lists > 0 => self.value(),

@@ -1,5 +1,5 @@
-//! Simulates a network that forms from one address, and prints the tables of goals in
-//! `docs/joining.md` and `docs/lanes.md`. It fails if one is missed.
+//! Simulates a network that forms from one address, and prints the figures of joining and of lanes in
+//! `docs/performance.md`. It fails if one is past its bound.
 //!
 //! ```text
 //! cargo run --release --example joining

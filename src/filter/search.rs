@@ -11,6 +11,9 @@ const COST: usize = 2_048;
 /// Each further word is another pass over content that has been decoded already.
 const COST_PER_FURTHER_WORD: usize = 256;
 
+/// The links that have no `//`, and would otherwise pass for extensions.
+const SCHEMES: [&str; 6] = ["nostr", "bitcoin", "lightning", "cashu", "magnet", "mailto"];
+
 /// Words that an event must all have, in any order. Of the last it needs only the start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Search {
@@ -58,6 +61,7 @@ fn is_extension(word: &str) -> bool {
     let Some((key, value)) = word.split_once(':') else { return false };
     let is_name = key.starts_with(|c: char| c.is_ascii_alphabetic())
         && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-    let is_link = key == "nostr" || value.starts_with("//");
+    let is_link =
+        SCHEMES.iter().any(|scheme| key.eq_ignore_ascii_case(scheme)) || value.starts_with("//");
     is_name && !value.is_empty() && !is_link
 }

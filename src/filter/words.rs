@@ -105,7 +105,12 @@ impl Words {
                 Class::Unspaced => self.0.push(character),
                 // By way of the capital, so that `ς` meets `σ`, and `ß` meets `ss`.
                 Class::Letter => {
-                    self.0.extend(character.to_uppercase().flat_map(char::to_lowercase))
+                    for letter in character.to_uppercase().flat_map(char::to_lowercase) {
+                        match typed_as(letter) {
+                            Some(plain) => self.0.push_str(plain),
+                            None => self.0.push(letter),
+                        }
+                    }
                 }
             }
             previous = class;
@@ -135,6 +140,22 @@ pub(crate) fn is_unspaced(character: char) -> bool {
         | '\u{ac00}'..='\u{d7a3}' // Korean, whose particles are joined to their nouns
         | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}' // Han
     )
+}
+
+/// How people type the letters that Unicode does not take apart.
+fn typed_as(letter: char) -> Option<&'static str> {
+    Some(match letter {
+        'đ' | 'ð' => "d",
+        'ħ' => "h",
+        'ł' => "l",
+        'ø' => "o",
+        'æ' => "ae",
+        'œ' => "oe",
+        // The Persian forms of two Arabic letters.
+        '\u{6a9}' => "\u{643}",
+        '\u{6cc}' => "\u{64a}",
+        _ => return None,
+    })
 }
 
 /// What people leave out when they search, or do not see at all.

@@ -19,6 +19,7 @@ use common::operator::*;
 on_both_databases! {
     an_export_loses_nothing_and_its_import_widens_nothing,
     an_import_counts_what_it_refuses_and_keeps_the_rest,
+    an_import_says_how_many_events_had_to_make_room,
     a_deletion_takes_only_its_matches,
 }
 
@@ -90,6 +91,14 @@ fn an_import_counts_what_it_refuses_and_keeps_the_rest(new: NewDatabase) {
     assert_eq!(run_well(&["export", "--db", &db], "").stdout, lines_of(&sorted(kept)));
 }
 
+fn an_import_says_how_many_events_had_to_make_room(new: NewDatabase) {
+    let (db, now) = (new(), now());
+    let events = Vec::from_iter((0..18).map(|n| event(1, 1, now - 100 + n, &[], "")));
+    let ran = run_well(&["import", "--db", &db, "--db-max-bytes", "3000", "-"], &lines_of(&events));
+    let gone = 18 - run_well(&["export", "--db", &db], "").stdout.lines().count();
+    assert!(ran.stderr.contains(&format!("{gone} events have been evicted")), "{}", ran.stderr);
+}
+
 fn a_deletion_takes_only_its_matches(new: NewDatabase) {
     let (db, now) = (new(), now());
     let events =
@@ -107,6 +116,7 @@ fn a_deletion_takes_only_its_matches(new: NewDatabase) {
         json!({}),
         json!({ "kinds": null }),
         json!({ "search": " " }),
+        json!({ "search": "telegram:spammer" }),
         json!({ "until": now * 1_000 }),
     ] {
         assert!(!run(&["delete", "--db", &db, "--filter", &slip.to_string()], "").is_ok);
@@ -201,11 +211,15 @@ fn a_backup_leaves_out_the_room_of_what_was_deleted() {
 }
 
 #[test]
-fn a_compressed_file_is_named_as_such() {
+fn a_file_that_is_compressed_or_unmarked_utf_16_is_named_as_such() {
     let directory = tempfile::tempdir().unwrap();
     let [db, file] =
         ["db", "events.gz"].map(|it| directory.path().join(it).to_str().unwrap().to_owned());
-    std::fs::write(&file, b"\x1f\x8b\x08\xff\n\xfe\n\xfd").unwrap();
-    let Ran { is_ok, stderr, .. } = run(&["import", "--db", &db, &file], "");
-    assert!(!is_ok && stderr.contains("is compressed") && !stderr.contains("line 2"), "{stderr}");
+    let files: [(&[u8], _); 2] =
+        [(b"\x1f\x8b\x08\xff\n\xfe\n\xfd", "is compressed"), (b"{\0}\0\n\0{\0}\0", "is UTF-16")];
+    for (bytes, cause) in files {
+        std::fs::write(&file, bytes).unwrap();
+        let Ran { is_ok, stderr, .. } = run(&["import", "--db", &db, &file], "");
+        assert!(!is_ok && stderr.contains(cause) && !stderr.contains("line 2"), "{stderr}");
+    }
 }

@@ -22,7 +22,7 @@ fn words_are_found_in_any_script_and_case() {
         (6, r#"{"kind":1,"content":"reposted words"}"#),
         (4, "ciphertext"),
         (1, &wordy),
-        (1, "비트코인을 샀다, cafe\u{301} مَرْحَبًا ﾋﾞｯﾄｺｲﾝ"),
+        (1, "비트코인을 샀다, cafe\u{301} Đà Łódź bitcoin:bc1q مَرْحَبًا ﾋﾞｯﾄｺｲﾝ"),
     ];
     let events = Vec::from_iter(
         (0..).zip(contents).map(|(n, (kind, text))| event(n, kind, 99 - n, &[], text)),
@@ -38,7 +38,16 @@ fn words_are_found_in_any_script_and_case() {
         &["reposted"],
         &[],
         &["finale", "n4999 n1"],
-        &["비트코인 샀다", "코인", "café", "CAFE", "مرحبا", "ビットコイン"],
+        &[
+            "비트코인 샀다",
+            "코인",
+            "café",
+            "CAFE",
+            "da lodz",
+            "Bitcoin:bc1q",
+            "مرحبا",
+            "ビットコイン",
+        ],
     ];
     let mut cases = Vec::from_iter(
         ["ostr", "rel nostr", "東北", "京東", "picture", "img", "kind", "ciphertext"]

@@ -20,6 +20,7 @@ use crate::event::VerifiedEvent;
 use crate::filter::{CompiledFilter, Probe};
 use crate::id::{RequestId, SourceId};
 use crate::nip65::Party;
+use crate::router::accounts::is_wrap;
 use crate::router::deletions::MaybeDeleted;
 use crate::router::output::Output;
 use crate::router::owner::{Asker, FeedId, Owner, RequestInfo, SourceFeedId, Ticket};
@@ -231,6 +232,17 @@ impl Feed {
     pub(super) fn takes_from_history(&self, event: &VerifiedEvent) -> bool {
         let mut with_history = self.filters.iter().filter(|filter| filter.limit != Some(0));
         event.created_at() > self.opened || with_history.any(|filter| filter.matches(event))
+    }
+
+    /// A peer offers its cached events just as it does new ones, so only their dates tell them apart.
+    /// A gift wrap's date is random.
+    pub(super) fn may_be_a_replay(
+        &self,
+        step: &Step<'_>,
+        source: SourceId,
+        event: &VerifiedEvent,
+    ) -> bool {
+        step.setup.is_own_mesh(source) && event.created_at() < self.opened && !is_wrap(event)
     }
 
     /// Whether it has had the event, and that needs no storing.

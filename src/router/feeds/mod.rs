@@ -294,7 +294,8 @@ impl Feeds {
             let feed = self.open.get_mut(&FeedId(peer.0)).expect("the index has only open feeds");
             let is_wanted = !is_history || feed.takes_from_history(event);
             if is_wanted && (is_kept || feed.listens_to(step, source)) {
-                feed.deliver(step, cx, source, (event, !is_history));
+                let is_live = !is_history && !feed.may_be_a_replay(step, source, event);
+                feed.deliver(step, cx, source, (event, is_live));
             }
         }
     }

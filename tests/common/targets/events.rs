@@ -102,7 +102,10 @@ fn is_extension(word: &str) -> bool {
     let rest = word.trim_start_matches(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'));
     word.as_bytes()[0].is_ascii_lowercase()
         && matches!(rest.as_bytes(), [b':', _, ..])
-        && !(rest.starts_with("://") || word.starts_with("nostr:"))
+        && !rest.starts_with("://")
+        && !["nostr:", "bitcoin:", "lightning:", "cashu:", "magnet:", "mailto:"]
+            .iter()
+            .any(|scheme| word.starts_with(scheme))
 }
 
 pub fn read_filter(value: &Value) -> Option<Filter> {

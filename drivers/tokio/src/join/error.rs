@@ -16,6 +16,9 @@ pub enum JoinError {
     /// What to join through is not `npub1…@host:port`.
     #[error("cannot join")]
     Contact(#[from] ContactError),
+    /// A site whose pages are to be allowed is neither `*` nor an HTTP URL.
+    #[error("cannot allow the origin `{0}`: expected one such as https://app.example.com, or *")]
+    Origin(Excerpt),
     /// An address to advertise cannot be looked up.
     #[error("cannot look up `{0}`")]
     Lookup(Excerpt, #[source] io::Error),

@@ -43,7 +43,7 @@ pub struct Joining {
     advertised: Vec<String>,
     book: Option<PathBuf>,
     is_on_lan: bool,
-    origins: Origins,
+    origins: Vec<String>,
     config: Config,
 }
 
@@ -92,7 +92,7 @@ impl Joining {
     /// loopback or a private network, as they do behind a proxy. Otherwise only pages that are served
     /// from as near may, so that a site which the user merely visits cannot read a local mesh.
     pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
-        self.origins.add(origin.into());
+        self.origins.push(origin.into());
         self
     }
 
@@ -124,6 +124,7 @@ impl Joining {
     ///
     /// If a setting or an address is wrong, or a file or the listener cannot be had.
     pub async fn start(self, peers: &Peers, listen: Option<&str>) -> Result<Joined, JoinError> {
+        let origins = Origins::parse(&self.origins)?;
         let listen = listen.or(self.is_on_lan.then_some(EVERY_INTERFACE));
         let (listener, address) = bind(listen).await?.unzip();
         let (mut config, key) = self.resolve(address, &peers.dialler).await?;
@@ -155,7 +156,7 @@ impl Joining {
             peers.spawner().spawn(interfaces.watch(peers.clone()));
         }
         if let Some(listener) = listener {
-            peers.spawner().spawn(accept(listener, self.origins.into(), peers.clone()));
+            peers.spawner().spawn(accept(listener, origins.into(), peers.clone()));
         }
         Ok(joined)
     }

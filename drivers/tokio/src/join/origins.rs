@@ -3,10 +3,13 @@
 
 use std::net::IpAddr;
 
+use nostr_sansio::Excerpt;
 use nostr_sansio::nip65::is_public;
 use nostr_sansio::nostr::types::url::{Host, Url};
 
-/// The origins that the embedder has allowed.
+use super::error::JoinError;
+
+/// The origins that the embedder has allowed, as a browser spells them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Origins(Vec<String>);
 
@@ -19,15 +22,27 @@ enum Distance {
 }
 
 impl Origins {
-    pub(super) fn add(&mut self, origin: String) {
-        self.0.push(origin);
+    /// Each is `*`, or the URL of any page of a site.
+    pub(super) fn parse(sites: &[String]) -> Result<Self, JoinError> {
+        let parse = |site: &String| match Url::parse(site) {
+            _ if site == "*" => Ok(site.clone()),
+            Ok(url) if is_web(&url) && !site.contains(['*', ',']) => {
+                Ok(url.origin().ascii_serialization())
+            }
+            _ => Err(JoinError::Origin(Excerpt::new(site))),
+        };
+        sites.iter().map(parse).collect::<Result<_, _>>().map(Self)
     }
 
     /// A page may link if it is served from no further away than its browser is.
     pub(crate) fn allow(&self, origin: &str, browser: IpAddr) -> bool {
-        let is_it = |own: &String| own.trim_end_matches('/').eq_ignore_ascii_case(origin);
-        self.0.iter().any(|own| own == "*" || is_it(own)) || of_page(origin) <= of_address(browser)
+        self.0.iter().any(|own| own == "*" || own == origin)
+            || of_page(origin) <= of_address(browser)
     }
+}
+
+fn is_web(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
 }
 
 fn of_page(origin: &str) -> Distance {
@@ -35,7 +50,7 @@ fn of_page(origin: &str) -> Distance {
     let Ok(url) = Url::parse(origin) else { return Distance::Internet };
     match url.host() {
         // An extension or an app, which the user has installed.
-        _ if !matches!(url.scheme(), "http" | "https") => Distance::ThisMachine,
+        _ if !is_web(&url) => Distance::ThisMachine,
         Some(Host::Ipv4(ip)) => of_address(ip.into()),
         Some(Host::Ipv6(ip)) => of_address(ip.into()),
         Some(Host::Domain(name)) => match name.rsplit('.').next() {
@@ -60,6 +75,20 @@ fn of_address(ip: IpAddr) -> Distance {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_site_is_read_as_its_browser_names_it_or_is_refused() {
+        let parse = |site: &str| Origins::parse(&[site.into()]).map(|origins| origins.0).ok();
+        assert_eq!(
+            parse("https://Bücher.example:443/chat").unwrap(),
+            ["https://xn--bcher-kva.example"]
+        );
+        for site in
+            ["", "app.example:443", "wss://app.example", "https://*.example", "https://a,https://b"]
+        {
+            assert_eq!(parse(site), None, "{site}");
+        }
+    }
 
     #[test]
     fn a_page_reaches_no_nearer_than_where_it_is_served() {

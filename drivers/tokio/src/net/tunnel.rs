@@ -41,7 +41,8 @@ pub(crate) async fn dialled(stream: Box<dyn Io>) -> Box<dyn Io> {
 pub(crate) enum Accepted {
     Opening(BoxFuture<'static, io::Result<Box<dyn Io>>>),
     Open(Box<dyn Io>),
-    Failed,
+    /// With the reason, for whichever of a read and a write comes to report it.
+    Failed(String),
 }
 
 impl Accepted {
@@ -58,13 +59,15 @@ impl Accepted {
 
     fn poll_open(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Pin<&mut dyn Io>>> {
         if let Self::Opening(opening) = self {
-            let opened = ready!(opening.poll_unpin(context));
-            *self = Self::Failed;
-            *self = Self::Open(opened?);
+            *self = match ready!(opening.poll_unpin(context)) {
+                Ok(stream) => Self::Open(stream),
+                Err(error) => Self::Failed(error.to_string()),
+            };
         }
         match self {
+            Self::Opening(_) => Poll::Pending,
             Self::Open(stream) => Poll::Ready(Ok(Pin::new(&mut **stream))),
-            _ => Poll::Ready(Err(io::Error::other("the WebSocket handshake has failed"))),
+            Self::Failed(why) => Poll::Ready(Err(io::Error::other(why.clone()))),
         }
     }
 }
@@ -74,7 +77,6 @@ async fn accept_websocket(
     allows: impl Fn(&str) -> bool + Unpin,
 ) -> io::Result<Box<dyn Io>> {
     let mut refusal = None;
-    #[expect(clippy::result_large_err, reason = "the handshake takes no other")]
     let check = |request: &Request, response| {
         // Only a browser names an origin.
         let Some(origin) = request.headers().get(header::ORIGIN) else { return Ok(response) };
@@ -82,7 +84,7 @@ async fn accept_websocket(
         if allows(origin) {
             return Ok(response);
         }
-        refusal = Some(format!("the page's origin is not allowed: {}", Excerpt::new(origin)));
+        refusal = Some(format!("its origin needs --allow-origin: {}", Excerpt::new(origin)));
         let mut response = ErrorResponse::new(refusal.clone());
         *response.status_mut() = StatusCode::FORBIDDEN;
         Err(response)

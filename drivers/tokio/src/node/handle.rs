@@ -2,12 +2,12 @@
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, PoisonError};
 
 use nostr_sansio::outbox::{End, Entry};
 use nostr_sansio::provider::{Config, Input, Provider};
 use nostr_sansio::relay::client::{Direction, SyncReport};
-use nostr_sansio::router::{PublishReport, Query, QueryReport, Route, SourceKind, Target};
+use nostr_sansio::router::{Policy, PublishReport, Query, QueryReport, Route, SourceKind, Target};
 use nostr_sansio::{
     EventId, Excerpt, Filter, PublicKey, RelayUrl, RequestId, SourceId, VerifiedEvent,
 };
@@ -51,7 +51,7 @@ impl WeakNode {
 pub(super) struct Shared {
     /// As it was at the start.
     pub(super) config: Config,
-    pub(super) policy: std::sync::Mutex<nostr_sansio::router::Policy>,
+    pub(super) policy: std::sync::Mutex<Policy>,
     pub(super) names: Names,
     #[cfg_attr(not(feature = "relays"), allow(dead_code, reason = "it is for relays"))]
     pub(super) authenticates: bool,
@@ -362,6 +362,10 @@ impl Node {
         read: impl FnOnce(&Provider) -> T + Send + 'static,
     ) -> Result<T, Error> {
         self.commands.ask(|reply| Command::Read(Box::new(|it| _ = reply.send(read(it))))).await
+    }
+
+    pub(super) fn policy(&self) -> std::sync::MutexGuard<'_, Policy> {
+        self.shared.policy.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn send(&self, command: Command) {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::PoisonError;
 
 use futures_util::future::try_join_all;
 use nostr::prelude::{Coordinate, Event, EventBuilder, FinalizeUnsignedEvent, Tag};
@@ -197,7 +196,7 @@ impl Node {
     /// Changes the policy, also for what is open: who is muted, which sources are used, and whom the node
     /// authenticates as. Subscriptions remove the events of muted authors, and bring back those of others.
     pub fn change_policy(&self, change: impl FnOnce(&mut Policy)) {
-        let mut policy = self.shared.policy.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut policy = self.policy();
         change(&mut policy);
         self.send(Command::Tell(Input::SetPolicy(policy.clone())));
     }

@@ -18,7 +18,8 @@ pub async fn browse(node: &Node, keys: Keys, friend: PublicKey, show: impl Fn(St
     home.load_more(20);
     read(&mut home, &mut notes).await?;
 
-    node.edit(&keys, Kind::ContactList, |list| list.tag(Tag::public_key(friend))).await?;
+    let follow = node.edit(&keys, Kind::ContactList, |list| list.tag(Tag::public_key(friend)));
+    _ = follow.await.inspect_err(|why| show(format!("not followed: {why}")));
     home.set_filters([follows(node, me).await?]);
     show(format!("whole since {:?}", read(&mut home, &mut notes).await?.whole_since()));
     let profiles = node.latest_of(Kind::Metadata, notes.iter().map(|note| note.author())).await?;
@@ -28,7 +29,7 @@ pub async fn browse(node: &Node, keys: Keys, friend: PublicKey, show: impl Fn(St
         show(format!("{:?}: {:?}", name.unwrap_or_default(), note.content()));
     }
 
-    let top = notes.first().ok_or("the timeline is empty")?;
+    let Some(top) = notes.first() else { return Ok(()) };
     let likes = node.count([Filter::new().kind(Kind::Reaction).event(top.id())]).await?;
     let thread = node.query([Filter::new().kind(Kind::TextNote).event(top.id())]).await?;
     show(format!("{} likes, {} replies ({thread})", likes.count, thread.events.len()));

@@ -108,7 +108,7 @@ async fn a_note_leaves_the_screen_with_its_reason() {
         rig.post(0, &rig.fresh(2, EventDeletionRequest::new().id(note.id()).into_event_builder()));
         screen.watch(5).await;
         assert_eq!(screen.removed, [], "only its author can delete it");
-        let newer = rig.fresh(1, named("new"));
+        let newer = rig.fresh(1, EventBuilder::new(Kind::TextNote, "new"));
         rig.post(0, &rig.fresh(1, EventDeletionRequest::new().id(note.id()).into_event_builder()));
         screen.watch(5).await;
         rig.post(0, &newer);
@@ -192,4 +192,20 @@ async fn an_npub_in_a_tag_filter_matches_or_is_refused() {
     }
     let error = node.query(tagged(&npub[..npub.len() - 1])).await.unwrap_err();
     assert!(error.to_string().contains("a value of #p or #e"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_mesh_peer_has_cached_is_not_live() {
+    let rig = Rig::new();
+    let alice = rig.builder([]).listen("10.0.0.1:7368").start().await.unwrap();
+    let old = rig.fresh(1, EventBuilder::new(Kind::TextNote, "old"));
+    alice.publish(old.clone()).await.unwrap();
+    wait(130).await;
+    let bob = rig.builder([]).peer("10.0.0.1:7368").start().await.unwrap();
+    let mut screen = Screen::new(&bob, notes_of([1]));
+    screen.caught_up().await;
+    let new = rig.fresh(1, EventBuilder::new(Kind::TextNote, "new"));
+    alice.publish(new.clone()).await.unwrap();
+    screen.watch(5).await;
+    assert_eq!(screen.shown, [(old.id(), false), (new.id(), true)].into());
 }
