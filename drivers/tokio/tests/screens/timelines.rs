@@ -108,7 +108,7 @@ async fn a_note_leaves_the_screen_with_its_reason() {
         rig.post(0, &rig.fresh(2, EventDeletionRequest::new().id(note.id()).into_event_builder()));
         screen.watch(5).await;
         assert_eq!(screen.removed, [], "only its author can delete it");
-        let newer = rig.fresh(1, EventBuilder::new(Kind::TextNote, "new"));
+        let newer = rig.fresh(1, named("new"));
         rig.post(0, &rig.fresh(1, EventDeletionRequest::new().id(note.id()).into_event_builder()));
         screen.watch(5).await;
         rig.post(0, &newer);
