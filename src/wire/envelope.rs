@@ -159,14 +159,12 @@ impl Codec {
             return Err(WireError::OtherProtocol);
         }
         let names = ["type", "event_id", "event_kind", "payload_bytes", "hop_limit", "event"];
-        let [name, id, kind, size, hops, event] =
-            members(part(message, "message", Some)?.text(), names)?;
+        let message = part(message, "message", Some)?.text();
+        let [name, id, kind, size, hops, event] = members(message, names)?;
         Ok(match &*part(name, "message type", Raw::string)? {
             "inventory" => Parsed::Inventory(inventory([id, kind, size, hops])?),
             "want" => match event_id(id)? {
-                id if id == NO_EVENT => {
-                    message.and_then(marker).map_or(Parsed::Want(id), Parsed::Upgrade)
-                }
+                id if id == NO_EVENT => marker(message)?.map_or(Parsed::Want(id), Parsed::Upgrade),
                 id => Parsed::Want(id),
             },
             "frame" => Parsed::Frame(event_id(id)?, part(event, "event", Some)?.text().into()),
@@ -234,9 +232,9 @@ pub(crate) enum Parsed<'a> {
 
 const NO_EVENT: EventId = EventId::from_byte_array([0; 32]);
 
-fn marker(message: Raw<'_>) -> Option<Marker> {
-    let [text] = json::members(message.text(), ["upgrade"]).ok()?;
-    Marker::parse(&text?.string()?)
+fn marker(message: &str) -> Result<Option<Marker>, WireError> {
+    let [text] = members(message, ["upgrade"])?;
+    Ok(text.and_then(Raw::string).and_then(|text| Marker::parse(&text)))
 }
 
 /// Splits a frame's event, which has to be the one that the frame names.
