@@ -1,6 +1,5 @@
 //! Events, nodes and waiting. Clients here block, so every test has a runtime with threads.
 
-use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use nostr_sansio::router::{Query, QueryReport};
@@ -27,9 +26,12 @@ pub fn addressed(kind: u16, to: u64) -> VerifiedEvent {
     event(1, kind, now(), &[&["p", &public_key(to).to_hex()], &["d", ""]], "")
 }
 
-/// A relay's URL at which nothing listens.
+/// A relay's URL at which nothing listens. Its port stays bound, so that no other test is given it.
 pub fn dead_url() -> String {
-    format!("ws://{}", TcpListener::bind(ANY_PORT).unwrap().local_addr().unwrap())
+    let socket = Box::leak(Box::new(tokio::net::TcpSocket::new_v4().unwrap()));
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(ANY_PORT.parse().unwrap()).unwrap();
+    format!("ws://{}", socket.local_addr().unwrap())
 }
 
 #[track_caller]
