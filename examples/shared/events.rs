@@ -40,7 +40,7 @@ pub fn read_marked(input: impl Read) -> impl Iterator<Item = MarkedLine> {
     }
 }
 
-struct Events<Bytes: Iterator> {
+struct Events<Bytes> {
     text: Text<Bytes>,
     /// Arrays of events are read one element at a time, so that they can have any length.
     open_lists: usize,
