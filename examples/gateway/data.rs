@@ -12,7 +12,7 @@ use std::{iter, thread};
 use anyhow::{Context, Result, bail, ensure};
 use examples::events;
 use nostr_sansio::Filter;
-use nostr_sansio::database::{Archive, write_line};
+use nostr_sansio::database::{Archive, Removal, write_line};
 use nostr_sansio::store::{Insertion, Refusal};
 use nostr_sansio_disk::Disk;
 use serde_json::Value;
@@ -59,8 +59,8 @@ pub enum Command {
         #[command(flatten)]
         database: Flags,
         /// A NIP-01 filter. An export with the same one shows what would go
-        #[arg(long, value_name = "JSON", value_parser = filter_to_delete)]
-        filter: Filter,
+        #[arg(long, value_name = "JSON", value_parser = removal)]
+        filter: Removal,
     },
 }
 
@@ -94,20 +94,13 @@ impl Command {
     }
 }
 
-/// A query lets these slips pass, and each would delete everything.
-fn filter_to_delete(json: &str) -> Result<Filter> {
+/// A query takes `null` for no condition, but a script writes it for a value that it did not find.
+fn removal(json: &str) -> Result<Removal> {
     let filter = examples::filter(json)?;
-    let members: BTreeMap<String, Value> = serde_json::from_str(json)?;
-    ensure!(!members.is_empty(), r#"it has no condition. {{"since":0}} deletes everything"#);
-    for (name, value) in members {
-        let is_blank = value.as_str().is_some_and(|text| text.trim().is_empty());
-        ensure!(!value.is_null() && !is_blank, "{name:?} has no value");
+    for (name, value) in serde_json::from_str::<BTreeMap<String, Value>>(json)? {
+        ensure!(!value.is_null(), "{name:?} has no value");
     }
-    let has_colon = filter.search.as_ref().is_some_and(|search| search.contains(':'));
-    ensure!(!has_colon, "a search skips a term such as `key:value`, so put a space for each colon");
-    let is_in_seconds = filter.until.is_none_or(|date| date.as_secs() < 100_000_000_000);
-    ensure!(is_in_seconds, "`until` counts seconds, not milliseconds");
-    Ok(filter)
+    Ok(Removal::of(filter)?)
 }
 
 trait Failure: Error + Send + Sync + 'static {}
@@ -167,9 +160,9 @@ fn export(archive: &impl Archive<Error: Failure>, filter: &Filter) -> Result<()>
     Ok(())
 }
 
-fn delete(archive: &impl Archive<Error: Failure>, filter: &Filter) -> Result<()> {
+fn delete(archive: &impl Archive<Error: Failure>, removal: &Removal) -> Result<()> {
     let mut progress = Progress::of("events");
-    archive.delete(filter, |more| progress.add(more))?;
+    archive.delete(removal, |more| progress.add(more))?;
     info!("deleted {} events", progress.count);
     Ok(())
 }

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 
 use nostr::filter::Filter;
 
+use super::Removal;
 use crate::error::Excerpt;
 use crate::event::{EventError, VerifiedEvent};
 use crate::filter::{Mark, Origin, is_private};
@@ -43,7 +44,7 @@ pub trait Archive {
     /// keeps them from being published again.
     fn delete(
         &self,
-        filter: &Filter,
+        removal: &Removal,
         progress: impl FnMut(usize) + Send,
     ) -> Result<(), Self::Error>;
 }

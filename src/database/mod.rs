@@ -6,10 +6,12 @@
 
 mod archive;
 mod job;
+mod removal;
 mod write;
 
 pub use self::archive::{Archive, LineError, read_line, write_line};
 pub use self::job::{Job, Limits};
+pub use self::removal::{Removal, RemovalError};
 pub use self::write::{Write, Written};
 use crate::id::SourceId;
 use crate::router::{Route, SourceKind};

@@ -111,15 +111,17 @@ fn a_deletion_takes_only_its_matches(new: NewDatabase) {
     assert!(delete(json!({ "authors": [hex(1)] })).contains("deleted 1500 events"));
     assert!(delete(json!({ "search": "w1" })).contains("deleted 500 events"));
     assert!(delete(json!({ "limit": 3 })).contains("deleted 3 events"));
-    for slip in [
-        json!({ "author": [] }),
-        json!({}),
-        json!({ "kinds": null }),
-        json!({ "search": " " }),
-        json!({ "search": "telegram:spammer" }),
-        json!({ "until": now * 1_000 }),
+    assert!(delete(json!({ "search": "https://spam.example" })).contains("deleted 0 events"));
+    for (slip, why) in [
+        (json!({ "author": [] }), "author"),
+        (json!({}), "no condition"),
+        (json!({ "kinds": null }), "no value"),
+        (json!({ "search": " " }), "no value"),
+        (json!({ "search": "w2 telegram:spammer" }), "put a space"),
+        (json!({ "until": now * 1_000 }), "not milliseconds"),
     ] {
-        assert!(!run(&["delete", "--db", &db, "--filter", &slip.to_string()], "").is_ok);
+        let ran = run(&["delete", "--db", &db, "--filter", &slip.to_string()], "");
+        assert!(!ran.is_ok && ran.stderr.contains(why), "{slip}: {}", ran.stderr);
     }
     let mut left = events;
     left.retain(|it| it.author().to_hex() == hex(0) && !it.content().contains("w1"));
