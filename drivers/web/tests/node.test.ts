@@ -53,6 +53,8 @@ test('a timeline scrolls back, is live, and loses what is deleted or muted', asy
   assert.deepEqual((await reader.get(notes[0].id)).event, notes[0]);
   await reader.setPolicy({ muted: [npubEncode(alice.key)] });
   assert.equal((await next(feed, 'removed')).reason, 'muted');
+  await reader.setPolicy({ auth: [] });
+  assert.deepEqual((await reader.query([{ kinds: [1] }])).events, []);
 
   await reader.shutdown();
   for await (const update of feed) assert.equal(update.type, 'removed');
