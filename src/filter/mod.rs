@@ -33,7 +33,7 @@ pub use self::mark::{Loss, Mark, Origin};
 pub(crate) use self::pager::{Page, Pager, ShortPage, Sizes, Turn};
 pub use self::policy::*;
 pub(crate) use self::probe::Probe;
-pub(crate) use self::search::{Search, is_extension};
+pub(crate) use self::search::Search;
 pub(crate) use self::select::{Match, Selection, Selector};
 pub use self::subscriptions::{
     Applied, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,

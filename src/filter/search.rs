@@ -57,7 +57,7 @@ impl Search {
 }
 
 /// Whether it is a `key:value` pair. A link or a time of day is a word like any other.
-pub(crate) fn is_extension(word: &str) -> bool {
+fn is_extension(word: &str) -> bool {
     let Some((key, value)) = word.split_once(':') else { return false };
     let is_name = key.starts_with(|c: char| c.is_ascii_alphabetic())
         && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');

@@ -167,12 +167,14 @@ impl Replies {
                     there.outcome = PublishOutcome::Failed(reason);
                 }
             }
-            A::PublishDone { report, .. } => {
-                self.parts.remove(id);
-                open.on_written(step, id, report);
-                if open.has_failed(step) {
-                    self.end(step, request);
-                }
+            A::PublishDone { mut report, .. } => {
+                let outcome =
+                    report.sources.pop().map_or(PublishOutcome::Withheld, |it| it.outcome);
+                self.on_written(step, request, id, outcome);
+            }
+            // Another source may have the event already, so its reply is still awaited.
+            A::Refused { reason, .. } if id != open.feed => {
+                self.on_written(step, request, id, PublishOutcome::Refused(Excerpt::new(reason)));
             }
             A::Refused { reason, .. } => {
                 self.parts.remove(id);
@@ -182,17 +184,31 @@ impl Replies {
             _ => {}
         }
     }
+
+    fn on_written(
+        &mut self,
+        step: &mut Step<'_>,
+        request: RequestId,
+        write: RequestId,
+        outcome: PublishOutcome,
+    ) {
+        self.parts.remove(write);
+        let open = self.open.get_mut(&request).expect("its parts end with it");
+        open.note_outcome(step, write, outcome);
+        if open.has_failed(step) {
+            self.end(step, request);
+        }
+    }
 }
 
 impl Request {
-    fn on_written(&mut self, step: &mut Step<'_>, write: RequestId, mut report: PublishReport) {
+    fn note_outcome(&mut self, step: &mut Step<'_>, write: RequestId, outcome: PublishOutcome) {
         let mut sources = self.sources.iter_mut();
         let Some((&source, (stage, there))) = sources.find(|(_, it)| it.0 == Stage::Sending(write))
         else {
             return;
         };
-        *stage = Stage::Answered;
-        there.outcome = report.sources.pop().map_or(PublishOutcome::Withheld, |it| it.outcome);
+        (*stage, there.outcome) = (Stage::Answered, outcome);
         // Whoever answers may be a subscriber or a client of this node.
         if step.setup().is_local(source) && there.outcome == PublishOutcome::Accepted {
             step.router().hear(source, self.event.clone(), Arrival::Published(self.mark));
