@@ -47,6 +47,7 @@ impl Feed {
 
     /// The policy has changed.
     pub(super) fn remove_muted(&mut self, step: &mut Step<'_>) {
+        self.scroll.before_mute();
         let policy = &step.config.policy.events;
         let review = |it: &Entry| {
             let author = (it.kind != Kind::GiftWrap).then_some(it.owner);

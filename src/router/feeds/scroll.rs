@@ -24,6 +24,8 @@ pub(super) struct Scroll {
     depth: usize,
     /// Nothing older is needed for that.
     floor: Timestamp,
+    /// The most events that the subscriber has had before a mute took some away.
+    most_before_a_mute: usize,
 }
 
 /// Whether the filter is read a page at a time.
@@ -103,6 +105,17 @@ impl Scroll {
         self.floor = whole_since.unwrap_or_default();
         self.depth = whole_since.map_or(0, |date| self.count_since(date - 1));
         self.depth
+    }
+
+    pub(super) fn before_mute(&mut self) {
+        self.most_before_a_mute = self.most_before_a_mute.max(self.count_since(Timestamp::zero()));
+    }
+
+    /// Makes room for the muted events to come back, without pushing out older ones.
+    pub(super) fn after_unmute(&mut self, whole_since: Option<Timestamp>) {
+        // Only a page with room to spare shows that nothing older exists.
+        let spare = usize::from(whole_since == Some(Timestamp::zero()));
+        self.depth = self.depth.max(self.most_before_a_mute + spare);
     }
 
     /// What to ask of a source that has not been read for the filter.

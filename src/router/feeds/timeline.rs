@@ -122,6 +122,7 @@ impl Feed {
     /// What was kept out may now come in, so every source is read again.
     pub(super) fn start_over(&mut self, step: &mut Step<'_>, cx: &mut FeedContext<'_>) {
         self.hold_depth();
+        self.scroll.after_unmute(self.read_since());
         self.close_source_feeds(step, cx, |_, _| true);
         self.read_stored(step, cx);
         // With more events in it, a timeline may no longer reach as far back.

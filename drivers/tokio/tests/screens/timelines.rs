@@ -146,6 +146,27 @@ async fn a_mute_clears_the_screen_and_its_end_brings_the_notes_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_timeline_is_as_it_was_once_a_mute_has_ended() {
+    for more in [0, 15, 1_000] {
+        let rig = Rig::new();
+        rig.stock(0, history(&rig));
+        let node = rig.node([0]).await;
+        let mut screen = Screen::new(&node, notes_of([1, 2]).limit(10));
+        screen.caught_up().await;
+        screen.feed.load_more(more);
+        let since = screen.caught_up().await.whole_since().unwrap();
+        let before = screen.ids();
+
+        node.change_policy(|policy| policy.set_muted([key(2)]));
+        screen.watch(5).await;
+        assert!(screen.ids().len() < before.len());
+        node.change_policy(|policy| policy.set_muted([]));
+        assert!(screen.caught_up().await.whole_since().unwrap() <= since, "{more}");
+        assert!(screen.ids().is_superset(&before), "{more}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_timeline_says_how_far_back_it_is_whole_after_a_mute_has_ended() {
     let rig = Rig::new();
     let notes = history(&rig);
