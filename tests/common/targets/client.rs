@@ -27,6 +27,10 @@ pub struct Asking {
     supplies: Vec<(SourceId, RequestId, Vec<EventId>)>,
     /// Whose keys have signed for `AUTH`.
     signers: BTreeSet<PublicKey>,
+    /// The events that any relay has sent.
+    downloaded: BTreeSet<EventId>,
+    /// Each relay's negentropy messages, in hex.
+    listings: Vec<(SourceId, String)>,
     last_step: Option<Now>,
 }
 
@@ -189,12 +193,31 @@ impl Asking {
                 open(relay, request, Request::Sync(unsearched(vec![filter]), held));
             }
             Input::Count { relay, request, .. } => open(relay, request, Request::Count),
+            Input::Received { link, message } => self.note_received(link, &message),
             Input::Signed { event: Some(event), .. } => _ = self.signers.insert(event.author()),
             Input::Publish { relay, request, event } => {
                 open(relay, request, Request::Publish(event.id()))
             }
             _ => {}
         }
+    }
+
+    fn note_received(&mut self, link: LinkId, message: &[u8]) {
+        let Some(&(relay, _)) = self.links.get(&link) else { return };
+        match CODEC.decode_to_client(message) {
+            Ok(ToClient::Event { event, .. }) => _ = self.downloaded.insert(event.id()),
+            Ok(ToClient::NegMsg { .. }) => {
+                self.listings.push((relay, String::from_utf8_lossy(message).to_lowercase()));
+            }
+            _ => {}
+        }
+    }
+
+    /// An event that several relays list is downloaded from one, and counts for each.
+    fn is_shared_with(&self, relay: SourceId, event: &VerifiedEvent) -> bool {
+        let id = event.id().to_hex();
+        self.downloaded.contains(&event.id())
+            && self.listings.iter().any(|(lister, hex)| *lister == relay && hex.contains(&id))
     }
 
     /// What this relay has just said.
@@ -231,8 +254,10 @@ impl Asking {
             }
             Action::Sign { relay, request, .. } => self.signings.push((*relay, *request)),
             Action::Deliver { relay, request, event, .. } => {
-                let said = self.said(step.input, *relay);
-                assert!(matches!(said, ToClient::Event { event: sent, .. } if sent == *event));
+                if !self.is_shared_with(*relay, event) {
+                    let said = self.said(step.input, *relay);
+                    assert!(matches!(said, ToClient::Event { event: sent, .. } if sent == *event));
+                }
                 self.check_event(config, step, (*relay, *request), event);
             }
             Action::Fetched { relay, request, .. } => {

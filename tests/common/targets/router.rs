@@ -23,6 +23,8 @@ pub struct Routing {
     cancelled: BTreeSet<AttemptId>,
     /// The genuine events that each source has sent.
     supplied: BTreeSet<(SourceId, EventId)>,
+    /// A relay's hits for a search are trusted, also if its route changes before they are delivered.
+    asked_as_relays: BTreeSet<SourceId>,
 }
 
 enum Request {
@@ -85,6 +87,10 @@ impl Model for Routing {
             assert_eq!(state, RetainedState::default());
         }
     }
+}
+
+fn is_relay(router: &Router, source: SourceId) -> bool {
+    router.config().routes.iter().any(|it| it.source == source && it.kind == SourceKind::Relay)
 }
 
 /// Makes a source's input the answer to one of these attempts.
@@ -245,10 +251,9 @@ impl Routing {
                     panic!("a delivery that nobody waits for");
                 };
                 assert!(self.supplied.contains(&(from.source, event.id())), "not from there");
-                let routes = &router.config().routes;
-                let is_relay =
-                    routes.iter().any(|r| r.source == from.source && r.kind == SourceKind::Relay);
-                let filters = if is_relay {
+                let filters = if is_relay(router, from.source)
+                    || self.asked_as_relays.contains(&from.source)
+                {
                     unsearched(query.filters.clone())
                 } else {
                     query.filters.clone()
@@ -278,6 +283,9 @@ impl Routing {
         assert!(routes.iter().any(|route| route.source == source && route.roles.contains(&role)));
         assert!(self.attempts.iter().all(|known| known.0 != attempt), "a token is used again");
         self.attempts.push((attempt, source, role));
+        if is_relay(router, source) {
+            self.asked_as_relays.insert(source);
+        }
     }
 
     fn check_report(&self, now: Now, query: &Query, report: &QueryReport) {

@@ -71,7 +71,7 @@ impl Account {
         let cause = self.cause(config, step.input);
         let answered = self.note_said(step, &cause);
         self.note_input(step, &cause);
-        self.note_outcomes(step);
+        self.note_held(step);
         for action in step.actions {
             match action {
                 Action::Send { link, record, .. } => self.check_sent(config, step, *link, record),
@@ -103,6 +103,13 @@ impl Account {
                         matches!(said, Some(Message::Event { event: sent, .. }) if sent == event);
                     assert!(sender == peer && (has_come || self.carried.contains(&event.id())));
                     self.check_delivery(config, step, event);
+                }
+                Action::Published { request, result, .. } => {
+                    let id =
+                        self.waiting.remove(request).expect("an outcome that nobody waits for");
+                    if result.is_ok() {
+                        self.remember(step, id);
+                    }
                 }
                 Action::Misbehaved { .. } => {
                     self.check_blame(config, step, &cause, answered, action)
@@ -253,13 +260,11 @@ impl Account {
         }
     }
 
-    fn note_outcomes(&mut self, step: &Step<'_, Self>) {
+    /// A published event is offered before its outcome is told.
+    fn note_held(&mut self, step: &Step<'_, Self>) {
         for action in step.actions {
-            if let Action::Published { request, result, .. } = action {
-                let id = self.waiting.remove(request).expect("an outcome that nobody waits for");
-                if result.is_ok() {
-                    self.remember(step, id);
-                }
+            if let Action::Published { request, result: Ok(()), .. } = action {
+                self.held.extend(self.waiting.get(request));
             }
         }
     }
