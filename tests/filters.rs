@@ -63,7 +63,7 @@ fn a_condition_that_cannot_be_honoured_is_refused_and_never_widened() {
         (r##"{"#1":["x"]}"##, "unknown filter key `#1`"),
         (r#"{"kinds":[1],"kinds":[2]}"#, "appears twice"),
         (r#"{"kinds":[65537]}"#, "wrong type or range"),
-        (r#"{"authors":["abcd"]}"#, "wrong type or range"),
+        (r#"{"authors":["abcd"]}"#, "wrong type or range: it takes a list of strings of 64 hex"),
         (r#"{"since":-1}"#, "wrong type or range"),
         ("[]", "must be a JSON object"),
     ] {

@@ -12,7 +12,8 @@ use std::{iter, thread};
 use anyhow::{Context, Result, bail, ensure};
 use examples::events;
 use nostr_sansio::Filter;
-use nostr_sansio::database::{Archive, Removal, write_line};
+use nostr_sansio::database::{Archive, DeleteFilter, write_line};
+use nostr_sansio::nostr::types::Timestamp;
 use nostr_sansio::store::{Insertion, Refusal};
 use nostr_sansio_disk::Disk;
 use serde_json::Value;
@@ -59,8 +60,8 @@ pub enum Command {
         #[command(flatten)]
         database: Flags,
         /// A NIP-01 filter. An export with the same one shows what would go
-        #[arg(long, value_name = "JSON", value_parser = removal)]
-        filter: Removal,
+        #[arg(long, value_name = "JSON", value_parser = delete_filter)]
+        filter: DeleteFilter,
     },
 }
 
@@ -95,12 +96,12 @@ impl Command {
 }
 
 /// A query takes `null` for no condition, but a script writes it for a value that it did not find.
-fn removal(json: &str) -> Result<Removal> {
+fn delete_filter(json: &str) -> Result<DeleteFilter> {
     let filter = examples::filter(json)?;
     for (name, value) in serde_json::from_str::<BTreeMap<String, Value>>(json)? {
         ensure!(!value.is_null(), "{name:?} has no value");
     }
-    Ok(Removal::of(filter)?)
+    Ok(DeleteFilter::new(filter, Timestamp::now())?)
 }
 
 trait Failure: Error + Send + Sync + 'static {}
@@ -160,9 +161,9 @@ fn export(archive: &impl Archive<Error: Failure>, filter: &Filter) -> Result<()>
     Ok(())
 }
 
-fn delete(archive: &impl Archive<Error: Failure>, removal: &Removal) -> Result<()> {
+fn delete(archive: &impl Archive<Error: Failure>, filter: &DeleteFilter) -> Result<()> {
     let mut progress = Progress::of("events");
-    archive.delete(removal, |more| progress.add(more))?;
+    archive.delete(filter, |more| progress.add(more))?;
     info!("deleted {} events", progress.count);
     Ok(())
 }

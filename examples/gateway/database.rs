@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use nostr_sansio::store;
 use nostr_sansio_disk::{Cause, Disk};
 use nostr_sansio_postgres::Postgres;
+use tracing::warn;
 
 #[derive(Clone, clap::Args)]
 pub struct Flags {
@@ -59,33 +60,47 @@ impl Flags {
 
     /// Opens it for writing, and makes it if need be.
     pub fn open(&self, db: &Path, rules: store::Config) -> Result<Database> {
-        const CONFIRM: &str = "Raise it, or confirm with --db-allow-removal";
+        // The first try is without the flag, because its refusal says how much is at stake.
         match Location::of(db)? {
             Location::Directory(directory) => {
                 let mut config = nostr_sansio_disk::Config::default();
-                (config.store, config.allow_removal) = (rules, self.db_allow_removal);
-                match Disk::open(directory, config) {
+                config.store = rules;
+                let (events, of) = match Disk::open(directory, config.clone()) {
                     Err(nostr_sansio_disk::Error {
                         cause: Cause::WouldRemove { events, of, .. },
                         ..
-                    }) => bail!(
-                        "--db-max-bytes, which counts bytes, would remove {events} of the {of} events \
-                         in {directory:?}. {CONFIRM}"
-                    ),
-                    opened => Ok(Database::Disk(opened?)),
-                }
+                    }) => (events, of),
+                    opened => return Ok(Database::Disk(opened?)),
+                };
+                self.confirm(&format!(
+                    "--db-max-bytes, which counts bytes, would remove {events} of the {of} events \
+                     in {directory:?}"
+                ))?;
+                config.allow_removal = true;
+                Ok(Database::Disk(Disk::open(directory, config)?))
             }
             Location::Url(url) => {
                 let mut config = nostr_sansio_postgres::Config::default();
-                (config.store, config.allow_removal) = (rules, self.db_allow_removal);
-                match Postgres::open(url, config) {
-                    Err(nostr_sansio_postgres::Error::OverBounds { events, bytes, .. }) => bail!(
-                        "--db-max-bytes has no room for {events} stored events of {bytes} bytes. {CONFIRM}"
-                    ),
-                    opened => Ok(Database::Postgres(opened?)),
-                }
+                config.store = rules;
+                let (events, bytes) = match Postgres::open(url, config.clone()) {
+                    Err(nostr_sansio_postgres::Error::OverBounds { events, bytes, .. }) => {
+                        (events, bytes)
+                    }
+                    opened => return Ok(Database::Postgres(opened?)),
+                };
+                self.confirm(&format!(
+                    "--db-max-bytes has no room for {events} stored events of {bytes} bytes"
+                ))?;
+                config.allow_removal = true;
+                Ok(Database::Postgres(Postgres::open(url, config)?))
             }
         }
+    }
+
+    fn confirm(&self, removal: &str) -> Result<()> {
+        ensure!(self.db_allow_removal, "{removal}. Raise it, or confirm with --db-allow-removal");
+        warn!("{removal}. Going ahead, as --db-allow-removal is given");
+        Ok(())
     }
 }
 

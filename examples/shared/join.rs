@@ -24,7 +24,7 @@ pub struct JoinFlags {
     /// The address that others are told to dial, in place of those that the mesh listens on or learns
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     advertise: Vec<String>,
-    /// A site whose pages may link through loopback, a private network or a proxy; or * for any
+    /// A site whose pages may link to the mesh through loopback, a private network or a proxy; or * for any
     #[arg(long, value_name = "URL")]
     allow_origin: Vec<String>,
     /// Keep the address book in this file, so that a restart needs no --join

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use nostr::filter::Filter;
 
-use super::Removal;
+use super::DeleteFilter;
 use crate::error::Excerpt;
 use crate::event::{EventError, VerifiedEvent};
 use crate::filter::{Mark, Origin, is_private};
@@ -44,7 +44,7 @@ pub trait Archive {
     /// keeps them from being published again.
     fn delete(
         &self,
-        removal: &Removal,
+        filter: &DeleteFilter,
         progress: impl FnMut(usize) + Send,
     ) -> Result<(), Self::Error>;
 }

@@ -1,62 +1,70 @@
 //! What an operator asks a database to delete.
 
+use core::time::Duration;
+
 use nostr::filter::Filter;
+use nostr::types::Timestamp;
 
 use crate::error::Excerpt;
-use crate::filter::is_extension;
+use crate::filter::is_separator;
 
-/// In seconds, this is after the year 5000.
-const FIRST_DATE_IN_MILLISECONDS: u64 = 100_000_000_000;
+/// Leaves room for the end of today, in any time zone.
+const MAX_UNTIL_AHEAD: Duration = Duration::from_secs(2 * 24 * 60 * 60);
 
 /// A filter that is fit to [delete](super::Archive::delete) by. A query lets some slips pass, since
 /// they only make its answer larger. Here they would delete events that nobody meant.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Removal(Filter);
+pub struct DeleteFilter(Filter);
 
 /// Why a filter would match more than it seems to.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum RemovalError {
+pub enum DeleteFilterError {
     /// It matches every event.
     #[error(r#"it has no condition. {{"since":0}} deletes everything"#)]
     NoCondition,
-    /// Its `search` matches every event.
+    /// Its `search` has no word.
     #[error("`search` has no value")]
     BlankSearch,
-    /// Its `search` has a term of the form `key:value`, which NIP-50 has a relay skip.
-    #[error("a search skips the term `{0}`, so put a space for its colon")]
-    SkippedTerm(Excerpt),
-    /// Its `until` is later than any event.
-    #[error("`until` counts seconds, not milliseconds")]
-    Milliseconds,
+    /// This term of its `search` is more than a word. A search reads `C++` as the start of a word, and
+    /// skips `key:value` altogether.
+    #[error(
+        "a search skips the punctuation in `{0}`, so it would match more. Give plain words, or the \
+         events' `ids`"
+    )]
+    Punctuation(Excerpt),
+    /// Its `until` spares no event, as when it counts milliseconds or has a digit too many.
+    #[error("`until` is in the future, so it would spare nothing. It counts seconds since 1970")]
+    UntilInTheFuture,
 }
 
-impl Removal {
-    /// The removal of a filter's matches.
+impl DeleteFilter {
+    /// Checks a filter.
     ///
     /// # Errors
     ///
-    /// If the filter has no condition, or one that would be without effect.
-    pub fn of(filter: Filter) -> Result<Self, RemovalError> {
+    /// If it has no condition, or one that would not do what it says.
+    pub fn new(filter: Filter, now: Timestamp) -> Result<Self, DeleteFilterError> {
         if filter == Filter::new() {
-            return Err(RemovalError::NoCondition);
+            return Err(DeleteFilterError::NoCondition);
         }
         if let Some(search) = &filter.search {
             if search.trim().is_empty() {
-                return Err(RemovalError::BlankSearch);
+                return Err(DeleteFilterError::BlankSearch);
             }
-            if let Some(term) = search.split_whitespace().find(|term| is_extension(term)) {
-                return Err(RemovalError::SkippedTerm(Excerpt::new(term)));
+            if let Some(term) = search.split_whitespace().find(|term| term.contains(is_separator)) {
+                return Err(DeleteFilterError::Punctuation(Excerpt::new(term)));
             }
         }
-        if filter.until.is_some_and(|date| date.as_secs() >= FIRST_DATE_IN_MILLISECONDS) {
-            return Err(RemovalError::Milliseconds);
+        let latest = now.as_secs().saturating_add(MAX_UNTIL_AHEAD.as_secs());
+        if filter.until.is_some_and(|until| until.as_secs() > latest) {
+            return Err(DeleteFilterError::UntilInTheFuture);
         }
         Ok(Self(filter))
     }
 
     /// The events that go are those that match this.
-    pub fn filter(&self) -> &Filter {
+    pub fn as_filter(&self) -> &Filter {
         &self.0
     }
 }

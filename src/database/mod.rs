@@ -5,13 +5,13 @@
 //! maintains is an [`Archive`].
 
 mod archive;
+mod delete_filter;
 mod job;
-mod removal;
 mod write;
 
 pub use self::archive::{Archive, LineError, read_line, write_line};
+pub use self::delete_filter::{DeleteFilter, DeleteFilterError};
 pub use self::job::{Job, Limits};
-pub use self::removal::{Removal, RemovalError};
 pub use self::write::{Write, Written};
 use crate::id::SourceId;
 use crate::router::{Route, SourceKind};

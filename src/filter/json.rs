@@ -28,8 +28,19 @@ pub enum FilterError {
     #[error("filter key `{0}` appears twice")]
     RepeatedKey(Excerpt),
     /// This key's value has the wrong type or is out of range.
-    #[error("filter key `{0}` has a value of the wrong type or range")]
+    #[error("filter key `{0}` has a value of the wrong type or range: it takes {kind}", kind = type_of(.0))]
     InvalidValue(Excerpt),
+}
+
+fn type_of(key: &Excerpt) -> &'static str {
+    match key.as_str() {
+        "ids" | "authors" => "a list of strings of 64 hex digits",
+        "kinds" => "a list of numbers up to 65535",
+        "since" | "until" => "a number of seconds since 1970",
+        "limit" => "a whole number",
+        "search" => "a string",
+        _ => "a list of strings",
+    }
 }
 
 /// Parses a filter, refusing any key that it does not know.

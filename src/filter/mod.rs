@@ -38,4 +38,4 @@ pub(crate) use self::select::{Match, Selection, Selector};
 pub use self::subscriptions::{
     Applied, SubscribeError, SubscriptionLimits, SubscriptionStats, SubscriptionStore,
 };
-pub(crate) use self::words::{Words, is_run, is_unspaced};
+pub(crate) use self::words::{Words, is_run, is_separator, is_unspaced};

@@ -76,8 +76,10 @@ impl Words {
         if text.is_ascii() {
             return self.add_plain(text.chars());
         }
+        // These would come apart into letters, and join the name before them.
+        let characters = text.chars().map(|it| if matches!(it, '™' | '℠') { ' ' } else { it });
         // Taken apart, wide and narrow forms are the usual ones, and accents are characters of their own.
-        let parts = DecomposingNormalizerBorrowed::new_nfkd().normalize_iter(text.chars());
+        let parts = DecomposingNormalizerBorrowed::new_nfkd().normalize_iter(characters);
         let kept = parts.filter(|part| !is_ignored(*part));
         self.add_plain(ComposingNormalizerBorrowed::new_nfc().normalize_iter(kept));
     }
@@ -128,6 +130,11 @@ impl Words {
 /// Whether a word of some [`Words`] is a run.
 pub(crate) fn is_run(word: &str) -> bool {
     word.starts_with(is_unspaced)
+}
+
+/// Whether it only parts two words, and is no part of either.
+pub(crate) fn is_separator(character: char) -> bool {
+    !is_ignored(character) && class_of(character) == Class::Separator
 }
 
 pub(crate) fn is_unspaced(character: char) -> bool {

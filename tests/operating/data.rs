@@ -97,6 +97,12 @@ fn an_import_says_how_many_events_had_to_make_room(new: NewDatabase) {
     let ran = run_well(&["import", "--db", &db, "--db-max-bytes", "3000", "-"], &lines_of(&events));
     let gone = 18 - run_well(&["export", "--db", &db], "").stdout.lines().count();
     assert!(ran.stderr.contains(&format!("{gone} events have been evicted")), "{}", ran.stderr);
+
+    let ran =
+        run_well(&["import", "--db", &db, "--db-max-bytes", "1000", "--db-allow-removal", "-"], "");
+    assert!(ran.stderr.contains(&format!(" {} ", 18 - gone)), "{}", ran.stderr);
+    assert!(ran.stderr.contains("Going ahead"), "{}", ran.stderr);
+    assert!(run_well(&["export", "--db", &db], "").stdout.len() < 1_100);
 }
 
 fn a_deletion_takes_only_its_matches(new: NewDatabase) {
@@ -111,14 +117,17 @@ fn a_deletion_takes_only_its_matches(new: NewDatabase) {
     assert!(delete(json!({ "authors": [hex(1)] })).contains("deleted 1500 events"));
     assert!(delete(json!({ "search": "w1" })).contains("deleted 500 events"));
     assert!(delete(json!({ "limit": 3 })).contains("deleted 3 events"));
-    assert!(delete(json!({ "search": "https://spam.example" })).contains("deleted 0 events"));
+    assert!(delete(json!({ "search": "café नमस्ते 東京 ❤️" })).contains("deleted 0 events"));
     for (slip, why) in [
         (json!({ "author": [] }), "author"),
         (json!({}), "no condition"),
         (json!({ "kinds": null }), "no value"),
         (json!({ "search": " " }), "no value"),
-        (json!({ "search": "w2 telegram:spammer" }), "put a space"),
-        (json!({ "until": now * 1_000 }), "not milliseconds"),
+        (json!({ "search": "w2 telegram:spammer" }), "punctuation"),
+        (json!({ "search": "w++" }), "punctuation"),
+        (json!({ "search": "“w”" }), "punctuation"),
+        (json!({ "until": now * 10 }), "in the future"),
+        (json!({ "until": now * 1_000 }), "in the future"),
     ] {
         let ran = run(&["delete", "--db", &db, "--filter", &slip.to_string()], "");
         assert!(!ran.is_ok && ran.stderr.contains(why), "{slip}: {}", ran.stderr);

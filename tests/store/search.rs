@@ -14,7 +14,7 @@ fn words_are_found_in_any_script_and_case() {
     let wordy = (0..5_000).map(|n| format!("n{n} ")).collect::<String>() + "finale";
     let contents = [
         (1, "Relays for NOSTR, don't you think?"),
-        (1, "ПРИВЕТ, мир! Straße ΟΔΟΣ İstanbul"),
+        (1, "ПРИВЕТ, мир! Straße ΟΔΟΣ İstanbul Apple™ pie"),
         (1, "今日は東京でＢｉｔｃｏｉｎの話をしました🤙"),
         (1, "我们在北京见面。안녕하세요 नमस्ते"),
         (1, "วันนี้อากาศดี"),
@@ -30,7 +30,7 @@ fn words_are_found_in_any_script_and_case() {
     let store = store_of(&events);
     let found: [&[&str]; 10] = [
         &["nostr rel", "Think", "don't", "for relays"],
-        &["привет", "мир прив", "STRASSE", "οδος", "istanbul"],
+        &["привет", "мир прив", "STRASSE", "οδος", "istanbul", "apple pie"],
         &["東京", "話をしま", "bitcoin 東京", "今", "た", "🤙"],
         &["北京", "见面 我们", "안녕", "नमस्ते"],
         &["อากาศ"],

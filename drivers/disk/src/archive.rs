@@ -8,7 +8,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::Duration;
 
-use nostr_sansio::database::{Archive, Removal};
+use nostr_sansio::database::{Archive, DeleteFilter};
 use nostr_sansio::filter::Mark;
 use nostr_sansio::store::backend::{Record, Tables};
 use nostr_sansio::store::{Insertion, Refusal};
@@ -107,14 +107,14 @@ impl Archive for Disk {
         Ok(verdicts)
     }
 
-    fn delete(&self, removal: &Removal, mut progress: impl FnMut(usize)) -> Result<(), Cause> {
+    fn delete(&self, filter: &DeleteFilter, mut progress: impl FnMut(usize)) -> Result<(), Cause> {
         let Shared { database, rules, indexing, .. } = &*self.shared;
         let _alone = indexing.lock().unwrap_or_else(PoisonError::into_inner);
         // The disk may be full, which is a likely reason to delete.
         let directory = self.writable()?;
         directory.release_reserve()?;
         let mut reported = 0;
-        database.repeat((rules.matches(removal.filter()), 0), |tables, (matches, removed)| {
+        database.repeat((rules.matches(filter.as_filter()), 0), |tables, (matches, removed)| {
             let Some(id) = rules.remove_next(tables, matches)? else { return Ok(false) };
             tables.set_outbox(&id, None)?;
             *removed += 1;

@@ -1,6 +1,6 @@
 //! What an operator does with a database: exports, imports and deletions. Nodes may run meanwhile.
 
-use nostr_sansio::database::{Archive, Removal};
+use nostr_sansio::database::{Archive, DeleteFilter};
 use nostr_sansio::filter::Mark;
 use nostr_sansio::store::backend::{Record, Tables};
 use nostr_sansio::{Filter, VerifiedEvent};
@@ -45,10 +45,10 @@ impl Archive for Postgres {
         })
     }
 
-    fn delete(&self, removal: &Removal, mut progress: impl FnMut(usize) + Send) -> Result<()> {
+    fn delete(&self, filter: &DeleteFilter, mut progress: impl FnMut(usize) + Send) -> Result<()> {
         let store = &self.shared.store;
         self.with_session(|session| {
-            let mut matches = store.rules.matches(removal.filter());
+            let mut matches = store.rules.matches(filter.as_filter());
             loop {
                 let remove = |view: &mut View<'_>| {
                     let (mut rest, mut ids) = (matches.clone(), Vec::new());

@@ -84,7 +84,8 @@ async fn accept_websocket(
         if allows(origin) {
             return Ok(response);
         }
-        refusal = Some(format!("its origin needs --allow-origin: {}", Excerpt::new(origin)));
+        refusal =
+            Some(format!("its origin is not among the allowed ones: {}", Excerpt::new(origin)));
         let mut response = ErrorResponse::new(refusal.clone());
         *response.status_mut() = StatusCode::FORBIDDEN;
         Err(response)
