@@ -337,6 +337,23 @@ pub fn commit(net: &mut Net, node: usize, outcome: PublishOutcome) -> Vec<Verifi
 }
 
 #[test]
+fn a_deletion_that_was_published_twice_leaves_no_lookup_behind() {
+    let mut config = with_database(with_relay(Config::default(), 1));
+    config.nip65 = Some(Default::default());
+    let mut net = Net::new([config, relay_config()]);
+    net.cut(1);
+    let deletion = event(1, 5, EPOCH, &[&["e", &note(1).id().to_hex()]], "");
+    for request in [RequestId(1), RequestId(2)] {
+        net.send(0, Input::publish(request, deletion.clone()));
+        net.wait(1_000);
+    }
+    net.wait(60_000);
+    net.send(0, Input::Withdraw { event_id: deletion.id() });
+    net.wait(600_000);
+    assert_eq!(net.node(0).next_deadline(), None);
+}
+
+#[test]
 fn peers_wait_for_a_slow_database_and_lose_nothing() {
     let mut net =
         Net::new([with_mesh(with_database(Config::default())), with_mesh(Config::default())]);

@@ -188,7 +188,9 @@ impl Addressing {
             && let Some(id) = self.waiting.pop_first()
         {
             let event = self.events.get_mut(&id).expect("only an open event waits");
-            directory.want(event.names.insert(event.lists()).iter().copied());
+            directory.want(event.lists());
+            // A deletion request that was published twice has waited twice.
+            self.released.extend(event.names.replace(event.lists()).into_iter().flatten());
             self.due.insert(id);
         }
         if !changes.lookups.is_empty() {
