@@ -90,8 +90,14 @@ impl Host for Asking<'_, '_> {
 /// Inputs, timers and turns.
 impl<'a> Exchange<'a> {
     pub(super) fn handle(&mut self, input: Input) {
+        let (is_tick, now) = (matches!(input, Input::Tick), self.step.now);
         self.dispatch(input);
         self.finish();
+        // A publish that has waited can push an old event out of a backlog, past its time.
+        while is_tick && self.spread.next_expiry().is_some_and(|expiry| expiry < now) {
+            self.spread.expire(now);
+            self.finish();
+        }
     }
 
     pub(super) fn end_replay(&mut self, peer: PeerId, subscription: &str) {
