@@ -11,7 +11,10 @@ use nostr_sansio::{Seed, VerifiedEvent};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 /// Items travel in batches, because waking a thread costs a fair part of a signature check.
-const BATCH: usize = 64;
+const SOCKET_BATCH: usize = 64;
+/// A deployed peer sends 64 events and then waits for their verdicts. As one batch they would keep
+/// only one thread busy.
+const MESH_BATCH: usize = 16;
 const BATCH_BYTES: usize = 256 << 10;
 /// Fewer checks than this are done in place, so a lone event waits for no thread.
 const FEWEST_CHECKS: usize = 4;
@@ -22,6 +25,7 @@ type Results = (Vec<Checked>, VerificationCache);
 
 pub(crate) struct Verifiers<T> {
     threads: NonZeroUsize,
+    batch_size: usize,
     /// Every item that has yet to be given back, oldest first.
     items: VecDeque<T>,
     /// The results of the first items, the batches of the next, and the one that is being filled.
@@ -35,9 +39,27 @@ pub(crate) struct Verifiers<T> {
 }
 
 impl<T> Verifiers<T> {
-    pub(crate) fn new(threads: NonZeroUsize) -> Self {
+    pub(crate) fn for_sockets(threads: NonZeroUsize) -> Self {
+        Self::new(threads, SOCKET_BATCH)
+    }
+
+    pub(crate) fn for_mesh(threads: NonZeroUsize) -> Self {
+        Self::new(threads, MESH_BATCH)
+    }
+
+    fn new(threads: NonZeroUsize, batch_size: usize) -> Self {
         let (items, done, running, waiting, batch, idle_caches) = Default::default();
-        Self { threads, items, done, running, waiting, batch, batch_bytes: 0, idle_caches }
+        Self {
+            threads,
+            batch_size,
+            items,
+            done,
+            running,
+            waiting,
+            batch,
+            batch_bytes: 0,
+            idle_caches,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -46,7 +68,7 @@ impl<T> Verifiers<T> {
 
     /// Whether more would only have to wait.
     pub(crate) fn is_full(&self) -> bool {
-        !self.waiting.is_empty() || self.done.len() > 2 * BATCH
+        !self.waiting.is_empty() || self.done.len() > 2 * self.batch_size
     }
 
     /// Queues an item that holds this many bytes, with the JSON of an event to verify for it.
@@ -54,7 +76,7 @@ impl<T> Verifiers<T> {
         self.items.push_back(item);
         self.batch.push(json);
         self.batch_bytes += bytes;
-        if self.batch.len() == BATCH || self.batch_bytes >= BATCH_BYTES {
+        if self.batch.len() == self.batch_size || self.batch_bytes >= BATCH_BYTES {
             self.queue_batch();
         }
     }
@@ -73,7 +95,7 @@ impl<T> Verifiers<T> {
                     Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
                     // The runtime is shutting down, and no later result may take this one's place.
                     Err(_) => {
-                        *self = Self::new(self.threads);
+                        *self = Self::new(self.threads, self.batch_size);
                         continue;
                     }
                 }
@@ -121,4 +143,22 @@ impl<T> Verifiers<T> {
 fn check(batch: Vec<Option<Bytes>>, mut cache: VerificationCache) -> Results {
     let checked = batch.into_iter().map(|json| Some(cache.verify_json(json?))).collect();
     (checked, cache)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn what_one_deployed_peer_has_in_flight_is_shared_among_the_threads() {
+        let mut verifiers = Verifiers::for_mesh(NonZeroUsize::new(4).unwrap());
+        let in_flight = nostr_sansio::mesh::Config::default().max_wants_in_flight;
+        for item in 0..in_flight {
+            verifiers.submit(item, 2, Some(Bytes::from_static(b"{}")));
+        }
+        assert_eq!(verifiers.running.len(), 4);
+        for item in 0..in_flight {
+            assert!(matches!(verifiers.next().await, (next, Some(Err(_))) if next == item));
+        }
+    }
 }

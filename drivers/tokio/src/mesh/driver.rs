@@ -56,7 +56,7 @@ impl<M: HasMesh<Input = Input, Action = Action>> MeshDriver<M> {
 
     /// Answers `Admit` on worker threads, for a mesh whose admission is `Delegated`.
     pub fn verify_on_threads(&mut self, threads: NonZeroUsize) {
-        self.verifiers = Some(Verifiers::new(threads));
+        self.verifiers = Some(Verifiers::for_mesh(threads));
     }
 
     /// Listens, dials and attaches.
@@ -122,11 +122,11 @@ impl<M: HasMesh<Input = Input, Action = Action>> MeshDriver<M> {
             self.pace.keep().await;
             let verdicts = OptionFuture::from(self.verifiers.as_mut().map(Verifiers::next));
             tokio::select! {
-                            () = self.links.step() => self.settle(),
-                            Some((request, Some(checked))) = verdicts => {
-             self.handle(Input::Verdict { request, verdict: checked.into() });
+                () = self.links.step() => self.settle(),
+                Some((request, Some(checked))) = verdicts => {
+                    self.handle(Input::Verdict { request, verdict: checked.into() });
+                }
             }
-                        }
             self.links.flush();
         }
     }

@@ -31,8 +31,8 @@ type Waiting = (Input, Option<EventId>);
 impl Intake {
     pub(super) fn new(threads: Option<NonZeroUsize>) -> Self {
         let queues = |threads| Queues {
-            sockets: Verifiers::new(threads),
-            mesh: Verifiers::new(threads),
+            sockets: Verifiers::for_sockets(threads),
+            mesh: Verifiers::for_mesh(threads),
             ids: HashSet::new(),
         };
         Self { queues: threads.map(queues) }
