@@ -72,9 +72,11 @@ pub fn filter(data: &[u8]) {
     assert!(Filter::from_json(text).ok().is_none_or(|theirs| theirs == filter));
     if let Some(search) = filter.search.as_ref().filter(|search| !search.is_ascii()) {
         // The plain model knows no accents, nor where a word ends in other scripts.
-        let only_search = CompiledFilter::new(&Filter::new().search(search));
-        let note = crate::event(0, 1, 0, &[], search);
-        return assert_ne!(only_search.matches(&note), only_search.matches_nothing());
+        // Punctuation alone finds nothing, but with one word before it any text finds itself.
+        let search = format!("word {search}");
+        let only_search = CompiledFilter::new(&Filter::new().search(&search));
+        assert!(only_search.matches(&crate::event(0, 1, 0, &[], &search)));
+        return assert!(!only_search.matches_nothing());
     }
     let compiled = CompiledFilter::new(&filter);
     for (ours, theirs) in naive::VERIFIED.iter().zip(&*naive::UNIVERSE) {
