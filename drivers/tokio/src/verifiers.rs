@@ -81,11 +81,17 @@ impl<T> Verifiers<T> {
         }
     }
 
+    /// The oldest item, if its result is in.
+    pub(crate) fn try_next(&mut self) -> Option<(T, Checked)> {
+        let checked = self.done.pop_front()?;
+        Some((self.items.pop_front().expect("each result has its item"), checked))
+    }
+
     /// The oldest item, with its result. It is safe to cancel.
     pub(crate) async fn next(&mut self) -> (T, Checked) {
         loop {
-            if let Some(checked) = self.done.pop_front() {
-                return (self.items.pop_front().expect("each result has its item"), checked);
+            if let Some(next) = self.try_next() {
+                return next;
             }
             let (checked, cache) = if let Some(oldest) = self.running.front_mut() {
                 let results = oldest.await;

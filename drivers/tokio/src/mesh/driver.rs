@@ -13,7 +13,7 @@ use nostr_sansio::{Now, PeerId, RequestId, VerifiedEvent};
 use super::links::Links;
 use super::peers::Peers;
 use crate::net::{Dialler, Pace};
-use crate::verifiers::Verifiers;
+use crate::verifiers::{Checked, Verifiers};
 
 /// Runs a [`Mesh`], or any machine that wraps one, inside a task of yours.
 ///
@@ -123,11 +123,18 @@ impl<M: HasMesh<Input = Input, Action = Action>> MeshDriver<M> {
             let verdicts = OptionFuture::from(self.verifiers.as_mut().map(Verifiers::next));
             tokio::select! {
                 () = self.links.step() => self.settle(),
-                Some((request, Some(checked))) = verdicts => {
-                    self.handle(Input::Verdict { request, verdict: checked.into() });
-                }
+                Some(first) = verdicts => self.give_verdicts(first),
             }
             self.links.flush();
+        }
+    }
+
+    /// Gives all that are in, so that the requests that they make room for go out in one write.
+    fn give_verdicts(&mut self, first: (RequestId, Checked)) {
+        let mut next = Some(first);
+        while let Some((request, Some(checked))) = next {
+            self.handle(Input::Verdict { request, verdict: checked.into() });
+            next = self.verifiers.as_mut().and_then(Verifiers::try_next);
         }
     }
 
