@@ -98,6 +98,12 @@ impl Intake {
         }
     }
 
+    /// The next verdict for the mesh, if it is in.
+    pub(super) fn ready_verdict(&mut self) -> Option<Input> {
+        let (request, checked) = self.queues.as_mut()?.mesh.try_next()?;
+        Some(verdict(request, checked?.into()))
+    }
+
     /// It is safe to cancel.
     pub(super) async fn next(&mut self) -> Input {
         let Some(Queues { sockets, mesh, ids }) = &mut self.queues else { return pending().await };

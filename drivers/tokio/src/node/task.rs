@@ -105,7 +105,13 @@ impl<H: Host> Task<H> {
             input = relays.next() => self.take_in(input, |ends| ends.relays.next().now_or_never()),
             input = clients.next() => self.take_in(input, |ends| ends.clients.next().now_or_never()),
             input = sources.next() => self.handle(input),
-            input = intake.next() => self.handle(input),
+            input = intake.next() => {
+                self.handle(input);
+                // The requests that these make room for then go out in one write.
+                while let Some(verdict) = self.ends.intake.ready_verdict() {
+                    self.handle(verdict);
+                }
+            }
         }
     }
 
