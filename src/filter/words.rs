@@ -104,7 +104,13 @@ impl Words {
             }
             match class {
                 Class::Separator => {}
-                Class::Unspaced => self.0.push(character),
+                Class::Unspaced => {
+                    // Or the end of one flag and the start of the next would spell a third.
+                    if is_half_of_flag(character) && self.ends_with_flag() {
+                        self.separate();
+                    }
+                    self.0.push(character);
+                }
                 // By way of the capital, so that `ς` meets `σ`, and `ß` meets `ss`.
                 Class::Letter => {
                     for letter in character.to_uppercase().flat_map(char::to_lowercase) {
@@ -118,6 +124,10 @@ impl Words {
             previous = class;
         }
         self.separate();
+    }
+
+    fn ends_with_flag(&self) -> bool {
+        self.0.chars().rev().take_while(|it| is_half_of_flag(*it)).count() == 2
     }
 
     fn separate(&mut self) {
@@ -147,6 +157,11 @@ pub(crate) fn is_unspaced(character: char) -> bool {
         | '\u{ac00}'..='\u{d7a3}' // Korean, whose particles are joined to their nouns
         | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}' // Han
     )
+}
+
+/// A country's flag is two of these.
+fn is_half_of_flag(character: char) -> bool {
+    matches!(character, '\u{1f1e6}'..='\u{1f1ff}')
 }
 
 /// How people type the letters that Unicode does not take apart.

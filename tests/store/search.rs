@@ -17,7 +17,7 @@ fn words_are_found_in_any_script_and_case() {
         (1, "ПРИВЕТ, мир! Straße ΟΔΟΣ İstanbul Apple™ pie"),
         (1, "今日は東京でＢｉｔｃｏｉｎの話をしました🤙"),
         (1, "我们在北京见面。안녕하세요 नमस्ते"),
-        (1, "วันนี้อากาศดี"),
+        (1, "วันนี้อากาศดี🇷🇺🇸🇪🎉"),
         (0, r#"{"name":"Zo\u00eb","about":"first\nsecond","picture":"https://img.example/a.png"}"#),
         (6, r#"{"kind":1,"content":"reposted words"}"#),
         (4, "ciphertext"),
@@ -33,7 +33,7 @@ fn words_are_found_in_any_script_and_case() {
         &["привет", "мир прив", "STRASSE", "οδος", "istanbul", "apple pie"],
         &["東京", "話をしま", "bitcoin 東京", "今", "た", "🤙"],
         &["北京", "见面 我们", "안녕", "नमस्ते"],
-        &["อากาศ"],
+        &["อากาศ", "🇷🇺", "🇸🇪", "🇷🇺🇸🇪", "🇸🇪🎉"],
         &["zoë", "ZOË", "second"],
         &["reposted"],
         &[],
@@ -50,7 +50,7 @@ fn words_are_found_in_any_script_and_case() {
         ],
     ];
     let mut cases = Vec::from_iter(
-        ["ostr", "rel nostr", "東北", "京東", "picture", "img", "kind", "ciphertext"]
+        ["ostr", "rel nostr", "東北", "京東", "🇺🇸", "picture", "img", "kind", "ciphertext"]
             .map(|it| (it, vec![])),
     );
     for (event, searches) in events.iter().zip(found) {
