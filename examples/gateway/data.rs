@@ -276,6 +276,8 @@ impl Tally {
         self.lost += 1;
         if self.lost <= NAMED_LINES {
             warn!("line {line}: {detail}");
+        } else if self.lost == NAMED_LINES + 1 {
+            warn!("from line {line} on, the lines that are lost are counted and not named");
         }
     }
 }

@@ -20,7 +20,7 @@ pub struct DeleteFilter(Filter);
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DeleteFilterError {
-    /// It matches every event.
+    /// It matches every event. A `limit` is no condition.
     #[error(r#"it has no condition. {{"since":0}} deletes everything"#)]
     NoCondition,
     /// Its `search` has no word.
@@ -45,7 +45,7 @@ impl DeleteFilter {
     ///
     /// If it has no condition, or one that would not do what it says.
     pub fn new(filter: Filter, now: Timestamp) -> Result<Self, DeleteFilterError> {
-        if filter == Filter::new() {
+        if filter.clone().remove_limit() == Filter::new() {
             return Err(DeleteFilterError::NoCondition);
         }
         if let Some(search) = &filter.search {

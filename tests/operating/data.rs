@@ -88,6 +88,8 @@ fn an_import_counts_what_it_refuses_and_keeps_the_rest(new: NewDatabase) {
     ] {
         assert!(!ran.is_ok && ran.stderr.contains(said), "no {said:?} in {}", ran.stderr);
     }
+    let many = run(&["import", "--db", &db, "-"], &"{}\n".repeat(150)).stderr;
+    assert!(many.contains("line 100: ") && many.contains("from line 101 on"), "{many}");
     assert_eq!(run_well(&["export", "--db", &db], "").stdout, lines_of(&sorted(kept)));
 }
 
@@ -116,11 +118,12 @@ fn a_deletion_takes_only_its_matches(new: NewDatabase) {
     assert!(delete(json!({ "authors": [] })).contains("deleted 0 events"));
     assert!(delete(json!({ "authors": [hex(1)] })).contains("deleted 1500 events"));
     assert!(delete(json!({ "search": "w1" })).contains("deleted 500 events"));
-    assert!(delete(json!({ "limit": 3 })).contains("deleted 3 events"));
+    assert!(delete(json!({ "since": 0, "limit": 3 })).contains("deleted 3 events"));
     assert!(delete(json!({ "search": "café नमस्ते 東京 ❤️" })).contains("deleted 0 events"));
     for (slip, why) in [
         (json!({ "author": [] }), "author"),
         (json!({}), "no condition"),
+        (json!({ "limit": 100_000 }), "no condition"),
         (json!({ "kinds": null }), "no value"),
         (json!({ "search": " " }), "no value"),
         (json!({ "search": "w2 telegram:spammer" }), "punctuation"),
@@ -213,7 +216,7 @@ fn a_backup_leaves_out_the_room_of_what_was_deleted() {
         ["db", "copy"].map(|it| directory.path().join(it).to_str().unwrap().to_owned());
     let events = Vec::from_iter((0..200).map(|n| fresh(1, 1, format!("{n:5000}"))));
     run_well(&["import", "--db", &db, "-"], &lines_of(&events));
-    run_well(&["delete", "--db", &db, "--filter", r#"{"limit":190}"#], "");
+    run_well(&["delete", "--db", &db, "--filter", r#"{"since":0,"limit":190}"#], "");
     run_well(&["backup", "--db", &db, &copy], "");
     let bytes =
         |directory: &str| std::fs::metadata(format!("{directory}/events.mdb")).unwrap().len();
