@@ -14,7 +14,7 @@ pub mod mixed;
 pub mod naive;
 #[cfg(feature = "nodes")]
 pub mod nodes;
-#[cfg(feature = "gateway")]
+#[cfg(feature = "nodes")]
 pub mod operator;
 pub mod outside;
 #[cfg(feature = "pods")]
