@@ -1,7 +1,6 @@
 //! A small mesh on loopback TCP, in which one peer never serves and one lies about sizes.
 //!
-//! Its nodes meet through one more, over secure links, and that one is gone before anything is
-//! published. It publishes a JSON Lines file, or events that it signs itself, and fails if an honest node
+//! It publishes a JSON Lines file, or events that it signs itself, and fails if an honest node
 //! misses an event or gets one twice.
 
 mod member;
